@@ -9,6 +9,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from xpuruntime._executor import guests
 from xpuruntime._executor.call import Arguments, Call
 from xpuruntime._executor.inputs import stage
 from xpuruntime._executor.options import Options, Roles
@@ -16,7 +17,6 @@ from xpuruntime._executor.recording import Recording
 from xpuruntime._executor.results import Copies, Results
 from xpuruntime._executor.shortcut import Shortcut, outline
 from xpuruntime._executor.storage import Cell, Cells, Workspace
-from xpuruntime._frameworks import guests
 from xpuruntime._frameworks.libraries import HostWork
 from xpuruntime._frameworks.streams import Bridge
 from xpuruntime.device import Device, current_stream
@@ -153,7 +153,7 @@ class Cache:
         to_copy: list[Cell] = []
         try:
             with contextlib.nullcontext() if bridge is None else bridge.shared():
-                result = call.run(leaves)
+                result = call.run(leaves, to_replay=record)
             results = Results(result, call, leaves, self._options.batch_outputs, cells)
             recording = self._try_to_record(call, stream) if record else None
             if recording is not None:

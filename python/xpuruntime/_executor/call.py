@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
-from xpuruntime._executor import tree
+from xpuruntime._executor import effects, guests, tree
+from xpuruntime._executor.guests import Guest
 from xpuruntime._executor.options import Options, Place, Roles, static_batch_error
-from xpuruntime._frameworks import guests
-from xpuruntime._frameworks.guests import Guest
 from xpuruntime._frameworks.libraries import library_of
 from xpuruntime.buffer import Buffer
 from xpuruntime.device import Device
@@ -90,7 +89,7 @@ class Call(Arguments):
             array.in_place = True
         self.key = self._settle()
 
-    def run(self, leaves: list[Any]) -> Any:
+    def run(self, leaves: list[Any], to_replay: bool) -> Any:
         """Calls the function with other leaves. An argument with none changed goes as it came."""
         args, kwargs = list(self.args), dict(self.kwargs)
         first = 0
@@ -102,7 +101,10 @@ class Call(Arguments):
                 else:
                     kwargs[self._keywords[number - len(args)][1]] = value
             first = end
-        return self.fn(*args, **kwargs)
+        if not to_replay:
+            return self.fn(*args, **kwargs)
+        with effects.same_containers([args, kwargs]):
+            return self.fn(*args, **kwargs)
 
     def _add(self, place: Place, value: object) -> None:
         static, pad_value = place in self._roles.static, self._roles.pad_values.get(place)

@@ -6,12 +6,13 @@ import contextlib
 import re
 from typing import Any
 
+from xpuruntime._executor import guests
 from xpuruntime._executor.call import Arguments, Array, Call
+from xpuruntime._executor.effects import same_bindings
 from xpuruntime._executor.inputs import Input, stage
 from xpuruntime._executor.options import Options
 from xpuruntime._executor.results import Copies, Results
 from xpuruntime._executor.storage import Cell, Cells, Tenant, Workspace
-from xpuruntime._frameworks import guests
 from xpuruntime._frameworks.belongings import Belongings
 from xpuruntime._frameworks.libraries import TORCH, Span
 from xpuruntime._frameworks.streams import Bridge
@@ -89,7 +90,8 @@ class Recording:
             if any(0 in each.shape for each in call.shaped):
                 zeros(1)  # there may rightly be no work, and a graph cannot be empty
             try:
-                result = call.run(leaves)
+                with same_bindings(call.fn, leaves):
+                    result = call.run(leaves, to_replay=True)
             except (ValueError, BufferError) as error:
                 if frozen and re.search("read-?only", str(error)):
                     raise CaptureError(

@@ -7,11 +7,10 @@ import math
 from collections.abc import Container
 from typing import Any
 
-from xpuruntime._executor import tree
+from xpuruntime._executor import guests, tree
 from xpuruntime._executor.call import Arguments, Call
 from xpuruntime._executor.options import Place
 from xpuruntime._executor.storage import ALIGNMENT, Cell, Cells
-from xpuruntime._frameworks import guests
 from xpuruntime._frameworks.libraries import library_of
 from xpuruntime._numpy import np
 from xpuruntime.buffer import Buffer

@@ -12,12 +12,18 @@ from xpuruntime.errors import CaptureError
 
 if TYPE_CHECKING:
     from xpuruntime.device import Device
+    from xpuruntime.stream import Stream
 
 # The addresses of an array's first byte, and of the one after its last.
 Span = tuple[int, int]
 
 # The handle that both libraries give CUDA's legacy stream.
 LEGACY = 0
+
+
+def handle_of(stream: Stream) -> int:
+    """Returns the handle by which the frameworks know a stream."""
+    return LEGACY if stream is stream.device.default_stream else stream.handle
 
 
 class HostWork(CaptureError):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Iterator
 
-from xpuruntime._frameworks.libraries import LEGACY, Library
+from xpuruntime._frameworks.libraries import Library, handle_of
 from xpuruntime.stream import Stream
 
 
@@ -26,7 +26,7 @@ class Bridge:
         self.idle = False  # it has nothing to order
         if self._on_host:
             return
-        self._handle = handle = LEGACY if stream is device.default_stream else stream.handle
+        self._handle = handle = handle_of(stream)
         for library in libraries:
             if library.current_handle(self._index) == handle:
                 self._together.append(library)

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from xpuruntime import _native
 from xpuruntime._frameworks.belongings import Belongings
-from xpuruntime._frameworks.libraries import LEGACY, TORCH
+from xpuruntime._frameworks.libraries import TORCH, handle_of
 from xpuruntime._frameworks.torch_guard import Guard, span_of, torch
 from xpuruntime.errors import CaptureError
 from xpuruntime.stream import Stream
@@ -46,8 +46,7 @@ def _turn_at_seed(stream: Any, index: int) -> Iterator[None]:
 
 def _with_new_seed(graph: Any, stream: Stream, launch: Callable[[], None]) -> None:
     index = stream.device.index
-    handle = LEGACY if stream is stream.device.default_stream else stream.handle
-    with _turn_at_seed(TORCH.wrap_stream(handle, index), index):
+    with _turn_at_seed(TORCH.wrap_stream(handle_of(stream), index), index):
         graph.replay()
         launch()
 
