@@ -314,3 +314,23 @@ def test_cancelling_amap_while_a_stage_is_stalled(device, gate, run_async):
             await asyncio.wait_for(anext(xr.Pipeline(stalled).amap(numbered())), 0.05)
 
     run_async(main())
+
+
+def test_a_timeout_ends_a_wait_for_memory(device):
+    # With a closed gate in the way, allocation would fail rather than wait.
+    hold = xr.Kernel(
+        "__global__ void hold(const volatile int* go, float* x) { while (!*go); }", "hold"
+    )
+    size, busy, go = 8 << 20, xr.Stream(non_blocking=True), xr.zeros(1, "int32", kind="pinned")
+    flag, pipeline = memoryview(go.host_view()), xr.Pipeline(lambda x: x)
+    device.synchronize(PATIENCE)
+    device.memory.empty_cache()
+    busy.launch(hold, 1, 1, go, xr.empty(size, "float32", stream=busy))
+    try:
+        device.memory.limit = device.memory.stats().reserved + size
+        with pytest.raises(TimeoutError, match="batch 0"):
+            next(pipeline.map([np.zeros(size, "float32")], timeout=0.05))
+    finally:
+        flag[0] = 1
+        device.memory.limit = None
+        busy.synchronize(PATIENCE)

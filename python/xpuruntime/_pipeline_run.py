@@ -100,7 +100,8 @@ class Run(_core.Handle):
         ]
         item_types = [_core.resolve_item_type(item.dtype) for item in arrays]
         self._uploading.append((_Form(item_types, isinstance(batch, tuple)), arrays))
-        _native.call("FeedPipeline", self._id, json.dumps(layouts))
+        text = array.array("B", json.dumps(layouts).encode())
+        _core.wait("FeedPipeline", self._op, self._timeout, self._id, *text.buffer_info())
 
     def fail(self, error: Exception, place: str, later_too: bool = True) -> None:
         locate(error, place)

@@ -38,20 +38,22 @@ func NextPipelineStep(run int64, canFeed bool) (status int64) {
 	return int64(batch)<<2 + int64(step)
 }
 
-// FeedPipeline starts the upload of a batch, given as a JSON list of arrays.
-func FeedPipeline(run int64, batch string) (status int64) {
+// FeedPipeline starts the upload of a batch, given as the bytes of a JSON list of arrays.
+//
+//bind:wait
+func FeedPipeline(run, batch, size, slice int64) (status int64) {
 	defer rescue(&status)
 	var arrays []xr.HostArray
 	for _, a := range decode[[]struct {
 		Data, ItemType int64
 		Shape, Strides []int
-	}](batch) {
+	}](string(arrayAt[byte](batch, size))) {
 		item := itemTypes.get(a.ItemType)
 		arrays = append(arrays, xr.HostArray{
 			Data: pointerTo(a.Data), Shape: a.Shape, Strides: a.Strides, DType: item.dtype, Swapped: item.swapped,
 		})
 	}
-	return within(longestSlice, func(ctx context.Context) int64 { return statusOf(patternOf[pipelineRun](run).Feed(ctx, arrays)) })
+	return within(slice, func(ctx context.Context) int64 { return statusOf(patternOf[pipelineRun](run).Feed(ctx, arrays)) })
 }
 
 // PipelineInputs waits for the next upload, and writes its buffers' ids to an array.
