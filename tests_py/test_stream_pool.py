@@ -205,3 +205,11 @@ def test_it_is_refused_in_a_capture(stream, kernels):
 def test_bad_settings(options, error):
     with pytest.raises(error):
         xr.StreamPool(device="cpu", **options)
+
+
+def test_a_task_cannot_wait_for_its_own_pool(device):
+    with xr.StreamPool(1) as pool:
+        failure = pool.submit(pool.synchronize, PATIENCE).exception(PATIENCE)
+        assert isinstance(failure, xr.XpuRuntimeError)
+        assert "wait for itself" in str(failure)
+        assert pool.submit(lambda: 3).result(PATIENCE) == 3

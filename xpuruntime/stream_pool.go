@@ -166,6 +166,7 @@ func (p *StreamPool) Acquire(ctx context.Context) (*Stream, error) {
 		}
 		select {
 		case <-changed:
+		case <-time.After(longestNap): // nothing announces the end of a member's capture
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}

@@ -50,7 +50,16 @@ class StreamPool(_core.Handle):
     `idle_time` seconds without work. Leaving `with pool:` waits for the work, and closes the pool.
     """
 
-    __slots__ = ("_backlog", "_calling", "_closed", "_feeder", "_lock", "_streams", "_unresolved")
+    __slots__ = (
+        "_backlog",
+        "_calling",
+        "_closed",
+        "_feeder",
+        "_in_task",
+        "_lock",
+        "_streams",
+        "_unresolved",
+    )
 
     def __init__(
         self,
@@ -73,6 +82,7 @@ class StreamPool(_core.Handle):
         urgency, idle = _native.clamp(op, "priority", priority), int(min(idle_time, 1e9) * 1e9) or 1
         home = _core.resolve_device(device)
         self._adopt(_native.call("NewStreamPool", home._id, size, most, urgency, idle), home)
+        self._in_task: list[int] = []  # the thread of each task that is being called
         self._lock = threading.RLock()  # guards the fields below
         self._streams: dict[int, Stream] = {}
         self._backlog: collections.deque[_Submission] = collections.deque()
@@ -145,6 +155,10 @@ class StreamPool(_core.Handle):
         op = "StreamPool.synchronize"
         _core.check_fork()
         _core.check_timeout(op, timeout)
+        if threading.get_ident() in self._in_task:
+            raise XpuRuntimeError(
+                f"{op}: a task would wait for itself for ever; call it outside the pool's tasks"
+            )
         time_left = _native.countdown(timeout)
         if self._unresolved:
             import concurrent.futures
@@ -215,11 +229,13 @@ class StreamPool(_core.Handle):
         try:
             if not future.set_running_or_notify_cancel():
                 return
+            self._in_task.append(threading.get_ident())
             try:
                 stream.wait_event(task.start)
                 result = task.context.run(stream.enqueue, task.fn, *task.args)
             except BaseException as error:
                 failure = error
+            self._in_task.remove(threading.get_ident())
             try:
                 _completion.call_when_done(stream, resolve)
             except XpuRuntimeError as error:
