@@ -161,3 +161,14 @@ def test_a_capture_refuses_ordinary_arrays_and_names_pinned_memory(stream):
     pinned.host_view()[:] = 5
     graph.replay()
     assert (buffer.numpy() == 5).all()
+
+
+@sizes
+def test_an_upload_from_a_host_view_follows_the_pending_write(stream, gate, size):
+    pinned, source = xr.zeros(size, "int32", kind="pinned"), settled(size, 7, stream)
+    view, target = pinned.host_view(), settled(size, 0, stream)
+    closed = gate(stream)
+    stream.copy(pinned, source)
+    with opening_soon(closed):
+        stream.copy(target, view)
+    assert (target.numpy() == 7).all()

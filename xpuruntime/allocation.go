@@ -117,11 +117,15 @@ func (a *allocation) pending(points []access.Point, start, size int, readers boo
 
 func (a *allocation) ownPending(points []access.Point, start, size int, readers bool) []access.Point {
 	for _, u := range a.uses {
-		if (u.write || readers) && max(u.start, start) < min(u.end, start+size) {
+		if (u.write || readers) && rangesOverlap(u.start, u.end-u.start, start, size) {
 			points = access.Latest(points, u.point)
 		}
 	}
 	return points
+}
+
+func rangesOverlap(start, size, otherStart, otherSize int) bool {
+	return max(start, otherStart) < min(start+size, otherStart+otherSize)
 }
 
 // unhold drops a hold. The caller holds the ledger.

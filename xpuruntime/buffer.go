@@ -81,7 +81,7 @@ func (b *Buffer) address() uintptr { return b.memory.address + uintptr(b.offset)
 
 // Overlaps reports whether the buffers share a byte.
 func (b *Buffer) Overlaps(other *Buffer) bool {
-	return b.memory.space() == other.memory.space() && max(b.offset, other.offset) < min(b.offset+b.bytes, other.offset+other.bytes)
+	return b.memory.space() == other.memory.space() && rangesOverlap(b.offset, b.bytes, other.offset, other.bytes)
 }
 
 // Offset returns how many bytes after b's start other starts, if they are parts of one allocation.

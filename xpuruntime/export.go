@@ -105,7 +105,7 @@ func (c *capture) holdsBytesOf(b *Buffer) bool {
 	}
 	for n := range walk(c.nodes) {
 		for _, o := range n.operands {
-			if o.memory.space() == b.memory.space() && max(o.start, b.offset) < min(o.start+o.size, b.offset+b.bytes) {
+			if o.memory.space() == b.memory.space() && rangesOverlap(o.start, o.size, b.offset, b.bytes) {
 				return true
 			}
 		}

@@ -69,7 +69,6 @@ func (s *Stream) importArray(ctx context.Context, array *ForeignArray) (*Buffer,
 		b.offset = int(array.Address - home.address)
 	}
 	home.holds++
-	liveImports.Add(1)
 	shared.place = len(home.shared.imports)
 	home.shared.imports = append(home.shared.imports, memory)
 	if check := activeCheck.Load(); check != nil && shared.stream != nil {

@@ -20,6 +20,11 @@ type waitingLine struct {
 	imports []waitingImport
 }
 
+func (l waitingLine) canFinish() bool {
+	q, isStream := l.line.Queue.(*queue)
+	return !isStream || q.device.failure() == nil
+}
+
 type waitingImport struct {
 	seq    uint64
 	memory *allocation
@@ -30,7 +35,7 @@ func (a *allocation) startReturn() {
 	a.awaitUses()
 	if !returning.watched {
 		returning.watched = true
-		later(a.device, pollReturns)
+		later(nil, pollReturns) // it serves every device
 	}
 }
 
@@ -78,7 +83,6 @@ func takeReleases(releases []func()) []func() {
 		}
 		space.imports = removeAt(space.imports, shared.place, func(moved *allocation) { moved.shared.place = shared.place })
 		memory.home.unhold()
-		liveImports.Add(-1)
 		if shared.release != nil {
 			releases = append(releases, shared.release)
 		}
@@ -102,6 +106,6 @@ func pollReturns() bool {
 	ReturnImports()
 	ledger.Lock()
 	defer ledger.Unlock()
-	returning.watched = len(returning.lines)+len(returning.ready) > 0
+	returning.watched = len(returning.ready) > 0 || slices.ContainsFunc(returning.lines, waitingLine.canFinish)
 	return !returning.watched
 }

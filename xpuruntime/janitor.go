@@ -29,7 +29,7 @@ var janitor struct {
 	busy sync.Mutex // held while chores are tried
 }
 
-// later has try called in the background until it reports true.
+// later has try called in the background until it reports true, or d, if given, faults.
 func later(d *Device, try func() bool) {
 	janitor.mu.Lock()
 	defer janitor.mu.Unlock()
@@ -55,7 +55,7 @@ func doChores() {
 		janitor.mu.Unlock()
 		if running {
 			// A faulted device finishes nothing, and the process's end releases all.
-			waiting = slices.DeleteFunc(waiting, func(c chore) bool { return c.device.failure() != nil || c.try() })
+			waiting = slices.DeleteFunc(waiting, func(c chore) bool { return c.device != nil && c.device.failure() != nil || c.try() })
 		}
 		janitor.busy.Unlock()
 		if !running {
@@ -74,27 +74,4 @@ func finished(points ...access.Point) bool {
 		}
 	}
 	return true
-}
-
-// PrepareExit ends the runtime's background calls to the driver for good. A program that embeds
-// this package and leaves through C's exit calls it first, because the driver's exit handlers
-// must not run beside them. A Go program has no need to.
-func PrepareExit() {
-	stopBackgroundCalls()
-	StopCleanup()
-}
-
-// StopCleanup is the part of [PrepareExit] that leaves every call working: what is closed from now
-// on goes back to the driver only with the process.
-func StopCleanup() {
-	janitor.mu.Lock()
-	janitor.stopped = true
-	janitor.mu.Unlock()
-	// A chore may be waiting for a kernel that never ends.
-	for deadline := time.Now().Add(time.Second); time.Now().Before(deadline); time.Sleep(shortestNap) {
-		if janitor.busy.TryLock() {
-			janitor.busy.Unlock()
-			return
-		}
-	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"sync/atomic"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/layout"
@@ -100,21 +99,13 @@ func (a *allocation) pendingInSpace(points []access.Point, start, size int, read
 	return points
 }
 
-// liveImports spares copies of ordinary arrays the search below while there is none.
-var liveImports atomic.Int64
-
-// beingWritten reports whether queued work may write an ordinary array through an import of it.
+// beingWritten reports whether queued work may write an array: it is a view of a buffer, or imported.
 func beingWritten(array layout.Host) bool {
-	if liveImports.Load() == 0 {
-		return false
-	}
 	start, size := hostRange(array)
 	ledger.Lock()
 	defer ledger.Unlock()
 	space := spaceOf(start, size)
-	return slices.ContainsFunc(space.shared.imports, func(other *allocation) bool {
-		return other.ownPending(nil, int(start-space.address), size, false) != nil
-	})
+	return space.pendingInSpace(nil, int(start-space.address), size, false) != nil
 }
 
 // foreignQueues returns the queues on which other libraries may be writing the buffer's bytes, or
@@ -128,7 +119,7 @@ func (b *Buffer) foreignQueues(readers bool) (queues []*queue) {
 		queues = append(queues, s.queue)
 	}
 	for _, e := range b.memory.space().shared.exports {
-		overlaps := max(e.start, b.offset) < min(e.start+e.size, b.offset+b.bytes)
+		overlaps := rangesOverlap(e.start, e.size, b.offset, b.bytes)
 		if overlaps && (e.write || readers) && e.queue != nil && !slices.Contains(queues, e.queue) {
 			queues = append(queues, e.queue)
 		}

@@ -31,3 +31,26 @@ func stopBackgroundCalls() {
 		time.Sleep(shortestNap)
 	}
 }
+
+// PrepareExit ends the runtime's background calls to the driver for good. A program that embeds
+// this package and leaves through C's exit calls it first, because the driver's exit handlers
+// must not run beside them. A Go program has no need to.
+func PrepareExit() {
+	stopBackgroundCalls()
+	StopCleanup()
+}
+
+// StopCleanup is the part of [PrepareExit] that leaves every call working: what is closed from now
+// on goes back to the driver only with the process.
+func StopCleanup() {
+	janitor.mu.Lock()
+	janitor.stopped = true
+	janitor.mu.Unlock()
+	// A chore may be waiting for a kernel that never ends.
+	for deadline := time.Now().Add(time.Second); time.Now().Before(deadline); time.Sleep(shortestNap) {
+		if janitor.busy.TryLock() {
+			janitor.busy.Unlock()
+			return
+		}
+	}
+}
