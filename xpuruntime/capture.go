@@ -104,10 +104,26 @@ func (c *capture) add(n *node) {
 		for i := range each.operands {
 			memory := each.operands[i].memory
 			c.held.add(memory)
-			if d := memory.draft; d != nil && d.capture == c && d.zeroedBy != nil {
-				n.follow(d.zeroedBy)
-			}
+			c.followZeroing(n, memory)
 		}
+	}
+}
+
+// joinLanes makes n the next node of every lane, and so of any event recorded there. The caller
+// holds the ledger.
+func (c *capture) joinLanes(n *node) {
+	for _, l := range c.lanes {
+		for _, earlier := range l.tail {
+			n.follow(earlier)
+		}
+		l.tail = []*node{n}
+	}
+}
+
+// followZeroing orders n after the node of this capture that zeroes memory, if there is one.
+func (c *capture) followZeroing(n *node, memory *allocation) {
+	if d := memory.draft; d != nil && d.capture == c && d.zeroedBy != nil {
+		n.follow(d.zeroedBy)
 	}
 }
 

@@ -166,12 +166,7 @@ func (c *capture) cutLocked() error {
 	n.setOperands([]operand{{memory: f.code, slot: hidden}})
 	c.add(n)
 	// Nothing says which streams the work was on, so it is on all of them.
-	for _, l := range c.lanes {
-		for _, earlier := range l.tail {
-			n.follow(earlier)
-		}
-		l.tail = []*node{n}
-	}
+	c.joinLanes(n)
 	return nil
 }
 

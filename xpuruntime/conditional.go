@@ -63,12 +63,7 @@ func (g *GraphCapture) beginBody(kind driver.NodeKind, flag *Buffer) error {
 	c := g.capture
 	c.add(n)
 	// Every stream's work goes into the body, so every stream joins here.
-	for _, l := range c.lanes {
-		for _, earlier := range l.tail {
-			n.follow(earlier)
-		}
-		l.tail = []*node{n} // no edge within the body, but an event recorded here may be waited on after it
-	}
+	c.joinLanes(n)
 	c.body = n
 	c.clock++
 	n.opened = c.clock

@@ -20,5 +20,6 @@
 // Every call that waits takes a context and returns its error unchanged. The object stays usable,
 // and the call may be made again.
 //
-// Every method may be called from any goroutine.
+// Every method may be called from any goroutine. Only [PipelineRun] and [TaskRun] take one caller at
+// a time, and a [GraphCapture] that is not relaxed must end on the goroutine that began it.
 package xpuruntime

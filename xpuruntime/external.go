@@ -13,10 +13,7 @@ import (
 
 // The handles up to lastDefaultHandle are CUDA's default streams. The legacy stream stands for all
 // of them: it is ordered both ways against each thread's own, and any thread can reach it.
-const (
-	legacyHandle      = 1
-	lastDefaultHandle = 2
-)
+const lastDefaultHandle = 2
 
 const (
 	// maxQueues is how many queues there may be before the borrowed ones that nobody uses are forgotten.
@@ -74,7 +71,11 @@ func (d *Device) ExternalStream(handle uintptr) (*Stream, error) {
 	case q.legacy:
 		return d.legacy, nil
 	}
-	return &Stream{queue: q}, nil
+	s := &Stream{queue: q}
+	if owner := q.owner.Load(); owner != nil && q.borrowed == nil {
+		s.name, s.number = owner.name, owner.number
+	}
+	return s, nil
 }
 
 // useHandle returns the one queue of a handle, which the caller lets go of with unuse. To queue

@@ -8,9 +8,8 @@ import (
 // ledger guards the bookkeeping that streams share: allocations, fences, events and open
 // captures. There is one for all devices, because a copy or a wait may join any two.
 //
-// It is never held across a driver call, so Free and Close cannot block. Locks are taken in this
-// order: GraphPool.mu, queue.submit, a capture's foreign.mu, the latch guard, the ledger, the memory
-// pool's own.
+// It is never held across a driver call, so Free and Close cannot block. docs/architecture.md
+// gives the order in which locks are taken.
 var ledger struct {
 	sync.Mutex
 	devices  []*Device

@@ -111,9 +111,7 @@ func (l *lane) judge(nodes ...*node) error {
 	}
 	for n := range walk(nodes) {
 		for i := range n.operands {
-			if d := n.operands[i].memory.draft; d != nil && d.capture == c && d.zeroedBy != nil {
-				trial.follow(d.zeroedBy)
-			}
+			c.followZeroing(trial, n.operands[i].memory)
 		}
 	}
 	if race := b.graph.Check(b.operation(nodes...), trial.step.After); race != nil {
