@@ -369,6 +369,16 @@ def test_captures_may_end_in_any_order_and_on_any_thread(device):
     assert torch.is_autocast_cache_enabled()
 
 
+def test_a_capture_left_by_an_ended_thread_changes_no_other_threads_settings(device):
+    torch = require("torch")
+    graph = xr.GraphCapture(mode="relaxed")
+    in_thread(graph.begin_capture)
+    with torch.autocast("cpu", cache_enabled=False):
+        graph.close()
+        gc.collect()
+        assert not torch.is_autocast_cache_enabled()
+
+
 @pytest.mark.parametrize("shared", ["not", "outside", "inside"])
 def test_cuda_arrays_are_exchanged_within_a_capture(torch, cupy, shared):
     axpy, stream = xr.Kernel(KERNEL_SOURCE, "axpy"), xr.Stream()

@@ -7,6 +7,7 @@ that the user's stream stays as it was, and the legacy stream stays usable besid
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import re
 import threading
 import weakref
@@ -39,6 +40,9 @@ class _Thread(threading.local):
 _thread = _Thread()
 _open: weakref.WeakSet[Session] = weakref.WeakSet()
 _open_lock = threading.RLock()
+# Settings belong to a thread. If it ends first, collecting them would undo those of another.
+_in_force: set[contextlib.ExitStack] = set()
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_in_force))  # and at exit, the libraries may be gone
 
 
 class Session:
@@ -74,6 +78,7 @@ class Session:
             part.start(expects_torch)
 
     def _make_current(self) -> None:
+        _in_force.add(self._stack)
         for part in self._parts:
             self._stack.enter_context(part.current())
 
@@ -148,6 +153,7 @@ def _take_down_finished() -> None:
     resumed = []
     while any(session._finished for session in sessions):
         session = sessions.pop()
+        _in_force.discard(session._stack)
         session._stack.close()
         if not session._finished:
             resumed.append(session)
