@@ -47,7 +47,8 @@ def test_reading_beside_a_write(pair, kernels, shared, access):
     pair.a.launch(kernels.nop, 1, 1, reads=[shared])
     READS[access](view)
     pair.a.fill(shared[1:2], 1)
-    with pytest.raises(xr.RaceError, match=r"a\.synchronize\(\)"):
+    remedy = r"wait_stream\(a\)" if access == "upload" else r"a\.synchronize\(\)"
+    with pytest.raises(xr.RaceError, match=remedy):
         READS[access](view)
     pair.a.synchronize()
     READS[access](view)

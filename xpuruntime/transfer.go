@@ -41,8 +41,8 @@ func (s *Stream) CopyFromHost(ctx context.Context, dst *Buffer, dstRegion []Rang
 
 func (s *Stream) copyFromHost(ctx context.Context, b *Buffer, ranges []Range, src HostArray, initialises bool) error {
 	host, dst, err := src.pair(b, ranges, true)
-	if err == nil {
-		err = checkArray(host, false, nil) // it may be read before the stream's earlier work is done
+	if err == nil && !s.IsCapturing() {
+		err = checkArray(host, false, s.queue)
 	}
 	if err != nil {
 		return err
