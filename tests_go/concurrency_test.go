@@ -175,7 +175,7 @@ func TestClosedObjectsLeaveNoHeapOrGoroutinesBehind(t *testing.T) {
 			runtime.ReadMemStats(&stats)
 			return int64(stats.HeapAlloc), runtime.NumGoroutine()
 		}
-		const turns = 2000
+		const turns = 5000 // the memory pool keeps up to 400 kB for streams to come
 		heapBefore, goroutinesBefore := churn(turns / 4)
 		heap, goroutines := churn(turns)
 		if !eventually(func() bool {

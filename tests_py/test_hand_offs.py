@@ -13,6 +13,7 @@ import xpuruntime as xr
 @pytest.mark.parametrize("fate", ["consumed", "consumed twice", "rejected", "dropped elsewhere"])
 def test_the_deleter_of_the_devices_own_memory_runs_once(device, fate):
     memory = xr.zeros(8)
+    device.synchronize()  # the model producer orders nothing
     place = {"data": memory.ptr, "device": memory.__dlpack_device__()}
     producer = dl.Producer(lanes=4 if fate == "rejected" else 1, **place)
     if fate == "rejected":
