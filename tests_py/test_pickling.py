@@ -75,3 +75,42 @@ def test_what_is_closed_cannot_be_pickled(device):
     for closed in (buffer, kernel):
         with pytest.raises(xr.ClosedError):
             pickle.dumps(closed)
+
+
+def copied(x):
+    y = xr.empty_like(x)
+    xr.current_stream().copy(y, x)
+    return y
+
+
+@xr.graphed
+def decorated(x):
+    return copied(x)
+
+
+class Model:
+    @xr.graphed
+    def step(self, x):
+        return copied(x)
+
+
+@pytest.mark.parametrize(
+    ("stage", "graphs"),
+    [
+        (decorated, 2),
+        (Model().step, 2),
+        (xr.graphed(copied), 2),
+        (xr.graphed(copied, buckets=[4], pad_value=1), 1),
+    ],
+    ids=["decorated", "method", "wrapped", "with options"],
+)
+def test_a_graphed_stage_travels_with_its_options(device, stage, graphs):
+    batches = [np.full(rows, rows, "int32") for rows in (3, 3, 2)]
+    pipeline = pickle.loads(pickle.dumps(xr.Pipeline(stage)))
+    assert [out.tolist() for out in pipeline.map(batches)] == [[3, 3, 3], [3, 3, 3], [2, 2]]
+    arrived = pickle.loads(pickle.dumps(stage))
+    arrived.reset()
+    for batch in batches:
+        arrived(xr.to_device(batch))
+    assert arrived.capture_count == graphs
+    arrived.reset()

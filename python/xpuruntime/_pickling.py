@@ -1,4 +1,4 @@
-"""The pickled form of Buffers, Modules, Kernels and Pipelines.
+"""The pickled form of Buffers, Modules, Kernels, Pipelines and GraphExecutors.
 
 It names no device: what is loaded lands on the loader's current one. Every record starts with the
 format's version, which rises whenever a record's fields change. Pickles name `load`, so it stays.
@@ -42,6 +42,9 @@ def load(version: int, record: str, *fields: Any) -> object:
     if record == "pipeline":
         stages, depth, progress = fields
         return xr.Pipeline(*stages, depth=depth, progress=progress)
+    if record == "executor":
+        fn, options = fields
+        return xr.GraphExecutor(fn, **options)
     raise pickle.UnpicklingError(
         f"format {VERSION} has no record {record!r}; the pickle is damaged"
     )

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 import types
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, Literal, TypeVar, overload
 
+from xpuruntime import _pickling
 from xpuruntime._executor.cache import Cache
 from xpuruntime._executor.options import Options, Place, Roles
 
@@ -111,6 +113,21 @@ class GraphExecutor(Generic[Result]):
     def reset(self) -> None:
         """Drops every graph, with its memory, and zeroes the counts. Queued calls still run."""
         self._cache.reset()
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Pickles the function and its options, and no graph."""
+        fn = self._fn
+        name = getattr(fn, "__name__", "")
+        if inspect.ismethod(fn) and isinstance(
+            inspect.getattr_static(type(fn.__self__), name, None), GraphExecutor
+        ):
+            return getattr, (fn.__self__, name)
+        # Pickle finds a function by its name, which the decorator took. Other processes, such as
+        # Dask's workers, have another __main__.
+        module = self.__module__
+        if module != "__main__" and getattr(sys.modules.get(module), name, None) is self:
+            return str(name)
+        return _pickling.reduce("executor", fn, self._options.as_arguments())
 
     def __repr__(self) -> str:
         name = getattr(self._fn, "__qualname__", type(self._fn).__qualname__)

@@ -47,6 +47,12 @@ class Options:
         for place in set(self.static_args) & set(self.batch_args):
             raise static_batch_error(place)
 
+    def as_arguments(self) -> dict[str, Any]:
+        """Returns the keyword arguments that give a `GraphExecutor` these settings."""
+        arguments = dict(vars(self))
+        arguments["pad_value"] = arguments.pop("pad_values")
+        return arguments
+
     def bucket_for(self, rows: int) -> int | None:
         """Returns the smallest bucket that holds the rows, if any does."""
         buckets = self.buckets or ()
