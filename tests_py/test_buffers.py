@@ -40,6 +40,13 @@ def test_the_default_is_aligned_float32_device_memory(device):
     assert (buffer.dtype, buffer.kind, buffer.ptr % 256) == (np.float32, "device", 0)
 
 
+def test_a_shape_may_be_an_array(device):
+    assert xr.empty(np.array([2, 3])).shape == (2, 3)
+    assert xr.empty(np.array(5)).shape == (5,)
+    with pytest.raises(TypeError):
+        xr.empty(np.array([2.0, 3.0]))
+
+
 def test_like_takes_the_shape_and_dtype(device, cube):
     source = xr.to_device(cube)
     assert_same(xr.zeros_like(source), np.zeros_like(cube))

@@ -52,10 +52,18 @@ bool read_integer(const char *op, const char *name, PyObject *value, int64_t *ou
     return *out != -1 || !PyErr_Occurred();
 }
 
+/* Every NumPy array has __index__, but only one with no axes stands for an integer. */
+static bool is_short_array(PyObject *value) {
+    if (!PyIndex_Check(value) || !PySequence_Check(value)) return false;
+    Py_ssize_t length = PySequence_Size(value);
+    if (length < 0) PyErr_Clear();
+    return length >= 0 && length <= 1024;
+}
+
 Py_ssize_t read_integers(const char *op, const char *name, PyObject *value, int64_t *out,
                          Py_ssize_t limit) {
     if (read_small_int(value, out)) return 1;
-    if (!PyTuple_Check(value) && !PyList_Check(value)) {
+    if (!PyTuple_Check(value) && !PyList_Check(value) && !is_short_array(value)) {
         if (PyIndex_Check(value)) return read_integer(op, name, value, out) ? 1 : -1;
         wrong_type(op, name, "an integer or a tuple of integers", value);
         return -1;

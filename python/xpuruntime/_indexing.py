@@ -64,9 +64,14 @@ def locate(shape: tuple[int, ...], index: object) -> tuple[int, tuple[int, ...]]
         return 0, tuple(extents)
     for axis, (extent, stride) in enumerate(zip(extents, strides, strict=True)):
         if extent > 1 and stride != math.prod(extents[axis + 1 :]):
+            remedy = (
+                "reverse them in a kernel, or index numpy()"
+                if min(strides) < 0
+                else "copy them with Stream.copy(dst, src, src_region=...)"
+            )
             raise ValueError(
                 f"Buffer index: {index!r} selects items of {shape} that are not contiguous; "
-                "copy them with Stream.copy(dst, src, src_region=...)"
+                + remedy
             )
     return first, tuple(extents)
 
