@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -57,12 +58,13 @@ type StreamPool struct {
 }
 
 type poolMember struct {
-	stream   *Stream
-	load     int
-	lastBusy time.Time
-	request  int // the last one that it served
-	acquired bool
-	watched  bool
+	handedOut time.Time
+	stream    *Stream
+	load      int
+	lastBusy  time.Time
+	request   int // the last one that it served
+	acquired  bool
+	watched   bool
 }
 
 // NewStreamPool returns a pool of the device's streams.
@@ -159,6 +161,12 @@ func (p *StreamPool) Submit(ctx context.Context, after *Stream, task func(*Strea
 
 // Acquire waits for an idle stream, which no other call acquires until [StreamPool.Put].
 func (p *StreamPool) Acquire(ctx context.Context) (*Stream, error) {
+	for p.expectsShortTasks() && ctx.Err() == nil {
+		if s, err := p.TryAcquire(); s != nil || err != nil {
+			return s, err
+		}
+		runtime.Gosched()
+	}
 	for {
 		s, changed, err := p.tryAcquire(true)
 		if s != nil || err != nil {
@@ -171,6 +179,19 @@ func (p *StreamPool) Acquire(ctx context.Context) (*Stream, error) {
 			return nil, ctx.Err()
 		}
 	}
+}
+
+// shortTask is how long Acquire polls after a stream was handed out. A sleeping thread hears of a
+// task's end up to half a millisecond late, which only a short task notices.
+const shortTask = 2 * time.Millisecond
+
+// expectsShortTasks is never true of the CPU device, whose tasks need the core that would poll.
+func (p *StreamPool) expectsShortTasks() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return !p.device.info.HostAccessible && slices.ContainsFunc(p.members, func(m *poolMember) bool {
+		return time.Since(m.handedOut) < shortTask
+	})
 }
 
 // TryAcquire is Acquire that returns nil, and no error, where it would wait.
@@ -228,7 +249,8 @@ func (p *StreamPool) announce() {
 
 func (p *StreamPool) handOut(m *poolMember) {
 	p.stats.Requests++
-	m.request, m.lastBusy = p.stats.Requests, time.Now()
+	now := time.Now()
+	m.request, m.lastBusy, m.handedOut = p.stats.Requests, now, now
 }
 
 // choose returns the least loaded member, which is new if all are busy and the pool may grow.
