@@ -66,8 +66,8 @@ func (e *event) sleepOnThread(pause time.Duration) bool {
 }
 
 // sleepAfter lengthens a wait by about 2% for each that polls, and in the end has all of them
-// together poll 500 times a second.
+// together poll 125 times a second.
 func sleepAfter(waited time.Duration, polling int64) time.Duration {
-	each := min((waited+time.Millisecond)/48, 2*time.Millisecond)
+	each := min((waited+time.Millisecond)/48, 8*time.Millisecond)
 	return min(each*time.Duration(polling), 250*time.Millisecond)
 }
