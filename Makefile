@@ -29,6 +29,7 @@ test: lint test-go test-python
 
 test-go: $(VENV)/.$(NVRTC_EXTRA)
 	XPURUNTIME_SEARCH_PATH="$(SITE_PACKAGES)" go test -race ./...
+	go test -tags=timeslice -ldflags=-checklinkname=0 ./xpuruntime/internal/timeslice
 
 test-python: $(VENV)/.built $(VENV)/.dev $(VENV)/.torch $(VENV)/.$(NVRTC_EXTRA)
 	$(BIN)/python -m pytest -q --xpu-check-races
@@ -54,8 +55,8 @@ test-install:
 lint: $(VENV)/.dev
 	@unformatted=$$(find cgo xpuruntime tests_go benchmarks examples -name _gen -prune -o -name '*.go' \
 		-exec gofmt -l {} +) && test -z "$$unformatted" || { echo "gofmt: $$unformatted"; exit 1; }
-	go vet ./...
-	go tool staticcheck ./...
+	go vet -tags=timeslice ./...
+	go tool staticcheck -tags=timeslice ./...
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

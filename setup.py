@@ -99,8 +99,9 @@ class BuildExtensions(build_ext):
             super().build_extension(ext)
             return
         library = GENERATED / "library.so"
-        go_flags = ["-buildmode=c-shared", "-ldflags=-s -w", f"-o={library}"]
-        run("go", "build", *go_flags, ".", cwd=GENERATED)
+        # xpuruntime/internal/timeslice says why it needs the tag and -checklinkname.
+        go_flags = ["-buildmode=c-shared", "-tags=timeslice", "-ldflags=-s -w -checklinkname=0"]
+        run("go", "build", *go_flags, f"-o={library}", ".", cwd=GENERATED)
         target = Path(self.get_ext_fullpath(ext.name))
         target.parent.mkdir(parents=True, exist_ok=True)
         target.unlink(missing_ok=True)  # a running process may have it mapped

@@ -8,6 +8,7 @@ import (
 	"runtime/debug"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/timeslice"
 )
 
 //bind:shared
@@ -60,8 +61,9 @@ func failed(err error) int64 {
 	return -reply(f, nil)
 }
 
-// rescue turns a panic into a failure. Unrecovered, it would abort the interpreter.
+// rescue ends every call. It turns a panic, which would abort the interpreter, into a failure.
 func rescue(status *int64) {
+	timeslice.Renew()
 	if cause := recover(); cause != nil {
 		*status = panicked(cause)
 	}
