@@ -26,9 +26,10 @@ type settings struct {
 	lanes              int // the ring's size
 	// From these sizes on, the host's writes to the ring, and to a destination, bypass its cache.
 	uncachedRing, uncachedDestination int
-	// From this size on the ring is written through the cache again, given cachedThreads. That spares
-	// the host's memory; in a smaller upload the link is slowed by what the cores' own caches still hold.
-	cachedRing int
+	// Between this many bytes at each end of an upload the ring is written through the cache again,
+	// given cachedThreads. That spares the host's memory. At the ends the link would be slowed by
+	// what the cores' own caches still hold.
+	uncachedEnds int
 }
 
 var defaults = settings{
@@ -41,7 +42,7 @@ var defaults = settings{
 	lanes:               4,
 	uncachedRing:        128 << 10,
 	uncachedDestination: 16 << 20,
-	cachedRing:          64 << 20,
+	uncachedEnds:        32 << 20,
 }
 
 const (
@@ -50,7 +51,7 @@ const (
 	// wakeFrom is the least transfer that repays waking a helper, unless more transfers follow it.
 	wakeFrom = 1 << 20
 	// cachedThreads is how many workers it takes to fill the ring through the cache at the link's speed.
-	cachedThreads = 8
+	cachedThreads = 12
 	// piecesPerThread lets the link start early, and the workers end together.
 	piecesPerThread = 32
 	maxThreads      = 16
@@ -158,8 +159,8 @@ func (t *transfer) plan(direct bool) {
 		// The link caps the useful workers only while they do nothing but copy plain memory.
 		t.threads = min(t.threads, s.threads)
 		t.piece = min(max(floorPowerOfTwo(t.size/t.threads/piecesPerThread), s.minPiece), s.maxPiece)
-		if t.upload && !direct && t.size >= s.cachedRing && t.threads >= cachedThreads {
-			t.uncached = false
+		if t.upload && !direct && t.threads >= cachedThreads {
+			t.cached = span{s.uncachedEnds, t.size - s.uncachedEnds}
 		}
 	}
 	t.pieces = (t.skew + t.size + t.piece - 1) / t.piece

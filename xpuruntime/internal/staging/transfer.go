@@ -23,6 +23,7 @@ type transfer struct {
 	piece, pieces  int // their size and their number
 	skew           int // what the first piece lacks of that size
 	uncached       bool
+	cached         span   // the part of an uncached upload that is not
 	packed         []byte // the array's memory, if that is its C-order image
 	fresh          []byte // the destination, if its pages have yet to be faulted in
 
@@ -33,6 +34,7 @@ type transfer struct {
 type span struct{ start, end int }
 
 func (s span) size() int              { return s.end - s.start }
+func (s span) holds(part span) bool   { return s.start <= part.start && part.end <= s.end }
 func (s span) of(image []byte) []byte { return image[s.start:s.end] }
 
 // pieceStart returns where a piece starts, or the size for one past the last.
@@ -68,7 +70,7 @@ func (t *transfer) copyDirectly() {
 		piece := t.pieceSpan(index)
 		t.populate(piece)
 		if dstPacked && srcPacked {
-			t.check(t.copyPacked(piece.of(to), piece.of(from)))
+			t.check(t.copyPacked(piece.of(to), piece.of(from), t.uncached))
 		} else {
 			t.check(layout.Move(dst, src, piece.start, piece.size()))
 		}
@@ -89,18 +91,18 @@ func (t *transfer) populate(s span) {
 func (t *transfer) exchange(s span, pinned []byte) error {
 	switch {
 	case t.packed != nil && t.upload:
-		return t.copyPacked(pinned, s.of(t.packed))
+		return t.copyPacked(pinned, s.of(t.packed), t.uncached && !t.cached.holds(s))
 	case t.packed != nil:
-		return t.copyPacked(s.of(t.packed), pinned)
+		return t.copyPacked(s.of(t.packed), pinned, t.uncached)
 	case t.upload:
 		return layout.Gather(pinned, t.host, s.start)
 	}
 	return layout.Scatter(t.host, s.start, pinned)
 }
 
-func (t *transfer) copyPacked(dst, src []byte) error {
+func (t *transfer) copyPacked(dst, src []byte, uncached bool) error {
 	return hostmem.Guard(func() {
-		if t.uncached {
+		if uncached {
 			hostmem.CopyUncached(dst, src)
 		} else {
 			copy(dst, src)
