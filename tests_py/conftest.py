@@ -21,6 +21,7 @@ def pytest_configure(config):
     # busy, the driver would put unrelated work behind a gate.
     os.environ.setdefault(support.HARDWARE_QUEUES, "16")
     config.addinivalue_line("markers", "large: needs gigabytes of memory or disk, or many seconds")
+    config.addinivalue_line("markers", "unsanitized(reason): cannot run under compute-sanitizer")
 
 
 @pytest.fixture(scope="session")

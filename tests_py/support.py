@@ -53,6 +53,12 @@ def run_python(*arguments, device=None, env=None, returncode=0, timeout=4 * PATI
 
     `env` adds to the environment; a value of None removes the variable.
     """
+    if os.environ.get("XPURUNTIME_TEST_SANITIZED"):
+        import pytest
+
+        pytest.skip(
+            "child processes fault, fork and count threads, all of which upsets a sanitizer"
+        )
     # More queues make a context slow to open, and a card has room for few such contexts.
     variables = {**os.environ, HARDWARE_QUEUES: None}
     if device is not None:

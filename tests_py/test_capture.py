@@ -74,6 +74,7 @@ def test_begin_and_end_make_the_stream_current_in_between(device, stream, number
 
 
 @pytest.mark.parametrize("chosen", ["argument", "creation", "current"])
+@pytest.mark.unsanitized("its replay waits for the other stream's gate")
 def test_the_stream_of_a_replay(device, append, gate, chosen):
     streams = {name: xr.Stream(non_blocking=True) for name in ("argument", "creation", "current")}
     with xr.GraphCapture(None if chosen == "current" else streams["creation"]) as graph:

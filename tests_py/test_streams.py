@@ -225,6 +225,7 @@ def test_waiting_for_the_default_stream_does_not_tie_blocking_streams(device, ke
 
 
 @pytest.mark.parametrize("default_stalled", [False, True])
+@pytest.mark.unsanitized("its launch waits for the other stream's gate")
 def test_the_default_stream_and_non_blocking_streams_are_independent(
     device, kernels, stream, gate, default_stalled
 ):

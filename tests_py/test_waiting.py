@@ -162,6 +162,7 @@ def test_a_full_queue_lets_the_thread_that_would_open_its_gate_run(run_script, c
 
 
 @pytest.mark.parametrize("call", ["launch", "fill", "copy", "replay"])
+@pytest.mark.unsanitized("the driver's queue fills sooner")
 def test_a_full_queue_times_out_and_queues_nothing(kernels, stream, gate, call):
     number, one = xr.zeros(1, "int32", stream=stream), xr.to_device(np.ones(1, "int32"))
     with xr.GraphCapture(stream) as graph:
