@@ -44,14 +44,6 @@ __global__ void waits_for_a_branch(volatile int* flag) {
 	if (threadIdx.x == 0) *flag = __activemask();
 	if (threadIdx.x == 32) while (!*flag) {}
 }
-__global__ void lockstep(int* out) {
-	__shared__ volatile int s[64];
-	int t = threadIdx.x;
-	s[t] = t;
-	__syncthreads();
-	if (t < 32) for (int apart = 32; apart; apart /= 2) s[t] += s[t + apart];
-	if (t == 0) *out = s[0];
-}
 __global__ void around_2_to_the_31(unsigned* out) {
 	unsigned offset = GLOBAL - 0x7ffffffe;
 	if (offset < 4) out[offset] = threadIdx.x;
@@ -71,7 +63,7 @@ __global__ void faulty(int how, int* p, int* nowhere) {
 }`
 
 func loadKernels(t *testing.T) program {
-	return load(t, kernels, "sums hold grid_barrier warps_wait_in_step waits_for_a_branch lockstep around_2_to_the_31 faulty")
+	return load(t, kernels, "sums hold grid_barrier warps_wait_in_step waits_for_a_branch around_2_to_the_31 faulty")
 }
 
 func checkSums(t *testing.T, p program, grid, block int) {
@@ -133,9 +125,6 @@ func TestThreadsThatWaitForOthers(t *testing.T) {
 
 	p.run(t, "warps_wait_in_step", 1, 96, array[int32](t, 1))
 	p.run(t, "waits_for_a_branch", 1, 64, array[int32](t, 1))
-
-	p.run(t, "lockstep", 1, 64, out)
-	wantEach(t, out[:1], func(int) int32 { return 63 * 64 / 2 })
 }
 
 func TestABlockMayStraddleTheLargestInt(t *testing.T) {

@@ -45,9 +45,11 @@ __XR_INLINE constexpr void poll() {
   if (!__builtin_is_constant_evaluated() && __builtin_expect(++polls == 32, 0)) polls = 0, give_way();
 }
 
-// These bracket a read of volatile memory, for older code that counts on a warp moving in step.
-__XR_INLINE void step() { suspend(XR_STEP); }
-template <class T> __XR_INLINE T step(T value) { return step(), value; }
+// These bracket a use of volatile memory, for older code that counts on a warp moving in step.
+__XR_INLINE constexpr void step() {
+  if (!__builtin_is_constant_evaluated()) suspend(XR_STEP);
+}
+template <class T> __XR_INLINE constexpr T step(T value) { return step(), value; }
 
 // Marks a turn of a grid-stride loop. Neighbouring threads use the same cache lines, so each
 // gives way before it has pushed them out.

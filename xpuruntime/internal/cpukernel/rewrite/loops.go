@@ -52,7 +52,7 @@ func (r *rewriter) rewriteLoops() {
 	interchanged := r.interchangeLoops()
 	hasShared := r.contains(0, len(r.tokens), "__shared__")
 	for i := range r.tokens {
-		if hasShared && volatiles[r.at(i)] {
+		if hasShared && len(volatiles) > 0 {
 			r.keepWarpInStep(i, volatiles)
 		}
 		l, ok := r.loopAt(i)
@@ -83,24 +83,6 @@ func (r *rewriter) addsStride(l loop, strides map[string]bool) bool {
 	return false
 }
 
-// volatileNames returns the names declared volatile, and the ways to read as if they were. It is
-// empty if the code has no way to see another thread's store except the atomic functions.
-func (r *rewriter) volatileNames() map[string]bool {
-	names := map[string]bool{}
-	for i := range r.tokens {
-		if r.tokens[i].replaced || !r.is(i, "volatile") {
-			continue
-		}
-		names["volatile"] = true
-		for at := i + 1; r.isIdentifier(at) || r.is(at, "*", "&", "::"); at++ {
-			if r.isIdentifier(at) && r.is(at+1, "=", ";", ",", ")", "[") {
-				names[r.at(at)] = true
-			}
-		}
-	}
-	return names
-}
-
 // strideNames returns gridDim, and the names assigned a product of it.
 func (r *rewriter) strideNames() map[string]bool {
 	names := map[string]bool{"gridDim": true}
@@ -113,20 +95,4 @@ func (r *rewriter) strideNames() map[string]bool {
 		}
 	}
 	return names
-}
-
-// keepWarpInStep has the lanes of a warp all read before any writes, in a statement such as
-// `s[t] += s[t + 16];` on volatile memory.
-func (r *rewriter) keepWarpInStep(i int, volatiles map[string]bool) {
-	afterHeader := r.is(i-1, ")") && r.is(r.tokens[i-1].partner-1, "if", "for", "while")
-	if !r.is(i+1, "[") || !afterHeader && !r.is(i-1, ";", "{", "}", "else") {
-		return
-	}
-	operator := r.next(i + 1)
-	end := r.find(operator, len(r.tokens), ";", ",", "{", ")", "}")
-	if r.is(operator, assignments...) && r.is(end, ";") && r.mentions(operator, end, volatiles) {
-		r.tokens[i].before += "__xr::step(), "
-		r.tokens[operator].after += " __xr::step("
-		r.tokens[end].before += ")"
-	}
 }
