@@ -1,9 +1,12 @@
 """Buffers, Kernels and Pipelines as pickles."""
 
+import importlib
 import pickle
+import sys
 
 import numpy as np
 import pytest
+from libraries import require
 from support import opening_soon
 
 import xpuruntime as xr
@@ -93,16 +96,29 @@ class Model:
     def step(self, x):
         return copied(x)
 
+    @staticmethod
+    @xr.graphed
+    def static(x):
+        return copied(x)
+
+
+class Zeroing(Model):
+    @xr.graphed
+    def step(self, x):
+        return xr.zeros_like(x)
+
 
 @pytest.mark.parametrize(
     ("stage", "graphs"),
     [
         (decorated, 2),
         (Model().step, 2),
+        (super(Zeroing, Zeroing()).step, 2),
+        (Model.static, 2),
         (xr.graphed(copied), 2),
         (xr.graphed(copied, buckets=[4], pad_value=1), 1),
     ],
-    ids=["decorated", "method", "wrapped", "with options"],
+    ids=["decorated", "method", "overridden", "static", "wrapped", "with options"],
 )
 def test_a_graphed_stage_travels_with_its_options(device, stage, graphs):
     batches = [np.full(rows, rows, "int32") for rows in (3, 3, 2)]
@@ -114,3 +130,20 @@ def test_a_graphed_stage_travels_with_its_options(device, stage, graphs):
         arrived(xr.to_device(batch))
     assert arrived.capture_count == graphs
     arrived.reset()
+
+
+def test_a_graphed_function_travels_whole_from_a_module_that_cloudpickle_sends(
+    device, tmp_path, monkeypatch
+):
+    cloudpickle = require("cloudpickle")
+    (tmp_path / "local_stages.py").write_text(
+        "import xpuruntime as xr\n@xr.graphed\ndef clear(x): return xr.zeros_like(x)\n"
+    )
+    with monkeypatch.context() as patch:
+        patch.syspath_prepend(tmp_path)
+        module = importlib.import_module("local_stages")
+    cloudpickle.register_pickle_by_value(module)
+    sent = cloudpickle.dumps(module.clear)
+    cloudpickle.unregister_pickle_by_value(module)
+    del sys.modules["local_stages"]
+    assert pickle.loads(sent)(xr.to_device([1, 2])).numpy().tolist() == [0, 0]

@@ -6,6 +6,7 @@ format's version, which rises whenever a record's fields change. Pickles name `l
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 VERSION = 1
@@ -14,6 +15,18 @@ VERSION = 1
 def reduce(record: str, *fields: object) -> tuple[Any, ...]:
     """Returns what `__reduce__` is to."""
     return load, (VERSION, record, *fields)
+
+
+def imported_as(module: str, qualified_name: str) -> object:
+    """Returns what another process would find by that name, or None."""
+    cloudpickle = sys.modules.get("cloudpickle")
+    absent = {"__main__", *getattr(cloudpickle, "list_registry_pickle_by_value", tuple)()}
+    if any(f"{module}.".startswith(f"{package}.") for package in absent):
+        return None
+    found: object = sys.modules.get(module)
+    for name in qualified_name.split("."):
+        found = getattr(found, name, None)
+    return found
 
 
 def load(version: int, record: str, *fields: Any) -> object:
@@ -45,6 +58,9 @@ def load(version: int, record: str, *fields: Any) -> object:
     if record == "executor":
         fn, options = fields
         return xr.GraphExecutor(fn, **options)
+    if record == "method":
+        owner, name, instance = fields
+        return vars(owner)[name].__get__(instance)
     raise pickle.UnpicklingError(
         f"format {VERSION} has no record {record!r}; the pickle is damaged"
     )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import sys
 import types
 import weakref
 from collections.abc import Callable, Iterable
@@ -117,16 +116,16 @@ class GraphExecutor(Generic[Result]):
     def __reduce__(self) -> str | tuple[Any, ...]:
         """Pickles the function and its options, and no graph."""
         fn = self._fn
-        name = getattr(fn, "__name__", "")
-        if inspect.ismethod(fn) and isinstance(
-            inspect.getattr_static(type(fn.__self__), name, None), GraphExecutor
-        ):
-            return getattr, (fn.__self__, name)
-        # Pickle finds a function by its name, which the decorator took. Other processes, such as
-        # Dask's workers, have another __main__.
-        module = self.__module__
-        if module != "__main__" and getattr(sys.modules.get(module), name, None) is self:
-            return str(name)
+        if inspect.ismethod(fn):
+            # The class is named too, as a subclass may override the method.
+            for owner in type(fn.__self__).__mro__:
+                for name, member in vars(owner).items():
+                    if isinstance(member, GraphExecutor) and member._instances is self._instances:
+                        return _pickling.reduce("method", owner, name, fn.__self__)
+        # Pickle finds a function by its name, which the decorator took.
+        name = getattr(fn, "__qualname__", "")
+        if _pickling.imported_as(self.__module__, name) is self:
+            return name
         return _pickling.reduce("executor", fn, self._options.as_arguments())
 
     def __repr__(self) -> str:
