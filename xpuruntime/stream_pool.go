@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
@@ -49,6 +50,8 @@ type StreamPoolStats struct {
 type StreamPool struct {
 	device *Device
 	config StreamPoolConfig
+
+	acquiring atomic.Int32 // the calls of Acquire under way
 
 	mu      sync.Mutex // guards the fields below and those of the members; taken before submit
 	members []*poolMember
@@ -161,7 +164,10 @@ func (p *StreamPool) Submit(ctx context.Context, after *Stream, task func(*Strea
 
 // Acquire waits for an idle stream, which no other call acquires until [StreamPool.Put].
 func (p *StreamPool) Acquire(ctx context.Context) (*Stream, error) {
-	for p.expectsShortTasks() && ctx.Err() == nil {
+	// Only the first in line polls, so that waiters cost one core and no newcomer overtakes a sleeper.
+	first := p.acquiring.Add(1) == 1
+	defer p.acquiring.Add(-1)
+	for first && p.expectsShortTasks() && ctx.Err() == nil {
 		if s, err := p.TryAcquire(); s != nil || err != nil {
 			return s, err
 		}
