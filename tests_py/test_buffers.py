@@ -43,8 +43,9 @@ def test_the_default_is_aligned_float32_device_memory(device):
 def test_a_shape_may_be_an_array(device):
     assert xr.empty(np.array([2, 3])).shape == (2, 3)
     assert xr.empty(np.array(5)).shape == (5,)
-    with pytest.raises(TypeError):
-        xr.empty(np.array([2.0, 3.0]))
+    for wrong in (np.array([2.0, 3.0]), np.ones((2, 2), int), np.ones(2000, int)):
+        with pytest.raises(TypeError, match="shape must be an integer"):
+            xr.empty(wrong)
 
 
 def test_like_takes_the_shape_and_dtype(device, cube):

@@ -49,7 +49,10 @@ bool read_integer(const char *op, const char *name, PyObject *value, int64_t *ou
     if (read_small_int(value, out)) return true;
     if (!PyIndex_Check(value)) return wrong_type(op, name, "an integer", value);
     *out = PyNumber_AsSsize_t(value, NULL);
-    return *out != -1 || !PyErr_Occurred();
+    if (*out != -1 || !PyErr_Occurred()) return true;
+    if (!PySequence_Check(value) || !PyErr_ExceptionMatches(PyExc_TypeError)) return false;
+    PyErr_Clear(); /* NumPy's message names neither the call nor the argument */
+    return wrong_type(op, name, "an integer", value);
 }
 
 /* Every NumPy array has __index__, but only one with no axes stands for an integer. */

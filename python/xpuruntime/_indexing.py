@@ -66,7 +66,7 @@ def locate(shape: tuple[int, ...], index: object) -> tuple[int, tuple[int, ...]]
         if extent > 1 and stride != math.prod(extents[axis + 1 :]):
             remedy = (
                 "reverse them in a kernel, or index numpy()"
-                if min(strides) < 0
+                if any(n > 1 and step < 0 for n, step in zip(extents, strides, strict=True))
                 else "copy them with Stream.copy(dst, src, src_region=...)"
             )
             raise ValueError(
