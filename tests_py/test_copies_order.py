@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import PATIENCE, opening_soon, start_thread
+from support import HARDWARE_QUEUES, KERNEL_SOURCE, PATIENCE, opening_soon, run_script, start_thread
 
 import xpuruntime as xr
 
@@ -172,3 +172,31 @@ def test_an_upload_from_a_host_view_follows_the_pending_write(stream, gate, size
     with opening_soon(closed):
         stream.copy(target, view)
     assert (target.numpy() == 7).all()
+
+
+def test_copies_end_when_all_streams_share_one_hardware_queue(device):
+    run_script(
+        f"""
+        from concurrent.futures import ThreadPoolExecutor
+
+        spin = xr.Kernel({KERNEL_SOURCE!r}, "spin")
+        stream, sink = xr.current_stream(), xr.zeros(1)
+
+        def round_trips(seed):
+            data = np.arange(seed, seed + {LARGE}, dtype="int32")
+            far = xr.empty(data.shape, "int32", stream=xr.current_stream("cpu:1"))
+            for _ in range(3):
+                near, back, got = xr.to_device(data), xr.empty_like(data), np.empty_like(data)
+                stream.launch(spin, 1, 1, sink, 1_000_000)
+                stream.copy(far, near)
+                stream.copy(back, far)
+                stream.copy(got, back)
+                assert (got == data).all()
+
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(round_trips, range(4)))
+        """,
+        device=device,
+        env={HARDWARE_QUEUES: 1},
+        timeout=PATIENCE,
+    )

@@ -18,14 +18,15 @@ const (
 	checkpointEvery = 256
 )
 
-// Full reports whether the stream holds so much unfinished work, about 1,000 operations, that
-// queueing more would wait.
+// Full reports whether queueing more would wait: the stream holds about 1,000 unfinished operations,
+// or another goroutine's copy between an array and a GPU.
 func (s *Stream) Full() bool {
-	if !s.queue.full() || s.closed.Load() {
+	q := s.queue
+	if !q.full() && q.hold.Load() == nil || s.closed.Load() {
 		return false
 	}
-	s.queue.pollMarks()
-	return s.queue.full()
+	q.pollMarks()
+	return q.full() || q.barring() != nil
 }
 
 // WaitForRoom waits until the stream is not [Stream.Full]. Calls that queue work do the same
@@ -85,5 +86,5 @@ func (q *queue) waitForRoom(ctx context.Context) error {
 		q.dropFinishedMarks()
 		ledger.Unlock()
 	}
-	return nil
+	return q.outwaitHold(ctx)
 }

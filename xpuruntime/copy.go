@@ -75,21 +75,29 @@ func (s *Stream) copyRegions(dstBuffer *Buffer, dstRanges []Range, srcBuffer *Bu
 	}
 	var copies []driver.Copy
 	var onHost func(context.Context) error
+	staged := false
 	switch device := s.queue.device; {
 	case dst.extent == 0:
 	case device.reaches(dstBuffer.Device()) && device.reaches(srcBuffer.Device()):
 		copies = layout.Copies(dst.onDevice(), src.onDevice())
 	case src.hostAccessible():
 		onHost = func(ctx context.Context) error { return dst.upload(ctx, src.onHost()) }
+		staged = dstBuffer.memory.staged()
 	case dst.hostAccessible():
 		onHost = func(ctx context.Context) error { return src.download(ctx, dst.onHost()) }
+		staged = srcBuffer.memory.staged()
 	default:
 		return errWrongDevice("the destination", dstBuffer.Device(), device)
+	}
+	// A capture refuses work on the host, and must not be given half of a relay first.
+	onGPU := !s.queue.device.info.HostAccessible
+	if staged && onGPU && !s.IsCapturing() && !s.queue.foreignCapture() {
+		return s.relay(dst, src)
 	}
 	return s.submit(context.Background(), func(w *work) error {
 		w.kind, w.copies = copyWork, append(w.copies, copies...)
 		if onHost != nil {
-			w.kind, w.background = hostWork, onHost
+			w.kind, w.background, w.staged = hostWork, onHost, staged && !onGPU
 		}
 		w.operands = append(w.operands, dst.operand(true), src.operand(false))
 		return nil

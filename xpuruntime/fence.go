@@ -262,7 +262,10 @@ func fenceAfter(ctx context.Context, p access.Point) (*fence, error) {
 	if f != nil {
 		return f, nil
 	}
-	if err := q.lockSubmit(ctx); err != nil {
+	if err := q.outwaitHold(ctx); err != nil || p.Done() {
+		return nil, err
+	}
+	if err := q.lockToQueue(ctx); err != nil {
 		return nil, err
 	}
 	defer q.submit.Unlock()

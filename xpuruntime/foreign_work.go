@@ -31,7 +31,7 @@ func (q *queue) foreignPoint(ctx context.Context) (access.Point, error) {
 	if p, ok := q.openPoint(); ok {
 		return p, nil
 	}
-	if err := q.lockSubmit(ctx); err != nil {
+	if err := q.lockToQueue(ctx); err != nil {
 		return access.Point{}, err
 	}
 	defer q.submit.Unlock()
@@ -98,7 +98,7 @@ func (q *queue) followPoint(ctx context.Context, p access.Point) error {
 		return err
 	}
 	defer f.release()
-	if err := q.lockSubmit(ctx); err != nil {
+	if err := q.lockToQueue(ctx); err != nil {
 		return err
 	}
 	defer q.submit.Unlock()

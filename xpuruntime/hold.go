@@ -2,6 +2,7 @@ package xpuruntime
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
@@ -14,17 +15,25 @@ import (
 //
 // It costs the driver nothing while nothing is queued behind it. Only when something is does the
 // stream get a latch, which the end of the work opens.
+//
+// A latch blocks a hardware queue that a GPU's streams share, so what opens it must not need the GPU
+// any more. Staged work does. Whoever would queue behind that waits for it on the host instead.
 type hold struct {
-	queue *queue
-	point access.Point
-	turn  *fence // after the queue's earlier work; nil if there was none
-	span  *hostSpan
-	stamp races.Stamp
+	queue  *queue
+	staged bool
+	point  access.Point
+	turn   *fence // after the queue's earlier work; nil if there was none
+	span   *hostSpan
+	stamp  races.Stamp
 
 	// Guarded by the ledger.
 	latch driver.Latch
 	ended bool
+	wake  chan struct{} // made by the first waiter, and closed at the end
 }
+
+// stagedHolds counts those on the CPU device's queues, which a GPU's stream may come to follow.
+var stagedHolds atomic.Int64
 
 // turnFence returns a reference to a fence that host work must wait for, or nil if it need not.
 // The caller holds submit.
@@ -40,14 +49,66 @@ func (q *queue) turnFence() (*fence, error) {
 }
 
 // startHold makes the operation numbered last a hold. The caller holds submit.
-func (q *queue) startHold(turn *fence, span *hostSpan) *hold {
-	h := &hold{queue: q, point: q.newest(), turn: turn, span: span}
+func (q *queue) startHold(turn *fence, span *hostSpan, staged bool) *hold {
+	h := &hold{queue: q, staged: staged, point: q.newest(), turn: turn, span: span}
+	if staged && q.device.info.HostAccessible {
+		stagedHolds.Add(1)
+	}
 	q.hold.Store(h)
 	return h
 }
 
+// barring returns the queue's hold, if nothing may be queued behind it. While a gate is closed
+// anything may, since the caller could be the one to open it.
+func (q *queue) barring() *hold {
+	if h := q.hold.Load(); h != nil && h.staged && !q.device.info.HostAccessible && closedGates.Load() == 0 {
+		return h
+	}
+	return nil
+}
+
+// outwaitHold waits until the hold that bars the queue now, if any, no longer does.
+func (q *queue) outwaitHold(ctx context.Context) error {
+	h := q.barring()
+	if h == nil {
+		return nil
+	}
+	ledger.Lock()
+	if h.wake == nil && !h.ended {
+		h.wake = make(chan struct{})
+	}
+	wake := h.wake
+	ledger.Unlock()
+	for q.barring() == h {
+		select {
+		case <-wake:
+		case <-time.After(longestNap): // nothing announces a gate
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+// lockToQueue takes submit once no hold bars the queue. Only a second hold is waited for under the
+// lock, which keeps a run of copies from starving the caller.
+func (q *queue) lockToQueue(ctx context.Context) error {
+	if err := q.outwaitHold(ctx); err != nil {
+		return err
+	}
+	if err := q.lockSubmit(ctx); err != nil {
+		return err
+	}
+	err := q.outwaitHold(ctx)
+	if err != nil {
+		q.submit.Unlock()
+	}
+	return err
+}
+
 // placeHold puts the queue's hold, if it has one, into the driver's stream. The caller holds submit.
 func (q *queue) placeHold() error {
+	_ = q.outwaitHold(context.Background()) // only a context makes it fail
 	h := q.hold.Load()
 	if h == nil {
 		return nil
@@ -140,7 +201,13 @@ func (h *hold) end(hadTurn bool) {
 	if hadTurn {
 		q.line.Advance(h.point.Seq)
 	}
+	if h.wake != nil {
+		close(h.wake)
+	}
 	ledger.Unlock()
+	if h.staged && q.device.info.HostAccessible {
+		stagedHolds.Add(-1)
+	}
 	if latch != nil {
 		openLatch(latch)
 	}
@@ -148,6 +215,12 @@ func (h *hold) end(hadTurn bool) {
 
 // followOnHost makes the queue wait for a fence of another backend. The caller holds submit.
 func (q *queue) followOnHost(f *fence) error {
+	for !q.device.info.HostAccessible && stagedHolds.Load() > 0 && closedGates.Load() == 0 {
+		if done, err := f.query(); done || err != nil {
+			return err
+		}
+		time.Sleep(shortestNap) // f may wait for one, which a latch here could hold up
+	}
 	turn, err := q.turnFence()
 	if err != nil {
 		return err
@@ -156,5 +229,5 @@ func (q *queue) followOnHost(f *fence) error {
 	f.ref()
 	ledger.Unlock()
 	q.number()
-	return q.startHold(turn, q.profileHostWait(queueOf(f.point))).runInBackground(f.wait, f.release)
+	return q.startHold(turn, q.profileHostWait(queueOf(f.point)), false).runInBackground(f.wait, f.release)
 }

@@ -44,6 +44,7 @@ func (p *Profile) spanOf(q *queue, w *work) Span {
 	case w.kind == prefetchWork:
 	case len(w.operands) > 1:
 		span.Name = direction(w.operands[1].memory, first.memory)
+		span.Bytes = min(span.Bytes, int64(w.operands[1].size)) // a step of a relay moves only a part
 	case first.write:
 		span.Name = direction(nil, first.memory)
 	default:
@@ -58,13 +59,12 @@ func direction(from, to *allocation) string {
 		if a == nil || a.kind == PinnedMemory {
 			return "host"
 		}
+		if from != nil && to != nil && from.device != to.device {
+			return a.device.String()
+		}
 		return a.kind.String()
 	}
-	source, destination := place(from), place(to)
-	if source == destination && source != "host" && from.device != to.device {
-		source, destination = from.device.String(), to.device.String()
-	}
-	return source + " to " + destination
+	return place(from) + " to " + place(to)
 }
 
 // A hostSpan is a span that the host carries out and times. Its methods do nothing on nil.

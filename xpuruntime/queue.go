@@ -211,7 +211,7 @@ func (q *queue) drain(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if err := q.lockSubmit(ctx); err != nil {
+	if err := q.lockToQueue(ctx); err != nil {
 		return err
 	}
 	f, err := q.placeFence(false)

@@ -80,7 +80,7 @@ func (s *Stream) CopyToHost(ctx context.Context, dst HostArray, src *Buffer, src
 func (s *Stream) takeTurn(ctx context.Context, o operand, transfer func(context.Context) error) error {
 	var h *hold
 	err := s.submit(ctx, func(w *work) error {
-		w.kind, w.started = hostWork, &h
+		w.kind, w.started, w.staged = hostWork, &h, o.memory.staged()
 		w.operands = append(w.operands, o)
 		return nil
 	})
@@ -107,6 +107,9 @@ func (r region) download(ctx context.Context, dst layout.Host) error {
 	device := r.buffer.Device()
 	return device.note(device.staging.Download(ctx, dst, r.onDevice(), r.buffer.Kind()))
 }
+
+// staged reports whether the host's copies of the memory pass through a GPU's staging ring.
+func (a *allocation) staged() bool { return a.kind != PinnedMemory && !a.device.info.HostAccessible }
 
 func (r region) hostAccessible() bool {
 	return r.buffer.Kind() != DeviceMemory || r.buffer.Device().info.HostAccessible

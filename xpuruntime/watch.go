@@ -36,10 +36,11 @@ type watch struct {
 // A stop is a place in a queue, and the callbacks that wait for it.
 type stop struct {
 	seq   uint64
-	fence *fence       // nil if the place is known to be reached, or is unfenced
+	fence *fence       // nil if the place is known to be reached, or is unfenced or held
 	alarm driver.Event // recorded right behind the fence, or nil
 	// unfenced says that other libraries may have queued work after seq, which counts too.
 	unfenced bool
+	held     bool // seq is a hold that barred a fence
 	made     time.Time
 
 	callbacks         list.List
@@ -115,6 +116,8 @@ func (q *queue) reach(ctx context.Context, at *stop) (err error) {
 	f := at.fence
 	if at.unfenced {
 		f, err = q.fenceBeyond(ctx, at.seq)
+	} else if at.held {
+		f, err = fenceAfter(ctx, access.Point{Line: &q.line, Seq: at.seq})
 	}
 	if f == nil {
 		if err == nil {
@@ -151,7 +154,7 @@ func (q *queue) fenceBeyond(ctx context.Context, seq uint64) (*fence, error) {
 	if q.numbered.Load() > seq {
 		return fenceAfter(ctx, access.Point{Line: &q.line, Seq: seq + 1})
 	}
-	if err := q.lockSubmit(ctx); err != nil {
+	if err := q.lockToQueue(ctx); err != nil {
 		return nil, err
 	}
 	defer q.submit.Unlock()
@@ -189,6 +192,8 @@ func (q *queue) stopAtEnd() (at *stop, atEnd bool, err error) {
 	at = &stop{seq: newest.Seq}
 	switch lent := q.lent.Load(); {
 	case !lent && newest.Done():
+	case q.barring() != nil:
+		at.unfenced, at.held = lent, !lent // a fence now would make the caller wait
 	case !lent:
 		at.fence, err = q.fenceOwnWork()
 	case q.watch.crowded() && q.endsInFence():

@@ -69,6 +69,7 @@ type work struct {
 	// Of hostWork: what to run in the background, or where to leave the hold for the caller to run.
 	background func(context.Context) error
 	started    **hold
+	staged     bool // it passes through a GPU's staging ring
 }
 
 // touch adds the whole of b to the operands.
@@ -163,8 +164,8 @@ func (s *Stream) submitAfter(ctx context.Context, blocker access.Point, describe
 // operation that the stream has yet to follow.
 func (s *Stream) trySubmit(ctx context.Context, first *fence, describe func(*work) error) (access.Point, error) {
 	q := s.queue
-	if !q.submit.TryLock() {
-		if err := q.lockSubmit(ctx); err != nil {
+	if q.hold.Load() != nil || !q.submit.TryLock() {
+		if err := q.lockToQueue(ctx); err != nil {
 			return access.Point{}, err
 		}
 	}
@@ -340,7 +341,7 @@ func (q *queue) queueHostWork(w *work) (access.Point, error) {
 		turn.release()
 		return blocker, err
 	}
-	h := q.startHold(turn, q.profileHostWork(w))
+	h := q.startHold(turn, q.profileHostWork(w), w.staged)
 	if w.background != nil {
 		return access.Point{}, h.runInBackground(w.background, nil)
 	}

@@ -126,7 +126,8 @@ type HostTimed interface {
 // While a stream waits on a closed latch, Memory.Free, Memory.Unmap, Compiler.Load and
 // Module.Unload may block until it opens, and so may Graph.Destroy. NewStream and NewGraph may
 // refuse once they have made a few hundred. A GPU's streams share a few hardware queues, so when
-// all of those are held or busy, unrelated work may be held too.
+// all of those are held or busy, unrelated work may be held too. So opening a latch must not wait for
+// any work that is queued on the device after it.
 type Latch interface {
 	// Open releases the waiting streams, and the latch. It never blocks and is called once.
 	Open()

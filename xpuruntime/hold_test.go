@@ -1,0 +1,106 @@
+package xpuruntime
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"runtime"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver/faulty"
+)
+
+// oneQueue is a GPU at its most crowded: all its streams share one hardware queue.
+type oneQueue struct {
+	driver.Device
+	shared driver.Stream
+}
+
+func (d oneQueue) NewStream(int, bool) (driver.Stream, error) { return d.shared, nil }
+
+// onOneQueue runs test on such a device. busy starts what looks like a long kernel, and no gate.
+func onOneQueue(t *testing.T, test func(r *trial, busy func() (end func()))) {
+	raw := openRaw(t, cpuBackend)
+	shared, err := raw.NewStream(0, true)
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), patience/3)
+	defer cancel()
+	r := &trial{T: t, ctx: ctx, backend: faulty.Wrap(oneQueue{raw, shared})}
+	r.device = newDevice(deviceName{backend: &backend{name: "one queue"}}, r.backend)
+	defer r.finish()
+	r.stream = r.newStream()
+	test(r, func() func() {
+		latch, err := raw.NewLatch()
+		r.check(err, shared.WaitLatch(latch))
+		r.filled(1, 0)
+		end := sync.OnceFunc(latch.Open)
+		r.atEnd(end)
+		return end
+	})
+}
+
+func TestCopiesAcrossDevicesOnlyQueueAndNeedNoSecondQueue(t *testing.T) {
+	onOneQueue(t, func(r *trial, busy func() func()) {
+		const size = 2*relayBytes + 1001
+		other := foreignStream(r)
+		want, got := make([]byte, size), make([]byte, size)
+		for i := range want {
+			want[i] = byte(i % 251)
+		}
+		src, dst, far := r.filled(size, 0), r.filled(size, 0), r.filledOn(other, DeviceMemory, 2*size, 0)
+		r.check(r.stream.CopyFromHost(r.ctx, src, nil, Host(want)), other.Synchronize(r.ctx))
+
+		end, odd := busy(), []Range{{Start: 1, Stop: 2 * size, Step: 2}}
+		r.check(r.stream.CopyRegion(far, odd, src, nil), r.stream.CopyRegion(dst, nil, far, odd))
+		end()
+		if r.check(dst.Read(r.ctx, Host(got))); !bytes.Equal(got, want) {
+			r.Error("other bytes came back")
+		}
+	})
+}
+
+func TestWorkBehindAnotherThreadsCopyNeedsNoSecondQueue(t *testing.T) {
+	onOneQueue(t, func(r *trial, busy func() func()) {
+		x, got := r.filled(staged, 1), make([]byte, staged)
+		end := busy()
+		copied, filled := make(chan error, 1), make(chan error, 1)
+		go func() { copied <- r.stream.CopyToHost(r.ctx, Host(got), x, nil) }()
+		for r.stream.queue.hold.Load() == nil {
+			runtime.Gosched()
+		}
+
+		done := r.stream.Done()
+		soon, cancel := context.WithTimeout(r.ctx, time.Millisecond)
+		defer cancel()
+		for _, wait := range []func(context.Context) error{r.stream.Synchronize, r.stream.WaitForRoom} {
+			if err := wait(soon); !errors.Is(err, context.DeadlineExceeded) {
+				r.Errorf("a wait behind the copy gave %v", err)
+			}
+		}
+		go func() { filled <- r.stream.Fill(x, []byte{2}) }()
+		if len(done) > 0 || closedLatches.Load() > 0 {
+			r.Fatal("the stream seems done, or a latch holds up the queue that the copy needs")
+		}
+		end()
+		r.check(<-copied, <-filled, <-done)
+		r.expectBytes(got, 1)
+		r.expect(x, 2)
+	})
+}
+
+func TestWaitingForAnotherDevicesCopyNeedsNoSecondQueue(t *testing.T) {
+	onOneQueue(t, func(r *trial, busy func() func()) {
+		other := foreignStream(r)
+		x, far := r.filled(staged, 0), r.filledOn(other, DeviceMemory, staged, 1)
+		end := busy()
+		r.check(other.WaitStream(r.stream), other.Copy(x, far))
+		time.AfterFunc(20*time.Millisecond, end)
+		r.check(r.stream.WaitStream(other), r.stream.Synchronize(r.ctx))
+		r.expect(x, 1)
+	})
+}
