@@ -81,9 +81,15 @@ func TestALastingFailureInTheBackground(t *testing.T) {
 	r.device = newDevice(deviceName{backend: &backend{name: "faulty"}}, r.backend)
 	defer r.dismantle()
 	r.stream = r.newStream()
-	dst, src := r.filled(1, 1), r.filledOn(foreignStream(r), DeviceMemory, 1, 2)
-	gate := r.stall()
-	r.check(r.stream.Copy(dst, src))
+	// The copy is staged on a CPU device's stream. That device stops, so it is one of this test's own.
+	host := &trial{T: t, ctx: r.ctx, backend: faulty.Wrap(raw)}
+	host.device = newDevice(deviceName{backend: &backend{name: "host"}}, raw)
+	defer host.dismantle()
+	host.stream = host.newStream()
+	dst, src := r.filled(1, 1), host.filled(1, 2)
+	r.check(r.stream.Synchronize(r.ctx))
+	gate := host.stall()
+	r.check(host.stream.Copy(dst, src))
 	r.backend.Arm(faulty.Plan{At: 1, Lasting: true, Kind: ErrOutOfMemory})
 	gate.Open()
 	for deadline := time.Now().Add(patience); closedLatches.Load() > 0 && time.Now().Before(deadline); {

@@ -107,7 +107,7 @@ func (f *fence) wait(ctx context.Context) error {
 		return f.device.note(err)
 	}
 	f.point.Line.Advance(f.point.Seq)
-	return nil
+	return f.device.failure() // the driver knows nothing of a hold that failed
 }
 
 // setLast makes f the queue's newest fence. The caller holds the ledger.
