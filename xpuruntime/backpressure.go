@@ -19,7 +19,7 @@ const (
 )
 
 // Full reports whether queueing more would wait: the stream holds about 1,000 unfinished operations,
-// or another goroutine's copy between an array and a GPU.
+// or is [Stream.Copying].
 func (s *Stream) Full() bool {
 	q := s.queue
 	if !q.full() && q.hold.Load() == nil || s.closed.Load() {
@@ -28,6 +28,10 @@ func (s *Stream) Full() bool {
 	q.pollMarks()
 	return q.full() || q.barring() != nil
 }
+
+// Copying reports whether another goroutine's copy between an array and a GPU is under way on the
+// stream. Even recording an event then waits, which needs no room otherwise.
+func (s *Stream) Copying() bool { return s.queue.barring() != nil }
 
 // WaitForRoom waits until the stream is not [Stream.Full]. Calls that queue work do the same
 // by themselves, but cannot be cancelled.

@@ -251,15 +251,7 @@ func fenceAfter(ctx context.Context, p access.Point) (*fence, error) {
 		return nil, nil
 	}
 	q := queueOf(p)
-	ledger.Lock()
-	var f *fence
-	if i := q.marksBefore(p.Seq); i < len(q.marks) {
-		f = q.marks[i].ref()
-	} else if q.last != nil && q.last.point.Seq >= p.Seq {
-		f = q.last.ref()
-	}
-	ledger.Unlock()
-	if f != nil {
+	if f := q.earliestFence(p.Seq); f != nil {
 		return f, nil
 	}
 	if err := q.outwaitHold(ctx); err != nil || p.Done() {
@@ -272,7 +264,23 @@ func fenceAfter(ctx context.Context, p access.Point) (*fence, error) {
 	if p.Done() {
 		return nil, nil // and the queue may be gone
 	}
+	if f := q.earliestFence(p.Seq); f != nil {
+		return f, nil
+	}
 	return q.fenceOwnWork()
+}
+
+// earliestFence returns a reference to the first fence at or after seq, or nil if there is none.
+func (q *queue) earliestFence(seq uint64) *fence {
+	ledger.Lock()
+	defer ledger.Unlock()
+	if i := q.marksBefore(seq); i < len(q.marks) {
+		return q.marks[i].ref()
+	}
+	if q.last != nil && q.last.point.Seq >= seq {
+		return q.last.ref()
+	}
+	return nil
 }
 
 // waitFor waits on the host until p is done.

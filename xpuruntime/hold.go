@@ -106,8 +106,29 @@ func (q *queue) lockToQueue(ctx context.Context) error {
 	return err
 }
 
+// lockPastHold is lockToQueue for a caller that has no context.
+func (q *queue) lockPastHold() {
+	if q.hold.Load() == nil {
+		q.submit.Lock()
+		return
+	}
+	_ = q.lockToQueue(context.Background()) // only a context makes it fail
+}
+
 // placeHold puts the queue's hold, if it has one, into the driver's stream. The caller holds submit.
 func (q *queue) placeHold() error {
+	if err := q.latchHold(); err != nil || !q.owesFence {
+		return err
+	}
+	q.owesFence = false
+	if f, err := q.placeFence(false); err == nil { // failing only makes the callback late
+		f.release()
+		q.mark()
+	}
+	return nil
+}
+
+func (q *queue) latchHold() error {
 	_ = q.outwaitHold(context.Background()) // only a context makes it fail
 	h := q.hold.Load()
 	if h == nil {

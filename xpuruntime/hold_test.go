@@ -104,3 +104,53 @@ func TestWaitingForAnotherDevicesCopyNeedsNoSecondQueue(t *testing.T) {
 		r.expect(x, 1)
 	})
 }
+
+func TestCallbackBehindAnotherThreadsCopyWaitsForNoLaterWork(t *testing.T) {
+	for _, lent := range []bool{false, true} {
+		for range 20 { // the callback's goroutine and the later work race for the stream
+			onOneQueue(t, func(r *trial, busy func() func()) {
+				r.stream.queue.lent.Store(lent)
+				defer r.stream.queue.lent.Store(false) // or it would count as leaked
+				x, got := r.filled(staged, 1), make([]byte, staged)
+				end, copied := busy(), make(chan error, 1)
+				go func() { copied <- r.stream.CopyToHost(r.ctx, Host(got), x, nil) }()
+				for !r.stream.Copying() {
+					runtime.Gosched()
+				}
+				done, gate := r.stream.Done(), NewGate()
+				defer gate.Open()
+				end()
+				r.check(r.stream.WaitGate(gate), <-copied)
+				select {
+				case err := <-done:
+					r.check(err)
+				case <-r.ctx.Done():
+					r.Fatal("the callback waits for a gate that came after it")
+				}
+			})
+		}
+	}
+}
+
+func TestCopyAcrossDevicesNeedsRoomOnlyOnce(t *testing.T) {
+	onOneQueue(t, func(r *trial, busy func() func()) {
+		other := foreignStream(r)
+		x, far := r.filled(staged, 1), r.filledOn(other, DeviceMemory, staged, 0)
+		r.check(other.Synchronize(r.ctx), r.stream.Synchronize(r.ctx))
+		end, q := busy(), r.stream.queue
+		for q.load.Load()-q.shed.Load() < maxOutstanding-1 {
+			r.check(r.stream.Fill(x, []byte{1}))
+		}
+		queued := make(chan error, 1)
+		go func() { queued <- r.stream.Copy(far, x) }()
+		select {
+		case err := <-queued:
+			r.check(err)
+		case <-r.ctx.Done():
+			r.Error("the copy waits, though the stream was not full")
+		}
+		end()
+		r.check(r.stream.Synchronize(r.ctx))
+		r.expect(far, 1)
+	})
+}

@@ -33,7 +33,7 @@ func (s *Stream) record(event *Event) error {
 			return err
 		}
 	}
-	q.submit.Lock()
+	q.lockPastHold()
 	defer q.submit.Unlock()
 	switch {
 	case s.closed.Load():
@@ -67,7 +67,7 @@ func (s *Stream) waitEvent(event *Event) error {
 		return errNil("event")
 	}
 	q := s.queue
-	q.submit.Lock()
+	q.lockPastHold()
 	defer q.submit.Unlock()
 	if err := q.cut(); err != nil {
 		return err
@@ -134,7 +134,7 @@ func (s *Stream) WaitStream(other *Stream) error {
 func (s *Stream) recordPlace(event *Event) (err error) {
 	s = s.orStandIn()
 	q := s.queue
-	q.submit.Lock()
+	q.lockPastHold()
 	defer q.submit.Unlock()
 	if s.closed.Load() {
 		return errStreamClosed

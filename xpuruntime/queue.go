@@ -47,6 +47,7 @@ type queue struct {
 	followed   []access.Point // what this queue has been made to wait for
 	stay       *guestStay     // in the last capture that another library made here
 	checkpoint uint64         // the load at the last checkpoint
+	owesFence  bool           // a callback waits right behind a hold, so a mark must precede later work
 
 	probe sync.Mutex // keeps raw alive during a query
 	watch watch
@@ -306,7 +307,7 @@ func (q *queue) prepare(waits bool) error {
 
 // prepared reports whether prepare would do nothing for an operation that does not wait.
 func (q *queue) prepared() bool {
-	return q.hold.Load() == nil && !q.legacy && (q.nonBlocking || !q.device.legacy.queue.unmarked.Load())
+	return q.hold.Load() == nil && !q.owesFence && !q.legacy && (q.nonBlocking || !q.device.legacy.queue.unmarked.Load())
 }
 
 // markAllQueues marks every other queue's work, and this one's too if asked. The caller holds submit.

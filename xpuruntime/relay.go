@@ -26,8 +26,9 @@ func (s *Stream) relay(dst, src region) error {
 	defer pinned.Free()
 	for offset := 0; offset < total && err == nil; offset += relayBytes {
 		step := relayStep{pinned, offset, min(total-offset, relayBytes)}
-		if err = s.submit(ctx, step.describe(src, false)); err == nil {
-			err = s.submit(ctx, step.describe(dst, true))
+		// The first step names dst too, so that a copy is refused before any of it is queued.
+		if err = s.submit(ctx, step.describe(src, false, dst.operand(true))); err == nil {
+			err = s.submitAtOnce(ctx, step.describe(dst, true))
 		}
 	}
 	return err
@@ -40,7 +41,7 @@ type relayStep struct {
 }
 
 // describe gives the work that reads the range from r, or writes it there.
-func (p relayStep) describe(r region, write bool) func(*work) error {
+func (p relayStep) describe(r region, write bool, also ...operand) func(*work) error {
 	return func(w *work) error {
 		through := operand{memory: p.pinned.memory, size: p.size, write: !write, buffer: p.pinned}
 		if write {
@@ -48,6 +49,7 @@ func (p relayStep) describe(r region, write bool) func(*work) error {
 		} else {
 			w.operands = append(w.operands, through, r.operand(false))
 		}
+		w.operands = append(w.operands, also...)
 		switch address := p.pinned.address(); {
 		case !r.buffer.memory.staged():
 			host := r.onHost()

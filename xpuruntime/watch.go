@@ -158,6 +158,9 @@ func (q *queue) fenceBeyond(ctx context.Context, seq uint64) (*fence, error) {
 		return nil, err
 	}
 	defer q.submit.Unlock()
+	if f := q.earliestFence(seq + 1); f != nil {
+		return f, nil
+	}
 	return q.fenceAll(false)
 }
 
@@ -194,6 +197,7 @@ func (q *queue) stopAtEnd() (at *stop, atEnd bool, err error) {
 	case !lent && newest.Done():
 	case q.barring() != nil:
 		at.unfenced, at.held = lent, !lent // a fence now would make the caller wait
+		q.owesFence = true
 	case !lent:
 		at.fence, err = q.fenceOwnWork()
 	case q.watch.crowded() && q.endsInFence():

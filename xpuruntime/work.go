@@ -131,6 +131,16 @@ func (s *Stream) submit(ctx context.Context, describe func(*work) error) (err er
 	return err
 }
 
+// submitAtOnce is submit for the second half of an operation, which waits for no room: the caller
+// could not cancel that.
+func (s *Stream) submitAtOnce(ctx context.Context, describe func(*work) error) error {
+	blocker, err := s.trySubmit(ctx, nil, describe)
+	if blocker.Line != nil {
+		return s.submitAfter(ctx, blocker, describe)
+	}
+	return err
+}
+
 // routeWithRoom returns the stream that takes this one's work, once it has room.
 func (s *Stream) routeWithRoom(ctx context.Context) (_ *Stream, err error) {
 	if openCaptures.Load() > 0 {

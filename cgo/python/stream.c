@@ -105,10 +105,10 @@ static PyMethodDef methods[] = {
                 "Records `event`, or a new one, after the work queued so far, and returns it."),
     FAST_METHOD("wait_event", stream_wait_event,
                 "wait_event($self, /, event)\n--\n\n"
-                "Makes later work wait for the event's latest record. The host does not wait."),
+                "Makes later work wait for the event's latest record."),
     FAST_METHOD("wait_stream", stream_wait_stream,
                 "wait_stream($self, /, other)\n--\n\n"
-                "Makes later work wait for what `other` has queued so far. The host does not wait."),
+                "Makes later work wait for what `other` has queued so far."),
     FAST_METHOD("wait_gate", stream_wait_gate,
                 "wait_gate($self, /, gate)\n--\n\nHolds later work back until the gate opens."),
     FAST_METHOD("launch", stream_launch,

@@ -81,6 +81,14 @@ func synchronize(slice int64, wait func(context.Context) error) int64 {
 	return within(slice, func(ctx context.Context) int64 { return statusOf(wait(ctx)) })
 }
 
+// outwaitCopy returns statusOK once recording an event on s will not block.
+func outwaitCopy(s *xr.Stream) int64 {
+	if !s.Copying() {
+		return statusOK
+	}
+	return makeRoom(s)
+}
+
 // makeRoom returns statusOK once queueing work on s will not block.
 func makeRoom(s *xr.Stream) int64 {
 	if !s.Full() {

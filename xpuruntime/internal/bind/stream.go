@@ -72,6 +72,9 @@ func SynchronizeStream(stream, slice int64) (status int64) {
 func Record(stream, event int64) (status int64) {
 	defer rescue(&status)
 	s := streams.get(stream)
+	if status = outwaitCopy(s); status != statusOK {
+		return status
+	}
 	if event == 0 {
 		return events.made(s.RecordEvent())
 	}
@@ -97,7 +100,11 @@ func WaitFor(stream, target int64) (status int64) {
 	case tagEvent:
 		return statusOf(s.WaitEvent(events.get(target)))
 	case tagStream:
-		return statusOf(s.WaitStream(streams.get(target)))
+		other := streams.get(target)
+		if status = outwaitCopy(other); status != statusOK {
+			return status
+		}
+		return statusOf(s.WaitStream(other))
 	}
 	return statusOf(s.WaitGate(gates.get(target)))
 }
