@@ -218,7 +218,7 @@ Handle *innermost_stream(void);
 Handle *resolve_device(PyObject *device);
 Handle *resolve_stream(const char *op, PyObject *stream, PyObject *device);
 
-/* stream.c, event.c, launch.c, graph.c */
+/* stream.c, event.c, launch.c, param.c, graph.c */
 
 extern PyTypeObject StreamType, EventType, ParamType, GraphType;
 

@@ -1,0 +1,56 @@
+/* Param: a kernel argument that may change between replays. */
+#include "tag.h"
+
+typedef struct {
+    Handle handle;
+    PyObject *value;
+} Param;
+
+/* The GIL stays held, so that Go's value and ours cannot disagree. */
+static int param_store(Param *self, PyObject *value) {
+    PyObject *kept = NULL;
+    go_argument tagged;
+    int64_t status = -1;
+    if (tag_value(value, &tagged, &kept) && refuse_unless_loaded())
+        status = checked(go.SetParam(self->handle.id, ADDRESS(&tagged)));
+    Py_XDECREF(kept);
+    if (status < 0 || (status > 0 && adopt(&self->handle, status, NULL) < 0)) return -1;
+    Py_XSETREF(self->value, Py_NewRef(value));
+    return 0;
+}
+
+static PyObject *param_start(Param *self, PyObject *value) { return none_from(param_store(self, value)); }
+
+static PyObject *param_get(Param *self, void *unused) {
+    if (self->value) return Py_NewRef(self->value);
+    refuse_unusable(&self->handle);
+    return NULL;
+}
+
+static int param_set(Param *self, PyObject *value, void *unused) {
+    if (!value) return PyErr_Format(PyExc_TypeError, "a Param's value cannot be deleted"), -1;
+    return usable(&self->handle) ? param_store(self, value) : -1;
+}
+
+static void param_dealloc(PyObject *object) {
+    PyObject *value = ((Param *)object)->value;
+    handle_dealloc(object);
+    Py_XDECREF(value);
+}
+
+PyTypeObject ParamType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "xpuruntime._core.Param",
+    .tp_base = &HandleType,
+    .tp_basicsize = sizeof(Param),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    .tp_dealloc = param_dealloc,
+    .tp_methods = (PyMethodDef[]){
+        {"_start", (PyCFunction)param_start, METH_O, "Sets the first value."},
+        {0},
+    },
+    .tp_getset = (PyGetSetDef[]){
+        {"value", (getter)param_get, (setter)param_set, "The number that later replays use."},
+        {0},
+    },
+};

@@ -1,0 +1,28 @@
+package xpuruntime
+
+import (
+	"fmt"
+	"math/bits"
+	"strconv"
+	"strings"
+)
+
+// formatShape writes a shape as NumPy does.
+func formatShape(shape []int) string {
+	parts := make([]string, len(shape))
+	for axis, extent := range shape {
+		parts[axis] = strconv.Itoa(extent)
+	}
+	if len(shape) == 1 {
+		return "(" + parts[0] + ",)"
+	}
+	return "(" + strings.Join(parts, ", ") + ")"
+}
+
+func formatBytes(n int) string {
+	if n < 1<<10 {
+		return fmt.Sprintf("%d B", n)
+	}
+	unit := (bits.Len(uint(n)) - 1) / 10
+	return fmt.Sprintf("%.4g %ciB", float64(n)/float64(int(1)<<(10*unit)), " KMGTPE"[unit])
+}

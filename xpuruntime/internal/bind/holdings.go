@@ -1,0 +1,22 @@
+package bind
+
+import (
+	"fmt"
+
+	xr "github.com/xpuruntime/xpuruntime/xpuruntime"
+)
+
+// Holdings replies with the open streams, and the allocated bytes of each device and kind of memory.
+func Holdings() (status int64) {
+	defer rescue(&status)
+	streams, memory := []string{}, map[string]int64{}
+	for _, s := range xr.OpenStreams() {
+		streams = append(streams, fmt.Sprintf("%s on %s", s, s.Device()))
+	}
+	devices.each(func(d *xr.Device) {
+		for kind := xr.DeviceMemory; kind <= xr.ManagedMemory; kind++ {
+			memory[fmt.Sprintf("%s memory on %s", kind, d)] = d.Memory().Stats(kind).Allocated
+		}
+	})
+	return reply(map[string]any{"Streams": streams, "Memory": memory}, nil)
+}

@@ -1,0 +1,43 @@
+package bind
+
+import (
+	"fmt"
+
+	"github.com/xpuruntime/xpuruntime/cgo/caller"
+	xr "github.com/xpuruntime/xpuruntime/xpuruntime"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/site"
+)
+
+// Only Python can put its sites into words, so an error carries their numbers, between two NULs.
+func init() {
+	site.Current = caller.Site
+	site.Describe = func(number uint64) string { return fmt.Sprintf("\x00%d\x00", number) }
+}
+
+// SiteAddress returns where C puts the site of the calling thread's next call.
+//
+//bind:entry
+func SiteAddress() (status int64) {
+	defer rescue(&status)
+	return int64(caller.Address())
+}
+
+// CheckRaces returns the id of a scope in which races are checked, or are not.
+func CheckRaces(enabled bool) (status int64) {
+	defer rescue(&status)
+	return scopes.add(new(xr.CheckRaces(enabled)))
+}
+
+// CheckingRaces returns 1 while the race checker is on.
+func CheckingRaces() (status int64) {
+	defer rescue(&status)
+	return truth(xr.CheckingRaces(), nil)
+}
+
+// CheckHostAccess judges the host's use of an array. axes is JSON: its shape, and its strides.
+func CheckHostAccess(address, itemSize int64, axes string, write bool) (status int64) {
+	defer rescue(&status)
+	both := decode[[2][]int](axes)
+	array := xr.HostArray{Data: pointerTo(address), Shape: both[0], Strides: both[1], DType: xr.DTypeNamed("item", int(itemSize))}
+	return statusOf(xr.CheckHostAccess(array, write))
+}
