@@ -8,7 +8,7 @@ import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from xpuruntime import _core, _native
+from xpuruntime import _arguments, _core, _native
 from xpuruntime._dtypes import ItemType, item_type
 from xpuruntime._numpy import np
 from xpuruntime.buffer import Buffer
@@ -139,7 +139,7 @@ def import_cuda_array(op: str, array: object, stream: Stream | None) -> Buffer |
     if handle == 0:
         raise ValueError(f"{op}: __cuda_array_interface__ may not name stream 0; give 1 or None")
 
-    address = _native.clamp(op, "the address", address or 0)
+    address = _arguments.clamp(op, "the address", address or 0)
     device_type, index = _locate(address, stream)
     consumer = stream_for_array(op, stream, device_type, index)
     # Numba names no stream for work on the legacy one, and nor do the versions before 3.

@@ -10,7 +10,6 @@ import importlib
 import json
 import os
 import sys
-import time
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, TypeVar
@@ -106,12 +105,6 @@ def wait(function: str, *ids: int, op: str, timeout: float | None) -> Any:
     return _result(_core.wait(function, op, timeout, *ids))
 
 
-def countdown(timeout: float | None) -> Callable[[], float | None]:
-    """Returns a function that gives what is left of `timeout`, for several waits to share."""
-    began = time.monotonic()
-    return lambda: None if timeout is None else min(max(began + timeout - time.monotonic(), 0), 1e9)
-
-
 def fields(reply: dict[str, Any], names: tuple[str, ...]) -> list[Any]:
     """Returns a Go struct's values for Python's field names."""
     return [reply[name.title().replace("_", "")] for name in names]
@@ -127,21 +120,6 @@ def exception_for(reply: int) -> BaseException:
         return errors.RaceError(_sites.spell_out(failure["Message"]))
     kind: type[BaseException] = getattr(errors, name, None) or getattr(builtins, name)
     return kind(failure["Message"])
-
-
-def require(op: str, name: str, value: object, kind: type[T]) -> T:
-    """Returns an argument, which must be an instance of `kind`."""
-    if isinstance(value, kind):
-        return value
-    raise TypeError(f"{op}: {name} must be of type {kind.__name__}, not {type(value).__name__}")
-
-
-def clamp(op: str, name: str, value: object) -> int:
-    """Returns an integer argument within 64 bits, beyond which no size is real."""
-    index = getattr(type(value), "__index__", None)
-    if index is None:
-        raise TypeError(f"{op}: {name} must be an integer, not {type(value).__name__}")
-    return int(max(-sys.maxsize, min(index(value), sys.maxsize)))
 
 
 def safe_repr(describe: Callable[[T], str]) -> Callable[[T], str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from xpuruntime import _core, _exchange, _native
+from xpuruntime import _arguments, _core, _exchange
 from xpuruntime._dtypes import array_type_id, item_type
 from xpuruntime._indexing import resolve_region
 from xpuruntime._numpy import np
@@ -113,7 +113,7 @@ def to_device(
 def _upload_converted(
     source: NDArray[Any], dtype: np.dtype[Any], stream: Stream | None, timeout: float | None
 ) -> Buffer:
-    time_left = _native.countdown(timeout)
+    time_left = _arguments.countdown(timeout)
     buffer = _core.empty(source.shape, dtype, stream=stream, timeout=timeout)
     stream = _core.current_stream() if stream is None else stream
     pieces: Any = np.nditer(

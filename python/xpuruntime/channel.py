@@ -7,7 +7,7 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, SupportsIndex, final
 
-from xpuruntime import _core, _native
+from xpuruntime import _arguments, _core, _native
 from xpuruntime.errors import XpuRuntimeError
 from xpuruntime.stream import Stream
 
@@ -40,9 +40,9 @@ class Channel(_core.Handle):
         op = "Channel"
         home = _core.resolve_device(device)
         extents = shape if isinstance(shape, (tuple, list)) else (shape,)
-        self._shape = tuple(_native.clamp(op, "shape", extent) for extent in extents)
+        self._shape = tuple(_arguments.clamp(op, "shape", extent) for extent in extents)
         self._item_type = _core.resolve_item_type(dtype)
-        self._slots = _native.clamp(op, "slots", slots)
+        self._slots = _arguments.clamp(op, "slots", slots)
         spec = json.dumps(self._shape), self._item_type.id, _core.kind_number(op, kind)
         stream = _core.current_stream(home)
         self._adopt(_native.call("NewChannel", stream._id, *spec, self._slots), home)
@@ -105,7 +105,7 @@ class Turn:
         _core.check_timeout(self._op, timeout)
         if stream is None:
             stream = _core.current_stream(channel.device)
-        self._stream = _native.require(self._op, "stream", stream, Stream)
+        self._stream = _arguments.require(self._op, "stream", stream, Stream)
         self._channel, self._consuming, self._timeout = channel, consuming, timeout
         self._place: _core.Handle | None = None
 

@@ -17,7 +17,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
-from xpuruntime import _core, _native
+from xpuruntime import _arguments, _core
 from xpuruntime.buffer import Buffer
 from xpuruntime.device import Device, devices
 from xpuruntime.pipeline import Pipeline
@@ -64,7 +64,7 @@ class DevicePlugin(WorkerPlugin):
             memory_limit = parse_bytes(memory_limit)
         if memory_limit is not None:
             if not isinstance(memory_limit, float):
-                memory_limit = _native.clamp(op, "memory_limit", memory_limit)
+                memory_limit = _arguments.clamp(op, "memory_limit", memory_limit)
             if not 0 < memory_limit < float("inf"):
                 raise ValueError(f"{op}: memory_limit is {memory_limit}; give a positive size")
         self.memory_limit = memory_limit
@@ -130,12 +130,12 @@ def map_blocks(
     another shape, go to `dask.array.map_blocks`.
     """
     op = "xpuruntime.dask.map_blocks"
-    _native.require(op, "pipeline", pipeline, Pipeline)
+    _arguments.require(op, "pipeline", pipeline, Pipeline)
     if not arrays:
         raise TypeError(f"{op}: there is no array; give at least one Dask array")
     for array in arrays:
-        _native.require(op, "each array", array, dask.array.Array)
-    if batch_rows is not None and _native.clamp(op, "batch_rows", batch_rows) < 1:
+        _arguments.require(op, "each array", array, dask.array.Array)
+    if batch_rows is not None and _arguments.clamp(op, "batch_rows", batch_rows) < 1:
         raise ValueError(f"{op}: batch_rows is {batch_rows}; give at least 1, or None")
     result_type = np.dtype(arrays[0].dtype if dtype is None else dtype)
     # As bytes, the pipeline passes the scheduler unopened, and that needs no device.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
-from xpuruntime import _core, _native
+from xpuruntime import _arguments, _core, _native
 
 if TYPE_CHECKING:
     from xpuruntime.device import Device
@@ -35,7 +35,7 @@ class Event(_core.Event):
         Events in a graph give the time in its last replay.
         """
         op = "Event.elapsed_time"
-        end_id = _native.require(op, "end", end, Event)._id
+        end_id = _arguments.require(op, "end", end, Event)._id
         return float(_native.wait("ElapsedTime", self._id, end_id, op=op, timeout=timeout))
 
     def __await__(self) -> Generator[Any, None, None]:

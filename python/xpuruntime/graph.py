@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from xpuruntime import _core, _frameworks, _native
+from xpuruntime import _arguments, _core, _frameworks, _native
 from xpuruntime.buffer import Buffer
 from xpuruntime.errors import CaptureError, XpuRuntimeError
 from xpuruntime.stream import Stream
@@ -99,12 +99,12 @@ class GraphCapture(_core.Graph):
         device: DeviceLike = None,
     ) -> None:
         op = "GraphCapture"
-        _native.require(op, "mode", mode, str)
-        pool_id = 0 if pool is None else _native.require(op, "pool", pool, GraphPool)._id
+        _arguments.require(op, "mode", mode, str)
+        pool_id = 0 if pool is None else _arguments.require(op, "pool", pool, GraphPool)._id
         if stream is None:
             own = Stream(non_blocking=True, device=device)
         else:
-            own = _native.require(op, "stream", stream, Stream)
+            own = _arguments.require(op, "stream", stream, Stream)
             if device is not None and _core.resolve_device(device) is not own.device:
                 raise ValueError(f"{op}: the stream is on {own.device}; leave `device` out")
         self._adopt(_native.call("NewGraph", own._id, mode, bool(parallel), pool_id), own.device)
@@ -279,7 +279,9 @@ class GraphCapture(_core.Graph):
         if not isinstance(buffers, Mapping):
             raise TypeError(f"{op}: expected a dict {{old: new}}, not {type(buffers).__name__}")
         listed = [buffer for pair in buffers.items() for buffer in pair]
-        ids = array.array("q", [_native.require(op, "each buffer", b, Buffer)._id for b in listed])
+        ids = array.array(
+            "q", [_arguments.require(op, "each buffer", b, Buffer)._id for b in listed]
+        )
         _native.call("Replace", self._id, ids.buffer_info()[0], len(ids) // 2)
 
     def if_(self, flag: Buffer) -> contextlib.AbstractContextManager[None]:
@@ -291,7 +293,7 @@ class GraphCapture(_core.Graph):
         return self._conditional("while_", flag)
 
     def _conditional(self, name: str, flag: Buffer) -> contextlib.AbstractContextManager[None]:
-        _native.require(f"GraphCapture.{name}", "flag", flag, Buffer)
+        _arguments.require(f"GraphCapture.{name}", "flag", flag, Buffer)
         graph, call = self._id, object()
         self._unentered[call] = name
         return self._body(graph, call, flag, loop=name == "while_")

@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from xpuruntime import _core, _native, _pickling
+from xpuruntime import _arguments, _core, _native, _pickling
 from xpuruntime._dtypes import item_type
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def _text(op: str, name: str, value: object, limit: int) -> str:
     """Returns no more of a str than the runtime needs to see that it is too long."""
-    return _native.require(op, name, value, str)[: limit + 1]
+    return _arguments.require(op, name, value, str)[: limit + 1]
 
 
 def _strings(op: str, name: str, values: object) -> list[str]:
@@ -105,7 +105,7 @@ class Module(_core.Handle):
 
         Each device has its own copy. The default is the module's own device.
         """
-        _native.require("Module.symbol", "name", name, str)
+        _arguments.require("Module.symbol", "name", name, str)
         home = self._device if device is None else _core.resolve_device(device)
         uint8 = item_type("uint8")
         found = _core.adopt_buffer(
@@ -140,13 +140,13 @@ class Kernel(_core.Handle):
         device: DeviceLike = None,
         timeout: float | None = None,
     ) -> None:
-        _native.require("Kernel", "source", source, str)
-        _native.require("Kernel", "name", name, str)
+        _arguments.require("Kernel", "source", source, str)
+        _arguments.require("Kernel", "name", name, str)
         options = _strings("Kernel", "options", options)
         self._find(Module(source, name, options=options, device=device, timeout=timeout), name)
 
     def _find(self, module: Module, name: str) -> None:
-        _native.require("Module[name]", "name", name, str)
+        _arguments.require("Module[name]", "name", name, str)
         self._adopt(_native.call("FindKernel", module._id, name), module._device)
         self._module, self._name = module, name
 

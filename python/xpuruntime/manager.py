@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from dataclasses import dataclass
 
-from xpuruntime._native import require
+from xpuruntime._arguments import require
 from xpuruntime.event import Event
 from xpuruntime.graph import GraphCapture
 from xpuruntime.stream import Stream

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, final
 
-from xpuruntime import _core, _native
+from xpuruntime import _arguments, _core, _native
 from xpuruntime._core import empty, zeros
 from xpuruntime._transfer import to_device
 from xpuruntime.buffer import Buffer
@@ -104,7 +104,7 @@ class MemoryManager(_core.MemoryManager):
 
     def free(self, buffer: Buffer) -> None:
         """The same as `buffer.free()`, for a buffer of this device."""
-        home = _native.require("MemoryManager.free", "buffer", buffer, Buffer).device
+        home = _arguments.require("MemoryManager.free", "buffer", buffer, Buffer).device
         if home is not self._device:
             raise ValueError(
                 f"MemoryManager.free: the buffer is on {home} and the manager on {self._device}; "
@@ -119,7 +119,7 @@ class MemoryManager(_core.MemoryManager):
     def trim_cache(self, nbytes: int, *, timeout: float | None = None) -> None:
         """Gives cached memory back until at most `nbytes` are left."""
         op = "MemoryManager.trim_cache"
-        keep = _native.clamp(op, "nbytes", nbytes)
+        keep = _arguments.clamp(op, "nbytes", nbytes)
         _native.call("TrimCache", self._id, keep, op=op, timeout=timeout)
 
     @property
@@ -133,7 +133,7 @@ class MemoryManager(_core.MemoryManager):
         if nbytes is None:
             _native.call("ClearMemoryLimit", self._id)
         else:
-            limit = _native.clamp("MemoryManager.limit", "the limit", nbytes)
+            limit = _arguments.clamp("MemoryManager.limit", "the limit", nbytes)
             _native.call("SetMemoryLimit", self._id, limit)
 
     @property

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from xpuruntime import _core, _native
+from xpuruntime import _arguments, _core, _native
 from xpuruntime._profiler.records import MemorySample, Span, sample_of, span_of
 from xpuruntime._profiler.summary import ProfileSummary
 from xpuruntime._profiler.units import one_line
@@ -28,7 +28,7 @@ class Profile:
     """The record of one `with profile():` block. Its results wait for the work queued in it."""
 
     def __init__(self, max_spans: int, timeout: float | None) -> None:
-        self._max_spans = _native.clamp("profile", "max_spans", max_spans)
+        self._max_spans = _arguments.clamp("profile", "max_spans", max_spans)
         if self._max_spans < 1:
             raise ValueError(f"profile: max_spans is {max_spans}; give 1 or more")
         _core.check_timeout("profile", timeout)
@@ -98,7 +98,7 @@ class Profile:
         """Draws the timeline, or a part of it, and saves it in the format that `path` ends in."""
         op = "Profile.plot"
         if title is not None:
-            _native.require(op, "title", title, str)
+            _arguments.require(op, "title", title, str)
         if start_ms is not None and end_ms is not None and not start_ms < end_ms:
             raise ValueError(
                 f"{op}: start_ms is {start_ms} and end_ms {end_ms}; end after the start"
@@ -163,7 +163,7 @@ def annotate(name: str) -> contextlib._GeneratorContextManager[None]:
     """
     if callable(name):
         raise TypeError('annotate: name must be of type str; to decorate, write @annotate("name")')
-    return _annotating(_native.require("annotate", "name", name, str))
+    return _annotating(_arguments.require("annotate", "name", name, str))
 
 
 @contextlib.contextmanager

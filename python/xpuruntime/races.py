@@ -6,7 +6,7 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
-from xpuruntime import _core, _native, _sites
+from xpuruntime import _arguments, _core, _native, _sites
 
 _switching = threading.RLock()  # so that the last thread to switch is the last to tell the C module
 
@@ -22,7 +22,7 @@ def check_races(enabled: bool = True) -> contextlib._GeneratorContextManager[Non
     """
     if callable(enabled):
         raise TypeError("check_races: enabled must be a bool; to decorate, write @check_races()")
-    return _checking(_native.require("check_races", "enabled", enabled, bool))
+    return _checking(_arguments.require("check_races", "enabled", enabled, bool))
 
 
 @contextlib.contextmanager

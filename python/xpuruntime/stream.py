@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 
-from xpuruntime import _core, _frameworks, _native
+from xpuruntime import _arguments, _core, _frameworks, _native
 from xpuruntime.buffer import Buffer
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ class Stream(_core.Stream):
 
     @staticmethod
     def _over(op: str, handle: object, device: Device, owner: object) -> Stream:
-        number = _native.clamp(op, "the stream's handle", handle)
+        number = _arguments.clamp(op, "the stream's handle", handle)
         if number < 0:
             raise ValueError(f"{op}: {handle} is not a stream; pass the handle of a live one")
         if number <= _LAST_DEFAULT_HANDLE:
@@ -129,8 +129,8 @@ class Stream(_core.Stream):
     def prefetch(self, buffer: Buffer, to: Literal["device", "host"] = "device") -> None:
         """Queues moving a buffer of managed memory to where it will be used next."""
         op = "Stream.prefetch"
-        buffer_id = _native.require(op, "buffer", buffer, Buffer)._id
-        if _native.require(op, "to", to, str) not in ("device", "host"):
+        buffer_id = _arguments.require(op, "buffer", buffer, Buffer)._id
+        if _arguments.require(op, "to", to, str) not in ("device", "host"):
             raise ValueError(f'{op}: unknown place {to!r}; use "device" or "host"')
         _native.call("Prefetch", self._id, buffer_id, to == "host")
 

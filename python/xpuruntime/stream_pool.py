@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from xpuruntime import _core, _native
+from xpuruntime import _arguments, _core, _native
 from xpuruntime.errors import ClosedError, XpuRuntimeError
 from xpuruntime.event import Event
 from xpuruntime.stream import Stream
@@ -71,15 +71,18 @@ class StreamPool(_core.Handle):
         idle_time: float = 1.0,
     ) -> None:
         op = "StreamPool"
-        size = _native.clamp(op, "size", size)
-        most = size if max_size is None else _native.clamp(op, "max_size", max_size)
+        size = _arguments.clamp(op, "size", size)
+        most = size if max_size is None else _arguments.clamp(op, "max_size", max_size)
         if most == 0 < size:
             raise ValueError(f"{op}: max_size is 0; give at least the size, or None")
         if not isinstance(idle_time, (int, float)):
             raise TypeError(f"{op}: idle_time must be a number, not {type(idle_time).__name__}")
         if not idle_time > 0:
             raise ValueError(f"{op}: idle_time is {idle_time}; give a positive number of seconds")
-        urgency, idle = _native.clamp(op, "priority", priority), int(min(idle_time, 1e9) * 1e9) or 1
+        urgency, idle = (
+            _arguments.clamp(op, "priority", priority),
+            int(min(idle_time, 1e9) * 1e9) or 1,
+        )
         home = _core.resolve_device(device)
         self._adopt(_native.call("NewStreamPool", home._id, size, most, urgency, idle), home)
         self._in_task: list[int] = []  # the thread of each task that is being called
@@ -159,7 +162,7 @@ class StreamPool(_core.Handle):
             raise XpuRuntimeError(
                 f"{op}: a task would wait for itself for ever; call it outside the pool's tasks"
             )
-        time_left = _native.countdown(timeout)
+        time_left = _arguments.countdown(timeout)
         if self._unresolved:
             import concurrent.futures
 

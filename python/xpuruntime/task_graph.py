@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar, final
 
-from xpuruntime import _core, _native
+from xpuruntime import _arguments, _core, _native
 from xpuruntime.errors import XpuRuntimeError
 from xpuruntime.stream import Stream
 
@@ -77,7 +77,7 @@ class TaskGraph(_core.Handle):
         graph = self._id
         with self._in_use:
             for task in earlier:
-                index = _native.require(op, "each of after", task, Task)._index
+                index = _arguments.require(op, "each of after", task, Task)._index
                 if index >= len(self._tasks) or self._tasks[index] is not task:
                     raise ValueError(f"{op}: {task!r} is of another graph; add it to this one")
             _native.call("AddTask", graph, json.dumps([task._index for task in earlier]))
@@ -92,7 +92,7 @@ class TaskGraph(_core.Handle):
         """
         op = "TaskGraph.run"
         home = _core.current_stream() if stream is None else stream
-        _native.require(op, "stream", home, Stream)
+        _arguments.require(op, "stream", home, Stream)
         graph = self._id
         with self._in_use:
             lent = _native.call("StartTasks", graph, home._id)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from xpuruntime import _core, _native
+from xpuruntime import _arguments, _core
 from xpuruntime._profiler.units import format_time
 from xpuruntime.errors import CaptureError
 from xpuruntime.event import Event
@@ -78,7 +78,7 @@ class Benchmark(NamedTuple):
 
 
 def _count(name: str, value: int | None, least: int) -> int | None:
-    if value is not None and (value := _native.clamp("benchmark", name, value)) < least:
+    if value is not None and (value := _arguments.clamp("benchmark", name, value)) < least:
         raise ValueError(f"benchmark: {name} is {value}; give {least} or more, or None")
     return value
 
@@ -103,7 +103,7 @@ def benchmark(
     warmup, repeats = _count("warmup", warmup, 0), _count("repeats", repeats, 1)
     _core.check_timeout("benchmark", timeout)
     chosen = _core.current_stream() if stream is None else stream
-    if _native.require("benchmark", "stream", chosen, Stream).is_capturing:
+    if _arguments.require("benchmark", "stream", chosen, Stream).is_capturing:
         raise CaptureError("benchmark: the stream is capturing, so nothing runs; time the replay")
 
     def warm_call() -> float:

@@ -6,7 +6,7 @@ import importlib
 import threading
 from typing import Literal
 
-from xpuruntime import _native
+from xpuruntime import _arguments
 from xpuruntime.device import cuda_available
 from xpuruntime.errors import NoDeviceError
 
@@ -21,7 +21,7 @@ def use_allocator(library: Literal["torch", "cupy", "numba"]) -> None:
     What one library frees then serves the others, under one limit and one set of statistics.
     Call it before PyTorch or Numba first use the GPU. A second call changes nothing.
     """
-    if _native.require("use_allocator", "library", library, str) not in _MODULES:
+    if _arguments.require("use_allocator", "library", library, str) not in _MODULES:
         raise ValueError(
             f'use_allocator: unknown library {library!r}; use "torch", "cupy" or "numba"'
         )

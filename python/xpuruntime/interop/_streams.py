@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from xpuruntime import _native
+from xpuruntime import _arguments
 from xpuruntime.errors import XpuRuntimeError
 from xpuruntime.stream import Stream
 
@@ -62,7 +62,7 @@ def share_stream(stream: Stream) -> Iterator[Stream]:
     Triton follows PyTorch. Those libraries keep the current stream for each thread, so do not
     `await` inside: a second task that enters meanwhile gets an error.
     """
-    _native.require("share_stream", "stream", stream, Stream)
+    _arguments.require("share_stream", "stream", stream, Stream)
     task, tasks = _current_task(), _sharers.tasks
     if any(other is not None and other is not task for other in tasks):
         raise XpuRuntimeError(

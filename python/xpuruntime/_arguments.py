@@ -1,0 +1,31 @@
+"""Reads the arguments of the calls that are written in Python."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def require(op: str, name: str, value: object, kind: type[T]) -> T:
+    """Returns an argument, which must be an instance of `kind`."""
+    if isinstance(value, kind):
+        return value
+    raise TypeError(f"{op}: {name} must be of type {kind.__name__}, not {type(value).__name__}")
+
+
+def clamp(op: str, name: str, value: object) -> int:
+    """Returns an integer argument within 64 bits, beyond which no size is real."""
+    index = getattr(type(value), "__index__", None)
+    if index is None:
+        raise TypeError(f"{op}: {name} must be an integer, not {type(value).__name__}")
+    return int(max(-sys.maxsize, min(index(value), sys.maxsize)))
+
+
+def countdown(timeout: float | None) -> Callable[[], float | None]:
+    """Returns a function that gives what is left of `timeout`, for several waits to share."""
+    began = time.monotonic()
+    return lambda: None if timeout is None else min(max(began + timeout - time.monotonic(), 0), 1e9)
