@@ -57,6 +57,21 @@ __global__ void heap(int* out) {
     delete[] numbers;
 }
 
+__global__ void address_spaces(int* out) {
+    __shared__ int fixed[2];
+    extern __shared__ int sized[];
+    int* both[] = {fixed, sized};
+    for (int* shared : both) {
+        unsigned address = __cvta_generic_to_shared(shared);
+        shared[threadIdx.x] = 0;
+        __syncthreads();
+        *(int*)__cvta_shared_to_generic(address + sizeof(int) * threadIdx.x) = 10 + threadIdx.x;
+        __syncthreads();
+        int* global = (int*)__cvta_global_to_generic(__cvta_generic_to_global(out));
+        global[threadIdx.x] += shared[1 - threadIdx.x] * (__isShared(shared) && !__isShared(out));
+    }
+}
+
 __global__ void architecture(int* out) {
 #ifdef __CUDA_ARCH__
     *out = __CUDA_ARCH__;
@@ -156,6 +171,10 @@ def test_options_and_headers_of_the_user(device, tmp_path):
 def test_compile_errors(device, source, options, pattern):
     with pytest.raises(xr.CompileError, match=pattern):
         xr.Kernel(source, "k", options=options)
+
+
+def test_a_shared_address_fits_in_32_bits(run):
+    assert_array_equal(run("address_spaces", 1, 2, ints(2), shared_mem=8), [22, 20])
 
 
 def test_printf(run_script):

@@ -21,6 +21,7 @@ func TestWhatCannotRunSaysSo(t *testing.T) {
 		"ptx":     {"__global__ void k(int* p) {\n asm volatile(\"mov.u32 %0, %%laneid;\" : \"=r\"(*p)); }", "kernel.cu:2"},
 		"texture": {"__global__ void k(cudaTextureObject_t t, float* p) { *p = tex2D<float>(t, 0, 0); }", "textures"},
 		"launch":  {"__global__ void j() {}\n__global__ void k() { j<<<1, 1>>>(); }", "kernel.cu:2"},
+		"space":   {"__global__ void k(int* p) { *p = __isGlobal(p); }", "__isGlobal"},
 		"mma":     {"#include <mma.h>\n__global__ void k() {}", "tensor cores"},
 	} {
 		t.Run(name, func(t *testing.T) {

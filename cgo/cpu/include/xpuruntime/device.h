@@ -24,6 +24,7 @@
 #include "language.h"
 #include "vector_types.h"
 #include "threads.h"
+#include "address_spaces.h"
 #include "warp.h"
 #include "atomics.h"
 #include "math_functions.h"

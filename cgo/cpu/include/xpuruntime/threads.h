@@ -98,5 +98,3 @@ __XR_INLINE int __syncthreads_and(int predicate) { return __syncthreads_count(!p
 __XR_INLINE void __threadfence_block() { __atomic_signal_fence(__ATOMIC_SEQ_CST); }
 __XR_INLINE void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST), __xr::poll(); }
 __XR_INLINE void __threadfence_system() { __threadfence(); }
-
-__XR_INLINE unsigned __isShared(const void* p) { return __xr::is_shared(p); }
