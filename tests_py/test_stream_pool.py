@@ -122,6 +122,13 @@ def test_close_lets_submitted_tasks_run(device, gate):
     assert [future.result(PATIENCE) for future in futures] == [None, 0]
 
 
+def test_a_stream_says_that_its_pool_has_closed_it(device):
+    with xr.StreamPool(1) as pool:
+        stream = pool.get()
+        assert "closed" not in repr(stream)
+    assert "closed" in repr(stream)
+
+
 def test_close_spares_a_task_that_is_under_way(device):
     pool = xr.StreamPool(1)
     future = pool.submit(lambda: (pool.close(), xr.zeros(1), xr.current_stream())[2])

@@ -142,6 +142,6 @@ class Stream(_core.Stream):
             f"priority {priority}" if priority else "",
             "non-blocking" if self.non_blocking else "",
             "capturing" if self.is_capturing else "",
-            "closed" if self._closed else "",
+            "closed" if _native.call("IsClosed", self._id) else "",
         ]
         return ", ".join(filter(None, facts))
