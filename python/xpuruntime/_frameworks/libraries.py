@@ -46,6 +46,10 @@ class Library(abc.ABC):
     def module(self) -> Any:
         return sys.modules[self.name]
 
+    def uses_gpus(self) -> bool:
+        """Says whether the user has imported it, in a build that can reach a GPU."""
+        return sys.modules.get(self.name) is not None
+
     @abc.abstractmethod
     def traits(self, array: Any, device: Device) -> Hashable:
         """Returns what calls must agree on besides shapes, or refuses an unusable array."""
@@ -98,7 +102,8 @@ class Library(abc.ABC):
     def current_stream(self, index: int) -> Any: ...
 
     @abc.abstractmethod
-    def wrap_stream(self, handle: int, index: int) -> Any: ...
+    def wrap_stream(self, handle: int, index: int, owner: object = None) -> Any:
+        """Returns its own form of a stream, which keeps `owner` alive if the library can."""
 
     @abc.abstractmethod
     def order(self, first: Any, then: Any, index: int) -> None:
@@ -118,6 +123,9 @@ def _misplaced(what: str, place: object, device: Device) -> CaptureError:
 
 class Torch(Library):
     name = "torch"
+
+    def uses_gpus(self) -> bool:
+        return super().uses_gpus() and self.module.cuda.is_available()
 
     def traits(self, array: Any, device: Device) -> Hashable:
         torch = self.module
@@ -199,7 +207,7 @@ class Torch(Library):
     def current_stream(self, index: int) -> Any:
         return self.module.cuda.current_stream(index)
 
-    def wrap_stream(self, handle: int, index: int) -> Any:
+    def wrap_stream(self, handle: int, index: int, owner: object = None) -> Any:
         cuda = self.module.cuda
         if handle == LEGACY:
             return cuda.default_stream(index)
@@ -216,8 +224,8 @@ class Torch(Library):
 class _Lent:
     """A handle in the form that `cupy.cuda.Stream.from_external` takes."""
 
-    def __init__(self, handle: int) -> None:
-        self._handle = handle
+    def __init__(self, handle: int, owner: object) -> None:
+        self._handle, self._owner = handle, owner
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self._handle
@@ -277,12 +285,12 @@ class CuPy(Library):
     def current_stream(self, index: int) -> Any:
         return self.module.cuda.get_current_stream(index)
 
-    def wrap_stream(self, handle: int, index: int) -> Any:
+    def wrap_stream(self, handle: int, index: int, owner: object = None) -> Any:
         cuda = self.module.cuda
         if handle == LEGACY:
             return cuda.Stream.null
         if hasattr(cuda.Stream, "from_external"):
-            return cuda.Stream.from_external(_Lent(handle))
+            return cuda.Stream.from_external(_Lent(handle, owner))
         return cuda.ExternalStream(handle, index)
 
     def order(self, first: Any, then: Any, index: int) -> None:

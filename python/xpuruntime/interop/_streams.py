@@ -6,13 +6,13 @@ import contextlib
 import sys
 import threading
 from collections.abc import Iterator
-from typing import Any
 
 from xpuruntime import _arguments
+from xpuruntime._frameworks.libraries import CUPY, LEGACY, TORCH, Library
 from xpuruntime.errors import XpuRuntimeError
 from xpuruntime.stream import Stream
 
-_LEGACY_HANDLE = 1
+_DRIVERS_LEGACY = 1
 
 
 class _Sharers(threading.local):
@@ -33,26 +33,10 @@ def _current_task() -> object:
         return None
 
 
-def _enter_torch(torch: Any, stream: Stream, stack: contextlib.ExitStack) -> None:
-    if not torch.cuda.is_available():
-        return
+def _make_current(library: Library, stream: Stream) -> contextlib.AbstractContextManager[object]:
     index, handle = stream.device.index, stream.handle
-    if handle == _LEGACY_HANDLE:
-        theirs = torch.cuda.default_stream(index)
-    else:
-        theirs = torch.cuda.ExternalStream(handle, index)
-    stack.enter_context(torch.cuda.stream(theirs))
-
-
-def _enter_cupy(cupy: Any, stream: Stream, stack: contextlib.ExitStack) -> None:
-    index, handle = stream.device.index, stream.handle
-    stack.enter_context(cupy.cuda.Device(index))
-    if handle == _LEGACY_HANDLE:
-        stack.enter_context(cupy.cuda.Stream.null)
-    elif hasattr(cupy.cuda.Stream, "from_external"):
-        stack.enter_context(cupy.cuda.Stream.from_external(stream))
-    else:
-        stack.enter_context(cupy.cuda.ExternalStream(handle, index))
+    theirs = library.wrap_stream(LEGACY if handle == _DRIVERS_LEGACY else handle, index, stream)
+    return library.using(theirs, index)
 
 
 @contextlib.contextmanager
@@ -74,7 +58,7 @@ def share_stream(stream: Stream) -> Iterator[Stream]:
         tasks.append(task)
         stack.callback(tasks.remove, task)
         if stream.device.kind == "cuda":
-            for name, enter in (("torch", _enter_torch), ("cupy", _enter_cupy)):
-                if (library := sys.modules.get(name)) is not None:
-                    enter(library, stream, stack)
+            for library in (TORCH, CUPY):
+                if library.uses_gpus():
+                    stack.enter_context(_make_current(library, stream))
         yield stream
