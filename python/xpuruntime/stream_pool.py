@@ -79,10 +79,8 @@ class StreamPool(_core.Handle):
             raise TypeError(f"{op}: idle_time must be a number, not {type(idle_time).__name__}")
         if not idle_time > 0:
             raise ValueError(f"{op}: idle_time is {idle_time}; give a positive number of seconds")
-        urgency, idle = (
-            _arguments.clamp(op, "priority", priority),
-            int(min(idle_time, 1e9) * 1e9) or 1,
-        )
+        urgency = _arguments.clamp(op, "priority", priority)
+        idle = int(min(idle_time, 1e9) * 1e9) or 1
         home = _core.resolve_device(device)
         self._adopt(_native.call("NewStreamPool", home._id, size, most, urgency, idle), home)
         self._in_task: list[int] = []  # the thread of each task that is being called

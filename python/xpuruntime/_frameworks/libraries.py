@@ -8,6 +8,7 @@ import sys
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
+from xpuruntime._frameworks import imported
 from xpuruntime.errors import CaptureError
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ class Library(abc.ABC):
 
     def uses_gpus(self) -> bool:
         """Says whether the user has imported it, in a build that can reach a GPU."""
-        return sys.modules.get(self.name) is not None
+        return self.name in imported()
 
     @abc.abstractmethod
     def traits(self, array: Any, device: Device) -> Hashable:

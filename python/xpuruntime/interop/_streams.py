@@ -34,6 +34,7 @@ def _current_task() -> object:
 
 
 def _make_current(library: Library, stream: Stream) -> contextlib.AbstractContextManager[object]:
+    # Not `handle_of`: reading the handle lends the stream, and the default one must be lent too.
     index, handle = stream.device.index, stream.handle
     theirs = library.wrap_stream(LEGACY if handle == _DRIVERS_LEGACY else handle, index, stream)
     return library.using(theirs, index)

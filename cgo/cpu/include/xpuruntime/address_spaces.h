@@ -12,7 +12,7 @@ __XR_INLINE size_t __cvta_generic_to_global(const void* p) { return (size_t)p; }
 __XR_INLINE void* __cvta_global_to_generic(size_t address) { return (void*)address; }
 
 namespace __xr {
-// Kernels keep a shared address in 32 bits, so it is an offset. Dynamic memory's start here.
+// Kernels keep a shared address in 32 bits, so it is an offset. Those of dynamic memory start here.
 constexpr size_t first_dynamic_offset = 1 << 30;
 }  // namespace __xr
 
