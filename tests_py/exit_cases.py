@@ -19,6 +19,11 @@ def daemons(*calls):
     for call in calls:
         threading.Thread(target=lambda call=call: (started.wait(), call()), daemon=True).start()
     started.wait()
+
+def wait_for_signal(number):
+    stream.wait_gate(gate)
+    threading.Timer(0.02, os.kill, (os.getpid(), number)).start()
+    stream.synchronize()
 """
 
 # Each of these leaves the others possible, so "everything" is all of them in turn.
@@ -102,6 +107,23 @@ ENDINGS = {
                 xr.Kernel(f"__global__ void k() {{}} // {os.urandom(8).hex()}", "k")
         daemons(compiling)
         time.sleep(0.05)
+        """,
+    "ctrl-c in a wait": """
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+        try:
+            wait_for_signal(signal.SIGINT)
+        except KeyboardInterrupt:
+            pass
+        """,
+    "exit in a handler": f"""
+        signal.signal(signal.SIGTERM, lambda *details: sys.exit({EXIT_CODE}))
+        wait_for_signal(signal.SIGTERM)
+        """,
+    "faulthandler": """
+        import faulthandler
+        faulthandler.enable()
+        faulthandler.dump_traceback_later(3600)
+        graph.replay()
         """,
     "use in atexit": "import atexit; atexit.register(lambda: (graph.replay(), number.item()))",
 }
