@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"context"
 	"errors"
 	"math/rand/v2"
 	"runtime"
@@ -149,6 +150,13 @@ func TestLaunchArgsDoesNotAllocate(t *testing.T) {
 
 func TestClosedObjectsLeaveNoHeapOrGoroutinesBehind(t *testing.T) {
 	onEachDevice(t, func(f *fixture) {
+		// A gate costs a GPU some milliseconds, so patience bounds each wait and not their sum.
+		f.ctx = context.WithoutCancel(f.ctx)
+		patiently := func(wait func(context.Context) error) error {
+			ctx, cancel := context.WithTimeout(f.ctx, patience)
+			defer cancel()
+			return wait(ctx)
+		}
 		kept := f.ints(0)
 		churn := func(turns int) (heap int64, goroutines int) {
 			for range turns {
@@ -167,9 +175,9 @@ func TestClosedObjectsLeaveNoHeapOrGoroutinesBehind(t *testing.T) {
 				buffer.Free()
 				check(stream.Close())
 				gate.Open()
-				check(f.stream.Synchronize(f.ctx))
+				check(patiently(f.stream.Synchronize))
 			}
-			check(f.device.Synchronize(f.ctx))
+			check(patiently(f.device.Synchronize))
 			runtime.GC()
 			var stats runtime.MemStats
 			runtime.ReadMemStats(&stats)
