@@ -149,6 +149,7 @@ def test_each_record_on_an_idle_stream_takes_a_new_time(stream):
     assert start.elapsed_time(start) == 0
 
 
+@pytest.mark.unsanitized("the sanitizer adds to the host's time")
 def test_events_agree_with_the_hosts_clock(kernels, stream):
     sink = xr.zeros(1, stream=stream)
     start, end = timing_pair()

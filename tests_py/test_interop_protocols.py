@@ -79,6 +79,7 @@ def test_each_stream_value_orders_what_the_standard_says(device, stream, gate, v
     del capsule
 
 
+@pytest.mark.unsanitized("its download waits for the other stream's gate")
 def test_the_work_of_a_consumer_is_waited_for_and_keeps_the_memory(device, stream, gate):
     buffer = xr.zeros(1024)
     address, managed = buffer.ptr, export(buffer[512:], dl.Versioned, stream=stream.handle)
