@@ -40,7 +40,7 @@ var defaults = settings{
 	threads:             12,
 	bytesPerThread:      64 << 10,
 	lanes:               4,
-	uncachedRing:        128 << 10,
+	uncachedRing:        64 << 10,
 	uncachedDestination: 16 << 20,
 	uncachedEnds:        32 << 20,
 }
