@@ -11,6 +11,7 @@ import (
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver/faulty"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/staging"
 )
 
 // oneQueue is a GPU at its most crowded: all its streams share one hardware queue.
@@ -152,5 +153,33 @@ func TestCopyAcrossDevicesNeedsRoomOnlyOnce(t *testing.T) {
 		end()
 		r.check(r.stream.Synchronize(r.ctx))
 		r.expect(far, 1)
+	})
+}
+
+func TestADownloadPassesAnUploadThatIsUnderWayOnAnotherStream(t *testing.T) {
+	runTrial(t, cpuBackend, openRaw(t, cpuBackend), faulty.Plan{}, func(r *trial) {
+		const size = 8 << 20
+		other, got := r.newStream(), make([]byte, size)
+		up, down := r.filled(size, 0), r.filledOn(other, DeviceMemory, size, 2)
+		paused, resume, uploaded := make(chan struct{}), make(chan struct{}), make(chan error, 1)
+		ctx := staging.WhenRead(r.ctx, func() {
+			close(paused)
+			select {
+			case <-resume:
+			case <-r.ctx.Done():
+			}
+		})
+		go func() { uploaded <- r.stream.CopyFromHost(ctx, up, nil, Host(bytes.Repeat([]byte{1}, size))) }()
+		select {
+		case <-paused:
+		case err := <-uploaded:
+			r.Fatalf("the upload ended without a ring: %v", err)
+		}
+
+		err := other.CopyToHost(r.ctx, Host(got), down, nil)
+		close(resume)
+		r.check(err, <-uploaded)
+		r.expectBytes(got, 2)
+		r.expect(up, 1)
 	})
 }
