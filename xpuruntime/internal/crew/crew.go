@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/cpu"
 	"golang.org/x/sys/unix"
@@ -22,6 +23,7 @@ const (
 	coresLast  = 10 * time.Millisecond
 	yieldAfter = 30 * time.Microsecond // longer than a small copy, whose end a yield could miss
 	maxIdle    = 64
+	anyCore    = -1
 )
 
 var (
@@ -61,7 +63,10 @@ func RecentCores() int {
 }
 
 // Spin polls ready for at most limit, and reports whether it came true.
-func Spin(limit time.Duration, ready func() bool) bool {
+func Spin(limit time.Duration, ready func() bool) bool { return spin(limit, anyCore, ready) }
+
+// spin yields to other threads only while it runs on core.
+func spin(limit time.Duration, core int, ready func() bool) bool {
 	if ready() {
 		return true
 	}
@@ -71,16 +76,26 @@ func Spin(limit time.Duration, ready func() bool) bool {
 		}
 		if spun := time.Since(start); spun >= limit {
 			return false
-		} else if spun > yieldAfter {
+		} else if spun > yieldAfter && (core == anyCore || core == currentCore()) {
 			// The thread that would end the wait may be waiting for this very core.
 			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 		}
 	}
 }
 
+// currentCore returns anyCore if the system does not say.
+func currentCore() int {
+	var core uint32
+	if _, _, errno := unix.RawSyscall(unix.SYS_GETCPU, uintptr(unsafe.Pointer(&core)), 0, 0); errno != 0 {
+		return anyCore
+	}
+	return int(core)
+}
+
 // Team is the helpers of one job.
 type Team struct {
 	help   func()
+	core   int          // where its helpers yield while they linger
 	state  atomic.Int32 // the helpers at work, and the flags below
 	joined chan struct{}
 }
@@ -91,7 +106,10 @@ const (
 )
 
 // NewTeam returns a team whose helpers each call help once.
-func NewTeam(help func()) *Team { return &Team{help: help} }
+//
+// Afterwards they linger, and yield only to the caller: a thread that merely spins, as OpenMP's do
+// after their work, would keep the core for milliseconds.
+func NewTeam(help func()) *Team { return &Team{help: help, core: currentCore()} }
 
 // Recruit asks for more helpers. They may start late, or never.
 func (t *Team) Recruit(helpers int) {
@@ -131,7 +149,7 @@ func Each(count, workers int, do func(i int)) {
 			do(i)
 		}
 	}
-	team := NewTeam(work)
+	team := &Team{help: work, core: anyCore} // the caller may be a stream, which another thread awaits
 	team.Recruit(min(workers, count) - 1)
 	work()
 	team.Join()
@@ -171,7 +189,7 @@ func serve(t *Team) {
 		if s == nil {
 			return
 		}
-		t = s.linger()
+		t = s.linger(t.core)
 	}
 }
 
@@ -186,8 +204,8 @@ func takeSeat(limit int) *seat {
 }
 
 // linger vacates the seat, and returns the next job, or nil if none comes soon.
-func (s *seat) linger() *Team {
-	Spin(LingerTime, func() bool { return s.job.Load() != waiting })
+func (s *seat) linger(core int) *Team {
+	spin(LingerTime, core, func() bool { return s.job.Load() != waiting })
 	if next := s.job.Swap(nil); next != waiting {
 		return next
 	}
