@@ -26,10 +26,9 @@ type settings struct {
 	lanes              int // the ring's size
 	// From these sizes on, the host's writes to the ring, and to a destination, bypass its cache.
 	uncachedRing, uncachedDestination int
-	// Between this many bytes at each end of an upload the ring is written through the cache again,
-	// given cachedThreads. That spares the host's memory. At the ends the link would be slowed by
-	// what the cores' own caches still hold.
-	uncachedEnds int
+	// From this size on, given cachedThreads, cacheChoice decides for the ring instead. A smaller
+	// upload would spend most of its time bringing the ring into the cache.
+	cachedRing int
 }
 
 var defaults = settings{
@@ -42,7 +41,7 @@ var defaults = settings{
 	lanes:               4,
 	uncachedRing:        64 << 10,
 	uncachedDestination: 16 << 20,
-	uncachedEnds:        32 << 20,
+	cachedRing:          128 << 20,
 }
 
 const (
@@ -64,6 +63,7 @@ type Engine struct {
 	cores          func() int
 	lanes          *lanePool
 	settings       atomic.Pointer[settings]
+	cache          cacheChoice
 	sharing        atomic.Int32 // the staged transfers that want helpers
 	created        time.Time
 	lastEnd        atomic.Int64 // when the last transfer that could use helpers ended, since created
@@ -82,7 +82,7 @@ func New(device driver.Device) *Engine {
 // Upload copies src to dst, which has as many bytes and no queued work that conflicts. It returns
 // once they have arrived. After an error some may have, and neither side is touched any more.
 func (e *Engine) Upload(ctx context.Context, dst layout.Device, kind driver.MemoryKind, src layout.Host) error {
-	return e.run(ctx, &transfer{host: src, device: dst, upload: true}, kind, e.settings.Load())
+	return e.run(ctx, &transfer{host: src, device: dst, upload: true, teaches: true}, kind, e.settings.Load())
 }
 
 type whenReadKey struct{}
@@ -159,9 +159,6 @@ func (t *transfer) plan(direct bool) {
 		// The link caps the useful workers only while they do nothing but copy plain memory.
 		t.threads = min(t.threads, s.threads)
 		t.piece = min(max(floorPowerOfTwo(t.size/t.threads/piecesPerThread), s.minPiece), s.maxPiece)
-		if t.upload && !direct && t.threads >= cachedThreads {
-			t.cached = span{s.uncachedEnds, t.size - s.uncachedEnds}
-		}
 	}
 	t.pieces = (t.skew + t.size + t.piece - 1) / t.piece
 }

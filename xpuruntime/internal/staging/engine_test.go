@@ -174,7 +174,7 @@ func TestAnUploadSaysWhenItsSourceIsRead(t *testing.T) {
 	e := New(newRemote(t))
 	e.cores = func() int { return maxThreads }
 	t.Cleanup(e.Trim)
-	size := 2 * defaults.uncachedEnds // more than the ring
+	size := 2 * defaults.lanes * laneBytes // more than the ring
 	device, want := allocate(t, e.device, onDevice, size), noise(1, size)
 	array, calls := bytes.Clone(want), 0
 	must(t, e.Upload(WhenRead(t.Context(), func() { calls++; clear(array) }), device, onDevice, onHost(array)))

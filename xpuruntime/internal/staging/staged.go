@@ -40,6 +40,7 @@ type staged struct {
 	link     link
 	finished int    // pieces, with none missing before them
 	shares   bool   // it counts in the engine's sharing
+	crowded  bool   // another transfer has counted there beside it
 	read     func() // from WhenRead, until it is called
 }
 
@@ -66,11 +67,34 @@ func (t *transfer) stage() {
 		defer s.leaveCores()
 		s.team = crew.NewTeam(s.help)
 	}
+	if t.upload && !t.slowPieces() && t.threads >= cachedThreads && t.size >= t.settings.cachedRing {
+		s.moveLargeUpload()
+	} else {
+		s.move()
+	}
+}
+
+func (s *staged) move() {
 	s.lead()
 	if s.team != nil {
 		s.team.Join()
 	}
-	t.check(s.link.drain())
+	s.check(s.link.drain())
+}
+
+// moveLargeUpload fills the ring in the way that the engine chooses, and tells it how that went.
+func (s *staged) moveLargeUpload() {
+	choice := &s.engine.cache
+	if !s.teaches {
+		s.uncached = s.uncached && !choice.best()
+		s.move()
+		return
+	}
+	s.uncached = !choice.next()
+	start := time.Now()
+	if s.move(); !s.failed() && !s.crowded {
+		choice.record(!s.uncached, float64(s.size)/float64(time.Since(start)))
+	}
 }
 
 // leaveCores gives the transfer's share of the cores to the others.
@@ -179,6 +203,7 @@ func (s *staged) tend() bool {
 	for int(s.done[s.finished%len(s.done)].Load()) == s.finished+1 {
 		s.finished++
 	}
+	s.crowded = s.crowded || s.engine.sharing.Load() > 1
 	moved, lead := s.pieceStart(s.finished), 0
 	if s.upload {
 		lead = s.ring.size()

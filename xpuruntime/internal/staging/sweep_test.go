@@ -44,8 +44,6 @@ func BenchmarkSweep(b *testing.B) {
 	s.vary("piece", []int{16 * kib, 32 * kib, 64 * kib, 128 * kib, 256 * kib, mib}, 256*kib, sweepBytes,
 		func(c *settings, n int) { c.minPiece, c.maxPiece = n, n })
 	s.vary("lanes", []int{1, 2, 4, 8}, 64*mib, sweepBytes, func(c *settings, n int) { c.lanes = n })
-	s.vary("uncachedEnds", []int{0, 16 * mib, 32 * mib, sweepBytes}, 16*mib, sweepBytes,
-		func(c *settings, n int) { c.uncachedEnds = n })
 	s.vary("uncached from", []int{0, sweepBytes + 1}, 64*kib, sweepBytes,
 		func(c *settings, n int) { c.uncachedRing, c.uncachedDestination = n, n })
 }

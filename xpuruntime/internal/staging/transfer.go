@@ -17,13 +17,13 @@ type transfer struct {
 	host     layout.Host
 	device   layout.Device
 	upload   bool
+	teaches  bool // its rate may inform the engine's cacheChoice, since it is no trial of other settings
 	size     int
 
 	cores, threads int
 	piece, pieces  int // their size and their number
 	skew           int // what the first piece lacks of that size
 	uncached       bool
-	cached         span   // the part of an uncached upload that is not
 	packed         []byte // the array's memory, if that is its C-order image
 	fresh          []byte // the destination, if its pages have yet to be faulted in
 
@@ -34,7 +34,6 @@ type transfer struct {
 type span struct{ start, end int }
 
 func (s span) size() int              { return s.end - s.start }
-func (s span) holds(part span) bool   { return s.start <= part.start && part.end <= s.end }
 func (s span) of(image []byte) []byte { return image[s.start:s.end] }
 
 // pieceStart returns where a piece starts, or the size for one past the last.
@@ -91,7 +90,7 @@ func (t *transfer) populate(s span) {
 func (t *transfer) exchange(s span, pinned []byte) error {
 	switch {
 	case t.packed != nil && t.upload:
-		return t.copyPacked(pinned, s.of(t.packed), t.uncached && !t.cached.holds(s))
+		return t.copyPacked(pinned, s.of(t.packed), t.uncached)
 	case t.packed != nil:
 		return t.copyPacked(s.of(t.packed), pinned, t.uncached)
 	case t.upload:
