@@ -65,7 +65,7 @@ func RecentCores() int {
 // Spin polls ready for at most limit, and reports whether it came true.
 func Spin(limit time.Duration, ready func() bool) bool { return spin(limit, anyCore, ready) }
 
-// spin yields to other threads only while it runs on core.
+// spin yields to other threads only while it runs on core, which may be anyCore.
 func spin(limit time.Duration, core int, ready func() bool) bool {
 	if ready() {
 		return true
@@ -76,12 +76,14 @@ func spin(limit time.Duration, core int, ready func() bool) bool {
 		}
 		if spun := time.Since(start); spun >= limit {
 			return false
-		} else if spun > yieldAfter && (core == anyCore || core == currentCore()) {
+		} else if spun > yieldAfter && runsOn(core) {
 			// The thread that would end the wait may be waiting for this very core.
 			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 		}
 	}
 }
+
+func runsOn(core int) bool { return core == anyCore || core == currentCore() }
 
 // currentCore returns anyCore if the system does not say.
 func currentCore() int {
@@ -107,8 +109,8 @@ const (
 
 // NewTeam returns a team whose helpers each call help once.
 //
-// Afterwards they linger, and yield only to the caller: a thread that merely spins, as OpenMP's do
-// after their work, would keep the core for milliseconds.
+// Afterwards they linger, and yield only on the core that the caller has now. Elsewhere a thread that
+// merely spins, as OpenMP's do after their work, would keep the core for milliseconds.
 func NewTeam(help func()) *Team { return &Team{help: help, core: currentCore()} }
 
 // Recruit asks for more helpers. They may start late, or never.

@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 func TestEachVisitsEveryIndexOnce(t *testing.T) {
@@ -51,6 +53,30 @@ func TestLateHelpersAreTurnedAway(t *testing.T) {
 	serve(team)
 	if helped.Load() {
 		t.Fatal("a helper worked after Join")
+	}
+}
+
+func TestATeamKnowsItsCallersCore(t *testing.T) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var allowed unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
+		t.Fatal(err)
+	}
+	defer unix.SchedSetaffinity(0, &allowed)
+	for core, left := 0, allowed.Count(); left > 0; core++ {
+		if !allowed.IsSet(core) {
+			continue
+		}
+		left--
+		var only unix.CPUSet
+		only.Set(core)
+		if err := unix.SchedSetaffinity(0, &only); err != nil {
+			t.Fatal(err)
+		}
+		if team := NewTeam(nil); team.core != core || !runsOn(core) || runsOn(core+1) || !runsOn(anyCore) {
+			t.Errorf("on core %d, the team has %d, or runsOn is wrong", core, team.core)
+		}
 	}
 }
 

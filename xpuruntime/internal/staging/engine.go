@@ -27,8 +27,8 @@ type settings struct {
 	// From these sizes on, the host's writes to the ring, and to a destination, bypass its cache.
 	uncachedRing, uncachedDestination int
 	// From this size on, given cachedThreads, cacheChoice decides for the ring instead. A smaller
-	// upload would spend most of its time bringing the ring into the cache.
-	cachedRing int
+	// upload would spend much of its time bringing the ring into the cache.
+	choiceFrom int
 }
 
 var defaults = settings{
@@ -41,7 +41,7 @@ var defaults = settings{
 	lanes:               4,
 	uncachedRing:        64 << 10,
 	uncachedDestination: 16 << 20,
-	cachedRing:          128 << 20,
+	choiceFrom:          128 << 20,
 }
 
 const (

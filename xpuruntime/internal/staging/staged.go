@@ -67,7 +67,7 @@ func (t *transfer) stage() {
 		defer s.leaveCores()
 		s.team = crew.NewTeam(s.help)
 	}
-	if t.upload && !t.slowPieces() && t.threads >= cachedThreads && t.size >= t.settings.cachedRing {
+	if t.upload && !t.slowPieces() && t.threads >= cachedThreads && t.size >= t.settings.choiceFrom {
 		s.moveLargeUpload()
 	} else {
 		s.move()
@@ -86,14 +86,14 @@ func (s *staged) move() {
 func (s *staged) moveLargeUpload() {
 	choice := &s.engine.cache
 	if !s.teaches {
-		s.uncached = s.uncached && !choice.best()
+		s.uncached = s.uncached && !choice.helps()
 		s.move()
 		return
 	}
 	s.uncached = !choice.next()
 	start := time.Now()
 	if s.move(); !s.failed() && !s.crowded {
-		choice.record(!s.uncached, float64(s.size)/float64(time.Since(start)))
+		choice.record(!s.uncached, s.size, time.Since(start))
 	}
 }
 

@@ -45,7 +45,7 @@ func BenchmarkSweep(b *testing.B) {
 		func(c *settings, n int) { c.minPiece, c.maxPiece = n, n })
 	s.vary("lanes", []int{1, 2, 4, 8}, 64*mib, sweepBytes, func(c *settings, n int) { c.lanes = n })
 	s.vary("uncached from", []int{0, sweepBytes + 1}, 64*kib, sweepBytes,
-		func(c *settings, n int) { c.uncachedRing, c.uncachedDestination = n, n })
+		func(c *settings, n int) { c.uncachedRing, c.uncachedDestination, c.choiceFrom = n, n, sweepBytes+1 })
 }
 
 type sweep struct {
@@ -76,6 +76,7 @@ func newSweep(b *testing.B) *sweep {
 	if !bytes.Equal(s.array, want) {
 		b.Fatal("a round trip changed the bytes")
 	}
+	must(b, s.engine.tryBothWays(b.Context(), layout.Device{Address: s.device, Strided: flat(sweepBytes)}, onHost(s.array), &defaults))
 	return s
 }
 

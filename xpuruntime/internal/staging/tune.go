@@ -55,6 +55,9 @@ func (e *Engine) Tune(ctx context.Context) ([]Rate, error) {
 	if err := b.improve(ctx, new(rates[len(rates)-1])); err != nil {
 		return nil, err
 	}
+	if err := e.tryBothWays(ctx, b.device, b.host, &defaults); err != nil {
+		return nil, err
+	}
 	for round, start := 0, time.Now(); round < trialRounds && time.Since(start) < tuningTime; round++ {
 		for i := range rates {
 			if err := b.improve(ctx, &rates[i]); err != nil {
@@ -66,6 +69,17 @@ func (e *Engine) Tune(ctx context.Context) ([]Rate, error) {
 	best.Chosen = true
 	e.settings.Store(best.settings())
 	return rates, nil
+}
+
+// tryBothWays lets cacheChoice learn before settings are compared, since the best depends on its way.
+func (e *Engine) tryBothWays(ctx context.Context, dst layout.Device, src layout.Host, s *settings) error {
+	for range firstTrials {
+		upload := &transfer{host: src, device: dst, upload: true, teaches: true}
+		if err := e.run(ctx, upload, driver.DeviceMemory, s); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // candidates lists the settings to try, fewest threads first.
