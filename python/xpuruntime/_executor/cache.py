@@ -155,7 +155,7 @@ class Cache:
             with contextlib.nullcontext() if bridge is None else bridge.shared():
                 result = call.run(leaves, to_replay=record)
             results = Results(result, call, leaves, self._options.batch_outputs, cells)
-            recording = self._try_to_record(call, stream) if record else None
+            recording = self._try_to_record(call, stream, results) if record else None
             if recording is not None:
                 padded = [copy for copy in padded if copy.leaf in recording.written]
                 if self._options.copy_outputs:
@@ -180,10 +180,10 @@ class Cache:
             bridge.take_back()
         return result
 
-    def _try_to_record(self, call: Call, stream: Stream) -> Recording | None:
+    def _try_to_record(self, call: Call, stream: Stream, first: Results) -> Recording | None:
         """On the CPU device, where PyTorch can only work at once, calls go on without a graph."""
         try:
-            return self._record(call, stream)
+            return self._record(call, stream, first)
         except HostWork as refusal:
             if stream.device.kind != "cpu" or self._options.mode == "graph_only":
                 raise
@@ -195,9 +195,10 @@ class Cache:
             )
             return None
 
-    def _record(self, call: Call, stream: Stream) -> Recording:
+    def _record(self, call: Call, stream: Stream, first: Results) -> Recording:
         space = self._workspaces.get(stream.device) or Workspace(stream)
         recording = Recording(call, self._options, space, stream)
+        recording.require_rebuildable(first)
         self._shortcuts.clear()
         self._workspaces[stream.device] = space
         self.recordings[call.key] = recording, space
@@ -213,5 +214,5 @@ class Cache:
             self.recordings.clear()  # an interrupt may have caught a graph halfway through its move
             raise
         if self._find(call) is None:
-            self._record(call, stream)  # again, with the entangled arguments in place
+            self._record(call, stream, first)  # again, with the entangled arguments in place
         return recording

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -27,15 +28,21 @@ def same_containers(arguments: list[Any]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def same_bindings(fn: object, leaves: Iterable[object]) -> Iterator[None]:
-    """Raises if the block binds a Buffer to a global of `fn`, or an attribute of what it is given.
+    """Raises if the block binds a Buffer to an outer variable, or an attribute of an argument.
 
     The block is a capture, whose Buffers hold nothing yet, so the names get their values back.
     """
     owners = [fn, getattr(fn, "__self__", None), *leaves]
     spaces = [getattr(fn, "__globals__", None), *(getattr(o, "__dict__", None) for o in owners)]
     snapshots = [(space, space.copy()) for space in spaces if type(space) is dict]
+    cells = _closure(fn)
+    enclosed = _contents(cells)
     yield
     rebound = []
+    for name, value in _contents(cells).items():
+        if type(value) is Buffer and value is not enclosed.get(name):
+            rebound.append(name)
+            cells[name].cell_contents = enclosed.get(name)
     for space, before in snapshots:
         for name, value in space.copy().items():
             if type(value) is Buffer and value is not before.get(name):
@@ -49,3 +56,17 @@ def same_bindings(fn: object, leaves: Iterable[object]) -> Iterator[None]:
             f"graphed call: the function assigns a Buffer to {rebound[0]!r}, which a replay "
             "cannot repeat; return it, or copy it into a Buffer that was made beforehand"
         )
+
+
+def _closure(fn: Any) -> dict[str, types.CellType]:
+    if not getattr(fn, "__closure__", None):
+        return {}
+    return dict(zip(fn.__code__.co_freevars, fn.__closure__, strict=True))
+
+
+def _contents(cells: dict[str, types.CellType]) -> dict[str, object]:
+    contents = {}
+    for name, cell in cells.items():
+        with contextlib.suppress(ValueError):  # it has no value yet
+            contents[name] = cell.cell_contents
+    return contents

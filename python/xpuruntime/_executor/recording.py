@@ -62,6 +62,10 @@ class Recording:
         self._lodging = self._lodge(call, space)
         self._idle_bridge: Bridge | None = None
 
+    def require_rebuildable(self, first: Results) -> None:
+        """Refuses a result that hides arrays which differ from those of the first call's."""
+        self._results.require_same_hidden(first)
+
     def _lodge(self, call: Call, space: Workspace) -> guests.Lodging | None:
         graph, outputs = self.graph, self._results.guests
         if graph._belongings is None and not call.guests and not outputs:

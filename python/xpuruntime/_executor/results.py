@@ -103,6 +103,13 @@ class Results:
         self.outputs = list(outputs.values())
         self.guests = list(visitors.values())
 
+    def require_same_hidden(self, other: Results) -> None:
+        """Arrays inside an ordinary object may be returned only if they are no call's own."""
+        lasting = {id(array) for leaf in other._leaves for array in tree.hidden_arrays(leaf)}
+        for leaf in self._leaves:
+            if any(id(array) not in lasting for array in tree.hidden_arrays(leaf)):
+                raise _cannot_rebuild(leaf)
+
     def place(
         self, call: Arguments, stream: Stream, to_copy: Container[Cell], copies: Copies
     ) -> list[Any]:
@@ -167,11 +174,15 @@ def _constant(leaf: object, seen: list[Any]) -> object:
     attributes = getattr(leaf, "__dict__", {}).values()
     has_arrays = any(isinstance(each, Buffer) or library_of(each) for each in attributes)
     if has_arrays and not any(leaf is s for s in seen):
-        raise TypeError(
-            f"graphed call: cannot rebuild a {type(leaf).__qualname__} around each call's "
-            "arrays; return them in a tuple, list, dict or dataclass"
-        )
+        raise _cannot_rebuild(leaf)
     return leaf
+
+
+def _cannot_rebuild(leaf: object) -> TypeError:
+    return TypeError(
+        f"graphed call: cannot rebuild a {type(leaf).__qualname__} around each call's "
+        "arrays; return them in a tuple, list, dict or dataclass"
+    )
 
 
 def _copy_out(

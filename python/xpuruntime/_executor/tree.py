@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import gc
 import struct
 import types
 from collections.abc import Hashable, Iterator
@@ -19,6 +20,7 @@ Structure = tuple[type, Any, tuple[Any, ...]] | None
 _EXACT = frozenset((int, bool, str, bytes, type(None)))
 PLAIN = _EXACT | {float}
 _LEAVES = PLAIN | {Buffer}
+_MOST_SEARCHED = 10_000  # objects; through a logger, say, one can reach all of the program
 
 
 def as_buffer(leaf: object) -> Buffer | None:
@@ -33,6 +35,24 @@ def as_buffer(leaf: object) -> Buffer | None:
             "pass a Buffer, a PyTorch tensor or a CuPy array"
         )
     return None
+
+
+def hidden_arrays(leaf: object) -> Iterator[object]:
+    """Yields the device arrays that an ordinary object refers to, the nearest first."""
+    found: list[Any] = [leaf]
+    seen = {id(leaf)}
+    for each in found:
+        kind: Any = type(each)  # `isinstance` would run the code of a proxy
+        if kind is Buffer or library_of(each):
+            yield each
+        elif len(found) < _MOST_SEARCHED and not issubclass(kind, (type, types.ModuleType)):
+            if kind is types.FunctionType:
+                referents = [each.__closure__, each.__defaults__, each.__kwdefaults__]
+            else:
+                referents = gc.get_referents(each)
+            new = {id(r): r for r in referents if id(r) not in seen and type(r) not in PLAIN}
+            seen.update(new)
+            found += new.values()
 
 
 def split(value: Any, leaves: list[Any]) -> Structure:
