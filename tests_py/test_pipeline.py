@@ -248,6 +248,25 @@ def test_progress(double, capsys):
     assert "7/7" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    "ending",
+    ["for _ in results():\n    raise SystemExit(3)", "kept = results()\nnext(kept)\nexit(3)"],
+)
+def test_leaving_a_loop_does_not_wait_for_ever_for_a_stalled_stage(run_script, ending):
+    setup = """
+import ctypes, itertools
+gate, calls = xr.Gate(), itertools.count()
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(gate))  # or dropping it would open it
+def stalled(x):
+    if next(calls) == 1:
+        xr.current_stream().wait_gate(gate)
+    return x
+def results():
+    return xr.Pipeline(stalled).map([np.ones(9)] * 9)
+"""
+    assert run_script(setup + ending, returncode=3).stderr == ""
+
+
 def test_ctrl_c_while_a_stage_is_stalled(run_script):
     result = run_script(
         """

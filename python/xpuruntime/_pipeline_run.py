@@ -172,8 +172,11 @@ class Run(_core.Handle):
         _native.call("StopPipeline", self._id)
         self._uploading.clear()
 
-    def settle(self) -> None:
-        _core.wait("WaitForPipeline", self._op, self._timeout, self._id)
+    def settle(self, patience: float | None) -> None:
+        timeout = min(
+            (each for each in (patience, self._timeout) if each is not None), default=None
+        )
+        _core.wait("WaitForPipeline", self._op, timeout, self._id)
 
     def close(self) -> None:
         with contextlib.suppress(ForkError):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import sys
+import weakref
 from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
@@ -25,6 +27,9 @@ if TYPE_CHECKING:
 
 # Work that nobody wants any more has no outcome to report.
 _UNWANTED = (XpuRuntimeError, TimeoutError)
+
+# The most seconds that dropping an iterator waits. It cannot tell a `break` from Ctrl-C or an exit.
+_DROP_PATIENCE = 1.0
 
 
 def _stage(fn: Callable[..., Any]) -> Stage:
@@ -96,7 +101,10 @@ class Pipeline:
         of all earlier batches, and names the batch and the stage. `timeout` bounds each wait.
         """
         start = self._starter("Pipeline.map", batches, timeout)
-        return self._map(start, iter(batches), _progress_bar(progress or self._progress, batches))
+        bar = _progress_bar(progress or self._progress, batches)
+        results = self._map(start, iter(batches), bar, dropped=lambda: alive() is None)
+        alive = weakref.ref(results)
+        return results
 
     def amap(
         self,
@@ -122,6 +130,7 @@ class Pipeline:
         start: Callable[[], Run],
         source: Iterator[Any],
         bar: contextlib.AbstractContextManager[Callable[[], object]],
+        dropped: Callable[[], bool],
     ) -> Generator[Any, None, None]:
         with bar as advance, contextlib.closing(start()) as run:
             try:
@@ -137,7 +146,8 @@ class Pipeline:
             except (Exception, GeneratorExit):  # but Ctrl-C waits for nothing
                 with contextlib.suppress(*_UNWANTED):
                     run.stop()
-                    run.settle()
+                    if not sys.is_finalizing():
+                        run.settle(_DROP_PATIENCE if dropped() else None)
                 raise
 
     @staticmethod
