@@ -60,6 +60,20 @@ def test_other_ways_to_end_keep_their_meaning(run_script, last_line, returncode,
     assert run_script(code, returncode=returncode).stderr.splitlines()[-1:] == last_words
 
 
+def test_a_destructor_can_read_a_buffer_as_the_interpreter_exits(run_script):
+    result = run_script(
+        """
+        class Report:
+            def __init__(self):
+                self.total = xr.zeros(1, "int32")
+            def __del__(self):
+                print(self.total.item())
+        report = Report()
+        """
+    )
+    assert (result.stdout, result.stderr) == ("0\n", "")
+
+
 def test_a_handler_registered_before_first_use_can_still_use_the_runtime(run_script):
     early = """
         import asyncio, atexit

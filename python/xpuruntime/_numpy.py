@@ -9,10 +9,14 @@ if TYPE_CHECKING:
 else:
 
     class _LazyNumPy:
-        def __getattr__(self, name):
-            import numpy
+        _module = None  # kept, since nothing can be imported while the interpreter exits
 
-            value = getattr(numpy, name)
+        def __getattr__(self, name):
+            if self._module is None:
+                import numpy
+
+                self._module = numpy
+            value = getattr(self._module, name)
             setattr(self, name, value)
             return value
 
