@@ -140,6 +140,20 @@ def test_objects_are_refused(device, array):
         xr.to_device(array)
 
 
+def test_masked_items_are_refused(stream):
+    buffer = xr.to_device(np.ma.array([1, 2, 3], mask=False), stream=stream)
+    masked = np.ma.array([4, 5, 6], mask=[False, True, False])
+    records = np.ma.array(np.zeros(2, "i4,f4"), mask=[(False, False), (False, True)])
+    for array in (masked, records):
+        with pytest.raises(ValueError, match="filled"):
+            xr.to_device(array)
+    with pytest.raises(ValueError, match="filled"):
+        stream.copy(buffer, masked)
+    assert buffer.numpy().tolist() == [1, 2, 3]
+    stream.copy(buffer[:1], masked, src_region=np.s_[2:])
+    assert buffer.numpy().tolist() == [6, 2, 3]
+
+
 def test_memory_mapped_files_go_both_ways(stream, tmp_path):
     data = counting((1200, 1100))
     data.tofile(tmp_path / "in")

@@ -100,6 +100,8 @@ def test_len_bool_and_repr(device, cube):
         assert fact in repr(buffer)
     with pytest.raises(TypeError):
         bool(buffer)
+    with pytest.raises(TypeError, match="numpy"):
+        assert 3 in buffer
     with pytest.raises(TypeError):
         len(buffer[0, 0, 0])
 

@@ -68,9 +68,9 @@ func (b *Buffer) Window(offset int, shape []int, dtype DType) (*Buffer, error) {
 		err = fault.New(ErrIndex, "%d bytes at offset %d are outside a buffer of %d", size, offset, b.bytes)
 	}
 	if err != nil {
-		return b.refuseView("window", err)
+		return b.refuseView("view", err)
 	}
-	return b.view("window", b.offset+offset, size, shape, dtype)
+	return b.view("view", b.offset+offset, size, shape, dtype)
 }
 
 func (b *Buffer) view(op string, offset, size int, shape []int, dtype DType) (*Buffer, error) {

@@ -82,7 +82,9 @@ def resolve_region(name: str, region: object, shape: tuple[int, ...]) -> tuple[i
         return ()
     parts = region if isinstance(region, tuple) else (region,)
     if not all(isinstance(part, slice) for part in parts):
-        raise TypeError(f"Stream.copy: {name} must be a tuple of slices, such as np.s_[:, 1:2]")
+        raise TypeError(
+            f"Stream.copy: {name} must be a slice or a tuple of slices, such as np.s_[:, 1:2]"
+        )
     if len(parts) > len(shape):
         raise ValueError(f"Stream.copy: {name} has {len(parts)} slices for the shape {shape}")
     flat: list[int] = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING, Any
 
 from xpuruntime import _arguments, _core, _exchange
@@ -21,16 +22,27 @@ _COPY = "Stream.copy"
 _CONVERSION_BYTES = 16 << 20
 
 
+def _refuse_mask(op: str, array: object, index: Any = None) -> None:
+    masks = sys.modules.get("numpy.ma")  # slow to import, and loaded if any such array exists
+    if masks is not None and isinstance(array, masks.MaskedArray):
+        mask = masks.getmask(array)
+        if np.count_nonzero(mask if index is None or mask is masks.nomask else mask[index]):
+            raise ValueError(
+                f"{op}: the array has masked items, which a Buffer cannot; pass array.filled(value)"
+            )
+
+
 def _select(name: str, array: object, region: Any) -> NDArray[Any]:
     if not isinstance(array, np.ndarray):
         raise TypeError(
             f"{_COPY}: {name} must be a Buffer, a NumPy array or an array that asbuffer takes, "
             f"not {type(array).__name__}"
         )
-    if region is None:
-        return array
     resolve_region(f"{name}_region", region, array.shape)
-    return np.asarray(array)[(*region, ...) if isinstance(region, tuple) else region]
+    index = (*region, ...) if isinstance(region, tuple) else region
+    if name == "src" and type(array) is not np.ndarray:
+        _refuse_mask(_COPY, array, index)
+    return array if region is None else np.asarray(array)[index]
 
 
 def copy(
@@ -99,6 +111,7 @@ def to_device(
     elif wanted is not None and isinstance(array, (list, tuple, range, int, float, complex)):
         source = np.asarray(array, wanted.dtype)
     else:
+        _refuse_mask("to_device", array)
         source = np.asarray(array)
 
     own = _core.resolve_item_type(source.dtype)

@@ -129,6 +129,9 @@ class Buffer(_core.Buffer):
     def __iter__(self) -> Iterator[Buffer]:
         return map(self.__getitem__, range(len(self)))
 
+    def __contains__(self, value: object) -> NoReturn:
+        raise TypeError("in: a Buffer's values are on the device; search the result of numpy()")
+
     def __bool__(self) -> NoReturn:
         raise TypeError("bool(): a Buffer's value is on the device; use item(), or `is None`")
 
