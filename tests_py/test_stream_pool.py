@@ -220,3 +220,24 @@ def test_a_task_cannot_wait_for_its_own_pool(device):
         assert isinstance(failure, xr.XpuRuntimeError)
         assert "wait for itself" in str(failure)
         assert pool.submit(lambda: 3).result(PATIENCE) == 3
+
+
+def test_a_task_cannot_wait_for_one_that_it_keeps_from_starting(device, gate):
+    def waits(pool):
+        return pool.submit(int).result(PATIENCE)
+
+    with xr.StreamPool(1) as pool, pytest.raises(xr.XpuRuntimeError, match="cannot start until"):
+        pool.submit(waits, pool).result(PATIENCE)
+
+    with xr.StreamPool(2) as pool:
+        assert pool.submit(waits, pool).result(PATIENCE) == 0
+
+    with xr.StreamPool(2) as pool:  # its own thread, which starts all waiting tasks, calls this one
+        long, short = gate(), gate()
+        pool.submit(stall(long))
+        pool.submit(stall(short))
+        deferred = pool.submit(waits, pool)
+        short.open()
+        failure = deferred.exception(PATIENCE)
+        long.open()
+    assert "cannot start until" in str(failure)

@@ -107,6 +107,10 @@ extern PyMethodDef site_functions[];
 /* Tells Go which line of the user's program this thread is at. It never raises. */
 void note_site(void);
 
+/* cleanup.c */
+
+extern PyMethodDef cleanup_functions[];
+
 /* border.c */
 
 extern go_entries go;

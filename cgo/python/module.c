@@ -38,7 +38,7 @@ static struct PyModuleDef definition = {
 static bool populate(PyObject *module) {
     PyTypeObject *types[] = {&HandleType, &ScopeType, &DeviceType, &StreamType,       &EventType,
                              &ParamType,  &GraphType, &BufferType, &MemoryManagerType};
-    PyMethodDef *tables[] = {border_functions, scope_functions, buffer_functions, memory_functions,
+    PyMethodDef *tables[] = {border_functions, scope_functions, cleanup_functions, buffer_functions, memory_functions,
                              copy_functions, import_functions, loan_functions, allocator_functions, site_functions};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)
         if (PyModule_AddType(module, types[i]) < 0) return false;

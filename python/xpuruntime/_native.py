@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, TypeVar
 
-from xpuruntime import _core, _sites, errors
+from xpuruntime import _core, _interrupts, _sites, errors
 
 T = TypeVar("T")
 
@@ -98,6 +98,18 @@ def call(function: str, *args: int | str, op: str = "", timeout: float | None = 
     while (status := entry(*args)) == _core.STATUS_PENDING:
         _core.check_fork()
     return _result(_core.finish(status, op, timeout))
+
+
+def acquire(receiver: Callable[[int], object], function: str, *args: int | str) -> None:
+    """Gives `receiver` the status of a function that never waits, by `_interrupts.hand_to`."""
+    _core.check_fork()
+    _interrupts.hand_to(receiver, _entry(function), *args)
+
+
+def close(handle: _core.Handle) -> None:
+    """Closes a handle that an interrupt may have left empty."""
+    with contextlib.suppress(errors.ClosedError):
+        handle._close()
 
 
 def wait(function: str, *ids: int, op: str, timeout: float | None) -> Any:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, SupportsIndex, final
 
-from xpuruntime import _arguments, _core, _native
-from xpuruntime.errors import XpuRuntimeError
+from xpuruntime import _arguments, _core, _interrupts, _native
+from xpuruntime.errors import ClosedError, XpuRuntimeError
 from xpuruntime.stream import Stream
 
 if TYPE_CHECKING:
@@ -108,45 +109,55 @@ class Turn:
         self._stream = _arguments.require(self._op, "stream", stream, Stream)
         self._channel, self._consuming, self._timeout = channel, consuming, timeout
         self._place: _core.Handle | None = None
+        self._scope: _core.Scope | None = None
 
-    def _request(self) -> _core.Handle:
+    def _require_unused(self) -> None:
         if self._place is not None:
             raise XpuRuntimeError(f"{self._op}: this turn is under way; ask for another")
-        place = _core.Handle()
-        place._adopt(
-            _native.call("RequestTurn", self._channel._id, self._stream._id, self._consuming)
-        )
-        self._place = place
+
+    def _request(self) -> _core.Handle:
+        self._place = place = _core.Handle()
+        ids = self._channel._id, self._stream._id
+        _native.acquire(place._adopt, "RequestTurn", *ids, self._consuming)
         return place
 
     def _begin(self, place: _core.Handle, timeout: float | None) -> Buffer:
         view = _native.wait("BeginTurn", place._id, op=self._op, timeout=timeout)
         buffer = _core.adopt_buffer(view, self._channel.device, self._channel._item_type)
-        self._scope = _core.make_current(self._stream)
+        keep = functools.partial(setattr, self, "_scope")
+        _interrupts.hand_to(keep, _core.make_current, self._stream)
         return buffer
 
     def _end(self, commit: bool) -> None:
-        place, self._place = self._place, None
-        if place is not None:
-            _native.call("EndTurn", place._id, commit)
+        if self._scope is not None:
+            self._scope.end()
+        if self._place is not None:
+            _native.call("EndTurn", self._place._id, commit)
+        self._place = None
+
+    def _abort(self) -> None:
+        with contextlib.suppress(ClosedError):  # the request may have failed
+            self._end(False)
+        self._place = None
 
     def __enter__(self) -> Buffer:
-        place = self._request()
+        self._require_unused()
         try:
-            return self._begin(place, self._timeout)
+            return self._begin(self._request(), self._timeout)
         except BaseException:
-            self._end(False)
+            self._abort()
             raise
 
+    @_interrupts.on_failure(_abort)
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        self._scope.end()
         self._end(kind is None)
 
     async def __aenter__(self) -> Buffer:
         from xpuruntime import _completion
 
-        place = self._request()
+        self._require_unused()
         try:
+            place = self._request()
             # With the slot in hand, only a stream that is full can still make it wait.
             for obstacle in (place, self._stream):
                 with contextlib.suppress(TimeoutError):
@@ -154,7 +165,7 @@ class Turn:
                 await _completion.ready_within(obstacle, self._op, self._timeout)
             return self._begin(place, self._timeout)
         except BaseException:
-            self._end(False)
+            self._abort()
             raise
 
     async def __aexit__(self, kind: type[BaseException] | None, *details: object) -> None:

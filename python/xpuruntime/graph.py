@@ -5,12 +5,13 @@ from __future__ import annotations
 import array
 import contextlib
 import enum
+import functools
 import gc
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from xpuruntime import _arguments, _core, _frameworks, _native
+from xpuruntime import _arguments, _core, _frameworks, _interrupts, _native
 from xpuruntime.buffer import Buffer
 from xpuruntime.errors import CaptureError, XpuRuntimeError
 from xpuruntime.stream import Stream
@@ -143,7 +144,8 @@ class GraphCapture(_core.Graph):
         graph, was_capturing = self._id, self._scope is not None
         try:
             _native.call("BeginCapture", graph)
-            self._scope = _core.make_current(self._stream)
+            keep = functools.partial(setattr, self, "_scope")
+            _interrupts.hand_to(keep, _core.make_current, self._stream)
             self._imported, self._unentered = _frameworks.imported(), {}
             if self._imported:
                 from xpuruntime._frameworks.session import Session
@@ -241,6 +243,11 @@ class GraphCapture(_core.Graph):
         self.begin_capture()
         return self
 
+    def _abort_if_open(self) -> None:
+        if getattr(self, "_scope", None):
+            self._abort()
+
+    @_interrupts.on_failure(_abort_if_open)
     def __exit__(self, kind: object, error: BaseException | None, *rest: object) -> None:
         if kind is not None:
             session = self._session
@@ -248,15 +255,11 @@ class GraphCapture(_core.Graph):
             if session is not None and (refusal := session.as_refusal(error)):
                 raise refusal from error
             return
-        try:
-            self._end()
-        finally:
-            if self._scope is not None:
-                self._abort()
+        self._end()
+        self._abort_if_open()
 
     def __del__(self) -> None:
-        if getattr(self, "_scope", None):
-            self._abort()
+        self._abort_if_open()
 
     def reset(self) -> None:
         """Discards the graph, or an open capture, so that it can capture again."""

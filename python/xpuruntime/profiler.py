@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from xpuruntime import _arguments, _core, _native
+from xpuruntime import _arguments, _core, _interrupts, _native
 from xpuruntime._profiler.records import MemorySample, Span, sample_of, span_of
 from xpuruntime._profiler.summary import ProfileSummary
 from xpuruntime._profiler.units import one_line
@@ -41,15 +41,23 @@ class Profile:
             raise XpuRuntimeError("profile: it has recorded before; make a new one")
         _nvtx()  # or the first annotation would show its import
         handle = _core.Handle()
-        handle._adopt(_native.call("StartProfile", self._max_spans))
+        try:
+            _native.acquire(handle._adopt, "StartProfile", self._max_spans)
+        except BaseException:
+            _native.close(handle)
+            raise
         self._handle, _recording = handle, self
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def _stop(self) -> None:
         global _recording
         if _recording is self and self._handle is not None:
             _recording = None
             self._handle._close()
+
+    @_interrupts.on_failure(_stop)
+    def __exit__(self, *exception: object) -> None:
+        self._stop()
 
     def _result(self, function: str, op: str, timeout: float | None) -> Any:
         if self._handle is None or _recording is self:
@@ -170,7 +178,7 @@ def annotate(name: str) -> contextlib._GeneratorContextManager[None]:
 def _annotating(name: str) -> Iterator[None]:
     scope, nvtx = _core.Handle(), _nvtx()
     if recorded := _recording is not None:
-        scope._adopt(_native.call("Annotate", json.dumps(name)))
+        _native.acquire(scope._adopt, "Annotate", json.dumps(name))
     # Unlike pushed ranges, these may overlap, as those of asyncio tasks do.
     started = nvtx.start_range(one_line(name, 1000)) if nvtx else None
     try:

@@ -28,13 +28,16 @@ def check_races(enabled: bool = True) -> contextlib._GeneratorContextManager[Non
 @contextlib.contextmanager
 def _checking(enabled: bool) -> Iterator[None]:
     scope = _core.Handle()
-    scope._adopt(_native.call("CheckRaces", enabled))
     try:
+        _native.acquire(scope._adopt, "CheckRaces", enabled)
         _follow_go()
         yield
-    finally:
         scope._close()
         _follow_go()
+    except BaseException:  # not `finally`, which an interrupt could cut short
+        _native.close(scope)
+        _follow_go()
+        raise
 
 
 def _follow_go() -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 
 from xpuruntime import _arguments, _core, _frameworks, _native
 from xpuruntime.buffer import Buffer
+from xpuruntime.errors import ClosedError
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -124,6 +125,16 @@ class Stream(_core.Stream):
         """Returns the Stream that owns an id which Go has made."""
         stream = Stream.__new__(Stream)
         stream._adopt(stream_id, device)
+        return stream
+
+    @staticmethod
+    def _lent_among(streams: dict[int, Stream], stream_id: int, device: Device) -> Stream:
+        """Like `_lent`, for an id that Go lends again, and that no interrupt may therefore drop."""
+        stream = streams.setdefault(stream_id, Stream.__new__(Stream))
+        try:
+            stream._id  # noqa: B018
+        except ClosedError:
+            stream._adopt(stream_id, device)
         return stream
 
     def prefetch(self, buffer: Buffer, to: Literal["device", "host"] = "device") -> None:

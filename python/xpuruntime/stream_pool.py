@@ -6,6 +6,7 @@ import atexit
 import collections
 import contextvars
 import threading
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -17,6 +18,7 @@ from xpuruntime.stream import Stream
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
+    from xpuruntime import _completion
     from xpuruntime.device import Device, DeviceLike
 
 _T = TypeVar("_T")
@@ -36,7 +38,7 @@ class StreamPoolStats(NamedTuple):
 
 
 class _Submission(NamedTuple):
-    future: Future[Any]
+    future: _completion.Future[Any]
     start: Event
     context: contextvars.Context
     fn: Callable[..., Any]
@@ -57,6 +59,7 @@ class StreamPool(_core.Handle):
         "_feeder",
         "_in_task",
         "_lock",
+        "_most",
         "_streams",
         "_unresolved",
     )
@@ -83,13 +86,14 @@ class StreamPool(_core.Handle):
         idle = int(min(idle_time, 1e9) * 1e9) or 1
         home = _core.resolve_device(device)
         self._adopt(_native.call("NewStreamPool", home._id, size, most, urgency, idle), home)
-        self._in_task: list[int] = []  # the thread of each task that is being called
+        self._most = most
+        self._in_task: dict[Future[Any], int] = {}  # the thread of each task that is being called
         self._lock = threading.RLock()  # guards the fields below
         self._streams: dict[int, Stream] = {}
         self._backlog: collections.deque[_Submission] = collections.deque()
         self._unresolved: set[Future[Any]] = set()
         self._feeder: threading.Thread | None = None
-        self._calling = 0  # tasks under way on their submitters' threads
+        self._calling: set[Future[Any]] = set()  # tasks under way on their submitters' threads
         self._closed = False
 
     @property
@@ -124,24 +128,52 @@ class StreamPool(_core.Handle):
         start = Event.__new__(Event)
         start._adopt(_native.call("MarkForPool", self._id, after._id), self._device)
         task = _Submission(_completion.Future(), start, contextvars.copy_context(), fn, args)
+        acquired: list[int] = []
+        try:
+            self._start(task, acquired)
+        except BaseException:
+            self._withdraw(task, acquired)
+            raise
+        return task.future
+
+    def _start(self, task: _Submission, acquired: list[int]) -> None:
+        """Calls or defers a task. `acquired` holds the id of a stream that is yet to go back."""
+        op = "StreamPool.submit"
         with self._lock:
             self._callers_stream(op)  # it may have been closed meanwhile
-            idle = 0 if self._backlog else _native.call("TryAcquirePoolStream", self._id)
+            if not self._backlog:
+                _native.acquire(acquired.append, "TryAcquirePoolStream", self._id)
+            idle = _core.finish(acquired[0], op, None) if acquired else 0
             self._unresolved.add(task.future)
             task.future.add_done_callback(self._unresolved.discard)
             if not idle:
                 self._defer(task)
-                return task.future
+                return
             stream = self._stream(idle)
-            self._calling += 1
-        try:
-            self._run(task, stream)
-        finally:
-            with self._lock:
-                self._calling -= 1
-                if self._closed:
-                    self.close()
-        return task.future
+            self._calling.add(task.future)
+        failure = self._run(task, stream)
+        acquired.clear()
+        self._end_call(task)
+        if isinstance(failure, KeyboardInterrupt):
+            raise failure
+
+    def _withdraw(self, task: _Submission, acquired: list[int]) -> None:
+        """Undoes as much of `_start` as an interrupt let happen."""
+        with self._lock:
+            self._backlog = collections.deque(each for each in self._backlog if each is not task)
+            self._in_task.pop(task.future, None)
+            self._unresolved.discard(task.future)
+            if acquired and acquired[0] > 0:
+                stream = self._stream(acquired[0])
+                _native.call("PutPoolStream", self._id, stream._id)
+            self._end_call(task)
+        task.future.cancel()
+
+    def _end_call(self, task: _Submission) -> None:
+        with self._lock:
+            self._calling.discard(task.future)
+            if self._closed:
+                self.close()
 
     def stats(self) -> StreamPoolStats:
         """Measures the pool."""
@@ -156,7 +188,7 @@ class StreamPool(_core.Handle):
         op = "StreamPool.synchronize"
         _core.check_fork()
         _core.check_timeout(op, timeout)
-        if threading.get_ident() in self._in_task:
+        if threading.get_ident() in self._in_task.values():
             raise XpuRuntimeError(
                 f"{op}: a task would wait for itself for ever; call it outside the pool's tasks"
             )
@@ -204,9 +236,9 @@ class StreamPool(_core.Handle):
         return stream
 
     def _stream(self, stream_id: int) -> Stream:
-        stream = self._streams.get(stream_id)
-        if stream is None:
-            stream = self._streams[stream_id] = Stream._lent(stream_id, self._device)
+        known = stream_id in self._streams
+        stream = Stream._lent_among(self._streams, stream_id, self._device)
+        if not known:
             self._drop_retired()
         return stream
 
@@ -214,8 +246,8 @@ class StreamPool(_core.Handle):
         for stream_id in _native.call("TakeRetiredStreams", self._id):
             self._streams.pop(stream_id, None)
 
-    def _run(self, task: _Submission, stream: Stream) -> None:
-        """Queues a task's work on an acquired stream, and gives the stream back."""
+    def _run(self, task: _Submission, stream: Stream) -> BaseException | None:
+        """Queues a task's work on an acquired stream, gives that back, and returns any error."""
         from xpuruntime import _completion
 
         future, result, failure = task.future, None, None
@@ -229,24 +261,29 @@ class StreamPool(_core.Handle):
 
         try:
             if not future.set_running_or_notify_cancel():
-                return
-            self._in_task.append(threading.get_ident())
+                return None
+            self._in_task[future] = threading.get_ident()
             try:
                 stream.wait_event(task.start)
                 result = task.context.run(stream.enqueue, task.fn, *task.args)
             except BaseException as error:
                 failure = error
-            self._in_task.remove(threading.get_ident())
+            del self._in_task[future]
             try:
                 _completion.call_when_done(stream, resolve)
             except XpuRuntimeError as error:
                 resolve(error)
         finally:
             _native.call("PutPoolStream", self._id, stream._id)
-        if isinstance(failure, KeyboardInterrupt) and threading.current_thread() != self._feeder:
-            raise failure
+        return failure
+
+    def _blocks_backlog(self) -> bool:
+        """Whether no waiting task can start while this thread waits."""
+        held = list(self._in_task.values()).count(threading.get_ident())
+        return held > 0 and (held == self._most or threading.current_thread() is self._feeder)
 
     def _defer(self, task: _Submission) -> None:
+        task.future.would_block = weakref.WeakMethod(self._blocks_backlog)
         self._backlog.append(task)
         if self._feeder is None:
             feeder = threading.Thread(target=self._feed, name="xpuruntime pool", daemon=True)

@@ -52,13 +52,14 @@ class TaskGraph(_core.Handle):
     Dependencies become events, so a run never waits on the host and can be captured.
     """
 
-    __slots__ = ("_in_use", "_sides", "_tasks")
+    __slots__ = ("_in_use", "_running", "_sides", "_tasks")
 
     def __init__(self) -> None:
         self._adopt(_native.call("NewTaskGraph"))
         self._tasks: list[Task[Any]] = []
         self._sides: dict[int, Stream] = {}
         self._in_use = threading.RLock()
+        self._running = False
 
     def add(
         self, fn: Callable[..., _T], /, *args: Any, after: Task[Any] | Iterable[Task[Any]] = ()
@@ -95,13 +96,18 @@ class TaskGraph(_core.Handle):
         _arguments.require(op, "stream", home, Stream)
         graph = self._id
         with self._in_use:
-            lent = _native.call("StartTasks", graph, home._id)
+            nested, self._running = self._running, True  # Go refuses a run from one of its tasks
             try:
-                sides = self._sides
-                self._sides = {i: sides.get(i) or Stream._lent(i, home.device) for i in lent}
+                lent = _native.call("StartTasks", graph, home._id)
+                self._sides = {i: Stream._lent_among(self._sides, i, home.device) for i in lent}
                 self._call_tasks([home, *self._sides.values()])
-            finally:
                 _native.call("FinishTasks", graph)
+            except BaseException:  # not `finally`, which an interrupt could cut short
+                if not nested:
+                    _native.call("FinishTasks", graph)
+                raise
+            finally:
+                self._running = nested
 
     def _call_tasks(self, lanes: list[Stream]) -> None:
         graph, tasks = self._id, self._tasks
