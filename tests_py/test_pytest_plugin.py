@@ -52,7 +52,11 @@ def run_suite(tmp_path):
         (tmp_path / "test_it.py").write_text(suite)
         (tmp_path / "pytest.ini").write_text("[pytest]")
         arguments = "-m", "pytest", "-p", "pytest_xpuruntime", "-v", "--strict-markers", *options
-        env = {"XPURUNTIME_CHECK_RACES": None, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1}
+        env = {
+            "XPURUNTIME_CHECK_RACES": None,
+            "PYTEST_ADDOPTS": None,
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1,
+        }
         return run_python(*arguments, cwd=tmp_path, env=env, device="cpu", returncode=returncode)
 
     return run
