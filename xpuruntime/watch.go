@@ -31,6 +31,7 @@ type watch struct {
 	mu         sync.Mutex // guards the fields below and those of the stops; taken after submit
 	stops      []*stop
 	delivering bool
+	brief      bool // the last fence was reached within eagerTime
 }
 
 // A stop is a place in a queue, and the callbacks that wait for it.
@@ -68,7 +69,7 @@ func (q *queue) callAt(at *stop, atEnd bool, callback func(error)) (cancel func(
 		at.fence.release()
 		at = w.stops[i]
 	} else {
-		if at.made = time.Now(); atEnd {
+		if at.made = time.Now(); atEnd && !w.expectsBrief() {
 			at.alarm = q.setAlarm()
 		}
 		w.stops = slices.Insert(w.stops, i, at)
@@ -83,6 +84,10 @@ func (q *queue) callAt(at *stop, atEnd bool, callback func(error)) (cancel func(
 		return at.take(entry) != nil
 	}
 }
+
+// expectsBrief reports whether a new wait will probably end while it spins. An alarm would only
+// delay that, by some 30 µs. The caller holds mu.
+func (w *watch) expectsBrief() bool { return w.brief && len(w.stops) == 0 }
 
 // take removes a callback and returns it, or nil if it is gone. The caller holds the watch's lock.
 func (s *stop) take(entry *list.Element) func(error) {
@@ -170,6 +175,9 @@ func (w *watch) finish(reached *stop, err error) *stop {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	reached.finished, reached.err = true, err
+	if reached.fence != nil {
+		w.brief = time.Since(reached.made) < eagerTime
+	}
 	if w.delivering {
 		return nil
 	}
