@@ -2,6 +2,7 @@
 
 import time
 
+import numpy as np
 import pytest
 from support import PATIENCE, opening_soon
 
@@ -172,3 +173,13 @@ def test_events_agree_with_the_hosts_clock(kernels, stream):
         host_ms, event_ms = measure(turns)
         shares.append(event_ms / host_ms)
     assert 0.95 <= max(shares) <= 1.01, shares
+
+
+def test_a_stream_or_device_is_not_taken_for_a_flag(device, stream):
+    for mistake in (stream, device, str(device)):
+        with pytest.raises(TypeError, match="enable_timing must be a bool"):
+            xr.Event(mistake)
+        with pytest.raises(TypeError, match="non_blocking must be a bool"):
+            xr.Stream(0, mistake)
+    flags = True, 1, np.True_, False, 0, np.False_, None
+    assert [xr.Event(flag).enable_timing for flag in flags] == [bool(flag) for flag in flags]

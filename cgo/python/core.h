@@ -89,6 +89,13 @@ static inline bool read_small_int(PyObject *value, int64_t *out) {
 static inline bool given(PyObject *argument) { return argument && argument != Py_None; }
 static inline int flag(PyObject *argument) { return argument ? PyObject_IsTrue(argument) : 0; }
 
+/* A flag that is given by position, where a stream or a device would otherwise count as true. */
+static inline int strict_flag(const char *op, const char *name, PyObject *argument) {
+    if (!given(argument)) return 0;
+    if (!PyBool_Check(argument) && !PyNumber_Check(argument)) return wrong_type(op, name, "a bool", argument), -1;
+    return PyObject_IsTrue(argument);
+}
+
 /* loans.c */
 
 extern Py_ssize_t loans_out; /* imported arrays whose owners we still hold */

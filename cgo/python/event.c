@@ -5,7 +5,8 @@ static int event_init(Handle *self, FAST_ARGS) {
     static const Parameters parameters = {"Event", 0, 1, {"enable_timing", "device"}};
     PyObject *a[MAX_PARAMETERS];
     int timing;
-    if (!unpack(&parameters, args, nargs, kwnames, a) || (timing = flag(a[0])) < 0) return -1;
+    if (!unpack(&parameters, args, nargs, kwnames, a) || (timing = strict_flag("Event", "enable_timing", a[0])) < 0)
+        return -1;
     Handle *device = resolve_device(a[1]);
     if (!device) return -1;
     int result = adopt(self, WITHOUT_GIL(go.NewEvent(device->id, timing)), (PyObject *)device);

@@ -9,7 +9,8 @@ static int stream_init(Handle *self, FAST_ARGS) {
     const char *name = NULL;
     Py_ssize_t length = 0;
     if (!unpack(&parameters, args, nargs, kwnames, a) ||
-        (a[0] && !read_integer("Stream", "priority", a[0], &priority)) || (non_blocking = flag(a[1])) < 0)
+        (a[0] && !read_integer("Stream", "priority", a[0], &priority)) ||
+        (non_blocking = strict_flag("Stream", "non_blocking", a[1])) < 0)
         return -1;
     if (a[0] && PyBool_Check(a[0])) /* Stream(True) is meant as non_blocking */
         return wrong_type("Stream", "priority", "an integer (non_blocking is the second argument)", a[0]), -1;
