@@ -18,6 +18,12 @@ __all__ = ["GraphExecutor", "graphed"]
 Mode = Literal["direct", "capture_and_replay", "graph_only"]
 Result = TypeVar("Result")
 
+_DEFERS_ITS_BODY = (
+    inspect.iscoroutinefunction,
+    inspect.isgeneratorfunction,
+    inspect.isasyncgenfunction,
+)
+
 
 class GraphExecutor(Generic[Result]):
     """Is called like `fn`, and replays a graph of it for each kind of call that it has seen.
@@ -63,6 +69,11 @@ class GraphExecutor(Generic[Result]):
             raise TypeError(
                 f"GraphExecutor: fn must be callable, not {fn!r}; give a decorator's options "
                 "by name, as in @graphed(mode=...)"
+            )
+        if any(test(fn) for test in _DEFERS_ITS_BODY):
+            raise TypeError(
+                "GraphExecutor: a call of an async function or a generator runs none of its body, "
+                "so there is nothing to capture; graph a plain function, and call that from it"
             )
         # A callable object's attributes are its state, not a description of it.
         functools.update_wrapper(self, fn, updated=("__dict__",) if inspect.isfunction(fn) else ())
