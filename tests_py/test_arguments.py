@@ -96,6 +96,14 @@ def test_floats_round_to_their_type(echo, c_type, dtype):
             echo(c_type, dtype, value)
 
 
+@pytest.mark.parametrize(
+    ("value", "named"), [(1j, "a complex number"), ((1, 2, 3), "a tuple of 3")]
+)
+def test_an_error_names_what_a_float_was_given(echo, value, named):
+    with pytest.raises(TypeError, match=f"expected a number, got {named}"):
+        echo("float", "float32", value)
+
+
 def test_a_double_takes_an_integer_beyond_64_bits(echo):
     assert echo("double", "float64", 2**80) == 2.0**80
 

@@ -3,6 +3,7 @@ package xpuruntime
 import (
 	"math"
 	"reflect"
+	"strconv"
 	"sync"
 	"unsafe"
 
@@ -101,10 +102,15 @@ func (a Arg) describe() string {
 		return "a buffer of " + (*Buffer)(a.ref).dtype.String()
 	case unsupportedArg:
 		return "a value of type " + string(a.bytes())
+	case vectorArg:
+		if len(a.lanes()) == 2 { // a complex number arrives as its two parts
+			return "a complex number or a tuple of 2"
+		}
+		return "a tuple of " + strconv.Itoa(len(a.lanes()))
 	}
 	return [...]string{
 		nilArg: "a null pointer", boolArg: "a bool", intArg: "an integer", uintArg: "an integer", floatArg: "a float",
-		hugeIntArg: "an integer", vectorArg: "a tuple", structArg: "a struct", paramArg: "a Param",
+		hugeIntArg: "an integer", structArg: "a struct", paramArg: "a Param",
 	}[a.kind]
 }
 
