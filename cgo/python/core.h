@@ -91,9 +91,8 @@ static inline int flag(PyObject *argument) { return argument ? PyObject_IsTrue(a
 
 /* A flag that is given by position, where a stream or a device would otherwise count as true. */
 static inline int strict_flag(const char *op, const char *name, PyObject *argument) {
-    if (!given(argument)) return 0;
-    if (!PyBool_Check(argument) && !PyNumber_Check(argument)) return wrong_type(op, name, "a bool", argument), -1;
-    return PyObject_IsTrue(argument);
+    if (given(argument) && !PyNumber_Check(argument)) return wrong_type(op, name, "a bool", argument), -1;
+    return flag(argument);
 }
 
 /* loans.c */
