@@ -228,6 +228,15 @@ def test_a_buffer_of_another_device(launch, other_device):
     assert foreign.item() == 0
 
 
+def test_a_freed_buffer_is_named_by_its_place(launch):
+    out, source = xr.zeros(1), xr.zeros(2)
+    view = source[1:]
+    source.free()
+    for freed in (source, view):
+        with pytest.raises(xr.ClosedError, match=r"argument 2 .* was freed"):
+            launch("aliased", out, freed)
+
+
 def test_const_behind_a_typedef_is_still_a_read(launch, gate):
     out, source = xr.zeros(1), xr.to_device([3], "float32")
     xr.current_device().synchronize()

@@ -95,6 +95,8 @@ func (a Arg) bytes() []byte { return unsafe.Slice((*byte)(a.ref), a.bits) }
 
 func (a Arg) isNumber() bool { return a.kind >= boolArg && a.kind <= hugeIntArg }
 
+func (a Arg) isFreedBuffer() bool { return a.kind == bufferArg && (*Buffer)(a.ref).Closed() }
+
 // describe names what the caller gave, for an error.
 func (a Arg) describe() string {
 	switch a.kind {

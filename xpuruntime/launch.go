@@ -101,18 +101,26 @@ func (s *Stream) LaunchArgs(k *Kernel, config *LaunchConfig, args []Arg) error {
 	if loaded.memory.device != s.queue.device || k.module.closed.Load() {
 		var err error
 		if loaded, err = k.module.on(s.queue.device); err != nil {
-			return k.launchError(err)
+			return k.launchError(err, args)
 		}
 	}
 	err := s.submit(context.Background(), func(w *work) error { return s.describeLaunch(w, k, loaded, config, args) })
 	if err != nil {
-		return k.launchError(err)
+		return k.launchError(err, args)
 	}
 	return nil
 }
 
 //go:noinline
-func (k *Kernel) launchError(err error) error { return fault.During("launch "+k.name, err) }
+func (k *Kernel) launchError(err error, args []Arg) error {
+	// That check looks at operands, which do not know their place among the arguments.
+	if err == errBufferFreed {
+		if index := slices.IndexFunc(args, Arg.isFreedBuffer); index >= 0 {
+			err = k.argumentError(index, err)
+		}
+	}
+	return fault.During("launch "+k.name, err)
+}
 
 func (s *Stream) describeLaunch(w *work, k *Kernel, loaded *moduleCopy, c *LaunchConfig, args []Arg) error {
 	f, d := &loaded.functions[k.index], s.queue.device
