@@ -178,12 +178,20 @@ func TestClosedObjectsLeaveNoHeapOrGoroutinesBehind(t *testing.T) {
 				check(patiently(f.stream.Synchronize))
 			}
 			check(patiently(f.device.Synchronize))
+			check(patiently(func(ctx context.Context) error { return f.device.Memory().TrimCache(ctx, 0) }))
 			runtime.GC()
 			var stats runtime.MemStats
 			runtime.ReadMemStats(&stats)
 			return int64(stats.HeapAlloc), runtime.NumGoroutine()
 		}
-		const turns = 5000 // the memory pool keeps up to 400 kB for streams to come
+		// The memory pool keeps 40 kB for each of 16 streams to come, so fill that store first.
+		for range 20 {
+			stream := f.newStream()
+			f.stall(stream)
+			must(stream.Allocate(f.ctx, xr.BufferSpec{Shape: []int{1}, DType: xr.Int32, Zero: true})).Free()
+		}
+		f.openGates()
+		const turns = 5000
 		heapBefore, goroutinesBefore := churn(turns / 4)
 		heap, goroutines := churn(turns)
 		if !eventually(func() bool {
