@@ -14,6 +14,7 @@ ROOT = pathlib.Path(__file__).resolve().parent.parent
 # A bound on waits that should end at once, so that a bug fails its test instead of hanging.
 PATIENCE = 60
 HARDWARE_QUEUES = "CUDA_DEVICE_MAX_CONNECTIONS"
+SANITIZED = bool(os.environ.get("XPURUNTIME_TEST_SANITIZED"))
 
 KERNEL_NAMES = ("nop", "axpy", "add", "increment", "store", "append", "spin")
 KERNEL_SOURCE = """
@@ -53,7 +54,7 @@ def run_python(*arguments, device=None, env=None, returncode=0, timeout=4 * PATI
 
     `env` adds to the environment; a value of None removes the variable.
     """
-    if os.environ.get("XPURUNTIME_TEST_SANITIZED"):
+    if SANITIZED:
         import pytest
 
         pytest.skip(

@@ -10,7 +10,7 @@ import random
 
 import numpy as np
 import pytest
-from support import PATIENCE
+from support import PATIENCE, SANITIZED
 
 import xpuruntime as xr
 
@@ -133,7 +133,8 @@ class Program:
             self.fill: 6,
             self.increment: 10,
             self.copy: 8,
-            self.stall: 7,
+            # Under compute-sanitizer an allocation can wait for a closed gate.
+            self.stall: 0 if SANITIZED else 7,
             self.release: 5,
             self.trim: 1,
             self.check: 4,
