@@ -30,7 +30,7 @@ struct host_thread {
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_key_t host_key;
 
-static pthread_mutex_t idle_mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t idle_mutex = XR_BRIEF_MUTEX;
 static struct xr_worker *idle_workers;
 static int idle_count;
 
@@ -150,11 +150,10 @@ static int helpers_for(const struct xr_job *job) {
 static void run_chunks(struct xr_work *work, unsigned may_recruit) {
   struct xr_worker *w = (struct xr_worker *)work;
   struct xr_job *job = w->job;
-  int64_t start = may_recruit ? xr_now() : 0;
   while (status_of(job) == XR_DONE) {
     uint64_t first = __atomic_fetch_add(&job->next_block, job->chunk, __ATOMIC_RELAXED);
     if (first >= job->blocks) break;
-    if (may_recruit && first && xr_now() - start > WORTH_SHARING_NANOS) {
+    if (may_recruit && first && xr_now() - w->began > WORTH_SHARING_NANOS) {
       may_recruit = false;
       xr_recruit(job, helpers_for(job), false);
     }
@@ -163,17 +162,19 @@ static void run_chunks(struct xr_work *work, unsigned may_recruit) {
     work->first_block[1] = row % work->grid[1];
     work->first_block[2] = row / work->grid[1];
     work->block_count = job->blocks - first < job->chunk ? job->blocks - first : job->chunk;
+    w->blocks_run += work->block_count;
     job->kernel->entry(work, 0);
   }
   leave_fibers(w);
 }
 
-void xr_work_on(struct xr_job *job, bool may_recruit) {
+// Returns the mean time of the blocks that this thread ran.
+int64_t xr_work_on(struct xr_job *job, bool may_recruit) {
   struct host_thread *host = this_host_thread();
   struct xr_worker *w = host ? take_worker() : NULL;
   if (!w) {
     xr_record_failure(job, XR_NO_MEMORY, "");
-    return;
+    return 0;
   }
   struct xr_work *work = &w->work;
   memcpy(work->grid, job->launch.grid, sizeof work->grid);
@@ -185,12 +186,15 @@ void xr_work_on(struct xr_job *job, bool may_recruit) {
   work->static_shared_size = job->kernel->tls_size;
   w->job = job;
   w->thread_count = work->block[0] * work->block[1] * work->block[2];
-  w->stalled_at_block = 0;
+  w->stalled_at_block = w->blocks_run = 0;
+  w->began = xr_now();
 
   host->running = w;
   xr_switch(&w->host_sp, xr_new_fiber(w, 0, run_chunks, may_recruit));
   host->running = NULL;
+  int64_t block_nanos = (xr_now() - w->began) / (w->blocks_run ? w->blocks_run : 1) + 1;
   return_worker(w, job->launch.cores);
+  return block_nanos;
 }
 
 static void share_out(struct xr_job *job) {
@@ -202,10 +206,9 @@ static void share_out(struct xr_job *job) {
   uint64_t chunk = job->kernel->polls ? 1 : job->blocks / (alone ? 4 : CHUNKS_PER_CORE * job->launch.cores);
   job->chunk = chunk < 1 ? 1 : chunk > MAX_CHUNK ? MAX_CHUNK : chunk;
 
-  int64_t start = xr_now();
   if (!alone) xr_recruit(job, helpers_for(job), false);
-  xr_work_on(job, alone);
-  int64_t measured = (xr_now() - start) / job->blocks + 1;
+  // The whole launch's time would not do: helpers shorten it, and the next would go without them.
+  int64_t measured = xr_work_on(job, alone);
   // It falls slowly, for kernels whose launches are short and long by turns.
   __atomic_store_n(estimate, measured > expected / 2 ? measured : expected / 2, __ATOMIC_RELAXED);
   xr_dismiss(job);

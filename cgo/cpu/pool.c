@@ -14,7 +14,7 @@ enum {
   DISMISS_SPIN_NANOS = 50000,
 };
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t mutex = XR_BRIEF_MUTEX;
 static pthread_cond_t work_posted = PTHREAD_COND_INITIALIZER, helper_left = PTHREAD_COND_INITIALIZER;
 
 // Guarded by mutex.

@@ -10,6 +10,9 @@
 
 #define XR_INTERNAL __attribute__((visibility("hidden")))
 
+// All of a launch's helpers want these locks at once, and a sleep costs more than the wait.
+#define XR_BRIEF_MUTEX PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP
+
 enum { XR_MAX_THREADS = 1024, XR_MAX_SHARED = 227 * 1024, XR_MESSAGE_SIZE = 1024 };
 
 // A loaded kernel.
@@ -18,7 +21,7 @@ struct xr_kernel {
   void *(*touch_tls)(void);  // gives the address of the byte at offset tls_anchor
   unsigned long tls_anchor, tls_size;
   bool polls;           // its blocks may wait for one another
-  int64_t block_nanos;  // what a block has lately cost; 0 before the first launch
+  int64_t block_nanos;  // what a block has lately cost one core; 0 before the first launch
 };
 
 struct xr_launch {
@@ -63,6 +66,8 @@ struct xr_worker {
   struct xr_work work;
   struct xr_job *job;
   void *host_sp;
+  int64_t began;  // its part of the job
+  uint64_t blocks_run;
 
   // The running block. It is set up only when one of its threads first suspends.
   bool scheduling, rotate;
@@ -86,7 +91,7 @@ struct xr_worker {
 
 // launch.c
 XR_INTERNAL int xr_run(struct xr_kernel *, struct xr_launch, const void *args, char *message);
-XR_INTERNAL void xr_work_on(struct xr_job *, bool may_recruit);
+XR_INTERNAL int64_t xr_work_on(struct xr_job *, bool may_recruit);
 XR_INTERNAL void xr_record_failure(struct xr_job *, int status, const char *message);
 XR_INTERNAL void xr_fail(struct xr_work *, int status, const char *message);
 XR_INTERNAL void xr_note_poll(struct xr_worker *);
