@@ -360,21 +360,3 @@ def test_timing_events_time_every_call_the_first_included():
         timed(ints(0))
         assert start.elapsed_time(end) >= 0
     assert (timed.capture_count, timed.replay_count) == (1, 2)
-
-
-async def _coroutine(x):
-    return x
-
-
-def _generator(x):
-    yield x
-
-
-async def _async_generator(x):
-    yield x
-
-
-@pytest.mark.parametrize("fn", [_coroutine, _generator, _async_generator])
-def test_a_function_whose_call_runs_none_of_its_body_is_refused(fn):
-    with pytest.raises(TypeError, match="graph a plain function"):
-        xr.graphed(fn)

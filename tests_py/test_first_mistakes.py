@@ -78,3 +78,24 @@ def test_buckets_say_what_to_do_with_a_numpy_batch(device):
 def test_a_bool_is_no_priority():
     with pytest.raises(TypeError, match="non_blocking"):
         xr.Stream(True, device="cpu")
+
+
+async def _coroutine(x=None):
+    return x
+
+
+def _generator(x=None):
+    yield x
+
+
+async def _async_generator(x=None):
+    yield x
+
+
+@pytest.mark.parametrize("fn", [_coroutine, _generator, _async_generator])
+def test_a_function_whose_call_runs_none_of_its_body_is_refused(stream, fn):
+    with xr.StreamPool(1) as pool:
+        takers = xr.graphed, xr.benchmark, xr.Pipeline, xr.TaskGraph().add
+        for take in (*takers, pool.submit, stream.when_done):
+            with pytest.raises(TypeError, match="give a plain function"):
+                take(fn)

@@ -17,6 +17,20 @@ def require(op: str, name: str, value: object, kind: type[T]) -> T:
     raise TypeError(f"{op}: {name} must be of type {kind.__name__}, not {type(value).__name__}")
 
 
+def require_function(op: str, name: str, value: object) -> None:
+    """Raises unless calling `value` does its work."""
+    import inspect  # slow to load
+
+    if not callable(value):
+        raise TypeError(f"{op}: {name} must be callable, not {type(value).__name__}")
+    tests = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
+    if any(test(value) for test in tests):
+        raise TypeError(
+            f"{op}: {name} is an async function or a generator, so a call runs none of its body; "
+            "give a plain function"
+        )
+
+
 def clamp(op: str, name: str, value: object) -> int:
     """Returns an integer argument within 64 bits, beyond which no size is real."""
     index = getattr(type(value), "__index__", None)

@@ -19,7 +19,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from xpuruntime import _core, _native
+from xpuruntime import _arguments, _core, _native
 from xpuruntime.errors import XpuRuntimeError
 
 _T = TypeVar("_T")
@@ -205,8 +205,7 @@ def call_when_done(stream: _core.Stream, receiver: _Receiver) -> None:
 
 def when_done(stream: _core.Stream, fn: Callable[..., _T], args: tuple[Any, ...]) -> Future[_T]:
     """All of `Stream.when_done`."""
-    if not callable(fn):
-        raise TypeError(f"Stream.when_done: fn must be callable, not {type(fn).__name__}")
+    _arguments.require_function("Stream.when_done", "fn", fn)
     future: Future[_T] = Future()
     context = contextvars.copy_context()
 

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, Literal, TypeVar, overload
 
-from xpuruntime import _pickling
+from xpuruntime import _arguments, _pickling
 from xpuruntime._executor.cache import Cache
 from xpuruntime._executor.options import Options, Place, Roles
 
@@ -17,12 +17,6 @@ __all__ = ["GraphExecutor", "graphed"]
 
 Mode = Literal["direct", "capture_and_replay", "graph_only"]
 Result = TypeVar("Result")
-
-_DEFERS_ITS_BODY = (
-    inspect.iscoroutinefunction,
-    inspect.isgeneratorfunction,
-    inspect.isasyncgenfunction,
-)
 
 
 class GraphExecutor(Generic[Result]):
@@ -70,11 +64,7 @@ class GraphExecutor(Generic[Result]):
                 f"GraphExecutor: fn must be callable, not {fn!r}; give a decorator's options "
                 "by name, as in @graphed(mode=...)"
             )
-        if any(test(fn) for test in _DEFERS_ITS_BODY):
-            raise TypeError(
-                "GraphExecutor: a call of an async function or a generator runs none of its body, "
-                "so there is nothing to capture; graph a plain function, and call that from it"
-            )
+        _arguments.require_function("GraphExecutor", "fn", fn)
         # A callable object's attributes are its state, not a description of it.
         functools.update_wrapper(self, fn, updated=("__dict__",) if inspect.isfunction(fn) else ())
         self._fn = fn

@@ -35,8 +35,7 @@ _DROP_PATIENCE = 1.0
 def _stage(fn: Callable[..., Any]) -> Stage:
     import inspect
 
-    if not callable(fn):
-        raise TypeError(f"Pipeline: a stage must be callable, not {type(fn).__name__}")
+    _arguments.require_function("Pipeline", "a stage", fn)
     try:
         parameters = inspect.signature(fn).parameters.values()
     except (TypeError, ValueError):

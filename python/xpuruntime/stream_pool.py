@@ -122,8 +122,7 @@ class StreamPool(_core.Handle):
         from xpuruntime import _completion
 
         op = "StreamPool.submit"
-        if not callable(fn):
-            raise TypeError(f"{op}: fn must be callable, not {type(fn).__name__}")
+        _arguments.require_function(op, "fn", fn)
         after = self._callers_stream(op)
         start = Event.__new__(Event)
         start._adopt(_native.call("MarkForPool", self._id, after._id), self._device)

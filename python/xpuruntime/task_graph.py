@@ -69,8 +69,7 @@ class TaskGraph(_core.Handle):
         An argument that is a Task is a dependency too, and `fn` gets its result.
         """
         op = "TaskGraph.add"
-        if not callable(fn):
-            raise TypeError(f"{op}: fn must be callable, not {type(fn).__name__}")
+        _arguments.require_function(op, "fn", fn)
         if not isinstance(after, (Task, Iterable)):
             raise TypeError(f"{op}: after must be Tasks, not {type(after).__name__}")
         earlier = [after] if isinstance(after, Task) else list(after)

@@ -98,8 +98,7 @@ def benchmark(
     times. Work on other streams counts only if `fn` has this one wait for it. `timeout` bounds
     each wait for the device.
     """
-    if not callable(fn):
-        raise TypeError(f"benchmark: fn must be callable, not {type(fn).__name__}")
+    _arguments.require_function("benchmark", "fn", fn)
     warmup, repeats = _count("warmup", warmup, 0), _count("repeats", repeats, 1)
     _core.check_timeout("benchmark", timeout)
     chosen = _core.current_stream() if stream is None else stream
