@@ -4,7 +4,8 @@ import "slices"
 
 // maxChains is the width at which the driver runs a graph fastest. It gives each chain of nodes an
 // internal stream, and beyond this many, starting and joining them costs more than they win.
-const maxChains = 64
+// 64 are as fast on some machines, but two or three times slower on others.
+const maxChains = 96
 
 // chains deals a graph's nodes, in order, into at most maxChains chains.
 type chains struct {
