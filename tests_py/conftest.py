@@ -2,8 +2,10 @@
 
 import asyncio
 import functools
+import gc
 import os
 import signal
+import time
 import types
 
 import libraries
@@ -22,6 +24,16 @@ def pytest_configure(config):
     os.environ.setdefault(support.HARDWARE_QUEUES, "16")
     config.addinivalue_line("markers", "large: needs gigabytes of memory or disk, or many seconds")
     config.addinivalue_line("markers", "unsanitized(reason): cannot run under compute-sanitizer")
+
+
+@pytest.fixture(autouse=support.SANITIZED)
+def released_leftovers():
+    """Lets the runtime release the last test's objects, which it does in the background.
+
+    compute-sanitizer then waits for the whole device, which spoils a capture or stalls at a gate.
+    """
+    gc.collect()
+    time.sleep(support.RELEASE_DELAY)
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,7 @@ ROOT = pathlib.Path(__file__).resolve().parent.parent
 
 # A bound on waits that should end at once, so that a bug fails its test instead of hanging.
 PATIENCE = 60
+RELEASE_DELAY = 0.06  # what is dropped goes back to the driver within this, and nothing says when
 HARDWARE_QUEUES = "CUDA_DEVICE_MAX_CONNECTIONS"
 SANITIZED = bool(os.environ.get("XPURUNTIME_TEST_SANITIZED"))
 

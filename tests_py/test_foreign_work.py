@@ -1,10 +1,11 @@
 """Work that another library queues on the handle of a capturing stream."""
 
 import ctypes
+import time
 
 import pytest
 from framework_support import driver_fill, kinds
-from support import KERNEL_SOURCE, PATIENCE, in_thread
+from support import KERNEL_SOURCE, PATIENCE, RELEASE_DELAY, in_thread
 
 import xpuruntime as xr
 
@@ -154,6 +155,26 @@ def test_cuda_an_abandoned_capture_gives_the_handle_back():
         raise KeyError
     driver_fill(stream.handle, x, 2)
     stream.synchronize()
+    assert x.item() == 2
+
+
+@pytest.mark.unsanitized("a release waits for the whole device, which spoils the capture")
+@pytest.mark.parametrize("dropped", ["kernel", "stream", "graph", "buffer"])
+def test_cuda_releasing_an_object_meanwhile_leaves_the_capture_whole(dropped):
+    old = {"kernel": xr.Kernel(KERNEL_SOURCE, "append"), "stream": xr.Stream(), "buffer": number()}
+    with xr.GraphCapture(old["stream"]) as old["graph"]:
+        old["stream"].launch(old["kernel"], 1, 1, old["buffer"], 1)
+    old["graph"].replay()
+    if dropped != "graph":
+        del old["graph"]  # it keeps the others
+    stream, x = xr.Stream(), number()
+    time.sleep(RELEASE_DELAY)
+    with xr.GraphCapture(stream) as graph:
+        driver_fill(stream.handle, x, 1)
+        del old[dropped]
+        time.sleep(RELEASE_DELAY)
+        driver_fill(stream.handle, x, 2)
+    graph.replay()
     assert x.item() == 2
 
 
