@@ -60,6 +60,9 @@ def main():
                     problems[ending].append(problem)
                     if len(problems[ending]) <= 2:
                         print(f"{ending}: {problem}", flush=True)
+                if tried.total() % (10 * len(endings)) == 0:  # a run may be cut off
+                    failures = sum(map(len, problems.values()))
+                    print(f"{tried[ending]} of each case so far, {failures} failed", flush=True)
 
     print(f"{'case':20}{'exits':>7}{'failed':>8}")
     for ending in endings:
