@@ -158,8 +158,12 @@ def test_cuda_an_abandoned_capture_gives_the_handle_back():
     assert x.item() == 2
 
 
-@pytest.mark.unsanitized("a release waits for the whole device, which spoils the capture")
-@pytest.mark.parametrize("dropped", ["kernel", "stream", "graph", "buffer"])
+UNLOADS = pytest.mark.unsanitized("unloading a module spoils the capture")
+
+
+@pytest.mark.parametrize(
+    "dropped", [pytest.param("kernel", marks=UNLOADS), "stream", "graph", "buffer"]
+)
 def test_cuda_releasing_an_object_meanwhile_leaves_the_capture_whole(dropped):
     old = {"kernel": xr.Kernel(KERNEL_SOURCE, "append"), "stream": xr.Stream(), "buffer": number()}
     with xr.GraphCapture(old["stream"]) as old["graph"]:
