@@ -92,10 +92,15 @@ async def _async_generator(x=None):
     yield x
 
 
-@pytest.mark.parametrize("fn", [_coroutine, _generator, _async_generator])
+class _AsyncCallable:
+    async def __call__(self, x=None):
+        return x
+
+
+@pytest.mark.parametrize("fn", [_coroutine, _generator, _async_generator, _AsyncCallable()])
 def test_a_function_whose_call_runs_none_of_its_body_is_refused(stream, fn):
     with xr.StreamPool(1) as pool:
         takers = xr.graphed, xr.benchmark, xr.Pipeline, xr.TaskGraph().add
-        for take in (*takers, pool.submit, stream.when_done):
+        for take in (*takers, pool.submit, stream.when_done, stream.enqueue):
             with pytest.raises(TypeError, match="give a plain function"):
                 take(fn)

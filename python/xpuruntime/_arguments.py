@@ -24,7 +24,7 @@ def require_function(op: str, name: str, value: object) -> None:
     if not callable(value):
         raise TypeError(f"{op}: {name} must be callable, not {type(value).__name__}")
     tests = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
-    if any(test(value) for test in tests):
+    if any(test(value) or test(type(value).__call__) for test in tests):
         raise TypeError(
             f"{op}: {name} is an async function or a generator, so a call runs none of its body; "
             "give a plain function"

@@ -100,6 +100,7 @@ class Stream(_core.Stream):
 
     def enqueue(self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
         """Calls `fn` now, with this stream current, and returns its result."""
+        _arguments.require_function("Stream.enqueue", "fn", fn)
         with self:
             return fn(*args, **kwargs)
 
