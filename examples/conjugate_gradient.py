@@ -133,7 +133,8 @@ class Solver:
         self.x = x = xr.empty_like(b)
         self._state = state = xr.zeros(STATE.itemsize, "uint8")
 
-        self.graph = xr.GraphCapture()
+        # `descend` only reads the flag, so a parallel graph tests it while that kernel runs.
+        self.graph = xr.GraphCapture(parallel=True)
         with self.graph:
             # These belong to the graph, which keeps their memory once the names are gone.
             r, p, q = (xr.empty_like(b) for _ in range(3))

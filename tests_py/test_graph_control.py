@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 from graph_support import add, bump, ints, launch, listed, plus
 from support import ROOT, run_python
@@ -41,6 +42,50 @@ def test_while_reads_its_flag_before_every_turn(graph, turns):
     graph.replay()
     graph.replay()
     assert (total.item(), python_runs) == (turns * (turns + 1), 1)
+
+
+@pytest.mark.parametrize("turns", [1, 4])
+def test_slow_work_after_the_flag_is_written_ends_within_its_turn(graph, turns):
+    def turn(left, state, seen):
+        add(seen, state, out=seen)
+        bump(left, -1)
+        launch("mix", state, 1, left, 1, seen, 1, 100_000)
+
+    eager, captured = ([ints(turns), ints(1), ints(0)] for _ in range(2))
+    for _ in range(turns):
+        turn(*eager)
+    with graph:
+        with graph.while_(captured[0]):
+            turn(*captured)
+        after = plus(captured[1], 0)
+    graph.replay()
+    assert [each.item() for each in (*captured, after)] == [
+        each.item() for each in (*eager, eager[1])
+    ]
+
+
+@pytest.mark.parametrize("how", ["fill", "whole buffer", "declared", "table", "if_"])
+def test_a_loop_sees_the_last_write_to_its_flag(graph, how):
+    pair, turns, state, yes = ints(0, 1), ints(0), ints(0), ints(1)
+    flag = pair[1:]
+    table = xr.to_device(np.uint64([flag.ptr]))
+    with graph, graph.while_(flag):
+        launch("plus", turns, -1, flag, 1)  # by itself, this would allow a second turn
+        bump(turns)
+        launch("mix", state, 1, flag, 1, turns, 1, 100_000)
+        if how == "fill":
+            xr.current_stream().fill(flag, 0)
+        elif how == "whole buffer":
+            bump(pair)
+        elif how == "declared":
+            launch("poke", flag.ptr, 0, writes=[flag])
+        elif how == "table":
+            launch("through_table", table)
+        else:
+            with graph.if_(yes):
+                xr.current_stream().fill(flag, 0)
+    graph.replay()
+    assert turns.item() == 1
 
 
 def test_bodies_nest(graph):

@@ -11,7 +11,7 @@ import (
 
 // A node is one recorded operation of a graph.
 type node struct {
-	// step is what the driver is given. ID, After and Body are filled in when the capture ends.
+	// step is what the driver is given. ID, the edges and Body are filled in when the capture ends.
 	step driver.Node
 
 	parent *node // the conditional whose body holds it

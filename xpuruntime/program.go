@@ -73,6 +73,7 @@ func (g *GraphCapture) order(nodes []*node) (all []access.Access, opaque bool) {
 	steps := make([]deps.Step, len(nodes))
 	for i, n := range nodes {
 		step := &steps[i]
+		n.step.FlagAfter = nil // a node of a nested graph has that graph's
 		step.Accesses, step.Barrier = g.order(n.body)
 		for j := range n.operands {
 			// The streams' own order knows nothing of the memory that temporaries share.
@@ -89,9 +90,19 @@ func (g *GraphCapture) order(nodes []*node) (all []access.Access, opaque bool) {
 			all, opaque = append(all, step.Accesses...), opaque || step.Barrier
 		}
 	}
-	if len(nodes) > 0 {
-		for i, after := range deps.Order(steps) {
+	if len(nodes) == 0 {
+		return nil, false
+	}
+	// A loop's test of its flag is one more step of its body.
+	parent := nodes[0].parent
+	if g.config.Parallel && parent != nil && parent.step.Kind == driver.WhileNode {
+		steps = append(steps, deps.Step{Accesses: []access.Access{parent.operands[0].access()}, Barrier: parent.opaque})
+	}
+	for i, after := range deps.Order(steps) {
+		if i < len(nodes) {
 			nodes[i].step.After = after
+		} else {
+			parent.step.FlagAfter = after
 		}
 	}
 	return all, opaque

@@ -64,13 +64,17 @@ type Node struct {
 	Piece  Piece
 	Flag   uintptr
 	Body   []Node // may be empty
+
+	// FlagAfter, unless empty, lists nodes of a loop's Body after which no other writes the flag, so
+	// it may be read while the rest still run. The next turn waits for the whole body all the same.
+	FlagAfter []int
 }
 
 // Graph is an executable graph. The runtime makes one call at a time on it, Stream.Replay
 // included, and orders its replays one after another.
 type Graph interface {
 	// Update gives the nodes with these IDs new addresses and kernel arguments for later replays;
-	// After and Body are ignored. Replays already queued keep the old values. If it reports false,
+	// the edges and Body are ignored. Replays already queued keep the old values. If it reports false,
 	// the graph cannot take the change and is fit only for Destroy.
 	Update(nodes []*Node) (bool, error)
 

@@ -1,6 +1,8 @@
 package cuda
 
 import (
+	"slices"
+
 	cu "github.com/xpuruntime/xpuruntime/cgo/cuda"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 )
@@ -29,7 +31,7 @@ type builtStep struct {
 
 func (d *device) NewGraph(nodes []driver.Node) (driver.Graph, error) {
 	b := graphBuilder{device: d}
-	if _, err := b.addAll(nodes, cu.TopLevel); err != nil {
+	if _, err := b.addAll(nodes, cu.TopLevel, nil); err != nil {
 		return nil, err
 	}
 	if err := d.takeSlots(b.chains); err != nil {
@@ -118,8 +120,9 @@ type graphBuilder struct {
 	chains int
 }
 
-// addAll adds nodes under the step parent, and returns the steps that nothing follows.
-func (b *graphBuilder) addAll(nodes []driver.Node, parent int) (leaves []int, err error) {
+// addAll adds nodes under the step parent. It returns the steps that the nodes in wanted end in, or
+// if there are none, the steps that nothing follows.
+func (b *graphBuilder) addAll(nodes []driver.Node, parent int, wanted []int) (last []int, err error) {
 	ends, followed := make([]int, len(nodes)), make([]bool, len(nodes))
 	var after []int
 	var chains chains
@@ -134,11 +137,14 @@ func (b *graphBuilder) addAll(nodes []driver.Node, parent int) (leaves []int, er
 	}
 	b.chains += max(len(chains.ends), 1)
 	for i, end := range ends {
-		if !followed[i] {
-			leaves = append(leaves, end)
+		if len(wanted) == 0 && !followed[i] || slices.Contains(wanted, i) {
+			last = append(last, end)
 		}
 	}
-	return leaves, nil
+	if len(wanted) > 0 {
+		b.chains++ // what follows them may be a branch of its own
+	}
+	return last, nil
 }
 
 // add adds a node after some steps, and returns the step that it ends in.
@@ -165,13 +171,13 @@ func (b *graphBuilder) add(node *driver.Node, parent int, after []int) (end int,
 			kind = cu.WhileStep
 		}
 		end = b.plan.Add(&cu.Step{Kind: kind, Condition: built.condition}, parent, place(&steps[0], parent, after)...)
-		leaves, err := b.addAll(node.Body, end)
+		last, err := b.addAll(node.Body, end, node.FlagAfter)
 		if err != nil {
 			return 0, err
 		}
 		if kind == cu.WhileStep {
-			place(&steps[1], end, leaves)
-		} else if len(leaves) == 0 {
+			place(&steps[1], end, last)
+		} else if len(last) == 0 {
 			b.plan.Add(&cu.Step{Kind: cu.EmptyStep}, end)
 		}
 	} else {

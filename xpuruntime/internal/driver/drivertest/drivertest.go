@@ -55,6 +55,7 @@ func Run(t *testing.T, device driver.Device) {
 		{"UpdateAddresses", testUpdateAddresses},
 		{"If", testIf},
 		{"While", testWhile},
+		{"WhileWithAnEarlyFlag", testWhileWithAnEarlyFlag},
 		{"NestedConditionals", testNestedConditionals},
 		{"BodyFills", testBodyFills},
 		{"BodyCopies", testBodyCopies},

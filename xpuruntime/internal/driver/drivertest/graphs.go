@@ -228,6 +228,14 @@ func testWhile(f *fixture) {
 	}
 }
 
+func testWhileWithAnEarlyFlag(f *fixture) {
+	flag, x := f.ints(3), f.ints(0)
+	loop := whileNode(flag, chain(f.appendNode(x, 1), f.addNode(flag, -1), f.appendNode(x, 2))...)
+	loop.FlagAfter = []int{1}
+	f.replay(f.graph(chain(loop, f.appendNode(x, 3))...))
+	f.expectInts("after the loop", x, 1212123)
+}
+
 func testNestedConditionals(f *fixture) {
 	outer, inner, x := f.ints(3), f.ints(0), f.ints(0)
 	f.replay(f.graph(whileNode(outer, chain(
