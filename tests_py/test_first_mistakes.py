@@ -1,5 +1,7 @@
 """Mistakes that a newcomer makes, whose errors must give the cause and the remedy."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -97,7 +99,16 @@ class _AsyncCallable:
         return x
 
 
-@pytest.mark.parametrize("fn", [_coroutine, _generator, _async_generator, _AsyncCallable()])
+@pytest.mark.parametrize(
+    "fn",
+    [
+        _coroutine,
+        _generator,
+        _async_generator,
+        _AsyncCallable().__call__,
+        functools.partial(_AsyncCallable()),
+    ],
+)
 def test_a_function_whose_call_runs_none_of_its_body_is_refused(stream, fn):
     with xr.StreamPool(1) as pool:
         takers = xr.graphed, xr.benchmark, xr.Pipeline, xr.TaskGraph().add

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import time
 from collections.abc import Callable
+from types import FunctionType, MethodType
 from typing import TypeVar
 
 T = TypeVar("T")
+
+_WRAPPERS = MethodType, functools.partial
+# CO_GENERATOR, CO_COROUTINE and CO_ASYNC_GENERATOR. `inspect` is slow to load, and to ask.
+_DEFERRED = 0x20 | 0x80 | 0x200
 
 
 def require(op: str, name: str, value: object, kind: type[T]) -> T:
@@ -19,12 +25,12 @@ def require(op: str, name: str, value: object, kind: type[T]) -> T:
 
 def require_function(op: str, name: str, value: object) -> None:
     """Raises unless calling `value` does its work."""
-    import inspect  # slow to load
-
     if not callable(value):
         raise TypeError(f"{op}: {name} must be callable, not {type(value).__name__}")
-    tests = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
-    if any(test(value) or test(type(value).__call__) for test in tests):
+    while isinstance(value, _WRAPPERS):
+        value = value.__func__ if isinstance(value, MethodType) else value.func
+    body = value if isinstance(value, FunctionType) else type(value).__call__
+    if isinstance(body, FunctionType) and body.__code__.co_flags & _DEFERRED:
         raise TypeError(
             f"{op}: {name} is an async function or a generator, so a call runs none of its body; "
             "give a plain function"
