@@ -92,7 +92,7 @@ def cupy_solver(example: dict[str, Any], host_b: np.ndarray, tolerance: float) -
         x, r, p, q = (cupy.empty_like(b) for _ in range(4))
         r_sums, q_sums = cupy.empty(grid, "float64"), cupy.empty(grid, "float64")
         again, goal = cupy.empty(1, "int32"), np.float64(tolerance)
-        state = cupy.zeros(example["STATE"].itemsize, "uint8")
+        state = cupy.zeros(len(example["STATE"]), "float64")
         stream.synchronize()
 
     def run() -> None:

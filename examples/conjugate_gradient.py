@@ -23,11 +23,11 @@ NAMES = ("start", "search", "descend")
 SOURCE = """
 constexpr int BLOCK = 256;  // also the most blocks, so that a thread loads one partial sum
 
-struct State {
-    double residual, previous;  // the squared norm of r, now and an iteration ago
-    double goal;                // the value of it at which to stop
-    double beta;
-    long long iterations;
+// The items of `state`. A struct might hide a pointer, which keeps a kernel in order with all else.
+enum {
+    RESIDUAL, PREVIOUS,  // the squared norm of r, now and an iteration ago
+    GOAL,                // the value of it at which to stop
+    BETA, ITERATIONS
 };
 
 #define EACH_POINT(i) \\
@@ -58,7 +58,7 @@ __device__ bool first_thread() { return blockIdx.x == 0 && threadIdx.x == 0; }
 
 // x = p = 0, r = b
 extern "C" __global__ void start(int n, const double* b, double* x, double* r, double* p,
-                                 double* r_sums, State* state, int* again) {
+                                 double* r_sums, double* state, int* again) {
     double sum = 0;
     EACH_POINT(i) {
         x[i] = p[i] = 0;
@@ -66,15 +66,15 @@ extern "C" __global__ void start(int n, const double* b, double* x, double* r, d
         sum += b[i] * b[i];
     }
     leave_sum(sum, r_sums);
-    if (first_thread()) *state = State{}, *again = 1;
+    if (first_thread()) state[PREVIOUS] = state[ITERATIONS] = 0, *again = 1;
 }
 
 // Tests for convergence, and sets q = A (r + beta p), for the five-point Laplacian with zero on the
 // boundary. Neighbours still read p, so the new direction is only stored by the next kernel.
 extern "C" __global__ void search(int n, const double* r, const double* p, double* q,
                                   const double* r_sums, double* q_sums, double tolerance,
-                                  long long max_iterations, State* state, int* again) {
-    double previous = state->previous, residual = total(r_sums), sum = 0;
+                                  long long max_iterations, double* state, int* again) {
+    double previous = state[PREVIOUS], residual = total(r_sums), sum = 0;
     double beta = previous > 0 ? residual / previous : 0;
     EACH_POINT(i) {
         int row = i / n, column = i % n;
@@ -88,18 +88,18 @@ extern "C" __global__ void search(int n, const double* r, const double* p, doubl
     }
     leave_sum(sum, q_sums);
     if (first_thread()) {
-        if (state->iterations == 0) state->goal = tolerance * tolerance * residual;
-        *again = residual > state->goal && state->iterations < max_iterations;
-        state->residual = residual, state->beta = beta;
+        if (state[ITERATIONS] == 0) state[GOAL] = tolerance * tolerance * residual;
+        *again = residual > state[GOAL] && state[ITERATIONS] < max_iterations;
+        state[RESIDUAL] = residual, state[BETA] = beta;
     }
 }
 
 // p = r + beta p, x += alpha p, r -= alpha q
 extern "C" __global__ void descend(int n, double* x, double* r, double* p, const double* q,
-                                   double* r_sums, const double* q_sums, State* state,
+                                   double* r_sums, const double* q_sums, double* state,
                                    const int* again) {
     bool converged = !*again;
-    double residual = state->residual, beta = state->beta, sum = 0;
+    double residual = state[RESIDUAL], beta = state[BETA], sum = 0;
     double alpha = residual / total(q_sums);
     if (converged) return;
     EACH_POINT(i) {
@@ -110,12 +110,10 @@ extern "C" __global__ void descend(int n, double* x, double* r, double* p, const
         sum += left * left;
     }
     leave_sum(sum, r_sums);
-    if (first_thread()) state->previous = residual, state->iterations += 1;
+    if (first_thread()) state[PREVIOUS] = residual, state[ITERATIONS] += 1;
 }
 """
-STATE = np.dtype(
-    [("residual", "f8"), ("previous", "f8"), ("goal", "f8"), ("beta", "f8"), ("iterations", "i8")]
-)
+STATE = np.dtype([(name, "f8") for name in ("residual", "previous", "goal", "beta", "iterations")])
 
 
 def block_count(n: int) -> int:
@@ -131,7 +129,7 @@ class Solver:
         kernels = xr.Module(SOURCE, *NAMES)
         self.tolerance = xr.Param(tolerance)
         self.x = x = xr.empty_like(b)
-        self._state = state = xr.zeros(STATE.itemsize, "uint8")
+        self._state = state = xr.zeros(len(STATE), "float64")
 
         # `descend` only reads the flag, so a parallel graph tests it while that kernel runs.
         self.graph = xr.GraphCapture(parallel=True)
