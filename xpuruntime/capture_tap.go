@@ -209,7 +209,7 @@ func (a *allocation) expose() {
 	if openCaptures.Load() == 0 {
 		return
 	}
-	c := captureOn(currentThread())
+	c := ownCapture()
 	if c == nil || c.device != a.device || slices.Contains(c.foreign.exposed, a) {
 		return
 	}

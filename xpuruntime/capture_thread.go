@@ -21,14 +21,15 @@ func captureOnThisThread() *capture {
 	if openCaptures.Load() == 0 {
 		return nil
 	}
-	thread := currentThread()
 	ledger.Lock()
 	defer ledger.Unlock()
-	return captureOn(thread)
+	return ownCapture()
 }
 
-// captureOn is captureOnThisThread for a caller that holds the ledger.
-func captureOn(thread int) (newest *capture) {
+// ownCapture is captureOnThisThread for a caller that holds the ledger. The thread is read only
+// now: a goroutine that waited for the ledger may have left its last one to another's capture.
+func ownCapture() (newest *capture) {
+	thread := currentThread()
 	for _, c := range ledger.captures {
 		if c.thread == thread {
 			newest = c
@@ -48,7 +49,7 @@ func checkHostWait() error {
 // noteEscapedWork counts work that a capturing thread queued outside its capture. The caller holds
 // the ledger.
 func noteEscapedWork() {
-	if c := captureOn(currentThread()); c != nil {
+	if c := ownCapture(); c != nil {
 		c.escaped++
 	}
 }
