@@ -1,12 +1,16 @@
 """The program's signals stay its own, although Go and the CPU device have handlers too."""
 
+import os
 import signal
+import subprocess
+import sys
 import textwrap
+import time
 
 import pytest
 from exit_cases import with_live_objects
 from marks import cpu_only
-from support import run_python
+from support import PATIENCE, run_python
 
 import xpuruntime as xr
 
@@ -245,11 +249,12 @@ def test_ctrl_c_as_a_capture_begins_leaves_none_open(stream, monkeypatch):
 
 
 @cpu_only
-def test_many_signals_may_arrive_at_once(run_around):
-    """Their handlers nest, on the signal stack that Go gives any thread that has none."""
+@pytest.mark.parametrize("setup", ["", "import faulthandler; faulthandler.enable()"])
+def test_many_signals_may_arrive_at_once(run_around, setup):
+    """Their handlers nest, and would overflow Go's signal stack or faulthandler's."""
     result = run_around(
-        "after import",
-        "",
+        "before import",
+        setup,
         """
         numbers, caught = range(signal.SIGRTMIN + 2, signal.SIGRTMAX), []
         for each in numbers:
@@ -262,3 +267,41 @@ def test_many_signals_may_arrive_at_once(run_around):
         """,
     )
     assert result.stdout == "True\n"
+
+
+@cpu_only
+@pytest.mark.parametrize(
+    "start",
+    [
+        "import xpuruntime; use()",
+        "t = threading.Thread(target=__import__, args=['xpuruntime']); t.start(); t.join(); use()",
+        "atexit.register(use)",
+    ],
+    ids=["main thread", "imported on another", "first use at exit"],
+)
+def test_go_may_be_preempted_after_faulthandler_has_gone(device, start, tmp_path):
+    code = NO_CORE + textwrap.dedent(f"""
+        import atexit, threading
+        def use():
+            import xpuruntime as xr
+            global kept
+            kept = [xr.Gate() for _ in range(100)]
+            print(flush=True)
+        {start}
+        """)
+    errors = tmp_path / "errors"
+    for _ in range(5):  # the moment is brief
+        with (
+            errors.open("w") as stderr,
+            subprocess.Popen(
+                [sys.executable, "-X", "faulthandler", "-c", code],
+                env={**os.environ, "XPURUNTIME_DEVICE": str(device)},
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+            ) as child,
+        ):
+            child.stdout.readline()
+            deadline = time.monotonic() + PATIENCE
+            while child.poll() is None:
+                os.kill(child.pid, signal.SIGURG if time.monotonic() < deadline else signal.SIGKILL)
+        assert (child.returncode, errors.read_text()) == (0, "")

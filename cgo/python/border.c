@@ -31,10 +31,12 @@ static PyObject *check_fork(PyObject *module, PyObject *unused) {
 
 /* Go gives a thread that has no signal stack one of 32 KiB. Python's handlers then run there too,
  * and nest, so a few signals at once would overflow it. This is for the thread that imports us,
- * since the main one takes the process's signals. */
+ * since the main one takes the process's signals, and for the one that exits. It also replaces
+ * faulthandler's, which Python takes away before our last calls: Go aborts without one. */
 void ensure_signal_stack(void) {
     stack_t stack;
-    if (sigaltstack(NULL, &stack) != 0 || !(stack.ss_flags & SS_DISABLE)) return;
+    if (sigaltstack(NULL, &stack) != 0) return;
+    if (!(stack.ss_flags & SS_DISABLE) && stack.ss_size >= SIGNAL_STACK_BYTES) return;
     void *memory = mmap(NULL, SIGNAL_STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory != MAP_FAILED) sigaltstack(&(stack_t){.ss_sp = memory, .ss_size = SIGNAL_STACK_BYTES}, NULL);
 }
@@ -45,7 +47,13 @@ static PyObject *watch_forks(PyObject *module, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
+static PyObject *keep_signal_stack(PyObject *module, PyObject *unused) {
+    ensure_signal_stack();
+    Py_RETURN_NONE;
+}
+
 static void finish_exit(void) {
+    ensure_signal_stack(); /* after a first use in an atexit handler, Python skips our own */
     if (!forked) go.FinishExit();
 }
 
@@ -178,6 +186,7 @@ static PyObject *check_timeout(PyObject *module, PyObject *args) {
 PyMethodDef border_functions[] = {
     {"check_fork", check_fork, METH_NOARGS, "Raises ForkError where Go must not be entered."},
     {"watch_forks", watch_forks, METH_NOARGS, "Says that Go is about to load."},
+    {"keep_signal_stack", keep_signal_stack, METH_NOARGS, "Gives the thread a signal stack that lasts."},
     {"find_entries", find_entries, METH_O, "Finds the entries of the loaded Go library."},
     {"finish", finish, METH_VARARGS, "Raises a status's failure, or waits for its job."},
     {"wait", wait_by_name, METH_VARARGS, "Calls one of package bind's waits, in slices."},

@@ -61,6 +61,7 @@ def _library() -> ModuleType:
 
 
 def _prepare_exit() -> None:
+    _core.keep_signal_stack()
     with contextlib.suppress(errors.ForkError):  # the gates are the parent's
         call("PrepareExit")
 
