@@ -29,7 +29,7 @@ def as_buffer(leaf: object) -> Buffer | None:
         return leaf
     kind = type(leaf)
     foreign = hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__")
-    if foreign and library_of(leaf) is None and not isinstance(leaf, np.ndarray):
+    if foreign and library_of(leaf) is None and not isinstance(leaf, (np.ndarray, np.generic)):
         raise TypeError(
             f"graphed call: cannot capture work on a {kind.__module__}.{kind.__qualname__}; "
             "pass a Buffer, a PyTorch tensor or a CuPy array"
