@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Awaitable, Generator, Sequence
 from typing import TYPE_CHECKING, SupportsIndex, final
 
 from xpuruntime import _arguments, _core, _interrupts, _native
@@ -84,6 +84,7 @@ class Channel(_core.Handle):
     def __enter__(self) -> Channel:
         return self
 
+    @_interrupts.on_failure(close)
     def __exit__(self, *exception: object) -> None:
         self.close()
 
@@ -168,5 +169,13 @@ class Turn:
             self._abort()
             raise
 
-    async def __aexit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        self.__exit__(kind)
+    # No coroutine, because an interrupt could come before that has started.
+    @_interrupts.on_failure(_abort)
+    def __aexit__(self, kind: type[BaseException] | None, *details: object) -> Awaitable[None]:
+        self._end(kind is None)
+        return _Done()
+
+
+class _Done:
+    def __await__(self) -> Generator[None]:
+        yield from ()

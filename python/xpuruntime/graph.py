@@ -8,7 +8,7 @@ import enum
 import functools
 import gc
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Mapping
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from xpuruntime import _arguments, _core, _frameworks, _interrupts, _native
@@ -240,7 +240,13 @@ class GraphCapture(_core.Graph):
             self._restore_stream()
 
     def __enter__(self) -> GraphCapture:
-        self.begin_capture()
+        was_capturing = self._scope is not None
+        try:
+            self.begin_capture()
+        except BaseException:  # CPython 3.10 may raise an interrupt as the call returns
+            if not was_capturing:
+                self._abort_if_open()
+            raise
         return self
 
     def _abort_if_open(self) -> None:
@@ -301,8 +307,8 @@ class GraphCapture(_core.Graph):
         self._unentered[call] = name
         return self._body(graph, call, flag, loop=name == "while_")
 
-    @contextlib.contextmanager
-    def _body(self, graph: int, call: object, flag: Buffer, *, loop: bool) -> Iterator[None]:
+    @_interrupts.contextmanager
+    def _body(self, graph: int, call: object, flag: Buffer, *, loop: bool) -> Generator[None]:
         self._unentered.pop(call, None)
         _native.call("BeginBody", graph, flag._id, loop)
         session = self._session if loop else None

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import threading
 from dataclasses import dataclass
 
+from xpuruntime import _interrupts
 from xpuruntime._arguments import require
 from xpuruntime.event import Event
 from xpuruntime.graph import GraphCapture
@@ -23,7 +23,7 @@ class StreamManager:
     """Makes and uses streams, events and graphs on the current device, and keeps its streams."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = _interrupts.RLock()
         self._streams: dict[Stream, None] = {}
 
     @property

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import importlib
 import json
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Generator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -164,7 +163,7 @@ def _nvtx() -> ModuleType | None:
         return None
 
 
-def annotate(name: str) -> contextlib._GeneratorContextManager[None]:
+def annotate(name: str) -> _interrupts.Block[None]:
     """Names a range of the host's time, and the work queued in it. It also decorates functions.
 
     Where NVIDIA's `nvtx` package is installed, it is an NVTX range too, with or without a profile.
@@ -174,17 +173,26 @@ def annotate(name: str) -> contextlib._GeneratorContextManager[None]:
     return _annotating(_arguments.require("annotate", "name", name, str))
 
 
-@contextlib.contextmanager
-def _annotating(name: str) -> Iterator[None]:
+@_interrupts.contextmanager
+def _annotating(name: str) -> Generator[None]:
     scope, nvtx = _core.Handle(), _nvtx()
-    if recorded := _recording is not None:
-        _native.acquire(scope._adopt, "Annotate", json.dumps(name))
-    # Unlike pushed ranges, these may overlap, as those of asyncio tasks do.
-    started = nvtx.start_range(one_line(name, 1000)) if nvtx else None
-    try:
-        yield
-    finally:
-        if nvtx:
-            nvtx.end_range(started)
+    ranges: list[object] = []
+
+    def end() -> None:
+        if nvtx and ranges:
+            nvtx.end_range(ranges.pop())
         if recorded:
-            scope._close()
+            _native.close(scope)
+
+    recorded = _recording is not None
+    try:
+        if recorded:
+            _native.acquire(scope._adopt, "Annotate", json.dumps(name))
+        if nvtx:
+            # Unlike pushed ranges, these may overlap, as those of asyncio tasks do.
+            _interrupts.hand_to(ranges.append, nvtx.start_range, one_line(name, 1000))
+        yield
+        end()
+    except BaseException:  # not `finally`, which an interrupt could cut short
+        end()
+        raise

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-import threading
-from collections.abc import Iterator
+from collections.abc import Generator
 
-from xpuruntime import _arguments, _core, _native, _sites
+from xpuruntime import _arguments, _core, _interrupts, _native, _sites
 
-_switching = threading.RLock()  # so that the last thread to switch is the last to tell the C module
+# So that the last thread to switch is the last to tell the C module.
+_switching = _interrupts.RLock()
 
 
-def check_races(enabled: bool = True) -> contextlib._GeneratorContextManager[None]:
+def check_races(enabled: bool = True) -> _interrupts.Block[None]:
     """Raises `RaceError` where an access is queued that nothing orders against an earlier one.
 
     It judges order, not timing, so it also finds a race that went well. The refused call changes
@@ -25,8 +24,8 @@ def check_races(enabled: bool = True) -> contextlib._GeneratorContextManager[Non
     return _checking(_arguments.require("check_races", "enabled", enabled, bool))
 
 
-@contextlib.contextmanager
-def _checking(enabled: bool) -> Iterator[None]:
+@_interrupts.contextmanager
+def _checking(enabled: bool) -> Generator[None]:
     scope = _core.Handle()
     try:
         _native.acquire(scope._adopt, "CheckRaces", enabled)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 
-from xpuruntime import _arguments, _core, _frameworks, _native
+from xpuruntime import _arguments, _core, _frameworks, _interrupts, _native
 from xpuruntime.buffer import Buffer
 from xpuruntime.errors import ClosedError
 
@@ -21,6 +21,7 @@ _T = TypeVar("_T")
 _LAST_DEFAULT_HANDLE = 2
 
 
+@_interrupts.atomic_enter
 class Stream(_core.Stream):
     """A queue of work on one device. `with stream:` makes it, and its device, current.
 

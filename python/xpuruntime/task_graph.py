@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import json
-import threading
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar, final
 
-from xpuruntime import _arguments, _core, _native
+from xpuruntime import _arguments, _core, _interrupts, _native
 from xpuruntime.errors import XpuRuntimeError
 from xpuruntime.stream import Stream
 
@@ -58,7 +57,7 @@ class TaskGraph(_core.Handle):
         self._adopt(_native.call("NewTaskGraph"))
         self._tasks: list[Task[Any]] = []
         self._sides: dict[int, Stream] = {}
-        self._in_use = threading.RLock()
+        self._in_use = _interrupts.RLock()
         self._running = False
 
     def add(

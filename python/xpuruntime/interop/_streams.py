@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator
 
-from xpuruntime import _arguments
+from xpuruntime import _arguments, _interrupts
 from xpuruntime._frameworks.libraries import CUPY, LEGACY, TORCH, Library
 from xpuruntime.errors import XpuRuntimeError
 from xpuruntime.stream import Stream
@@ -40,8 +40,8 @@ def _make_current(library: Library, stream: Stream) -> contextlib.AbstractContex
     return library.using(theirs, index)
 
 
-@contextlib.contextmanager
-def share_stream(stream: Stream) -> Iterator[Stream]:
+@_interrupts.contextmanager
+def share_stream(stream: Stream) -> Generator[Stream]:
     """Makes `stream` and its device current here, and in PyTorch and CuPy if they are imported.
 
     Triton follows PyTorch. Those libraries keep the current stream for each thread, so do not
@@ -54,12 +54,13 @@ def share_stream(stream: Stream) -> Iterator[Stream]:
             "share_stream: another asyncio task is sharing a stream on this thread, and PyTorch "
             "and CuPy keep only one for each thread; do not await inside the block"
         )
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(stream)
+    try:
         tasks.append(task)
-        stack.callback(tasks.remove, task)
-        if stream.device.kind == "cuda":
-            for library in (TORCH, CUPY):
-                if library.uses_gpus():
-                    stack.enter_context(_make_current(library, stream))
-        yield stream
+        with stream, contextlib.ExitStack() as stack:
+            if stream.device.kind == "cuda":
+                for library in (TORCH, CUPY):
+                    if library.uses_gpus():
+                        stack.enter_context(_make_current(library, stream))
+            yield stream
+    finally:
+        tasks.remove(task)
