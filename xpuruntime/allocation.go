@@ -35,6 +35,8 @@ type allocation struct {
 	uses    []use
 	shared  *sharing // set once another library knows the memory
 	draft   *draft   // set while the capture that allocated it is open
+
+	unwritten *unwritten // set from then until it has the values that the capture is to give it
 }
 
 // A use is the last queued operation of one stream that read, or wrote, a range.

@@ -73,7 +73,7 @@ func (b *Buffer) Address() (uintptr, error) {
 	if err := b.checkOpen(); err != nil {
 		return 0, fault.During("buffer address", err)
 	}
-	b.memory.expose()
+	b.expose()
 	return b.address(), nil
 }
 

@@ -78,6 +78,7 @@ func (c *capture) stop() {
 	}
 	for _, d := range c.drafts {
 		d.memory.draft = nil
+		d.memory.forgetIfWritten()
 	}
 	c.restoreTimes()
 	ledger.captures = without(ledger.captures, c)
@@ -105,6 +106,7 @@ func (c *capture) add(n *node) {
 			memory := each.operands[i].memory
 			c.held.add(memory)
 			c.followZeroing(n, memory)
+			c.noteRecorded(&each.operands[i])
 		}
 	}
 }

@@ -195,6 +195,7 @@ func (c *capture) finishForeign(keep bool) error {
 			for _, memory := range f.exposed {
 				n.operands = append(n.operands, operand{memory: memory, size: memory.size, write: true, slot: hidden})
 				n.bound = append(n.bound, memory.address)
+				c.noteRecorded(&n.operands[len(n.operands)-1])
 			}
 			break
 		}
@@ -202,15 +203,20 @@ func (c *capture) finishForeign(keep bool) error {
 	return err
 }
 
-// expose notes that the memory's address is known outside the runtime. If this thread captures,
-// another library may now record work on it. The caller holds the ledger.
-func (a *allocation) expose() {
+// expose notes that the buffer's address is known outside the runtime. Another library may now write
+// to it, or, if this thread captures, record work on it. The caller holds the ledger.
+func (b *Buffer) expose() {
+	a := b.memory
 	a.exposed = true
-	if openCaptures.Load() == 0 {
+	var c *capture
+	if openCaptures.Load() > 0 {
+		c = ownCapture()
+	}
+	if c == nil {
+		a.noteWritten(b.offset, b.bytes)
 		return
 	}
-	c := ownCapture()
-	if c == nil || c.device != a.device || slices.Contains(c.foreign.exposed, a) {
+	if c.device != a.device || slices.Contains(c.foreign.exposed, a) {
 		return
 	}
 	if _, ok := c.device.raw.(driver.Tapper); !ok {

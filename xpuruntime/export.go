@@ -40,7 +40,7 @@ func (b *Buffer) Export(ctx context.Context, to Consumer) (*Export, error) {
 
 func (b *Buffer) export(ctx context.Context, to Consumer) (e *Export, err error) {
 	if to.Host {
-		if err := b.holdForHost(ctx, true); err != nil {
+		if err := b.holdForHost(ctx, hostBorrows); err != nil {
 			return nil, err
 		}
 		defer b.memory.releaseHold()
@@ -86,7 +86,7 @@ func (e *Export) open(b *Buffer, points []access.Point, ordered bool) ([]access.
 	}
 	b.publish()
 	e.memory.holds++
-	e.memory.expose()
+	b.expose()
 	space := e.memory.space().shared
 	e.place, space.exports = len(space.exports), append(space.exports, e)
 	return points, nil

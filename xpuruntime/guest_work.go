@@ -64,6 +64,7 @@ func (q *queue) holdForTheirGraph(tapper driver.Tapper, w *work) error {
 		o.memory.exposed = true
 		q.stay.held.add(o.memory)
 	}
+	noteWrites(w.operands) // we will not hear when they happen
 	return nil
 }
 

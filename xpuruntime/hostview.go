@@ -22,7 +22,7 @@ func (b *Buffer) read(ctx context.Context, dst HostArray) error {
 	if err := checkHostWait(); err != nil {
 		return err
 	}
-	if err := b.holdForHost(ctx, false); err != nil {
+	if err := b.holdForHost(ctx, hostReads); err != nil {
 		return err
 	}
 	defer b.memory.releaseHold()
@@ -32,10 +32,19 @@ func (b *Buffer) read(ctx context.Context, dst HostArray) error {
 	return err
 }
 
+// A hostUse is what the host wants a buffer's bytes for.
+type hostUse uint8
+
+const (
+	hostReads   hostUse = iota
+	hostViews           // it reads them now, and may write
+	hostBorrows         // another library may do either, at any time
+)
+
 // holdForHost adds a hold on the memory, and waits for the buffer's queued writers, and its
-// readers too if asked.
-func (b *Buffer) holdForHost(ctx context.Context, readers bool) error {
-	memory := b.memory
+// readers too if the host may write.
+func (b *Buffer) holdForHost(ctx context.Context, use hostUse) error {
+	memory, readers := b.memory, use != hostReads
 	c := captureOnThisThread()
 	ledger.Lock()
 	err := b.checkOpen()
@@ -43,9 +52,15 @@ func (b *Buffer) holdForHost(ctx context.Context, readers bool) error {
 		err = fault.New(ErrCapture, "the open capture uses this buffer, and its work has not run; "+
 			"use it from the host before the capture, or between replays")
 	}
+	if err == nil && use != hostBorrows && memory.lacksValue(b.offset, b.bytes) {
+		err = errUnwritten
+	}
 	if err != nil {
 		ledger.Unlock()
 		return err
+	}
+	if use != hostReads {
+		memory.noteWritten(b.offset, b.bytes)
 	}
 	memory.holds++
 	memory.exposed = true
@@ -89,7 +104,7 @@ func (b *Buffer) HostView(ctx context.Context) (*HostView, error) {
 	if b.Kind() == DeviceMemory && !b.Closed() {
 		err = fault.New(ErrValue, "the host cannot view device memory; copy it, or allocate pinned or managed memory")
 	} else {
-		err = b.holdForHost(ctx, true)
+		err = b.holdForHost(ctx, hostViews)
 	}
 	if err != nil {
 		return nil, fault.During("host_view", err)

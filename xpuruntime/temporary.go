@@ -38,6 +38,7 @@ func (l *lane) addDraft(memory *allocation) {
 	c := l.capture
 	c.clock++
 	memory.draft = &draft{capture: c, memory: memory, lane: slices.Index(c.lanes, l), born: c.clock, bornIn: c.body}
+	memory.unwritten = &unwritten{}
 	c.drafts = append(c.drafts, memory.draft)
 }
 

@@ -229,7 +229,8 @@ func (q *queue) admit(w *work) (blocker access.Point, err error) {
 	defer ledger.Unlock()
 	clean := 0
 	for ; clean < len(operands); clean++ {
-		if o := &operands[clean]; o.closed() || o.forbidden() || o.memory.birth.Line != &q.line && !o.memory.birth.Done() {
+		if o := &operands[clean]; o.closed() || o.forbidden() || o.memory.space().unwritten != nil ||
+			o.memory.birth.Line != &q.line && !o.memory.birth.Done() {
 			break
 		}
 	}
@@ -237,6 +238,7 @@ func (q *queue) admit(w *work) (blocker access.Point, err error) {
 		if blocker, err = q.examine(w, operands); blocker.Line != nil || err != nil {
 			return blocker, err
 		}
+		noteWrites(operands)
 	}
 	point := q.number()
 	if kernels := w.kernelNames(); !q.flights.extend(kernels, point.Seq) {
@@ -259,6 +261,9 @@ func (q *queue) admit(w *work) (blocker access.Point, err error) {
 // examine returns what keeps the work from being admitted. The caller holds submit and the ledger.
 func (q *queue) examine(w *work, operands []operand) (blocker access.Point, err error) {
 	if err := w.checkOpen(); err != nil {
+		return access.Point{}, err
+	}
+	if err := w.checkValues(); err != nil {
 		return access.Point{}, err
 	}
 	for i := range operands {
