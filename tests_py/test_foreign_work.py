@@ -193,3 +193,20 @@ def test_cuda_a_graphed_function_may_hand_out_its_stream_and_arguments(append):
             restart(x := number())
             assert x.item() == 42
     assert (restart.capture_count, restart.replay_count) == (1, 2)
+
+
+def test_cuda_a_later_stream_does_not_capture_the_work_of_its_handles_earlier_holder():
+    earlier, x, y = xr.Stream(non_blocking=True), number(), number()
+    handle = earlier.handle
+    earlier.close()
+    streams = [xr.Stream(non_blocking=True) for _ in range(400)]
+    with xr.GraphCapture(streams[0]) as graph:
+        for each in streams[1:]:
+            each.wait_stream(streams[0])
+        driver_fill(handle, x, 1)
+        streams[0].fill(y, 2)
+        for each in streams[1:]:
+            streams[0].wait_stream(each)
+    xr.current_device().synchronize()
+    assert (x.item(), y.item(), kinds(graph)) == (1, 0, ["fill"])
+    assert handle in [each.handle for each in streams]

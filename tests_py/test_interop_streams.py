@@ -58,7 +58,8 @@ def test_a_lent_stream_outlives_close(device):
     stream = xr.Stream()
     handle = stream.handle
     stream.close()
-    assert handle not in [xr.Stream().handle for _ in range(8)]
+    for _ in range(8):
+        xr.Stream().close()
     buffer = xr.zeros(1, "int32")
     xr.Stream.from_external(handle).fill(buffer, 7)
     assert buffer.item() == 7

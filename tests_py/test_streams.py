@@ -73,12 +73,34 @@ def test_a_closed_stream_stays_closed_when_its_place_is_taken(device):
         old.query()
 
 
-def test_a_handle_that_was_read_is_never_given_out_again(device):
-    lent = xr.Stream(non_blocking=True)
-    handle = lent.handle
-    assert handle == lent.handle
-    lent.close()
-    assert handle not in [xr.Stream(non_blocking=True).handle for _ in range(20)]
+def test_the_handles_of_closed_streams_serve_later_ones_of_their_kind(device):
+    def request(priority, non_blocking):
+        stream = xr.Stream(priority, non_blocking=non_blocking)
+        handle = stream.handle
+        assert xr.zeros(1, stream=stream).item() == 0 and handle == stream.handle
+        stream.close()
+        return handle, (stream.priority, stream.non_blocking)
+
+    def requests():
+        kinds = [(0, False), (0, True), (-1, True)]
+        return {request(*kind) for kind in kinds * 300}
+
+    seen = requests()
+    later = requests() - seen
+    assert len(later) < 20
+    assert len(dict(seen | later)) == len(seen | later)
+
+
+def test_a_handle_serves_no_new_stream_while_it_is_busy_or_open(device, gate):
+    busy, aliased, reopened = streams = [xr.Stream(non_blocking=True) for _ in range(3)]
+    handles = [each.handle for each in streams]
+    gate(busy)
+    aliases = [xr.Stream.from_external(aliased)]
+    xr.Stream.from_external(aliased).close()
+    for each in (busy, aliased, reopened):
+        each.close()
+    aliases.append(xr.Stream.from_external(handles[2]))
+    assert not {xr.Stream(non_blocking=True).handle for _ in range(300)} & set(handles)
 
 
 def test_the_default_stream_ignores_close(device):

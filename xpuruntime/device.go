@@ -28,9 +28,10 @@ type Device struct {
 	borrowing sync.Mutex // held while another library's stream gets its first user
 
 	// Guarded by the ledger.
-	handles     map[uintptr]*queue // the streams that are lent or borrowed
-	idleQueues  []*queue
-	spareFences [2][]*fence // without and with timing
+	handles        map[uintptr]*queue // the streams that are lent or borrowed
+	idleQueues     []*queue
+	retiredHandles []*queue    // those that were lent, and have no open Stream
+	spareFences    [2][]*fence // without and with timing
 }
 
 func newDevice(name deviceName, raw driver.Device) *Device {

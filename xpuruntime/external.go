@@ -72,8 +72,12 @@ func (d *Device) ExternalStream(handle uintptr) (*Stream, error) {
 		return d.legacy, nil
 	}
 	s := &Stream{queue: q}
-	if owner := q.owner.Load(); owner != nil && q.borrowed == nil {
+	if q.borrowed == nil {
+		owner := q.owner.Load()
 		s.name, s.number = owner.name, owner.number
+		ledger.Lock()
+		q.reopen()
+		ledger.Unlock()
 	}
 	return s, nil
 }
@@ -135,6 +139,7 @@ func (d *Device) addBorrowed(handle uintptr, raw driver.Stream, class queueClass
 	q := &queue{queueClass: class, device: d, raw: borrowed, borrowed: borrowed}
 	q.line.Queue = q
 	q.lent.Store(true)
+	q.everLent.Store(true)
 	q.serve(fmt.Sprintf("external %#x", handle)) // for errors and profiles to name
 	var stale []*queue
 	if all := liveQueues(); len(all) > maxQueues {

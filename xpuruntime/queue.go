@@ -29,10 +29,12 @@ type queue struct {
 	borrowed *borrowedStream // raw, if that is another library's
 
 	owner  atomic.Pointer[Stream] // the Stream that it serves, or served last
-	lent   atomic.Bool            // other libraries may queue work that the line does not count
+	lent   atomic.Bool            // other libraries may queue work for its owner that the line does not count
 	tapped atomic.Bool            // a capture of ours has the driver record that work; set under probe
 	lane   atomic.Pointer[lane]   // set while the queue is part of a capture
 	hold   atomic.Pointer[hold]   // host work that has its number but no place in the driver's stream
+
+	everLent atomic.Bool // its handle has been given out, and must stay valid
 
 	numbered atomic.Uint64 // the last number given to an operation
 	issued   atomic.Uint64 // the last operation that the driver has
@@ -57,13 +59,16 @@ type queue struct {
 	last  *fence   // the newest fence, a mark or an event's
 	track queueTrack
 
+	streams int // those open on it, which matters once it has been lent; guarded by the ledger
+
 	flights flightLog
 }
 
 func newQueue(d *Device, raw driver.Stream, class queueClass) *queue {
-	q := &queue{queueClass: class, device: d, raw: raw}
+	q := &queue{queueClass: class, device: d, raw: raw, streams: 1}
 	q.line.Queue = q
 	q.lent.Store(class.legacy)
+	q.everLent.Store(class.legacy)
 	ledger.Lock()
 	ledger.queues = append(ledger.queues, q)
 	ledger.Unlock()
@@ -83,6 +88,9 @@ func (d *Device) takeQueue(class queueClass) (*queue, error) {
 		}
 	}
 	ledger.Unlock()
+	if q := d.takeRetiredHandle(class); q != nil {
+		return q, nil
+	}
 	var raw driver.Stream
 	err := outwaitLatches(func() (err error) {
 		raw, err = d.raw.NewStream(class.priority, class.nonBlocking)
@@ -96,10 +104,14 @@ func (d *Device) takeQueue(class queueClass) (*queue, error) {
 
 // retire takes the queue from its closed Stream. The caller holds the ledger.
 func (q *queue) retire() {
-	if q.lent.Load() {
-		return // the borrower may use it for ever
-	}
-	if !q.recycle() {
+	switch {
+	case q.borrowed != nil:
+	case q.everLent.Load():
+		if q.streams--; q.streams == 0 {
+			q.lent.Store(true) // so that a query covers its holders' work
+			q.device.retiredHandles = append(q.device.retiredHandles, q)
+		}
+	case !q.recycle():
 		later(q.device, q.dispose)
 	}
 }
@@ -148,7 +160,7 @@ func (q *queue) private() bool { return q.nonBlocking && !q.lent.Load() }
 
 // foreignCapture reports whether the driver is capturing other libraries' work on the queue.
 func (q *queue) foreignCapture() bool {
-	return q.lent.Load() && (q.tapped.Load() || q.raw.ForeignCapture())
+	return q.everLent.Load() && (q.tapped.Load() || q.raw.ForeignCapture())
 }
 
 // number gives the next operation its place. The caller holds submit, and calls issue next.

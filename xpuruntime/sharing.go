@@ -140,6 +140,9 @@ func drainForeign(ctx context.Context, queues []*queue) error {
 		case q.foreignCapture():
 			err = errForeignCapture
 		default:
+			ledger.Lock()
+			q.lend() // the handle may have passed to a later Stream
+			ledger.Unlock()
 			err = q.drain(ctx)
 		}
 		if q.unuse(); err != nil {

@@ -92,15 +92,15 @@ func (s *Stream) IsCapturing() bool {
 }
 
 // Handle lends the stream to other libraries, as a CUstream. Nothing says when they are done with
-// it, so the handle stays valid for the life of the process. While the stream captures, the work
-// that they queue on it is recorded too.
+// it, so the handle stays valid for the life of the process, though after Close it may serve a later
+// stream. While the stream captures, the work that they queue on it is recorded too.
 func (s *Stream) Handle() (uintptr, error) {
 	s = s.orStandIn()
 	q := s.queue
 	ledger.Lock()
 	closed := s.closed.Load()
-	if !closed && !q.lent.Swap(true) {
-		q.device.handles[q.raw.Handle()] = q
+	if !closed {
+		q.lend()
 	}
 	ledger.Unlock()
 	if closed {

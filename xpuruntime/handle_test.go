@@ -1,0 +1,49 @@
+package xpuruntime
+
+import "testing"
+
+// retiredHandle returns the driver's stream of a Stream that was lent and closed.
+func (n *neighbour) retiredHandle() *theirStream {
+	s := succeed(n.device.NewStream(StreamConfig{NonBlocking: true}))
+	theirs := &theirStream{Stream: s.queue.raw, on: n}
+	s.queue.raw = theirs
+	succeed(s.Handle())
+	s.Release()
+	return theirs
+}
+
+func TestARetiredHandleWaitsForItsHoldersWorkAndCapture(t *testing.T) {
+	n := newNeighbour(t)
+	theirs := n.retiredHandle()
+	reused := func() bool {
+		s := succeed(n.device.NewStream(StreamConfig{NonBlocking: true}))
+		return s.queue.raw == theirs && !s.Lent()
+	}
+	finish := theirs.stall()
+	if reused() {
+		t.Error("a new stream was put behind another library's work")
+	}
+	finish()
+	succeed(0, n.Synchronize(n.ctx))
+	if theirs.capturing.Store(true); reused() {
+		t.Error("a new stream was put into another library's capture")
+	}
+	if theirs.capturing.Store(false); !reused() {
+		t.Error("the idle handle does not serve a new stream that has lent nothing")
+	}
+}
+
+func TestAnExportFollowsItsConsumerOnAHandleThatHasPassedOn(t *testing.T) {
+	n := newNeighbour(t)
+	theirs, buffer := n.retiredHandle(), n.buffer(8)
+	export := succeed(buffer.Export(n.ctx, Consumer{Stream: theirs.Handle()}))
+	defer export.Close()
+	later := succeed(n.device.NewStream(StreamConfig{NonBlocking: true}))
+	if later.queue.raw != theirs {
+		t.Fatal("the handle has not passed on")
+	}
+	theirs.stall()
+	if !n.readBlocks(buffer) {
+		t.Error("a read did not wait for the consumer's work")
+	}
+}
