@@ -168,6 +168,38 @@ def test_cuda_random_numbers_are_those_of_eager_calls(torch):
         graph.replay()
 
 
+@pytest.mark.parametrize("busy", ["gated", "capturing"])
+def test_cuda_closing_a_graph_that_drew_waits_for_nothing(torch, gate, monkeypatch, busy):
+    class Waiting(torch.cuda.CUDAGraph):
+        """Does on any PyTorch what 2.16 does."""
+
+        replayed_on = ()
+
+        def replay(self):
+            self.replayed_on = [*self.replayed_on, torch.cuda.current_stream()]
+            super().replay()
+
+        def __del__(self):
+            for each in self.replayed_on:
+                each.synchronize()
+
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Waiting)
+    stream, x = xr.Stream(non_blocking=True), torch.zeros(4, device="cuda")
+    with xr.GraphCapture() as graph:
+        x.normal_()
+    run(graph, stream)
+    if busy == "gated":
+        closed = gate(stream)
+        in_thread(graph.close)
+        assert not closed.is_open and not stream.query()
+    else:
+        with xr.GraphCapture(stream) as other:
+            x.fill_(3)
+            graph.close()
+        run(other)
+        assert x.tolist() == [3] * 4
+
+
 def test_cuda_a_generator_on_the_device_gives_new_numbers(cupy):
     generator = cupy.random.default_rng(1)
     generator.random(4)

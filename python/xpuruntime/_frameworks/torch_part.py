@@ -44,10 +44,20 @@ def _turn_at_seed(stream: Any, index: int) -> Iterator[None]:
             stream.record_event(_seed_free[index])
 
 
+def _advance_seed(graph: Any) -> None:
+    """Replays PyTorch's empty graph, which hands ours the next random numbers.
+
+    From 2.16 the subclass notes each stream that it replays on, and waits for them when it is
+    destroyed. That would block behind later work, or spoil a capture there. Our graph keeps this
+    one until its last replay is over, which is all that the base class asks.
+    """
+    torch._C._CUDAGraph.replay(graph)
+
+
 def _with_new_seed(graph: Any, stream: Stream, launch: Callable[[], None]) -> None:
     index = stream.device.index
     with _turn_at_seed(TORCH.wrap_stream(handle_of(stream), index), index):
-        graph.replay()
+        _advance_seed(graph)
         launch()
 
 
@@ -185,12 +195,13 @@ class TorchPart:
                 )
             if not self._crowded and self._draws(graph):
                 belongings.with_new_seed = functools.partial(_with_new_seed, graph)
+                pool.anchor.record_event(belongings.replayed)
 
     def _draws(self, graph: Any) -> bool:
         generator = torch.cuda.default_generators[self.index]
         before = generator.get_offset()
         with torch.utils._python_dispatch._disable_current_modes():
-            graph.replay()
+            _advance_seed(graph)
         if generator.get_offset() == before:
             return False
         generator.set_offset(before)
