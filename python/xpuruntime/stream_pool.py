@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from xpuruntime import _arguments, _core, _native
+from xpuruntime import _arguments, _core, _interrupts, _native
 from xpuruntime.errors import ClosedError, XpuRuntimeError
 from xpuruntime.event import Event
 from xpuruntime.stream import Stream
@@ -88,7 +88,7 @@ class StreamPool(_core.Handle):
         self._adopt(_native.call("NewStreamPool", home._id, size, most, urgency, idle), home)
         self._most = most
         self._in_task: dict[Future[Any], int] = {}  # the thread of each task that is being called
-        self._lock = threading.RLock()  # guards the fields below
+        self._lock = _interrupts.RLock()  # guards the fields below
         self._streams: dict[int, Stream] = {}
         self._backlog: collections.deque[_Submission] = collections.deque()
         self._unresolved: set[Future[Any]] = set()
@@ -218,15 +218,17 @@ class StreamPool(_core.Handle):
         self._callers_stream("with pool")
         return self
 
+    def _shut_down(self) -> None:
+        self._cancel_backlog()
+        self.close()
+
+    @_interrupts.on_failure(_shut_down)
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        try:
-            while kind is None:
-                self.synchronize()
-                if not self._unresolved:  # tasks may have submitted more
-                    break
-        finally:
-            self._cancel_backlog()
-            self.close()
+        while kind is None:
+            self.synchronize()
+            if not self._unresolved:  # tasks may have submitted more
+                break
+        self._shut_down()
 
     def _callers_stream(self, op: str) -> Stream:
         stream = _core.current_stream(self._device)
