@@ -1,8 +1,8 @@
 # Needs Go, Python 3.10 or later with its headers, and a C and C++ compiler.
-# All else is installed into .venv.
+# All else is installed into .venv, and PyTorch into .venv-frameworks.
 
 PYTHON ?= python3
-PYTHON_VERSIONS ?= 3.10 3.11 3.12 3.13 3.14
+PYTHON_VERSIONS ?= 3.10 3.11 3.12 3.13 3.14 3.15
 GPU_PYTHON ?= 3.12
 VENV ?= .venv
 BIN := $(VENV)/bin
@@ -18,7 +18,14 @@ SITE_PACKAGES = $$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path(
 # These run again without the race checker, as users' programs do.
 UNCHECKED_TESTS := $(patsubst %,tests_py/test_%.py,buffers capture copies_order events streams)
 
-.PHONY: demo soak fuzz test test-go test-python test-install lint wheel wheels gpu-bundle clean
+# The frameworks, and every test file that names one or takes any library from tests_py/libraries.py.
+FRAMEWORKS := peft timm torch torchvision transformers
+FRAMEWORK_TESTS = $(shell grep -lw $(addprefix -e ,libraries $(FRAMEWORKS)) tests_py/test_*.py)
+
+GPU_EXTRA := EXTRA=$(if $(DRIVER_CUDA),$(NVRTC_EXTRA))
+
+.PHONY: demo soak fuzz test test-go test-python test-frameworks framework-tests test-install \
+	test-versions test-oldest test-newest test-signals lint wheel wheels gpu-bundle clean
 
 ## demo [FILE=path]: count the bytes of a file on the default device
 demo: $(VENV)/.built $(if $(DRIVER_CUDA),$(VENV)/.$(NVRTC_EXTRA))
@@ -31,9 +38,32 @@ test-go: $(VENV)/.$(NVRTC_EXTRA)
 	XPURUNTIME_SEARCH_PATH="$(SITE_PACKAGES)" go test -race ./...
 	go test -tags=timeslice -ldflags=-checklinkname=0 ./xpuruntime/internal/timeslice
 
-test-python: $(VENV)/.built $(VENV)/.dev $(VENV)/.torch $(VENV)/.$(NVRTC_EXTRA)
+test-python: $(VENV)/.built $(VENV)/.dev $(VENV)/.$(NVRTC_EXTRA)
 	$(BIN)/python -m pytest -q --xpu-check-races
 	$(BIN)/python -m pytest -q -m 'not large' $(UNCHECKED_TESTS)
+
+## test-frameworks: install PyTorch, Transformers and their kin (5 GB), and run the tests that use them
+# PyTorch pins CUDA packages of its own, so it gets its own environment.
+test-frameworks:
+	$(MAKE) VENV=$(VENV)-frameworks framework-tests
+
+framework-tests: $(VENV)/.test-frameworks $(VENV)/.$(NVRTC_EXTRA)
+	XPURUNTIME_REQUIRE_LIBRARIES="$${XPURUNTIME_REQUIRE_LIBRARIES:-$(FRAMEWORKS)}" \
+		$(BIN)/python -m pytest -q --xpu-check-races $(FRAMEWORK_TESTS)
+
+## test-versions: the quick suite on the oldest and the newest supported versions; needs micromamba
+test-versions: test-oldest test-newest test-signals
+
+test-oldest:
+	$(GPU_EXTRA) XPURUNTIME_REQUIRE_LIBRARIES=torch \
+		scripts/test-version $(firstword $(PYTHON_VERSIONS)) numpy==1.24.0 torch==2.4.0
+
+test-newest:
+	$(GPU_EXTRA) scripts/test-version $(lastword $(PYTHON_VERSIONS))
+
+# CPython 3.14 alone runs signal handlers between an __enter__ and its block.
+test-signals:
+	$(GPU_EXTRA) scripts/test-version 3.14 -- tests_py/test_interrupts.py
 
 ## soak [DEVICE=cpu] [DURATION=seconds] [EXITS=200]: mixed work on eight threads, then many exits
 soak: $(VENV)/.built $(if $(DRIVER_CUDA),$(VENV)/.$(NVRTC_EXTRA))
@@ -50,7 +80,7 @@ fuzz: $(VENV)/.built $(VENV)/.dev
 
 ## test-install: install from a wheel, the sdist and Git into clean environments, and run each
 test-install:
-	EXTRA=$(if $(DRIVER_CUDA),$(NVRTC_EXTRA)) scripts/check-install $(PYTHON)
+	$(GPU_EXTRA) scripts/check-install $(PYTHON)
 
 lint: $(VENV)/.dev
 	@unformatted=$$(find cgo xpuruntime tests_go benchmarks examples -name _gen -prune -o -name '*.go' \
@@ -74,7 +104,7 @@ gpu-bundle:
 	scripts/gpu-bundle $(GPU_PYTHON)
 
 clean:
-	rm -rf $(VENV) .conda build dist xpuruntime/_gen python/*.egg-info python/xpuruntime/*.so
+	rm -rf $(VENV) $(VENV)-frameworks .conda build dist xpuruntime/_gen python/*.egg-info python/xpuruntime/*.so
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -83,18 +113,9 @@ $(VENV)/.built: $(SOURCES) | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
 	@touch $@
 
-# PyPI's PyTorch, which also runs without a GPU, takes 4.5 GB. It gets a folder of its own, so that
-# the CUDA packages that it pins do not replace ours. TORCH=folder uses a copy that is there already.
-TORCH ?= $(VENV)/torch
-$(VENV)/.torch: | $(VENV)/.built
-	test -d "$(TORCH)/torch" || $(BIN)/pip install --quiet --disable-pip-version-check --no-compile \
-		--no-warn-conflicts --target "$(TORCH)" 'torch>=2.11,<2.12'
-	realpath "$(TORCH)" > "$(SITE_PACKAGES)/torch.pth"
-	@touch $@
-
 # An extra's packages, as the installed package lists them. Asking pip for ".[extra]" would build again.
-$(VENV)/.dev $(VENV)/.cu12 $(VENV)/.cu13: $(VENV)/.%: pyproject.toml | $(VENV)/.built
+$(addprefix $(VENV)/.,dev test-frameworks cu12 cu13): $(VENV)/.%: pyproject.toml | $(VENV)/.built
 	$(BIN)/python -c 'from importlib.metadata import requires; print(*requires("xpuruntime"), sep="\n")' \
 		| sed -n 's/; *extra == "$*"$$//p' > $@.txt
-	$(BIN)/pip install --quiet --disable-pip-version-check --requirement $@.txt
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --requirement $@.txt
 	@touch $@

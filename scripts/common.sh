@@ -67,11 +67,17 @@ conda_environment() {
     shift
     [ "$(cat "$prefix/.packages" 2>/dev/null)" != "$*" ] || return 0
     command -v "$micromamba" >/dev/null || fail "micromamba was not found. It fetches the Pythons" \
-        "and the compiler that portable wheels need. Install it (https://mamba.readthedocs.io) or" \
+        "and the compiler of portable wheels. Install it (https://mamba.readthedocs.io) or" \
         "set MAMBA_EXE to its path. For a wheel that only has to run here, use 'make wheel'."
     rm -rf "$prefix"
     quietly "$micromamba" create --yes --prefix "$prefix" --override-channels -c conda-forge "$@"
     echo "$*" >"$prefix/.packages"
+}
+
+# Sets python to conda-forge's CPython $1, in the build that has the GIL.
+conda_python() {
+    conda_environment "python$1" "python=$1" "python_abi=$1=*_cp${1/./}" pip
+    python=$root/.conda/python$1/bin/python
 }
 
 # Sets portable_cc to a C compiler whose output needs no glibc newer than this.

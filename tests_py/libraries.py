@@ -13,9 +13,15 @@ import xpuruntime as xr
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
+def is_required(module):
+    """XPURUNTIME_REQUIRE_LIBRARIES names the libraries that no test may lack, or is 1 for all."""
+    names = os.environ.get("XPURUNTIME_REQUIRE_LIBRARIES", "").split()
+    return "1" in names or module.partition(".")[0] in names
+
+
 def require(module):
-    """Imports a library, else skips the test, or fails it under XPURUNTIME_REQUIRE_LIBRARIES=1."""
-    if os.environ.get("XPURUNTIME_REQUIRE_LIBRARIES") == "1":
+    """Imports a library, else skips the test, or fails it if the library is required."""
+    if is_required(module):
         return importlib.import_module(module)
     return pytest.importorskip(module)
 

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 
 import pytest
+from libraries import is_required
 from support import ROOT, run_python
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -31,11 +32,11 @@ def blocks_of(page, language):
 
 def lacking(needs, device):
     """What is needed and absent. "gpu" is absent on the CPU device."""
-    if os.environ.get("XPURUNTIME_REQUIRE_LIBRARIES") == "1":
-        needs = "gpu" if "gpu" in (needs or "").split() else ""
 
     def present(need):
-        return device.kind == "cuda" if need == "gpu" else importlib.util.find_spec(need)
+        if need == "gpu":
+            return device.kind == "cuda"
+        return is_required(need) or importlib.util.find_spec(need)
 
     return {need for need in (needs or "").split() if not present(need)}
 

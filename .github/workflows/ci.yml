@@ -19,7 +19,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.10", "3.14"]
+        target: [test, test-install, test-versions, test-frameworks]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-go@v5
@@ -27,9 +27,9 @@ jobs:
           go-version-file: go.mod
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.python }}
-      - name: make test test-install
-        run: .ci/run
+          python-version: "3.15"
+      - uses: mamba-org/setup-micromamba@v2
+      - run: .ci/run ${{ matrix.target }}
 
   wheels:
     runs-on: ubuntu-24.04
