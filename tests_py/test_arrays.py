@@ -140,6 +140,45 @@ def test_objects_are_refused(device, array):
         xr.to_device(array)
 
 
+MASKED = np.ma.array([4.0, 5.0], mask=[False, True])
+
+
+class MaskedOnDemand:
+    """Like a variable of a netCDF file."""
+
+    def __array__(self, dtype=None, copy=None):
+        return MASKED
+
+
+@pytest.mark.parametrize(
+    "source", [MASKED, [MASKED, MASKED], [[[1.0, 2.0]], (MASKED,)], MaskedOnDemand()], ids=type
+)
+def test_no_conversion_drops_a_mask(device, source, run_async):
+    pipeline = xr.Pipeline(lambda x: x)
+    for call in (
+        lambda: xr.to_device(source),
+        lambda: xr.to_device(source, "float32"),
+        lambda: list(pipeline.map([source])),
+        lambda: list(pipeline.map([(np.ones(2), source)])),
+        lambda: run_async(anext(pipeline.amap([source]))),
+    ):
+        with pytest.raises(ValueError, match=r"masked items.*filled"):
+            call()
+    assert next(pipeline.map([MASKED[:1]])).tolist() == [4]
+
+
+def test_no_import_drops_a_mask(stream, kernels):
+    x = xr.zeros(2)
+    for call in (
+        lambda: xr.asbuffer(MASKED),
+        lambda: stream.launch(kernels.add, 1, 2, MASKED.astype("float32"), x, x, 2),
+        lambda: stream.launch(kernels.nop, 1, 1, reads=[MASKED]),
+        lambda: stream.fill(xr.zeros(2, "i4,f4"), np.ma.array(np.ones(1, "i4,f4"), mask=True)[0]),
+    ):
+        with pytest.raises(ValueError, match=r"masked items.*filled"):
+            call()
+
+
 def test_masked_items_are_refused(stream):
     buffer = xr.to_device(np.ma.array([1, 2, 3], mask=False), stream=stream)
     masked = np.ma.array([4, 5, 6], mask=[False, True, False])
@@ -230,3 +269,12 @@ def test_over_4_gib_with_bounded_staging(device, run_script):
         assert ends.tolist() == [7, 7 + (1 << 29)]
     """
     run_script(code)
+
+
+def test_the_first_spelling_of_a_dtype_does_not_change_later_buffers(run_script):
+    run_script(
+        """
+        xr.zeros(1, np.dtype(">i4").newbyteorder())
+        assert memoryview(xr.zeros(1, "int32", kind="pinned").host_view())[0] == 0
+        """
+    )

@@ -114,6 +114,48 @@ def test_pools_before_and_after_the_parents_first_use(run_file, method):
     assert "spawn" in after if method == "fork" else after == before
 
 
+@pytest.mark.parametrize("pool", ["Pool", "ProcessPoolExecutor"])
+def test_a_forked_worker_that_is_sent_our_objects_answers_with_the_error(run_file, pool):
+    lines = run_file(
+        """
+        import concurrent.futures, multiprocessing, operator, sys
+        import numpy as np
+        import xpuruntime as xr
+
+        def same(x):
+            return x
+
+        def run(pipeline):
+            return list(pipeline.map([np.ones(1)]))
+
+        def call(*task):
+            if sys.argv[1] == "Pool":
+                return pool.apply_async(task[0], task[1:]).get(200)
+            return pool.submit(*task).result(200)
+
+        x, kernel = xr.zeros(2), xr.Kernel("__global__ void nop() {}", "nop")
+        forking = multiprocessing.get_context("fork")
+        if sys.argv[1] == "Pool":
+            pool = forking.Pool(1)
+        else:
+            pool = concurrent.futures.ProcessPoolExecutor(1, forking)
+        with pool:
+            for task in (
+                (xr.Buffer.numpy, x), (len, x), (np.asarray, x), (xr.asbuffer, x), (same, x),
+                (operator.attrgetter("name"), kernel), (list, kernel.module), (str, x.device),
+                (run, xr.Pipeline(same)), (xr.graphed(same), x),
+            ):
+                try:
+                    print(call(*task))
+                except Exception as error:
+                    print("refused" if "spawn" in str(error) else repr(error))
+            print(call(isinstance, x, xr.Buffer))
+        """,
+        pool,
+    )
+    assert lines == ["refused"] * 10 + ["True"]
+
+
 def test_forks_beside_busy_threads_never_hang(run_script):
     """The child inherits whatever locks those threads held, so it must touch none."""
     run_script(
@@ -183,3 +225,57 @@ def test_a_data_loader_with_workers(run_file):
     )
     assert sums == ["112.0"] * 3
     assert "spawn" in refusal
+
+
+ORDINARY_ARRAYS = {
+    "map": "xr.Pipeline(lambda x: x).map(batches)",
+    "tuples": "(x for _, x in xr.Pipeline(lambda x: (xr.zeros(3), x)).map(batches))",
+    "amap": "each_of(xr.Pipeline(lambda x: x).amap(batches))",
+    "numpy": "(pinned(batch).numpy() for batch in batches)",
+    "array": "(np.array(pinned(batch)) for batch in batches)",
+    "dlpack": "(np.from_dlpack(pinned(batch), copy=True) for batch in batches)",
+}
+
+
+@pytest.mark.parametrize("source", ORDINARY_ARRAYS)
+def test_an_ordinary_array_is_not_shared_with_a_forked_child(run_script, source):
+    if source == "dlpack":
+        pytest.importorskip("numpy", "2.3", reason="from_dlpack gives no writable copy before")
+    run_script(
+        f"""
+        import asyncio, multiprocessing, os, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        forking = multiprocessing.get_context("fork")
+
+        def pinned(batch):
+            buffer = xr.empty_like(batch, kind="pinned")
+            buffer.host_view()[:] = batch
+            return buffer
+
+        def each_of(results, loop=asyncio.new_event_loop()):
+            while (result := loop.run_until_complete(anext(results, None))) is not None:
+                yield result
+
+        def in_child(result, value, parent_is_done):
+            assert parent_is_done.wait(200) and (result == value).all()
+            if os.fork() == 0:
+                result[:] = -3
+                os._exit(0)
+            assert os.wait()[1] == 0 and (result == value).all()
+            result[:] = -2
+
+        batches = (np.full(size, i, "int32") for i, size in enumerate([1, 1000, 300_000] * 4))
+        done, children, kept = forking.Event(), [], []
+        for value, result in enumerate({ORDINARY_ARRAYS[source]}):
+            children.append(forking.Process(target=in_child, args=(result, value, done)))
+            children[-1].start()
+            result[:] = -1
+            if value % 5 == 0:  # the memory of the others serves later results
+                kept.append(result)
+        done.set()
+        for child in children:
+            child.join()
+        assert [child.exitcode for child in children] == [0] * 12
+        assert all((result == -1).all() for result in kept)
+        """
+    )

@@ -247,8 +247,36 @@ def test_the_dtypes_that_numpy_lacks(library, name):
 def test_what_torch_refuses_is_not_taken_another_way(library):
     with pytest.raises(BufferError, match="detach"):
         xr.asbuffer(library.array(VALUES).requires_grad_())
-    with pytest.raises(BufferError, match="conjugate"):
-        xr.asbuffer(library.array(VALUES.astype("complex64")).conj())
+
+
+@each("cpu-torch", "cuda-torch")
+@pytest.mark.parametrize("subclassed", [False, True])
+@pytest.mark.parametrize("bit", ["neg", "conj"])
+def test_a_tensor_whose_memory_is_not_its_values(library, bit, subclassed, stream, kernels):
+    def with_bit(plain):
+        if subclassed:
+            plain = plain.as_subclass(type("Tagged", (library.torch.Tensor,), {}))
+        return plain.conj().imag if bit == "neg" else plain.conj()
+
+    plain = library.array(np.complex64([1 + 2j]))
+    tensor, on_host = with_bit(plain), with_bit(plain.cpu())
+    x, out = xr.zeros(1), xr.zeros(1, "float32" if bit == "neg" else "complex64")
+    for call in (
+        xr.asbuffer,
+        xr.to_device,
+        lambda t: stream.launch(kernels.add, 1, 1, t, x, x, 1),
+        lambda t: stream.launch(kernels.nop, 1, 1, reads=[t]),
+        lambda t: stream.launch(kernels.nop, 1, 1, writes=[t]),
+        lambda t: stream.copy(out, t),
+        lambda t: stream.copy(t, out),
+        lambda t: list(xr.Pipeline(lambda x: x).map([t])),
+        lambda t: list(xr.Pipeline(lambda x: t).map([np.ones(1)])),
+    ):
+        for refused in (tensor, on_host):
+            with pytest.raises(ValueError, match=f"resolve_{bit}"):
+                call(refused)
+    stream.copy(out, getattr(tensor, f"resolve_{bit}")())
+    assert out.numpy().tolist() == [-2 if bit == "neg" else 1 - 2j]
 
 
 @gpu_only

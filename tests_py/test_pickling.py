@@ -3,6 +3,8 @@
 import importlib
 import pickle
 import sys
+from copy import copy as shallow_copy
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -147,3 +149,27 @@ def test_a_graphed_function_travels_whole_from_a_module_that_cloudpickle_sends(
     cloudpickle.unregister_pickle_by_value(module)
     del sys.modules["local_stages"]
     assert pickle.loads(sent)(xr.to_device([1, 2])).numpy().tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("clone", [shallow_copy, deepcopy])
+def test_a_copy_stays_on_its_device(device, other_device, kernels, clone):
+    buffers = [xr.zeros(3, "int32", kind=kind) for kind in ("device", "pinned", "managed")]
+    pipeline = xr.Pipeline(unchanged)
+    with other_device:
+        copies = [clone(buffer) for buffer in buffers]
+        assert clone(kernels.nop).module.device is device
+        assert clone(kernels.nop.module).device is device
+        assert clone(pipeline).device is device
+        assert clone(device) is device
+        assert xr.current_device() is other_device
+    for buffer, copied in zip(buffers, copies, strict=True):
+        xr.current_stream().fill(buffer, 1)
+        assert (copied.device, copied.kind) == (device, buffer.kind)
+        assert copied.numpy().tolist() == [0] * 3
+
+
+def test_a_deep_copy_shares_what_its_original_did(device, kernels):
+    x = xr.zeros(1)
+    first, second, nop, add = deepcopy([x, x, kernels.nop, kernels.add])
+    assert first is second is not x
+    assert nop.module is add.module is not kernels.nop.module

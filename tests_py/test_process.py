@@ -5,6 +5,7 @@ import textwrap
 
 import exit_cases
 import pytest
+import support
 from exit_cases import with_live_objects
 
 import xpuruntime as xr
@@ -35,6 +36,17 @@ def test_use_leaves_the_interpreter_as_it_was(run_script):
             """
         )
     )
+
+
+@pytest.mark.parametrize("used_first", [False, True])
+def test_a_subinterpreter_is_refused_and_harms_nothing(device, used_first):
+    pytest.importorskip("_testcapi", reason="only CPython's test module makes one in every version")
+    attempt = "try: import xpuruntime\nexcept ImportError as error: print(error, flush=True)"
+    use = "import xpuruntime as xr; assert xr.to_device([3]).item() == 3; xr.Stream().query()"
+    steps = ["import _testcapi", use * used_first, f"_testcapi.run_in_subinterp({attempt!r})", use]
+    result = support.run_python("-c", "\n".join(steps), device=device)
+    assert "subinterpreter" in result.stdout
+    assert result.stderr == ""
 
 
 @pytest.mark.parametrize("ending", exit_cases.ENDINGS)

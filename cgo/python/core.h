@@ -27,7 +27,7 @@
     X(stream, "Stream") X(event, "Event") X(gate, "Gate") X(buffer, "Buffer") X(kernel, "Kernel")
 #define EACH_EXCHANGE_HOOK(X)                                                                      \
     X(dlpack_code) X(dlpack_item_type) X(stream_for_array) X(import_ndarray) X(import_cuda_array) \
-    X(hold_producer_back) X(stream_owner) X(clone) X(watch_loans)
+    X(hold_producer_back) X(stream_owner) X(clone) X(watch_loans) X(check_for)
 #define EACH_HOOK(X)                                                                               \
     X(ClosedError) X(ForkError) X(exception_for) X(open_device) X(default_device) X(item_types)   \
     X(item_type) X(item_bytes) X(cached_item_bytes) X(argument_kind) X(copy) EACH_EXCHANGE_HOOK(X)
@@ -116,6 +116,17 @@ void note_site(void);
 /* cleanup.c */
 
 extern PyMethodDef cleanup_functions[];
+
+/* fork_copy.c */
+
+typedef struct ForkCopy ForkCopy;
+
+extern PyMethodDef fork_copy_functions[];
+
+/* From begin to end, a forked child gets its own copy of these bytes of host memory. */
+ForkCopy *begin_fork_copy(int64_t address, int64_t bytes);
+/* It needs no GIL, and takes NULL. */
+void end_fork_copy(ForkCopy *copy);
 
 /* border.c */
 

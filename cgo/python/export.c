@@ -11,10 +11,12 @@ typedef struct {
     };
     int64_t id;
     PyObject *stream; /* keeps the consumer's stream alive; may be NULL */
+    ForkCopy *copy;   /* may be NULL */
     int64_t axes[];   /* the shape, then the strides */
 } Export;
 
 static void end_export(Export *export) {
+    end_fork_copy(export->copy);
     if (alive()) {
         int64_t status = go.Drop(export->id);
         if (status < 0) go.Drop(status);
@@ -91,7 +93,11 @@ static PyObject *make_capsule(Buffer *self, const Request *r) {
         free(export);
         return NULL;
     }
-    export->stream = NULL;
+    export->stream = NULL, export->copy = NULL;
+    /* A copy that NumPy asks for becomes an ordinary array. */
+    if (r->copied && facts.device_type == GO_DL_PINNED && self->bytes &&
+        !(export->copy = begin_fork_copy(facts.address, self->bytes)))
+        return end_export(export), NULL;
     if (facts.borrowed && !keep_stream(export, r->stream)) return end_export(export), NULL;
     if (r->on_host) facts.device_type = GO_DL_CPU, facts.index = 0;
     if (r->versioned)

@@ -27,19 +27,12 @@ static PyMethodDef functions[] = {
     {0},
 };
 
-static struct PyModuleDef definition = {
-    PyModuleDef_HEAD_INIT,
-    .m_name = "xpuruntime._core",
-    .m_doc = "The calls that are hot or that wait.",
-    .m_size = -1,
-    .m_methods = functions,
-};
-
 static bool populate(PyObject *module) {
     PyTypeObject *types[] = {&HandleType, &ScopeType, &DeviceType, &StreamType,       &EventType,
                              &ParamType,  &GraphType, &BufferType, &MemoryManagerType};
     PyMethodDef *tables[] = {border_functions, scope_functions, cleanup_functions, buffer_functions, memory_functions,
-                             copy_functions, import_functions, loan_functions, allocator_functions, site_functions};
+                             copy_functions, import_functions, loan_functions, allocator_functions, site_functions,
+                             fork_copy_functions};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)
         if (PyModule_AddType(module, types[i]) < 0) return false;
     for (size_t i = 0; i < Py_ARRAY_LENGTH(tables); i++)
@@ -51,12 +44,28 @@ static bool populate(PyObject *module) {
            CONSTANT(MAX_TEXT_BYTES) &&
            CONSTANT(ARG_BOOL) && CONSTANT(ARG_INT) && CONSTANT(ARG_FLOAT) && CONSTANT(ARG_VECTOR) &&
            CONSTANT(ARG_STRUCT) && CONSTANT(ARG_UNSUPPORTED) && CONSTANT(DL_CPU) && CONSTANT(DL_CUDA) &&
-           CONSTANT(DL_PINNED) && CONSTANT(DL_MANAGED) && CONSTANT(DL_INDEX_SHIFT) && import_init() &&
-           context_init();
+           CONSTANT(DL_PINNED) && CONSTANT(DL_MANAGED) && CONSTANT(DL_INDEX_SHIFT);
 }
 
-PyMODINIT_FUNC PyInit__core(void) {
-    PyObject *module = PyModule_Create(&definition);
-    if (module && !populate(module)) Py_CLEAR(module);
-    return module;
+/* It runs at every import, in any interpreter, and so before one can touch what another has set up. */
+static int execute(PyObject *module) {
+    static bool initialized;
+    if (PyInterpreterState_Get() != PyInterpreterState_Main()) {
+        PyErr_SetString(PyExc_ImportError,
+                        "xpuruntime cannot be imported in a subinterpreter, because a process has one runtime; "
+                        "use it from the main interpreter, or in a process of its own");
+        return -1;
+    }
+    if (!initialized) initialized = import_init() && context_init();
+    return initialized && populate(module) ? 0 : -1;
 }
+
+static struct PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "xpuruntime._core",
+    .m_doc = "The calls that are hot or that wait.",
+    .m_methods = functions,
+    .m_slots = (PyModuleDef_Slot[]){{Py_mod_exec, execute}, {0}},
+};
+
+PyMODINIT_FUNC PyInit__core(void) { return PyModuleDef_Init(&definition); }

@@ -10,7 +10,7 @@ import numbers
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from xpuruntime import _core, _native
+from xpuruntime import _array_checks, _core, _native
 from xpuruntime._numpy import np
 
 if TYPE_CHECKING:
@@ -80,7 +80,9 @@ def item_type(spec: DTypeLike) -> ItemType:
     dtype = _parse(spec)
     found = item_types.get(dtype)
     if found is None:
-        native = dtype.newbyteorder("=") if any(_swapped_fields(dtype)) else dtype
+        # With an explicit "<" a dtype is equal to the native one, but memoryview cannot index it.
+        explicit = dtype.byteorder == "<" or any(_swapped_fields(dtype))
+        native = dtype.newbyteorder("=") if explicit else dtype
         found = item_types.setdefault(native, ItemType(native, array_type_id(native)))
         item_types[dtype] = found
     if isinstance(spec, (str, type)):
@@ -124,6 +126,7 @@ def item_bytes(dtype: np.dtype[Any], value: object) -> bytes:
     if not (isinstance(value, int) and value == 0):
         if value is None or isinstance(value, _core.Handle):
             raise TypeError(f"Stream.fill: {dtype} items cannot hold a {type(value).__name__}")
+        _array_checks.check("Stream.fill", value)
         item[()] = value
         if dtype.kind in "SU" and np.asarray(value, dtype.kind).itemsize > dtype.itemsize:
             raise OverflowError(f"Stream.fill: {value!r} does not fit {dtype}; use a wider dtype")

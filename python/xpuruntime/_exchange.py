@@ -8,7 +8,7 @@ import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from xpuruntime import _arguments, _core, _native
+from xpuruntime import _arguments, _array_checks, _core, _native
 from xpuruntime._dtypes import ItemType, item_type
 from xpuruntime._numpy import np
 from xpuruntime.buffer import Buffer
@@ -159,6 +159,7 @@ def copy_operand(op: str, array: Any, stream: Stream) -> object:
     if hasattr(array, "__dlpack_device__"):
         place = array.__dlpack_device__()
         if place[0] == _core.DL_CPU and stream.device.kind != "cpu":
+            _array_checks.check(op, array)
             return _as_ndarray(array)
         if place[0] != _core.DL_CPU and stream_for_array(op, None, *place).device != stream.device:
             return _core.try_import(op, array, None)  # a copy may reach into another device

@@ -1,13 +1,17 @@
-"""The pickled form of Buffers, Modules, Kernels, Pipelines and GraphExecutors.
+"""The pickled form of Buffers, Modules, Kernels, Pipelines, GraphExecutors and Devices.
 
-It names no device: what is loaded lands on the loader's current one. Every record starts with the
-format's version, which rises whenever a record's fields change. Pickles name `load`, so it stays.
+All but a Device land on the loader's current device. Every record starts with the format's version,
+which rises whenever a record's fields change. Pickles name `load`, so it stays.
 """
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import Any
+
+from xpuruntime import _core
+from xpuruntime.errors import ForkError
 
 VERSION = 1
 
@@ -15,6 +19,17 @@ VERSION = 1
 def reduce(record: str, *fields: object) -> tuple[Any, ...]:
     """Returns what `__reduce__` is to."""
     return load, (VERSION, record, *fields)
+
+
+def copy_on_own_device(original: Any, memo: dict[int, Any] | None = None) -> Any:
+    """Serves as `__copy__` and `__deepcopy__`, which would otherwise load on the current device."""
+    import copy
+
+    rebuild, fields = original.__reduce__()
+    if memo is not None:
+        fields = copy.deepcopy(fields, memo)
+    with original._device:
+        return rebuild(*fields)
 
 
 def imported_as(module: str, qualified_name: str) -> object:
@@ -29,6 +44,25 @@ def imported_as(module: str, qualified_name: str) -> object:
     return found
 
 
+@functools.cache
+def _refusing_subclass(kind: type) -> type:
+    def refuse(self: object, name: str) -> object:
+        if name != "__class__":
+            _core.check_fork()
+        return type(self)
+
+    return type(kind.__name__, (kind,), {"__slots__": (), "__getattribute__": refuse})
+
+
+def _unusable(kind: type) -> object:
+    """Returns an instance that raises ForkError at any use, as an inherited one would.
+
+    A pool's worker dies of an error in unpickling its task, and the pool then waits for ever.
+    """
+    base: Any = _core.Handle if issubclass(kind, _core.Handle) else object
+    return base.__new__(_refusing_subclass(kind))
+
+
 def load(version: int, record: str, *fields: Any) -> object:
     """Rebuilds an object from its record."""
     import pickle
@@ -40,6 +74,17 @@ def load(version: int, record: str, *fields: Any) -> object:
             f"this {record} was pickled in format {version}, and xpuruntime {xr.__version__} reads "
             f"format {VERSION}; install the same xpuruntime on both sides"
         )
+    kinds: dict[str, type] = {
+        kind.__name__.lower(): kind
+        for kind in (xr.Buffer, xr.Module, xr.Kernel, xr.Pipeline, xr.Device)
+    }
+    if record in kinds:
+        try:
+            _core.check_fork()
+        except ForkError:
+            return _unusable(kinds[record])
+    if record == "device":
+        return xr.Device(*fields)
     if record == "buffer":
         contents, kind = fields
         if kind == "device":

@@ -9,7 +9,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from xpuruntime import _core, _native
+from xpuruntime import _array_checks, _core, _native
 from xpuruntime._dtypes import ItemType, array_type_id
 from xpuruntime._numpy import np
 from xpuruntime.buffer import Buffer
@@ -88,7 +88,8 @@ class Run(_core.Handle):
             self.fail(error, f"in the input of a Pipeline, at batch {number}", later_too=False)
 
     def _upload(self, batch: object) -> None:
-        arrays = [np.asarray(item) for item in (batch if isinstance(batch, tuple) else (batch,))]
+        items = batch if isinstance(batch, tuple) else (batch,)
+        arrays = [_array_checks.as_ndarray(self._op, item) for item in items]
         layouts = [
             {
                 "ItemType": array_type_id(item.dtype),
@@ -155,7 +156,7 @@ class Run(_core.Handle):
         form = self._staged.popleft()
         try:
             outputs, scarce = self._receive("PipelineResult", form)
-            return form.pack([b.numpy() if scarce else b.host_view() for b in outputs])
+            return form.pack([b.numpy() if scarce else b._into_array() for b in outputs])
         except Exception as error:
             locate(error, waiting_for(number))
             raise

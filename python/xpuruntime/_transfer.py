@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 from typing import TYPE_CHECKING, Any
 
-from xpuruntime import _arguments, _core, _exchange
+from xpuruntime import _arguments, _array_checks, _core, _exchange
 from xpuruntime._dtypes import array_type_id, item_type
 from xpuruntime._indexing import resolve_region
 from xpuruntime._numpy import np
@@ -22,16 +21,6 @@ _COPY = "Stream.copy"
 _CONVERSION_BYTES = 16 << 20
 
 
-def _refuse_mask(op: str, array: object, index: Any = None) -> None:
-    masks = sys.modules.get("numpy.ma")  # slow to import, and loaded if any such array exists
-    if masks is not None and isinstance(array, masks.MaskedArray):
-        mask = masks.getmask(array)
-        if np.count_nonzero(mask if index is None or mask is masks.nomask else mask[index]):
-            raise ValueError(
-                f"{op}: the array has masked items, which a Buffer cannot; pass array.filled(value)"
-            )
-
-
 def _select(name: str, array: object, region: Any) -> NDArray[Any]:
     if not isinstance(array, np.ndarray):
         raise TypeError(
@@ -41,7 +30,7 @@ def _select(name: str, array: object, region: Any) -> NDArray[Any]:
     resolve_region(f"{name}_region", region, array.shape)
     index = (*region, ...) if isinstance(region, tuple) else region
     if name == "src" and type(array) is not np.ndarray:
-        _refuse_mask(_COPY, array, index)
+        _array_checks.check(_COPY, array if region is None else array[index])
     return array if region is None else np.asarray(array)[index]
 
 
@@ -109,10 +98,9 @@ def to_device(
     if type(array) is np.ndarray:
         source: NDArray[Any] = array
     elif wanted is not None and isinstance(array, (list, tuple, range, int, float, complex)):
-        source = np.asarray(array, wanted.dtype)
+        source = _array_checks.as_ndarray("to_device", array, wanted.dtype)
     else:
-        _refuse_mask("to_device", array)
-        source = np.asarray(array)
+        source = _array_checks.as_ndarray("to_device", array)
 
     own = _core.resolve_item_type(source.dtype)
     if wanted is not None and wanted != own:

@@ -1,6 +1,6 @@
 """Lends the C module the classes that it makes and the functions that it falls back on."""
 
-from xpuruntime import _core, _dtypes, _exchange, _native, _transfer, errors
+from xpuruntime import _array_checks, _core, _dtypes, _exchange, _native, _transfer, errors
 from xpuruntime.buffer import Buffer
 from xpuruntime.device import Device
 from xpuruntime.event import Event, Gate
@@ -35,4 +35,5 @@ def connect() -> None:
         stream_owner=_exchange.stream_owner,
         clone=_exchange.clone,
         watch_loans=_exchange.watch_loans,
+        check_for=_array_checks.check_for,
     )

@@ -26,16 +26,18 @@ class _Sharing(NamedTuple):
 class _HostView(_core.Handle):
     """The base of a NumPy view, which keeps the memory for as long as any array needs it."""
 
-    __slots__ = ("__array_interface__",)
+    __slots__ = ("__array_interface__", "_fork_copy")
 
-    def __init__(self, view: int, nbytes: int, read_only: bool) -> None:
+    def __init__(self, view: int, nbytes: int, read_only: bool, copy_on_fork: bool) -> None:
         self._adopt(view)
-        data = (_native.call("HostViewAddress", view), read_only)
+        address = _native.call("HostViewAddress", view)
+        if copy_on_fork and nbytes:
+            self._fork_copy = _core.copy_on_fork(address, nbytes)
         self.__array_interface__ = {
             "version": 3,
             "shape": (nbytes,),
             "typestr": "|u1",
-            "data": data,
+            "data": (address, read_only),
         }
 
 
@@ -82,16 +84,23 @@ class Buffer(_core.Buffer):
         The memory must be pinned or managed. The view keeps it, even after `free()`, but is not
         ordered against work that is queued later.
         """
-        view = _native.wait("OpenHostView", self._id, op="Buffer.host_view", timeout=timeout)
-        owner = _HostView(view, self.nbytes, self.readonly)
-        if self.nbytes == 0:
-            return np.empty(self.shape, self.dtype)
-        array: NDArray[Any] = np.ndarray(self.shape, self.dtype, np.asarray(owner))
-        if _sites.wanted:
+        array = self._view_on_host(timeout, copy_on_fork=False)
+        if _sites.wanted and array.size:
             from xpuruntime._checked_view import CheckedView  # it needs NumPy
 
             return array.view(CheckedView)
         return array
+
+    def _into_array(self) -> NDArray[Any]:
+        """Returns pinned memory that no device uses any more as an ordinary array, uncopied."""
+        return self._view_on_host(None, copy_on_fork=self._device.kind == "cuda")
+
+    def _view_on_host(self, timeout: float | None, copy_on_fork: bool) -> NDArray[Any]:
+        view = _native.wait("OpenHostView", self._id, op="Buffer.host_view", timeout=timeout)
+        owner = _HostView(view, self.nbytes, self.readonly, copy_on_fork)
+        if self.nbytes == 0:
+            return np.empty(self.shape, self.dtype)
+        return np.ndarray(self.shape, self.dtype, np.asarray(owner))
 
     def view(self, dtype: DTypeLike) -> Buffer:
         """Returns a view with another dtype. As in NumPy, the last axis takes up the difference."""
@@ -166,6 +175,11 @@ class Buffer(_core.Buffer):
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles its contents and kind, after the queued writes. It loads on any device."""
         return _pickling.reduce("buffer", self.numpy(), self.kind)
+
+    __copy__ = _pickling.copy_on_own_device
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return self.__copy__()  # the contents need no second copy
 
     @_native.safe_repr
     def __repr__(self) -> str:

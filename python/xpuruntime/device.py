@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any, Literal, SupportsIndex, TypeAlias, final
 
-from xpuruntime import _core, _native
+from xpuruntime import _core, _native, _pickling
 from xpuruntime._core import current_device, current_stream
 from xpuruntime.event import Event
 from xpuruntime.memory import MemoryManager
@@ -120,8 +120,8 @@ class Device(_core.Device):
         """Waits for all its work. While another thread captures, only for this runtime's."""
         _native.wait("SynchronizeDevice", self._id, op="Device.synchronize", timeout=timeout)
 
-    def __reduce__(self) -> tuple[type[Device], tuple[str]]:
-        return Device, (str(self),)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _pickling.reduce("device", str(self))
 
     def __str__(self) -> str:
         return f"{self.kind}:{self.index}"

@@ -74,6 +74,8 @@ class Module(_core.Handle):
         variables = {name: self.symbol(name).numpy() for name in sorted(self._symbols)}
         return _pickling.reduce("module", *self._recipe, self._names, variables)
 
+    __copy__ = __deepcopy__ = _pickling.copy_on_own_device
+
     @staticmethod
     def _from_recipe(
         binary: bool, request: str, names: tuple[str, ...], variables: dict[str, Any]
@@ -196,6 +198,8 @@ class Kernel(_core.Handle):
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles its module, which is built again for the loader's current device."""
         return _pickling.reduce("kernel", self._module, self._name)
+
+    __copy__ = __deepcopy__ = _pickling.copy_on_own_device
 
     @_native.safe_repr
     def __repr__(self) -> str:

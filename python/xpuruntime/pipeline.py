@@ -194,6 +194,8 @@ class Pipeline:
         stages = tuple(stage.fn for stage in self._stages)
         return _pickling.reduce("pipeline", stages, self._depth, self._progress)
 
+    __copy__ = __deepcopy__ = _pickling.copy_on_own_device
+
     @_native.safe_repr
     def __repr__(self) -> str:
         return f"of {len(self._stages)} stages on {self._device}, depth {self._depth}"

@@ -1,0 +1,67 @@
+"""Refuses arrays whose memory, which is all that a device sees, does not hold their values."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from xpuruntime._numpy import np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class UnresolvedTensorError(ValueError, BufferError):
+    """A bad argument, which DLPack cannot describe either."""
+
+
+def _check_mask(op: str, array: Any) -> None:
+    if np.count_nonzero(np.ma.getmask(array)):
+        raise ValueError(
+            f"{op}: the array has masked items, which a Buffer cannot; pass array.filled(value)"
+        )
+
+
+def _check_tensor(op: str, tensor: Any) -> None:
+    if tensor.is_neg() or tensor.is_conj():
+        bit, remedy = ("conjugate", "conj") if tensor.is_conj() else ("negative", "neg")
+        raise UnresolvedTensorError(
+            f"{op}: the tensor has PyTorch's {bit} bit set, so its memory does not hold its "
+            f"values; pass tensor.resolve_{remedy}(), which is a copy"
+        )
+
+
+@functools.lru_cache(maxsize=256)
+def check_for(kind: type) -> Callable[[str, Any], None] | None:
+    """Returns the check that arrays of a type need, if any. The C module asks at each import."""
+    # These are slow to import, and loaded if any such array exists.
+    if issubclass(kind, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+        return _check_mask
+    if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return _check_tensor
+    return None
+
+
+def check(op: str, array: object) -> None:
+    """Raises unless an array's memory holds its values."""
+    kind: type = type(array)
+    if (needed := check_for(kind)) is not None:
+        needed(op, array)
+
+
+def _check_nested(op: str, value: object, depth: int) -> None:
+    if not isinstance(value, (list, tuple)):
+        check(op, value)
+    elif depth > 1 or any(map(check_for, set(map(type, value)))):
+        for item in value:
+            _check_nested(op, item, depth - 1)
+
+
+def as_ndarray(op: str, value: Any, dtype: np.dtype[Any] | None = None) -> NDArray[Any]:
+    """Like `numpy.asarray`, which would drop a mask: its own, an item's, or that of `__array__`."""
+    check(op, value)
+    array = np.asanyarray(value, dtype)
+    _check_nested(op, value if isinstance(value, (list, tuple)) else array, array.ndim)
+    return np.asarray(array)
