@@ -207,7 +207,7 @@ def test_every_half_widens_exactly(run):
 @pytest.mark.parametrize(("name", "dtype"), [("to_half", "f4"), ("to_half_from_double", "f8")])
 def test_rounding_to_half_at_and_around_every_tie(run, name, dtype):
     halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(dtype)
-    ties = (halves + np.append(halves[1:], 65536).astype(dtype)) / 2
+    ties = (halves + np.append(halves[1:], np.array(65536, dtype))) / 2
     values = np.concatenate([ties, np.nextafter(ties, 0), -np.nextafter(ties, np.inf), -halves])
     out = run(name, values.size // 256, 256, values, np.zeros(values.size, np.float16))
     with np.errstate(over="ignore"):

@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 from xpuruntime._frameworks import imported
-from xpuruntime.errors import CaptureError
+from xpuruntime.errors import CaptureError, XpuRuntimeError
 
 if TYPE_CHECKING:
     from xpuruntime.device import Device
@@ -20,6 +20,8 @@ Span = tuple[int, int]
 
 # The handle that both libraries give CUDA's legacy stream.
 LEGACY = 0
+
+_OLDEST_TORCH = "2.4"
 
 
 def handle_of(stream: Stream) -> int:
@@ -50,6 +52,9 @@ class Library(abc.ABC):
     def uses_gpus(self) -> bool:
         """Says whether the user has imported it, in a build that can reach a GPU."""
         return self.name in imported()
+
+    def check_version(self, op: str) -> None:  # noqa: B027
+        """Refuses a release that is too old to work with."""
 
     @abc.abstractmethod
     def traits(self, array: Any, device: Device) -> Hashable:
@@ -122,8 +127,18 @@ def _misplaced(what: str, place: object, device: Device) -> CaptureError:
     )
 
 
+def _release(version: str) -> list[int]:
+    return [int(number) for number in version.split(".")[:2]]
+
+
 class Torch(Library):
     name = "torch"
+
+    def check_version(self, op: str) -> None:
+        if _release(version := self.module.__version__) < _release(_OLDEST_TORCH):
+            raise XpuRuntimeError(
+                f"{op}: PyTorch {version} is too old for this; install {_OLDEST_TORCH} or later"
+            )
 
     def uses_gpus(self) -> bool:
         return super().uses_gpus() and self.module.cuda.is_available()
@@ -321,5 +336,6 @@ def library_of(value: object) -> Library | None:
     if (library := ARRAY_TYPES.get(kind)) is None and hasattr(kind, "__dlpack__"):
         for each, base in ((TORCH, "Tensor"), (CUPY, "ndarray")):
             if issubclass(kind, getattr(sys.modules.get(each.name), base, ())):
+                each.check_version("graphed call")
                 library = ARRAY_TYPES[kind] = each
     return library

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
-from xpuruntime._frameworks.libraries import HostWork, Span, autograd_error
+from xpuruntime._frameworks.libraries import TORCH, HostWork, Span, autograd_error
 from xpuruntime.errors import CaptureError
 
 torch: Any = sys.modules["torch"]
@@ -76,6 +76,7 @@ class Guard(_dispatch.TorchDispatchMode):  # type: ignore[name-defined, misc]
         kwargs = kwargs or {}
         if not self.capture.watching() or op.namespace in ("prim", "profiler"):
             return op(*args, **kwargs)
+        TORCH.check_version("capture")
         if any(kind is not torch.Tensor for kind in types):
             return NotImplemented  # the subclass goes first, and its own operations come back here
         if op.is_view:
