@@ -83,3 +83,8 @@ typedef struct {
   void* name##_items[] = {(void*)LAUNCH_BUFFER_POINTER, (void*)(bytes), (void*)LAUNCH_BUFFER_SIZE, \
                           &name##_size, (void*)LAUNCH_END};                                     \
   void** name = name##_size ? name##_items : NULL
+
+// ARGUMENT_ADDRESSES declares the array that hands a kernel its arguments one by one.
+#define ARGUMENT_ADDRESSES(name, bytes, offsets, count) \
+  void* name[(count) + 1];                              \
+  for (size_t each = 0; each < (count); each++) name[each] = (bytes) + (offsets)[each]

@@ -9,8 +9,20 @@ static unsigned char* arguments_of(const Step* step, unsigned char* args, const 
   return own;
 }
 
-static KernelParams kernel_params(const Step* step, void** extra) {
-  KernelParams params = {.function = step->object, .shared_memory = step->shared_memory, .extra = extra};
+// KERNEL_PARAMS declares a step's parameters, and the arrays that they point to.
+#define KERNEL_PARAMS(name, step, args, offsets, built)                                   \
+  unsigned char* own = arguments_of(step, args, built);                                   \
+  PACKED_ARGUMENTS(extra, own, step->arg_size);                                           \
+  ARGUMENT_ADDRESSES(addresses, own, offsets + step->first_offset, step->offset_count);   \
+  KernelParams name = kernel_params(step, addresses, extra)
+
+static KernelParams kernel_params(const Step* step, void** addresses, void** extra) {
+  KernelParams params = {.function = step->object, .shared_memory = step->shared_memory};
+  if (step->offset_count) {
+    params.params = addresses;
+  } else {
+    params.extra = extra;
+  }
   memcpy(params.grid, step->grid, sizeof params.grid);
   memcpy(params.block, step->block, sizeof params.block);
   return params;
@@ -30,14 +42,13 @@ static int add_conditional(Handle context, Handle graph, const Step* step, const
 }
 
 static int add_step(Handle context, Handle graph, const Step* step, const Handle* after,
-                    unsigned char* args, Built* built) {
+                    unsigned char* args, const uint32_t* offsets, Built* built) {
   Handle* node = &built[step->index].handle;
   size_t count = step->edge_count;
   switch (step->kind) {
     case STEP_KERNEL:
     case STEP_SETTER: {
-      PACKED_ARGUMENTS(extra, arguments_of(step, args, built), step->arg_size);
-      KernelParams params = kernel_params(step, extra);
+      KERNEL_PARAMS(params, step, args, offsets, built);
       return CU(cuGraphAddKernelNode_v2)(node, graph, after, count, &params);
     }
     case STEP_COPY:
@@ -59,30 +70,30 @@ static int add_step(Handle context, Handle graph, const Step* step, const Handle
 }
 
 static int build(Handle context, const Step* steps, size_t count, Handle* edges,
-                 unsigned char* args, Built* built, Handle* graph, Handle* executable) {
+                 unsigned char* args, const uint32_t* offsets, Built* built, Handle* graph, Handle* executable) {
   TRY(CU(cuGraphCreate)(graph, 0));
   for (const Step* step = steps; step < steps + count; step++) {
     Handle* after = step->edge_count ? edges + step->first_edge : NULL;
     for (size_t i = 0; i < step->edge_count; i++) after[i] = built[after[i]].handle;
-    TRY(add_step(context, step->parent < 0 ? *graph : built[step->parent].body, step, after, args, built));
+    TRY(add_step(context, step->parent < 0 ? *graph : built[step->parent].body, step, after, args, offsets, built));
   }
   return CU(cuGraphInstantiateWithFlags)(executable, *graph, 0);
 }
 
 int xpu_build_graph(Handle context, const Step* steps, size_t count, Handle* edges,
-                    unsigned char* args, Built* built, Handle* graph, Handle* executable) {
-  int status = GUARDED(context, build(context, steps, count, edges, args, built, graph, executable));
+                    unsigned char* args, const uint32_t* offsets, Built* built, Handle* graph, Handle* executable) {
+  int status = GUARDED(context, build(context, steps, count, edges, args, offsets, built, graph, executable));
   if (status != STATUS_OK) xpu_destroy_graph(context, *graph, *executable);
   return status;
 }
 
-static int update_step(Handle context, Handle executable, const Step* step, unsigned char* args, const Built* built) {
+static int update_step(Handle context, Handle executable, const Step* step,
+                       unsigned char* args, const uint32_t* offsets, const Built* built) {
   Handle node = built[step->index].handle;
   switch (step->kind) {
     case STEP_KERNEL:
     case STEP_SETTER: {
-      PACKED_ARGUMENTS(extra, arguments_of(step, args, built), step->arg_size);
-      KernelParams params = kernel_params(step, extra);
+      KERNEL_PARAMS(params, step, args, offsets, built);
       return CU(cuGraphExecKernelNodeSetParams_v2)(executable, node, &params);
     }
     case STEP_COPY:
@@ -97,14 +108,14 @@ static int update_step(Handle context, Handle executable, const Step* step, unsi
 }
 
 static int update(Handle context, Handle executable, const Step* steps, size_t count,
-                  unsigned char* args, const Built* built) {
-  for (size_t i = 0; i < count; i++) TRY(update_step(context, executable, &steps[i], args, built));
+                  unsigned char* args, const uint32_t* offsets, const Built* built) {
+  for (size_t i = 0; i < count; i++) TRY(update_step(context, executable, &steps[i], args, offsets, built));
   return STATUS_OK;
 }
 
 int xpu_update_graph(Handle context, Handle executable, const Step* steps, size_t count,
-                     unsigned char* args, const Built* built) {
-  return GUARDED(context, update(context, executable, steps, count, args, built));
+                     unsigned char* args, const uint32_t* offsets, const Built* built) {
+  return GUARDED(context, update(context, executable, steps, count, args, offsets, built));
 }
 
 static int destroy(Handle graph, Handle executable) {

@@ -30,6 +30,7 @@ type Step struct {
 	Grid, Block  [3]uint32
 	SharedMemory uint32
 	Args         []byte
+	Offsets      []uint32 // as for LaunchByAddress, or nil
 
 	Copy      Copy
 	Memset    Memset
@@ -43,9 +44,10 @@ const TopLevel = -1
 
 // Plan collects steps for BuildGraph or for UpdateGraph. The zero value is empty.
 type Plan struct {
-	steps []C.Step
-	edges []C.Handle
-	args  []byte
+	steps   []C.Step
+	edges   []C.Handle
+	args    []byte
+	offsets []uint32
 }
 
 // Add appends a step to the body of the step parent, after earlier steps of that body, and returns
@@ -67,6 +69,7 @@ func (p *Plan) Set(index int, step *Step) {
 		kind: C.int(step.Kind), index: C.int(index), condition: C.int(step.Condition),
 		object: C.Handle(step.Function), shared_memory: C.unsigned(step.SharedMemory),
 		first_arg: C.size_t(len(p.args)), arg_size: C.size_t(len(step.Args)),
+		first_offset: C.size_t(len(p.offsets)), offset_count: C.size_t(len(step.Offsets)),
 		copy: step.Copy.params(), fill: step.Memset.params(),
 	}
 	s.copy.dst.context, s.copy.src.context = 0, 0 // a copy node takes none
@@ -79,11 +82,15 @@ func (p *Plan) Set(index int, step *Step) {
 		s.grid[axis], s.block[axis] = C.unsigned(step.Grid[axis]), C.unsigned(step.Block[axis])
 	}
 	p.steps = append(p.steps, s)
-	p.args = append(p.args, step.Args...)
+	p.args, p.offsets = append(p.args, step.Args...), append(p.offsets, step.Offsets...)
 }
 
+func (p *Plan) cOffsets() *C.uint32_t { return (*C.uint32_t)(unsafe.SliceData(p.offsets)) }
+
 // Reset empties the plan and keeps its memory.
-func (p *Plan) Reset() { p.steps, p.edges, p.args = p.steps[:0], p.edges[:0], p.args[:0] }
+func (p *Plan) Reset() {
+	p.steps, p.edges, p.args, p.offsets = p.steps[:0], p.edges[:0], p.args[:0], p.offsets[:0]
+}
 
 // Graph is an executable graph, with the original whose nodes name its own in an update.
 type Graph struct {
@@ -97,7 +104,7 @@ func (c Context) BuildGraph(p *Plan) (*Graph, Status) {
 	var original, executable C.Handle
 	built := make([]C.Built, len(p.steps))
 	status := Status(C.xpu_build_graph(C.Handle(c), unsafe.SliceData(p.steps), C.size_t(len(p.steps)),
-		unsafe.SliceData(p.edges), cBytes(p.args), unsafe.SliceData(built), &original, &executable))
+		unsafe.SliceData(p.edges), cBytes(p.args), p.cOffsets(), unsafe.SliceData(built), &original, &executable))
 	if status != OK {
 		return nil, status
 	}
@@ -107,7 +114,7 @@ func (c Context) BuildGraph(p *Plan) (*Graph, Status) {
 // UpdateGraph applies the plan's steps to later replays, and stops at the first that is refused.
 func (c Context) UpdateGraph(g *Graph, p *Plan) Status {
 	return Status(C.xpu_update_graph(C.Handle(c), g.executable, unsafe.SliceData(p.steps), C.size_t(len(p.steps)),
-		cBytes(p.args), unsafe.SliceData(g.built)))
+		cBytes(p.args), p.cOffsets(), unsafe.SliceData(g.built)))
 }
 
 // DestroyGraph releases g.

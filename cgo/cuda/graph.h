@@ -18,6 +18,7 @@ typedef struct {
   Handle object;  // a function, an event or a child graph
   unsigned grid[3], block[3], shared_memory;
   size_t first_arg, arg_size;
+  size_t first_offset, offset_count;  // of arguments that go by address
   CopyParams copy;
   MemsetParams fill;
 } Step;
@@ -29,7 +30,7 @@ typedef struct {
 
 // On entry edges holds the indices of steps; they are replaced by those steps' nodes.
 int xpu_build_graph(Handle context, const Step* steps, size_t count, Handle* edges,
-                    unsigned char* args, Built* built, Handle* graph, Handle* executable);
+                    unsigned char* args, const uint32_t* offsets, Built* built, Handle* graph, Handle* executable);
 int xpu_update_graph(Handle context, Handle executable, const Step* steps, size_t count,
-                     unsigned char* args, const Built* built);
+                     unsigned char* args, const uint32_t* offsets, const Built* built);
 int xpu_destroy_graph(Handle context, Handle graph, Handle executable);

@@ -45,6 +45,6 @@ type Signature struct {
 	Params []Param
 
 	// Size is the length of the packed arguments: each at the next multiple of its
-	// alignment, as CUDA lays them out, with no padding after the last.
+	// alignment, with no padding after the last. A backend whose layout differs moves them.
 	Size int
 }

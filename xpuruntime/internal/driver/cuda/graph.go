@@ -50,9 +50,10 @@ func (d *device) nodeSteps(steps []cu.Step, node *driver.Node, built *builtNode)
 	switch node.Kind {
 	case driver.KernelNode:
 		l := &node.Launch
+		f := l.Function.(*function)
 		return append(steps, cu.Step{
-			Kind: cu.KernelStep, Function: l.Function.(*function).handle,
-			Grid: l.Grid, Block: l.Block, SharedMemory: l.SharedMemory, Args: l.Args,
+			Kind: cu.KernelStep, Function: f.handle,
+			Grid: l.Grid, Block: l.Block, SharedMemory: l.SharedMemory, Args: l.Args, Offsets: f.offsets,
 		}), nil
 	case driver.CopyNode:
 		where := inGraph

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	cu "github.com/xpuruntime/xpuruntime/cgo/cuda"
@@ -62,6 +63,7 @@ type module struct {
 type function struct {
 	handle                   cu.Function
 	maxThreads, staticShared int
+	offsets                  []uint32 // of its arguments, if they go by address
 }
 
 func (f *function) MaxThreads() int         { return f.maxThreads }
@@ -111,18 +113,38 @@ func (d *device) loadFunction(m cu.Module, i *image, index int) (*function, erro
 	if status != cu.OK {
 		return nil, loadError(status, fmt.Sprintf("loading the kernel %q", symbol), "")
 	}
+	f := &function{handle: handle, maxThreads: maxThreads, staticShared: staticShared}
+	if index < len(i.signatures) { // the backend's own kernels have none
+		f.offsets = offsetsByAddress(i.signatures[index])
+	}
 	if i.declared {
-		if err := d.checkSignature(handle, symbol, i.signatures[index]); err != nil {
+		if err := d.checkSignature(f, symbol, i.signatures[index]); err != nil {
 			return nil, err
 		}
 	}
-	return &function{handle, maxThreads, staticShared}, nil
+	return f, nil
+}
+
+// offsetsByAddress returns where each argument starts, or nil if the driver can take them in one
+// piece. A parameter is aligned within the GPU's constant bank, where the first lies at a multiple of
+// 16 that depends on the architecture. So only the driver can place one that may need more, and before
+// CUDA 12.4 it does not say where.
+func offsetsByAddress(sig signature.Signature) (offsets []uint32) {
+	const bankAlignment = 16
+	if slices.ContainsFunc(sig.Params, func(p signature.Param) bool {
+		return !p.Pointer && (p.Scalar == signature.Struct || p.Align > bankAlignment)
+	}) {
+		for _, p := range sig.Params {
+			offsets = append(offsets, uint32(p.Offset))
+		}
+	}
+	return offsets
 }
 
 // checkSignature compares the parameters' count, sizes and offsets, if the driver can tell them.
-func (d *device) checkSignature(f cu.Function, symbol string, sig signature.Signature) error {
+func (d *device) checkSignature(f *function, symbol string, sig signature.Signature) error {
 	for index := 0; ; index++ {
-		offset, size, status := d.context.Parameter(f, index)
+		offset, size, status := d.context.Parameter(f.handle, index)
 		var problem string
 		switch declared := index < len(sig.Params); {
 		case status == cu.NeedsNewerDriver, status == cu.InvalidValue && !declared:
@@ -133,7 +155,7 @@ func (d *device) checkSignature(f cu.Function, symbol string, sig signature.Sign
 			return check(status, "reading a kernel's parameters")
 		case !declared:
 			problem = fmt.Sprintf("it has more than %d parameters", index)
-		case size != sig.Params[index].PackedSize() || offset != sig.Params[index].Offset:
+		case size != sig.Params[index].PackedSize() || f.offsets == nil && offset != sig.Params[index].Offset:
 			problem = fmt.Sprintf("its parameter %d has %d bytes at offset %d", index+1, size, offset)
 		default:
 			continue

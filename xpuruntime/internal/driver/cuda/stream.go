@@ -27,7 +27,12 @@ func (d *device) NewStream(priority int, nonBlocking bool) (driver.Stream, error
 }
 
 func (s *stream) Launch(l *driver.Launch) error {
-	status := s.context.Launch(s.handle, l.Function.(*function).handle, &l.Grid, &l.Block, l.SharedMemory, l.Args)
+	var status cu.Status
+	if f := l.Function.(*function); f.offsets == nil {
+		status = s.context.Launch(s.handle, f.handle, &l.Grid, &l.Block, l.SharedMemory, l.Args)
+	} else {
+		status = s.context.LaunchByAddress(s.handle, f.handle, &l.Grid, &l.Block, l.SharedMemory, l.Args, f.offsets)
+	}
 	return check(status, "launching a kernel")
 }
 
