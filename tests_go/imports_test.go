@@ -20,7 +20,7 @@ const algorithms = "xpuruntime/internal/*"
 
 // layers lists the packages from the bottom up. Each imports only from the layers before its own.
 var layers = [][]string{
-	{"cgo/cuda", "cgo/cpu", "cgo/caller"},
+	{"cgo/cuda", "cgo/cpu", "cgo/caller", "cgo/environ"},
 	{"xpuruntime/internal/access", "xpuruntime/internal/fault"},
 	{"xpuruntime/internal/signature"},
 	{"xpuruntime/internal/driver"},

@@ -5,6 +5,7 @@ import (
 	"math"
 	"os"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/races"
@@ -32,11 +33,12 @@ type raceCheck struct {
 	op        races.Operation // scratch
 }
 
-func init() {
+// readRaceSetting runs at the first use, so that a program can set the variable itself.
+var readRaceSetting = sync.OnceFunc(func() {
 	if os.Getenv("XPURUNTIME_CHECK_RACES") == "1" {
-		CheckRaces(true)
+		openRaceScope(true)
 	}
-}
+})
 
 // CheckRaces switches the race checker on, for the whole process, until restore is called. While it
 // is on, an access that nothing orders against an earlier conflicting one fails with [ErrRace]
@@ -45,6 +47,11 @@ func init() {
 // Calls nest, and the newest decides. With enabled false, what is queued meanwhile races with
 // nothing, and a check that is already on goes on following the order.
 func CheckRaces(enabled bool) (restore func()) {
+	readRaceSetting()
+	return openRaceScope(enabled)
+}
+
+func openRaceScope(enabled bool) (restore func()) {
 	scope := &enabled
 	ledger.Lock()
 	defer ledger.Unlock()
@@ -57,7 +64,10 @@ func CheckRaces(enabled bool) (restore func()) {
 }
 
 // CheckingRaces reports whether the race checker is on, even if it is suspended.
-func CheckingRaces() bool { return activeCheck.Load() != nil }
+func CheckingRaces() bool {
+	readRaceSetting()
+	return activeCheck.Load() != nil
+}
 
 func setRaceScopes(scopes []*bool) {
 	raceScopes = scopes

@@ -55,8 +55,6 @@ def _library() -> ModuleType:
     folders = [path for path in sys.path if os.path.isdir(os.path.join(path, "nvidia"))]
     library.bind_AddSearchPaths(json.dumps([os.path.abspath(path) for path in folders]))
     atexit.register(_prepare_exit)
-    if os.environ.get("XPURUNTIME_CHECK_RACES") == "1":
-        library.bind_CheckRaces(True)  # Go may have read the environment before it was set
     _sites.want(bool(library.bind_CheckingRaces()))
     return library
 
