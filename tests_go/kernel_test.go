@@ -105,7 +105,7 @@ func TestLaunchShapes(t *testing.T) {
 		threads, limit := f.ints(0), f.device.Info().MaxSharedMemory
 		good := xr.LaunchConfig{Grid: xr.Dim3{X: 2, Y: 3, Z: 4}, Block: xr.Dim3{X: 8, Y: 2, Z: 64}, SharedMemory: limit}
 		for _, spoil := range []func(*xr.LaunchConfig){
-			func(c *xr.LaunchConfig) { c.Grid.X = 0 },
+			func(c *xr.LaunchConfig) { c.Grid.X = -1 },
 			func(c *xr.LaunchConfig) { c.Grid.X = 1<<32 + 1 },
 			func(c *xr.LaunchConfig) { c.Grid.Y = 65536 },
 			func(c *xr.LaunchConfig) { c.Block.X = 9 },
@@ -120,6 +120,32 @@ func TestLaunchShapes(t *testing.T) {
 		}
 		check(f.stream.Launch(kernel, good, threads))
 		f.wantInts(threads, 24*1024)
+	})
+}
+
+func TestAnEmptyGridIsCheckedAndDoesNothing(t *testing.T) {
+	onEachDevice(t, func(f *fixture) {
+		number, empty := f.ints(4), xr.LaunchConfig{Grid: xr.Dim(0), Block: xr.Dim(1)}
+		check(f.stream.Launch(f.kernel("append"), empty, number, 1))
+		f.wantError(f.stream.Launch(f.kernel("append"), empty, number, 1.5), xr.ErrType)
+		f.wantInts(number, 4)
+		number.Free()
+		f.wantError(f.stream.Launch(f.kernel("append"), empty, number, 1), xr.ErrClosed, "argument 1")
+	})
+}
+
+func TestAStructPointerTakesStructsOfItsSize(t *testing.T) {
+	onEachDevice(t, func(f *fixture) {
+		kernel := must(f.compile("struct Pair { int a, b; }; __global__ void take(Pair*) {}", "take").Kernel("take"))
+		launch := func(dtype xr.DType) error {
+			return f.stream.Launch(kernel, oneThread, f.zeros(xr.DeviceMemory, dtype, 8))
+		}
+		for _, dtype := range []xr.DType{xr.DTypeNamed("pair", 8), xr.Complex64, xr.Uint8, xr.OpaqueDType("item", 16)} {
+			check(launch(dtype))
+		}
+		for _, dtype := range []xr.DType{xr.DTypeNamed("item", 16), xr.Complex128} {
+			f.wantError(launch(dtype), xr.ErrType, "8 bytes", "has 16")
+		}
 	})
 }
 

@@ -206,7 +206,7 @@ def test_grids_and_blocks_have_up_to_three_extents(stream):
 @pytest.mark.parametrize(
     ("grid", "block", "error"),
     [
-        *((grid, 1, ValueError) for grid in (0, -1, (1, 0), (), (1, 1, 1, 1), 2**31, 2**32 + 1)),
+        *((grid, 1, ValueError) for grid in (-1, (0, -1), (0, 65536), (), (1, 1, 1, 1), 2**31, 2**32 + 1)),
         *((grid, 1, ValueError) for grid in (2**70, (1, 65536), (1, 1, 65536))),
         *((1, block, ValueError) for block in (0, 1025, (32, 33), (1, 1, 65), (2**32, 2**32))),
         *((grid, 1, TypeError) for grid in (1.0, None, "1", (1, 1.0))),
@@ -219,6 +219,34 @@ def test_a_bad_shape_launches_nothing(kernels, stream, grid, block, error):
         stream.launch(kernels.store, grid, block, number, 1)
     stream.synchronize()
     assert number.item() == 0
+
+
+@pytest.mark.parametrize("grid", [0, (0, 4), (2, 0), (2, 3, 0)], ids=repr)
+def test_an_empty_grid_does_nothing(kernels, grid):
+    number, digit = xr.zeros(1, "int32"), xr.Param(2)
+    xr.current_stream().launch(kernels.append, grid, 1, number, digit)
+    with xr.GraphCapture() as graph:
+        xr.current_stream().launch(kernels.append, 1, 1, number, 1)
+        xr.current_stream().launch(kernels.append, grid, 1, number, digit)
+        xr.current_stream().launch(kernels.append, 1, 1, number, digit)
+    graph.replay()
+    digit.value = 3
+    graph.replay()
+    assert number.item() == 1213
+
+
+def test_a_launch_with_an_empty_grid_is_still_checked(kernels, stream):
+    number, freed = xr.zeros(1, "int32"), xr.zeros(1, "int32")
+    freed.free()
+    for error, block, arguments in [
+        (TypeError, 1, (number,)),
+        (TypeError, 1, (xr.zeros(1), 1)),
+        (OverflowError, 1, (number, xr.Param(2**40))),
+        (xr.ClosedError, 1, (freed, 1)),
+        (ValueError, 1025, (number, 1)),
+    ]:
+        with pytest.raises(error):
+            stream.launch(kernels.store, 0, block, *arguments)
 
 
 def test_dynamic_shared_memory_reaches_the_devices_limit(device, stream):

@@ -1,7 +1,9 @@
 package xpuruntime
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -45,7 +47,7 @@ func (k *Kernel) Signature() string { return k.parameters.String() }
 // Module returns the module that holds the kernel.
 func (k *Kernel) Module() *Module { return k.module }
 
-// Dim3 is the size of a grid or a block. Every extent is at least 1.
+// Dim3 is the size of a grid or a block. A block's extents are at least 1, and a grid with a 0 is empty.
 type Dim3 struct{ X, Y, Z int }
 
 // Dim returns a one-dimensional size.
@@ -59,6 +61,9 @@ func (d *Dim3) within(x, y, z uint) bool {
 
 func (d *Dim3) isGrid() bool  { return d.within(maxGridX, maxGridYZ, maxGridYZ) }
 func (d *Dim3) isBlock() bool { return d.within(maxBlockXY, maxBlockXY, maxBlockZ) }
+
+// occupied returns the size with a 1 for each 0.
+func (d *Dim3) occupied() Dim3 { return Dim3{cmp.Or(d.X, 1), cmp.Or(d.Y, 1), cmp.Or(d.Z, 1)} }
 
 func (d *Dim3) store(to *[3]uint32) { to[0], to[1], to[2] = uint32(d.X), uint32(d.Y), uint32(d.Z) }
 
@@ -83,6 +88,8 @@ type LaunchConfig struct {
 //   - for a vector such as float4, a []any of numbers
 //   - for a struct, a []byte of its size
 //   - for any of them, an [Arg]
+//
+// A launch whose grid has a 0 is checked like any other, and queues nothing.
 func (s *Stream) Launch(k *Kernel, config LaunchConfig, args ...any) error {
 	var few [16]Arg
 	converted := few[:0]
@@ -113,6 +120,9 @@ func (s *Stream) LaunchArgs(k *Kernel, config *LaunchConfig, args []Arg) error {
 
 //go:noinline
 func (k *Kernel) launchError(err error, args []Arg) error {
+	if err == errEmptyGrid {
+		return nil
+	}
 	// That check looks at operands, which do not know their place among the arguments.
 	if err == errBufferFreed {
 		if index := slices.IndexFunc(args, Arg.isFreedBuffer); index >= 0 {
@@ -125,7 +135,7 @@ func (k *Kernel) launchError(err error, args []Arg) error {
 func (s *Stream) describeLaunch(w *work, k *Kernel, loaded *moduleCopy, c *LaunchConfig, args []Arg) error {
 	f, d := &loaded.functions[k.index], s.queue.device
 	if !c.Grid.isGrid() || !c.Block.isBlock() || !c.fitsThreads(f) || !c.fitsShared(f, d) || len(args) != len(k.usual) {
-		return k.misfit(c, f, d, len(args))
+		return s.refuseLaunch(w, k, loaded, c, args)
 	}
 	w.kind, w.opaque = kernelWork, k.hidesPointers || loaded.writable
 	w.kernel, w.launch.Function, w.launch.SharedMemory = k, f.raw, uint32(c.SharedMemory)
@@ -144,6 +154,25 @@ func (s *Stream) describeLaunch(w *work, k *Kernel, loaded *moduleCopy, c *Launc
 	code.memory, code.buffer, code.items = &loaded.memory, nil, nil
 	code.start, code.size, code.write, code.slot, code.align = 0, math.MaxInt, loaded.writable, hidden, 0
 	return nil
+}
+
+// errEmptyGrid keeps a launch that has no blocks, and nothing wrong with it, from being queued.
+var errEmptyGrid = errors.New("the grid is empty")
+
+// refuseLaunch says why a launch with unusual sizes or a wrong count of arguments is not queued.
+//
+//go:noinline
+func (s *Stream) refuseLaunch(w *work, k *Kernel, loaded *moduleCopy, c *LaunchConfig, args []Arg) error {
+	occupied := *c
+	if occupied.Grid = c.Grid.occupied(); occupied.Grid == c.Grid || !occupied.Grid.isGrid() {
+		return k.misfit(c, &loaded.functions[k.index], s.queue.device, len(args))
+	}
+	if err := s.describeLaunch(w, k, loaded, &occupied, args); err != nil {
+		return err
+	}
+	ledger.Lock()
+	defer ledger.Unlock()
+	return cmp.Or(w.checkOpen(), errEmptyGrid)
 }
 
 // describeRest adds the arguments from index on and the declared buffers, and leaves room for the code.
@@ -180,7 +209,7 @@ func (c *LaunchConfig) fitsShared(f *function, d *Device) bool {
 func (k *Kernel) misfit(c *LaunchConfig, f *function, d *Device, given int) error {
 	switch {
 	case !c.Grid.isGrid():
-		return fault.New(ErrValue, "grid %s is not between (1, 1, 1) and %s", c.Grid, Dim3{maxGridX, maxGridYZ, maxGridYZ})
+		return fault.New(ErrValue, "grid %s is not between (0, 0, 0) and %s", c.Grid, Dim3{maxGridX, maxGridYZ, maxGridYZ})
 	case !c.Block.isBlock():
 		return fault.New(ErrValue, "block %s is not between (1, 1, 1) and %s", c.Block, Dim3{maxBlockXY, maxBlockXY, maxBlockZ})
 	case !c.fitsThreads(f):
