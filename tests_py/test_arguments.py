@@ -247,3 +247,29 @@ def test_const_behind_a_typedef_is_still_a_read(launch, gate):
         out.item(timeout=0.02)
     closed.open()
     assert out.item() == 3
+
+
+@functools.cache
+def pointing_to_structs(spec):
+    source = """
+    struct Tagged { char tag; float value; };
+    struct Hidden;
+    __global__ void last(float* out, const Tagged* items) { *out = items[1].value; }
+    __global__ void hidden(Hidden*) {}
+    """
+    return xr.Module(source, "last", "hidden", device=spec)
+
+
+@pytest.mark.parametrize("dtype", ["i1,f4", "f4,f4,f4,f4", [("one", "u1")], "complex128"], ids=str)
+def test_items_with_fields_must_have_the_size_of_the_struct(device, dtype):
+    module, items = pointing_to_structs(str(device)), xr.zeros(16, dtype)
+    with pytest.raises(TypeError, match=rf"argument 2 .* 8 bytes, .* has {items.dtype.itemsize};"):
+        xr.current_stream().launch(module["last"], 1, 1, xr.zeros(1), items)
+    xr.current_stream().launch(module["hidden"], 1, 1, items)
+
+
+@pytest.mark.parametrize("dtype", ["i4,f4", "complex64", "u1", "f2", "f4", "V16", "S4"])
+def test_a_struct_pointer_takes_items_that_fit_and_bytes_and_numbers(device, dtype):
+    out, items = xr.zeros(1), xr.to_device(np.float32([0, 0, 0, 2.5]).view(dtype))
+    xr.current_stream().launch(pointing_to_structs(str(device))["last"], 1, 1, out, items)
+    assert out.item() == 2.5

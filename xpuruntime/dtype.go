@@ -12,14 +12,15 @@ type DType struct{ facts *dtypeFacts }
 type dtypeFacts struct {
 	name   string
 	size   int
-	scalar signature.Scalar // what a kernel sees each part of an item as
+	scalar signature.Scalar // what a kernel sees each part of an item as: Void if it is opaque
 }
 
 var dtypes sync.Map // from dtypeKey to DType
 
 type dtypeKey struct {
-	name string
-	size int
+	name   string
+	size   int
+	opaque bool
 }
 
 // The types that kernels have scalars for, under NumPy's names.
@@ -42,13 +43,22 @@ var (
 )
 
 func internDType(name string, size int, scalar signature.Scalar) DType {
-	dtype, _ := dtypes.LoadOrStore(dtypeKey{name, size}, DType{&dtypeFacts{name, size, scalar}})
+	dtype, _ := dtypes.LoadOrStore(dtypeKey{name, size, scalar == signature.Void}, DType{&dtypeFacts{name, size, scalar}})
 	return dtype.(DType)
 }
 
 // DTypeNamed returns the type with that name and item size in bytes. Any name but those above
-// gives an opaque type, which kernels take as void* or as a pointer to a struct.
+// gives a struct, which kernels take as void* or as a pointer to a struct of that size.
 func DTypeNamed(name string, size int) DType { return internDType(name, size, signature.Struct) }
+
+// OpaqueDType is [DTypeNamed] for items without fields, such as strings or 8-bit floats. Kernels take
+// them as void* or as a pointer to a struct of any size.
+func OpaqueDType(name string, size int) DType {
+	if known, found := dtypes.Load(dtypeKey{name: name, size: size}); found && known.(DType).facts.scalar != signature.Struct {
+		return known.(DType)
+	}
+	return internDType(name, size, signature.Void)
+}
 
 // Size returns the bytes of one item.
 func (t DType) Size() int {
@@ -66,6 +76,8 @@ func (t DType) String() string {
 }
 
 func (t DType) isComplex() bool { return t == Complex64 || t == Complex128 }
+
+func (t DType) hasFields() bool { return t.facts.scalar == signature.Struct || t.isComplex() }
 
 // Number is a Go type that has a [DType].
 type Number interface {

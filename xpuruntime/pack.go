@@ -58,6 +58,10 @@ func (s *Stream) packPointer(w *work, p *signature.Param, arg Arg) error {
 		if !pointsTo(p, b.dtype) {
 			return fault.New(ErrType, "the buffer's dtype is %s; make it with the parameter's type, or change the parameter", b.dtype)
 		}
+		if !fitsStruct(p, b.dtype) {
+			return fault.New(ErrType, "the struct has %d bytes, but the buffer's dtype %s has %d; "+
+				"match its fields and padding, or pass a view of bytes", p.Size, b.dtype, b.dtype.Size())
+		}
 		if address = b.address(); address&uintptr(p.Align-1) != 0 {
 			return errMisaligned(p.Align)
 		}
@@ -84,6 +88,11 @@ func pointsTo(p *signature.Param, dtype DType) bool {
 		return dtype == Uint64 || dtype == Int64
 	}
 	return p.Scalar == dtype.facts.scalar && (p.Lanes == 2 || !dtype.isComplex())
+}
+
+// fitsStruct reports whether each item that has fields is one of the structs pointed to, if their size is known.
+func fitsStruct(p *signature.Param, dtype DType) bool {
+	return p.Scalar != signature.Struct || p.Size == 0 || !dtype.hasFields() || dtype.Size() == p.Size
 }
 
 // packValue writes an argument that is passed by value to the start of dst.

@@ -72,7 +72,8 @@ def array_type_id(dtype: np.dtype[Any]) -> int:
     swapped = list(_swapped_fields(dtype))
     # Equal dtypes can print differently, so the first one seen names them all.
     name = str(item_type(dtype).dtype if swapped else dtype)
-    return int(_native.call("NewItemType", name, dtype.itemsize, json.dumps(swapped)))
+    has_fields = dtype.names is not None or dtype.kind == "c"
+    return int(_native.call("NewItemType", name, dtype.itemsize, has_fields, json.dumps(swapped)))
 
 
 def item_type(spec: DTypeLike) -> ItemType:

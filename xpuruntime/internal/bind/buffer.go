@@ -13,9 +13,13 @@ type itemType struct {
 }
 
 // NewItemType returns the id of a dtype. swapped is a JSON list of the fields whose bytes are reversed.
-func NewItemType(name string, size int64, swapped string) (status int64) {
+func NewItemType(name string, size int64, hasFields bool, swapped string) (status int64) {
 	defer rescue(&status)
-	return itemTypes.add(&itemType{xr.DTypeNamed(name, int(size)), decode[[]xr.ByteField](swapped)})
+	named := xr.OpaqueDType
+	if hasFields {
+		named = xr.DTypeNamed
+	}
+	return itemTypes.add(&itemType{named(name, int(size)), decode[[]xr.ByteField](swapped)})
 }
 
 // maxAxes is NumPy's limit.
