@@ -206,7 +206,10 @@ def test_grids_and_blocks_have_up_to_three_extents(stream):
 @pytest.mark.parametrize(
     ("grid", "block", "error"),
     [
-        *((grid, 1, ValueError) for grid in (-1, (0, -1), (0, 65536), (), (1, 1, 1, 1), 2**31, 2**32 + 1)),
+        *(
+            (grid, 1, ValueError)
+            for grid in (-1, (0, -1), (0, 65536), (), (1, 1, 1, 1), 2**31, 2**32 + 1)
+        ),
         *((grid, 1, ValueError) for grid in (2**70, (1, 65536), (1, 1, 65536))),
         *((1, block, ValueError) for block in (0, 1025, (32, 33), (1, 1, 65), (2**32, 2**32))),
         *((grid, 1, TypeError) for grid in (1.0, None, "1", (1, 1.0))),

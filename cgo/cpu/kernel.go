@@ -23,6 +23,9 @@ const (
 	MaxSharedMemory = C.XR_MAX_SHARED
 )
 
+// SharedPadding is the bytes to leave unused on both sides of shared memory.
+const SharedPadding = C.XR_SHARED_PADDING
+
 // Status says how a launch ended.
 type Status int
 

@@ -23,8 +23,10 @@ enum {
 // What belongs to an OS thread. Dynamic shared memory does, because kernels keep references to
 // it in thread-local variables.
 struct host_thread {
-  char dynamic_shared[XR_MAX_SHARED];
   struct xr_worker *running;
+  char underrun[XR_SHARED_PADDING] __attribute__((aligned(4096)));
+  char dynamic_shared[XR_MAX_SHARED];
+  char overrun[XR_SHARED_PADDING];
 };
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;

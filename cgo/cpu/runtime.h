@@ -15,6 +15,9 @@
 
 enum { XR_MAX_THREADS = 1024, XR_MAX_SHARED = 227 * 1024, XR_MESSAGE_SIZE = 1024 };
 
+// Unused bytes on both sides of shared memory: enough for a whole block to miss it by a float4 each.
+enum { XR_SHARED_PADDING = XR_MAX_THREADS * 16 };
+
 // A loaded kernel.
 struct xr_kernel {
   xr_entry *entry;

@@ -5,6 +5,8 @@ package cuda
 #include <stdint.h>
 #include <stdlib.h>
 
+#include "lookups.h"
+
 typedef uintptr_t Program;
 
 #define NVRTC_FUNCTIONS(X)                                                                     \
@@ -35,6 +37,7 @@ static const char* bind_compiler(void* library, Compiler* c) {
   NVRTC_FUNCTIONS(REQUIRE)
   REQUIRE(nvrtcGetErrorString)
   c->nvrtcSetFlowCallback = dlsym(library, "nvrtcSetFlowCallback");
+  xpu_observe_lookups(library);
   return NULL;
 }
 static int describe_compiler(Compiler* c, int* major, int* minor) {
@@ -54,12 +57,17 @@ typedef struct {
 
 static int is_cancelled(void* flag, void* unused) { return __atomic_load_n((int32_t*)flag, __ATOMIC_RELAXED); }
 
-static int compile(Compiler* c, Request r, int32_t* cancelled, Program* program) {
+static int compile(Compiler* c, Request r, int32_t* cancelled, Program* program, char** lookups, size_t* size) {
   int result = c->nvrtcCreateProgram(program, r.source, r.file_name, r.header_count, r.header_texts, r.header_names);
   for (int i = 0; i < r.name_count && !result; i++) result = c->nvrtcAddNameExpression(*program, r.names[i]);
   if (result) return result;
   if (c->nvrtcSetFlowCallback) c->nvrtcSetFlowCallback(*program, is_cancelled, cancelled);
-  return c->nvrtcCompileProgram(*program, r.option_count, r.options);
+  FILE* log = open_memstream(lookups, size);
+  xpu_log_lookups(log);
+  result = c->nvrtcCompileProgram(*program, r.option_count, r.options);
+  xpu_log_lookups(NULL);
+  if (log) fclose(log);
+  return result;
 }
 static const char* lowered_name(Compiler* c, Program program, const char* name) {
   const char* lowered = NULL;
@@ -86,6 +94,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"strings"
 	"sync/atomic"
 	"unsafe"
 )
@@ -140,6 +149,13 @@ type Output struct {
 	Cubin   []byte   // empty for a virtual architecture
 	Symbols []string // one for each of Program.Names
 	Log     string   // also after an error
+	Lookups []Lookup // in order, as far as they could be observed
+}
+
+// A Lookup is a path at which NVRTC tried to read a file.
+type Lookup struct {
+	Path  string
+	Found bool
 }
 
 // Compile builds p. An NVRTC from CUDA 12.8 on gives up soon after ctx ends; an older one finishes.
@@ -150,9 +166,17 @@ func (n *NVRTC) Compile(ctx context.Context, p Program) (Output, error) {
 	pinner.Pin(cancelled)
 	defer context.AfterFunc(ctx, func() { atomic.StoreInt32(cancelled, 1) })()
 
-	var program C.Program
-	result := C.compile(n.functions, newRequest(p, &pinner), (*C.int32_t)(cancelled), &program)
+	var (
+		program     C.Program
+		lookups     *C.char
+		lookupsSize C.size_t
+	)
+	result := C.compile(n.functions, newRequest(p, &pinner), (*C.int32_t)(cancelled), &program, &lookups, &lookupsSize)
+	defer C.free(unsafe.Pointer(lookups))
 	var output Output
+	for entry := range strings.FieldsFuncSeq(C.GoStringN(lookups, C.int(lookupsSize)), func(r rune) bool { return r == 0 }) {
+		output.Lookups = append(output.Lookups, Lookup{Path: entry[1:], Found: entry[0] == '+'})
+	}
 	if program != 0 {
 		defer C.destroy_program(n.functions, program)
 		output.Log = string(bytes.TrimRight(n.output(program, C.OUTPUT_LOG), "\x00\n"))

@@ -3,7 +3,9 @@
 package cheaders
 
 import (
+	"crypto/sha256"
 	"embed"
+	"fmt"
 	"strings"
 	"sync"
 )
@@ -21,4 +23,9 @@ var ByName = sync.OnceValue(func() map[string]string {
 		headers["c"+strings.TrimSuffix(entry.Name(), ".h")] = "#include <" + entry.Name() + ">\n"
 	}
 	return headers
+})
+
+// Digest changes whenever a header does.
+var Digest = sync.OnceValue(func() string {
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, ByName()))) // a map prints in the order of its keys
 })

@@ -23,13 +23,14 @@ import (
 
 // The files of a build, in its own folder.
 const (
-	builtinDir   = "xpuruntime-builtin/"
-	sourceFile   = "kernel.cu"
-	preambleFile = "xpuruntime-options"
-	entriesFile  = builtinDir + "kernel-names"
-	rewrittenCpp = "kernel.ii"
-	objectFile   = "kernel.o"
-	libraryFile  = "kernel.so"
+	builtinDir     = "xpuruntime-builtin/"
+	sourceFile     = "kernel.cu"
+	preambleFile   = "xpuruntime-options"
+	unlistableFile = builtinDir + "unlistable"
+	entriesFile    = builtinDir + "kernel-names"
+	rewrittenCpp   = "kernel.ii"
+	objectFile     = "kernel.o"
+	libraryFile    = "kernel.so"
 )
 
 // maxStaticShared is CUDA's limit on the __shared__ variables of one kernel.
@@ -47,10 +48,11 @@ var compileFlags = strings.Fields(`-c -O3 -fPIC -fno-plt -fvisibility=hidden -fn
 	-fdiagnostics-color=never -Wno-narrowing -Wno-attributes -Wno-register -Wno-psabi`)
 
 // A thread's stack holds CUDA's 512 KiB of local memory. GCC's SLP pass takes the address of
-// threadIdx, after which no later loop over threads can be vectorized.
+// threadIdx, after which no later loop over threads can be vectorized. And GCC would end that loop at
+// the bounds of an array that a kernel overruns.
 var (
 	gccFlags = strings.Fields(`-funroll-loops -fno-gnu-unique -fno-section-anchors -fmax-errors=20
-		-fno-tree-slp-vectorize -Werror=frame-larger-than=524288`)
+		-fno-tree-slp-vectorize -fno-aggressive-loop-optimizations -Werror=frame-larger-than=524288`)
 	clangFlags = strings.Fields(`-Wno-unused-command-line-argument -Wno-inline-new-delete
 		-Wframe-larger-than=524288 -Werror=frame-larger-than`)
 )
@@ -58,39 +60,53 @@ var (
 var linkFlags = strings.Fields(`-shared -nostdlib -Wl,-z,defs,-z,norelro,-z,separate-code,-z,noexecstack
 	-Wl,--as-needed -lm -lc -lgcc`)
 
+// A builder is one build, in a folder of its own.
 type builder struct {
-	ctx   context.Context
-	tools *toolchain
-	dir   string
-	flags []string // for both the preprocessor and the compiler
+	ctx             context.Context
+	tools           *toolchain
+	options         options
+	dir, workingDir string
+	flags           []string // for both the preprocessor and the compiler
 }
 
-func build(ctx context.Context, tools *toolchain, source driver.Source, o options) (*image, error) {
-	dir, err := os.MkdirTemp("", "xpuruntime-build-")
-	if err == nil {
-		defer os.RemoveAll(dir)
-		dir, err = filepath.Abs(dir)
-	}
-	if err == nil {
-		err = writeInputs(dir, source, o)
-	}
+// newBuilder writes the inputs to a folder, which the caller removes.
+func newBuilder(ctx context.Context, tools *toolchain, source driver.Source, o options) (*builder, error) {
+	made, err := os.MkdirTemp("", "xpuruntime-build-")
 	if err != nil {
 		return nil, noRoomToBuild(err)
 	}
-	b := builder{ctx: ctx, tools: tools, dir: dir, flags: append([]string{"-std=" + o.standard}, tools.target...)}
-	code, err := b.preprocess(o)
+	b := &builder{ctx: ctx, tools: tools, options: o, flags: append([]string{"-std=" + o.standard}, tools.target...)}
+	if b.dir, err = filepath.Abs(made); err == nil {
+		err = writeInputs(b.dir, source, o)
+	}
 	if err != nil {
+		_ = os.RemoveAll(made)
+		return nil, noRoomToBuild(err)
+	}
+	if b.workingDir, err = os.Getwd(); err != nil {
+		b.workingDir = b.dir // it has been removed, and holds no header
+	}
+	return b, nil
+}
+
+// build turns preprocessed text into an image.
+func (b *builder) build(text string, names []string) (*image, error) {
+	code, err := rewrite.Source(text, builtinDir)
+	if err != nil {
+		return nil, compileError(err)
+	}
+	if err := b.compile(code, names); err != nil {
 		return nil, err
 	}
-	if err := b.compile(code, source.Names, o); err != nil {
-		return nil, err
+	if err := padSharedMemory(filepath.Join(b.dir, objectFile), code.DynamicShared); err != nil {
+		return nil, b.unreadable(err)
 	}
 	if _, err := b.run([]string{objectFile, "-o", libraryFile}, linkFlags); err != nil {
 		return nil, err
 	}
-	built, err := readImage(filepath.Join(dir, objectFile), filepath.Join(dir, libraryFile), source.Names, code)
+	built, err := readImage(filepath.Join(b.dir, objectFile), filepath.Join(b.dir, libraryFile), names, code)
 	if err != nil {
-		return nil, fault.New(fault.Compile, "what %s built cannot be read: %v; %s", tools.command[0], err, compilerRemedy)
+		return nil, b.unreadable(err)
 	}
 	for _, kernel := range built.Kernels {
 		if kernel.StaticShared > maxStaticShared {
@@ -100,6 +116,10 @@ func build(ctx context.Context, tools *toolchain, source driver.Source, o option
 		}
 	}
 	return built, nil
+}
+
+func (b *builder) unreadable(err error) error {
+	return fault.New(fault.Compile, "what %s built cannot be read: %v; %s", b.tools.command[0], err, compilerRemedy)
 }
 
 func noRoomToBuild(err error) error {
@@ -119,6 +139,7 @@ func writeInputs(dir string, source driver.Source, o options) error {
 	return errors.Join(
 		write(preambleFile, "#include <xpuruntime/device.h>\n"+o.preamble+"#include <assert.h>\n"+o.preIncludes),
 		write(sourceFile, source.Code+"\n\n#include <kernel-names>\n"),
+		write(unlistableFile, unlistable),
 		write(entriesFile, entries(source.Names)),
 	)
 }
@@ -156,26 +177,21 @@ func compileError(diagnostics error) error {
 	return fault.New(fault.Compile, "the source does not compile for the CPU device:\n%s", text)
 }
 
-func (b *builder) preprocess(o options) (rewrite.Result, error) {
-	paths := []string{"-I" + builtinDir + "include", "-I" + builtinDir}
-	if cwd, err := os.Getwd(); err == nil {
-		paths = append(paths, "-iquote", cwd)
-	}
-	for _, dir := range o.includeDirs {
+func (b *builder) preprocessorFlags() []string {
+	paths := []string{"-I" + builtinDir + "include", "-I" + builtinDir, "-iquote", b.workingDir}
+	for _, dir := range b.options.includeDirs {
 		paths = append(paths, "-I"+dir)
 	}
-	text, err := b.run(b.flags, preprocessFlags, paths, []string{"-include", preambleFile, sourceFile})
-	if err != nil {
-		return rewrite.Result{}, err
-	}
-	code, err := rewrite.Source(text, builtinDir)
-	if err != nil {
-		return code, compileError(err)
-	}
-	return code, nil
+	return slices.Concat(b.flags, preprocessFlags, paths)
 }
 
-func (b *builder) compile(code rewrite.Result, names []string, o options) error {
+var preprocessorInputs = []string{"-include", preambleFile, sourceFile}
+
+func (b *builder) preprocess() (string, error) {
+	return b.run(b.preprocessorFlags(), preprocessorInputs)
+}
+
+func (b *builder) compile(code rewrite.Result, names []string) error {
 	flags := slices.Concat(b.flags, compileFlags, gccFlags)
 	if b.tools.clang {
 		flags = slices.Concat(b.flags, compileFlags, clangFlags)
@@ -183,7 +199,8 @@ func (b *builder) compile(code rewrite.Result, names []string, o options) error 
 		// Otherwise GCC calls __tls_get_addr in every turn of a loop that uses shared memory.
 		flags = append(flags, "-mtls-dialect=gnu2")
 	}
-	if o.contract {
+	flags = append(flags, b.debugFlags()...)
+	if b.options.contract {
 		flags = append(flags, "-ffp-contract=fast")
 	} else {
 		flags = append(flags, "-ffp-contract=off")
@@ -217,6 +234,20 @@ func (b *builder) compile(code rewrite.Result, names []string, o options) error 
 	return cmp.Or(b.checkSourceAlone(text, flags), error(fault.New(fault.Compile,
 		"a kernel's name does not fit the source: %s\nEach name must be that of one __global__ function, "+
 			`with its namespace and template arguments, such as "ns::scale<float>", and not an overloaded one.`, first[2])))
+}
+
+// debugFlags come after the others, whose optimization they may undo.
+func (b *builder) debugFlags() []string {
+	if !b.options.debuggable() {
+		return nil
+	}
+	flags := []string{"-g1"}
+	if b.options.debug {
+		flags = []string{"-g", "-O0"}
+	}
+	// The compiler knows its folder by the name that has no symbolic link.
+	dir, _ := filepath.EvalSymlinks(b.dir)
+	return append(flags, "-fdebug-prefix-map="+dir+"="+b.options.sourceDir)
 }
 
 // firstError finds the file and the text of the first error among a compiler's lines.

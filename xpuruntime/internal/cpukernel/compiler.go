@@ -9,6 +9,8 @@ import (
 	"encoding/gob"
 	"fmt"
 	"io/fs"
+	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -32,6 +34,8 @@ type image struct {
 	Writable           bool
 	TouchTLS           uint64
 	TLSAnchor, TLSSize uint64
+
+	debuggable bool
 }
 
 // kernelInfo holds symbols by their values in the object.
@@ -72,26 +76,61 @@ func (Compiler) Compile(ctx context.Context, source driver.Source) (driver.Image
 	if err != nil {
 		return nil, err
 	}
-	key := []string{"cpu", recipeDigest(), tools.identity, source.Code, strconv.Itoa(len(source.Names))}
-	key = append(append(key, source.Names...), source.Options...)
-	key = kernelcache.WithHeaders(key, source.Code, source.Options)
-	encoded, err := kernelcache.Default().Get(ctx, key, func(ctx context.Context) ([]byte, error) {
-		built, err := build(ctx, tools, source, options)
+	cache := kernelcache.Default()
+	if options.debuggable() {
+		options.sourceDir = cache.SourceDir(sourceFile, source.Code)
+	}
+	key := []string{"cpu", recipeDigest(), tools.identity, source.Code, options.sourceDir}
+	for _, list := range [][]string{source.Names, source.Options, options.includeDirs} {
+		key = append(append(key, strconv.Itoa(len(list))), list...)
+	}
+	encoded, err := cache.Get(ctx, key, func(ctx context.Context) ([]byte, kernelcache.Lookups, error) {
+		b, err := newBuilder(ctx, tools, source, options)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
-		var encoded bytes.Buffer
-		err = gob.NewEncoder(&encoded).Encode(built)
-		return encoded.Bytes(), err
+		defer os.RemoveAll(b.dir)
+		return b.buildEntry(cache, key, source.Names)
 	})
 	if err != nil {
 		return nil, err
 	}
 	built := new(image)
 	if err := gob.NewDecoder(bytes.NewReader(encoded)).Decode(built); err != nil {
-		return nil, fault.New(fault.Compile, "a cached kernel cannot be read (%v); delete %s", err, kernelcache.Default().Dir())
+		return nil, fault.New(fault.Compile, "a cached kernel cannot be read (%v); delete %s", err, cache.Dir())
 	}
+	built.debuggable = options.debuggable()
 	return built, nil
+}
+
+// buildEntry returns an encoded image. If the preprocessor cannot say where it looks for headers, its
+// output is the key, and each load runs it again.
+func (b *builder) buildEntry(cache *kernelcache.Cache, key, names []string) ([]byte, kernelcache.Lookups, error) {
+	listed := make(chan kernelcache.Lookups)
+	go func() { listed <- b.lookups() }()
+	text, err := b.preprocess()
+	lookups := <-listed
+	if err != nil {
+		return nil, nil, err
+	}
+	encode := func() ([]byte, error) {
+		built, err := b.build(text, names)
+		if err != nil {
+			return nil, err
+		}
+		var encoded bytes.Buffer
+		err = gob.NewEncoder(&encoded).Encode(built)
+		return encoded.Bytes(), err
+	}
+	if lookups != nil {
+		encoded, err := encode()
+		return encoded, lookups, err
+	}
+	encoded, err := cache.Get(b.ctx, append(slices.Clip(key), text), func(context.Context) ([]byte, kernelcache.Lookups, error) {
+		encoded, err := encode()
+		return encoded, kernelcache.Lookups{}, err
+	})
+	return encoded, nil, err
 }
 
 // Import refuses: PTX and cubins are code for a GPU.
@@ -103,13 +142,14 @@ func (Compiler) Import([]byte, string, signature.Signature) (driver.Image, error
 // recipe is the code that decides what a build gives. It is part of the cache's key, so that
 // nobody has to remember to change a version number.
 //
-//go:embed build.go compiler.go object.go options.go toolchain.go
+//go:embed build.go compiler.go lookups.go object.go options.go padding.go toolchain.go
 //go:embed rewrite/declarations.go rewrite/interchange.go rewrite/loops.go rewrite/rewrite.go rewrite/tokens.go
+//go:embed rewrite/volatile.go
 var recipe embed.FS
 
 var recipeDigest = sync.OnceValue(func() string {
 	hash := sha256.New()
-	fmt.Fprint(hash, signature.Prelude, cheaders.ByName()) // a map prints in the order of its keys
+	fmt.Fprint(hash, signature.Prelude, cheaders.Digest())
 	for _, files := range []embed.FS{recipe, cpu.Headers} {
 		_ = fs.WalkDir(files, ".", func(path string, _ fs.DirEntry, _ error) error {
 			text, _ := files.ReadFile(path)

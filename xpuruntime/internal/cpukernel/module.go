@@ -31,7 +31,7 @@ func (Compiler) Load(compiled driver.Image) (driver.Module, error) {
 	if !ok {
 		return nil, fault.New(fault.Compile, "this code was not compiled for the CPU device; compile its source there")
 	}
-	library, err := cpu.Open(built.Object)
+	library, err := cpu.Open(built.Object, built.debuggable)
 	if err != nil {
 		return nil, fault.New(fault.Compile,
 			"the compiled kernel does not load: %v; close modules that are not in use, or set TMPDIR to a folder "+

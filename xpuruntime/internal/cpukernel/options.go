@@ -11,13 +11,17 @@ import (
 
 // options is NVRTC's options as they bear on the CPU.
 type options struct {
-	standard    string
-	contract    bool // a multiply and an add may be fused
-	includeDirs []string
+	standard        string
+	contract        bool // a multiply and an add may be fused
+	includeDirs     []string
+	debug, lineInfo bool   // -G and -lineinfo
+	sourceDir       string // where a debugger finds the source
 	// preamble holds the macros and pre-includes. They follow the built-in headers, which a macro
 	// such as N or T on the command line would break.
 	preamble, preIncludes string
 }
+
+func (o *options) debuggable() bool { return o.debug || o.lineInfo }
 
 // Fast math is among these: it allows less accuracy, and never demands it.
 var gpuFlags = strings.Fields(`
@@ -41,6 +45,8 @@ func translateOptions(given []string) (options, error) {
 	o := options{standard: "c++17", contract: true}
 	for i := 0; i < len(given); i++ {
 		option := strings.TrimSpace(given[i])
+		o.debug = o.debug || option == "-G" || option == "--device-debug"
+		o.lineInfo = o.lineInfo || option == "-lineinfo" || option == "--generate-line-info"
 		if option == "" || slices.Contains(gpuFlags, option) {
 			continue
 		}

@@ -28,7 +28,7 @@ const (
 	abandonedAfter = time.Hour
 )
 
-// Cache is a directory of entries, each a checksum followed by the compiled bytes.
+// Cache is a directory of entries, each a checksum, the build's inputs and the compiled bytes.
 type Cache struct {
 	dir   string
 	limit int64
@@ -50,34 +50,69 @@ func Default() *Cache {
 // Dir returns where the entries go, or "" if the user has no cache directory.
 func (c *Cache) Dir() string { return c.dir }
 
-// Get returns the bytes stored under key, or else builds and stores them. The key holds all that
-// the result depends on; with a nil key nothing is cached. Failures are never cached.
-func (c *Cache) Get(ctx context.Context, key []string, build func(context.Context) ([]byte, error)) ([]byte, error) {
+// A Build compiles, and says where the compiler looked for files. With nil Lookups it does not know,
+// and its bytes are not stored.
+type Build func(context.Context) ([]byte, Lookups, error)
+
+// Get returns the bytes stored under key, or else builds and stores them. The key holds all that the
+// result depends on, apart from the files that the compiler looks for. Failures are never cached.
+func (c *Cache) Get(ctx context.Context, key []string, build Build) ([]byte, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	if key == nil {
-		return build(ctx)
-	}
 	root := c.open()
 	if root == nil {
-		return build(ctx)
+		data, _, err := build(ctx)
+		return data, err
 	}
 	defer root.Close()
 
-	name := entryName(key)
-	if data, found := read(root, name); found {
+	name, data, found := find(root, entryName(key))
+	if found {
 		return data, nil
 	}
-	data, err := build(ctx)
+	began := time.Now()
+	data, lookups, err := build(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if int64(len(data)) < c.limit {
-		write(root, name, data)
+	if inputs, known := inputsOf(lookups, began); known && lookups != nil && int64(len(data)) < c.limit {
+		write(root, name, encodeEntry(inputs, data))
 		c.evict(root)
 	}
 	return data, nil
+}
+
+// find returns the data of an entry whose inputs are as they were, or else the name for a new one.
+// An outdated entry leads to another by how its inputs differ, so each version of a header keeps its build.
+func find(root *os.Root, name string) (last string, data []byte, found bool) {
+	for {
+		entry, found := read(root, name)
+		if !found {
+			return name, nil, false
+		}
+		inputs, data := decodeEntry(entry)
+		changed := changes(inputs)
+		if changed == nil {
+			return name, data, true
+		}
+		name = entryName(append(changed, name))
+	}
+}
+
+// SourceDir returns a folder that holds a source under its file name, for debuggers, or "" if it cannot.
+func (c *Cache) SourceDir(fileName, source string) string {
+	root := c.open()
+	if root == nil {
+		return ""
+	}
+	defer root.Close()
+	name := entryName([]string{fileName, source})
+	if root.MkdirAll(name, 0o700) != nil || !replace(root, filepath.Join(name, fileName), []byte(source)) {
+		return ""
+	}
+	dir, _ := filepath.Abs(filepath.Join(c.dir, name))
+	return dir
 }
 
 // open returns the directory, or nil unless this user alone can write to it: entries are code.
@@ -126,12 +161,17 @@ func read(root *os.Root, name string) (data []byte, found bool) {
 	return data, true
 }
 
-// write renames a finished file into place, so a reader sees a whole entry or none.
 func write(root *os.Root, name string, data []byte) {
+	replace(root, name, append(checksum(name, data), data...))
+}
+
+// replace renames a finished file into place, so a reader sees all of it or none.
+func replace(root *os.Root, name string, contents []byte) (done bool) {
 	partial := rand.Text() + partialSuffix
-	if root.WriteFile(partial, append(checksum(name, data), data...), 0o600) != nil || root.Rename(partial, name) != nil {
+	if done = root.WriteFile(partial, contents, 0o600) == nil && root.Rename(partial, name) == nil; !done {
 		_ = root.Remove(partial)
 	}
+	return done
 }
 
 // evict removes abandoned files, and the least recently used entries beyond the limit.
@@ -152,7 +192,7 @@ func (c *Cache) evict(root *os.Root) {
 	var total int64
 	for _, entry := range entries {
 		if total += entry.Size(); total > c.limit {
-			_ = root.Remove(entry.Name())
+			_ = root.RemoveAll(entry.Name())
 		}
 	}
 }

@@ -22,9 +22,9 @@ func newCache(t *testing.T) *Cache {
 func builds(t *testing.T, c *Cache, key ...string) (built bool) {
 	t.Helper()
 	want := strings.Repeat(strings.Join(key, "|"), 1000)
-	got, err := c.Get(t.Context(), key, func(context.Context) ([]byte, error) {
+	got, err := c.Get(t.Context(), key, func(context.Context) ([]byte, Lookups, error) {
 		built = true
-		return []byte(want), nil
+		return []byte(want), Lookups{}, nil
 	})
 	if err != nil || string(got) != want {
 		t.Errorf("Get(%q) gave %d wrong bytes, %v", key, len(got), err)
@@ -43,15 +43,15 @@ func (c *Cache) path(key ...string) string { return filepath.Join(c.dir, entryNa
 
 func TestEachKeyIsBuiltOnce(t *testing.T) {
 	c := newCache(t)
-	got := []bool{builds(t, c, "ab", "c"), builds(t, c, "a", "bc"), builds(t, Default(), "ab", "c"), builds(t, c), builds(t, c)}
-	if want := []bool{true, true, false, true, true}; !slices.Equal(got, want) {
+	got := []bool{builds(t, c, "ab", "c"), builds(t, c, "a", "bc"), builds(t, Default(), "ab", "c")}
+	if want := []bool{true, true, false}; !slices.Equal(got, want) {
 		t.Errorf("built %v, want %v", got, want)
 	}
 }
 
 func TestFailureIsNotCached(t *testing.T) {
 	c, failure := newCache(t), errors.New("no")
-	if _, err := c.Get(t.Context(), []string{"k"}, func(context.Context) ([]byte, error) { return nil, failure }); err != failure {
+	if _, err := c.Get(t.Context(), []string{"k"}, func(context.Context) ([]byte, Lookups, error) { return nil, nil, failure }); err != failure {
 		t.Errorf("got %v", err)
 	}
 	if !builds(t, c, "k") {
@@ -118,31 +118,24 @@ func TestConcurrentUseWhileEvicting(t *testing.T) {
 	users.Wait()
 }
 
-func TestKeyFollowsHeaders(t *testing.T) {
-	dir := t.TempDir()
-	write := func(name, text string) { must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600)) }
-	write("outer.h", "#include \"inner.h\"\n # include \"./outer.h\"")
-	for _, c := range []struct {
-		code    string
-		options []string
-	}{
-		{"#include <outer.h>", []string{"-I" + dir}},
-		{"#include <outer.h>", []string{"-I", dir}},
-		{"", []string{"--include-path=" + dir, "--pre-include=outer.h"}},
-		{`#include "` + dir + `/outer.h"`, nil},
+func TestABuildWithUncertainInputsIsNotKept(t *testing.T) {
+	c, header := newCache(t), filepath.Join(t.TempDir(), "header.h")
+	for name, lookUp := range map[string]func() Lookups{
+		"unknown":            func() Lookups { return nil },
+		"removed meanwhile":  func() Lookups { return Lookups{header + ".gone": true} },
+		"not a regular file": func() Lookups { return Lookups{os.DevNull: true} },
+		"edited meanwhile": func() Lookups {
+			for began, changed := time.Now(), (time.Time{}); !changed.After(began); { // a file's clock is coarse
+				must(t, os.WriteFile(header, []byte("new"), 0o600))
+				_, changed = input{path: header}.current()
+			}
+			return Lookups{header: true}
+		},
 	} {
-		key := func() []string { return WithHeaders([]string{"k"}, c.code, c.options) }
-		write("inner.h", "1")
-		before := key()
-		write("unrelated.h", c.code)
-		same := key()
-		write("inner.h", "2")
-		if !slices.Equal(before, same) || slices.Equal(before, key()) {
-			t.Errorf("%v: the key does not follow exactly the included headers", c)
+		_, err := c.Get(t.Context(), []string{name}, func(context.Context) ([]byte, Lookups, error) { return nil, lookUp(), nil })
+		if must(t, err); !builds(t, c, name) {
+			t.Errorf("%s: the build was kept", name)
 		}
-	}
-	if key := WithHeaders([]string{"k"}, "#include HEADER", nil); key != nil {
-		t.Errorf("a computed include has the key %q", key)
 	}
 }
 

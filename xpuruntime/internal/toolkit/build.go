@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -32,12 +31,8 @@ func (c *Compiler) Build(ctx context.Context, source driver.Source) (*Binary, er
 	if err != nil {
 		return nil, err
 	}
-	key := slices.Concat(c.identity(), []string{program.Source}, program.Names, []string{"options"}, program.Options)
-	for _, name := range slices.Sorted(maps.Keys(program.Headers)) {
-		key = append(key, name, program.Headers[name])
-	}
-	key = kernelcache.WithHeaders(key, source.Code, source.Options)
-	entry, err := kernelcache.Default().Get(ctx, key, func(ctx context.Context) ([]byte, error) {
+	key := slices.Concat(c.identity(), []string{cheaders.Digest(), program.Source}, program.Names, []string{"options"}, program.Options)
+	entry, err := kernelcache.Default().Get(ctx, key, func(ctx context.Context) ([]byte, kernelcache.Lookups, error) {
 		return c.compile(ctx, program)
 	})
 	if err != nil {
@@ -49,7 +44,25 @@ func (c *Compiler) Build(ctx context.Context, source driver.Source) (*Binary, er
 // epilogue follows the user's source, whose line numbers therefore stay as they are. The symbol of
 // an instance of its kernel spells out a signature.
 var epilogue = "\n\n#line 1 \"signature\"\n" + signature.Prelude +
-	"template <class xpu_T> __global__ void xpu_probe_kernel() {}\n"
+	"template <class xpu_T> __global__ void xpu_probe_kernel() {}\n" +
+	"#ifdef __has_include\n#if __has_include(\"" + lastLookup + "\")\n#endif\n#endif\n"
+
+// lastLookup is a path that cannot exist. To see NVRTC try it shows that its lookups are observed.
+const lastLookup = "/dev/null/xpuruntime"
+
+func lookupsOf(program cuda.Program, output cuda.Output) kernelcache.Lookups {
+	if hasOption(program.Options, "pch", "use-pch") {
+		return nil // a precompiled header stands in for files that are then never opened
+	}
+	lookups := kernelcache.Lookups{}
+	for _, lookup := range output.Lookups {
+		if lookup.Path == lastLookup {
+			return lookups
+		}
+		lookups[lookup.Path] = lookups[lookup.Path] || lookup.Found
+	}
+	return nil
+}
 
 func (c *Compiler) program(source driver.Source) (cuda.Program, error) {
 	definitions, options := liftDefinitions(source.Options)
@@ -80,7 +93,7 @@ func Busy() bool { return running.Load() > 0 }
 
 // compile returns a cache entry: symbols, PTX and cubin. NVRTC may be slow to notice a
 // cancellation, so it runs on a goroutine of its own.
-func (c *Compiler) compile(ctx context.Context, program cuda.Program) ([]byte, error) {
+func (c *Compiler) compile(ctx context.Context, program cuda.Program) ([]byte, kernelcache.Lookups, error) {
 	var (
 		output cuda.Output
 		err    error
@@ -104,13 +117,13 @@ func (c *Compiler) compile(ctx context.Context, program cuda.Program) ([]byte, e
 	}
 	switch {
 	case ctx.Err() != nil:
-		return nil, ctx.Err()
+		return nil, nil, ctx.Err()
 	case err != nil:
-		return nil, c.explain(err, output.Log)
+		return nil, nil, c.explain(err, output.Log)
 	case len(output.PTX) == 0:
-		return nil, fault.New(fault.Compile, "NVRTC made no code that can be loaded; leave out options such as -dlto")
+		return nil, nil, fault.New(fault.Compile, "NVRTC made no code that can be loaded; leave out options such as -dlto")
 	}
-	return bytes.Join([][]byte{[]byte(strings.Join(output.Symbols, " ")), output.PTX, output.Cubin}, separator), nil
+	return bytes.Join([][]byte{[]byte(strings.Join(output.Symbols, " ")), output.PTX, output.Cubin}, separator), lookupsOf(program, output), nil
 }
 
 var separator = []byte{0}

@@ -190,13 +190,41 @@ func TestCacheFollowsTheUsersHeaders(t *testing.T) {
 	})
 }
 
+func TestCacheFollowsHeadersThatAppear(t *testing.T) {
+	withEachNVRTC(t, func(t *testing.T, c *Compiler) {
+		for _, standard := range []string{"c++11", "c++17"} {
+			t.Chdir(t.TempDir())
+			source := driver.Source{
+				Code:    "#include HEADER\n__global__ void k(Item\n#if __has_include(<more.h>)\n, bool\n#endif\n) {}",
+				Names:   []string{"k"},
+				Options: []string{"-Ifirst", "-Ilast", `-DHEADER="sub/item.h"`, "--std=" + standard},
+			}
+			for _, step := range []struct{ path, text, want string }{
+				{"last/sub/item.h", "\ufefftypedef int Item;\r\n", "(int)"},
+				{"first/sub/item.h", "typedef float Item;", "(float)"},
+				{"sub/item.h", "typedef short Item;", "(short)"},
+				{"last/more.h", "", "(short, bool)"},
+				{"unrelated.h", "", "(short, bool)"},
+			} {
+				writeFile(t, step.path, step.text)
+				if got := build(t, c, source).Signatures[0].String(); got != step.want {
+					t.Errorf("got %s after %s appeared, want %s", got, step.path, step.want)
+				}
+			}
+		}
+		if entries := matches(kernelcache.Default().Dir(), "*"); len(entries) != 8 {
+			t.Errorf("eight distinct builds left %d entries", len(entries))
+		}
+	})
+}
+
 func TestCancelledCompile(t *testing.T) {
 	withEachNVRTC(t, func(t *testing.T, c *Compiler) {
 		ctx, cancel := context.WithCancel(t.Context())
 		cancel()
 		source := driver.Source{Code: "__global__ void k() {}", Names: []string{"k"}}
 		program, _ := c.program(source)
-		if _, err := c.compile(ctx, program); err != context.Canceled {
+		if _, _, err := c.compile(ctx, program); err != context.Canceled {
 			t.Errorf("got %v", err)
 		}
 		for Busy() {

@@ -1,0 +1,83 @@
+package cpukernel
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernelcache"
+)
+
+// unlistable makes an error of what looks for a file with no trace in the preprocessor's output.
+const unlistable = "#pragma GCC poison __has_include __has_include_next __has_embed\n"
+
+// With -dI the preprocessor prints each directive that it follows, with its macros expanded. Its line
+// markers say where it enters a file (1) and returns from one (2).
+var traceLine = regexp.MustCompile(`(?m)^#(?:(?:include|include_next|import) ("[^"\n]+"|<[^>\n]+>)| \d+ (".*") ([12]))`)
+
+// lookups asks the preprocessor which headers the source includes, and returns every path at which
+// a file could change that. It returns nil if the preprocessor cannot say.
+func (b *builder) lookups() kernelcache.Lookups {
+	trace, err := b.run(b.preprocessorFlags(), []string{"-dI", "-w", "-include", unlistableFile}, preprocessorInputs)
+	if err != nil {
+		return nil
+	}
+	lookups, including := kernelcache.Lookups{}, []string{sourceFile}
+	for _, line := range traceLine.FindAllStringSubmatch(trace, -1) {
+		switch header, file, flag := line[1], line[2], line[3]; {
+		case header != "":
+			for _, path := range b.candidates(header, including[len(including)-1]) {
+				b.note(lookups, path, false)
+			}
+		case flag == "1":
+			path, err := strconv.Unquote(file)
+			if err != nil {
+				return nil
+			}
+			b.note(lookups, path, true)
+			including = append(including, path)
+		case len(including) > 1:
+			including = including[:len(including)-1]
+		}
+	}
+	return lookups
+}
+
+// candidates lists the places of a header, given with its quotes or brackets. Those in the built-in
+// headers name only each other.
+func (b *builder) candidates(header, includer string) (paths []string) {
+	name, dirs := header[1:len(header)-1], b.options.includeDirs
+	switch {
+	case strings.HasPrefix(strings.TrimPrefix(includer, "./"), builtinDir):
+		return nil
+	case filepath.IsAbs(name):
+		return []string{name}
+	case header[0] == '"':
+		// Paths are not cleaned, since ".." may follow a symbolic link.
+		beside, _ := filepath.Split(includer)
+		paths = append(paths, beside+name)
+		dirs = slices.Concat([]string{b.workingDir}, dirs)
+	}
+	for _, dir := range dirs {
+		paths = append(paths, dir+string(os.PathSeparator)+name)
+	}
+	return paths
+}
+
+// note adds a path, unless it lies in the build's own folder.
+func (b *builder) note(lookups kernelcache.Lookups, path string, read bool) {
+	if filepath.IsLocal(path) {
+		return
+	}
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(b.dir, path)
+	}
+	lookups[path] = lookups[path] || read
+	// A later build may have another working directory.
+	if relative, inside := strings.CutPrefix(path, b.workingDir+string(os.PathSeparator)); inside {
+		lookups[relative] = lookups[path]
+	}
+}
