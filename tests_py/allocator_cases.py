@@ -3,21 +3,17 @@
 Starting them takes seconds, so the cases share one process.
 """
 
-import faulthandler
 import gc
 import sys
-import traceback
 
 import cupy
 import numba.cuda
 import numpy as np
 import pytest
 import torch
-from support import PATIENCE
+from allocator_support import MiB, run_cases
 
 import xpuruntime as xr
-
-MiB = 1 << 20
 
 
 def memory_freed_by_one_library_serves_the_others_under_one_limit(manager, gate):
@@ -149,25 +145,7 @@ CASES = (
 )
 
 
-def main():
+if __name__ == "__main__":
     for name in ("torch", "cupy", "numba") * 2:
         xr.interop.use_allocator(name)
-    manager, failed = xr.MemoryManager(), False
-    for case in CASES:
-        faulthandler.dump_traceback_later(PATIENCE / 2, exit=True)
-        gate = xr.Gate()
-        try:
-            case(manager, gate)
-            print("passed", case.__name__, flush=True)
-        except (Exception, pytest.fail.Exception):
-            failed = True
-            traceback.print_exc()
-        gate.open()
-        manager.limit = None
-        gc.collect()
-    faulthandler.cancel_dump_traceback_later()
-    return failed
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_cases(CASES))

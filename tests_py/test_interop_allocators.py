@@ -35,6 +35,42 @@ def test_three_libraries_work_on_one_pool(device):
 
 
 @gpu_only
+@pytest.mark.parametrize("per_thread", "01")
+def test_no_library_gets_a_block_that_its_own_allocator_would_keep(device, per_thread):
+    for module in ("torch", "cupy", "numba.cuda"):
+        require(module)
+    env = {"CUPY_CUDA_PER_THREAD_DEFAULT_STREAM": per_thread}
+    run_python(ROOT / "tests_py" / "allocator_stream_cases.py", device=device, env=env)
+
+
+@gpu_only
+@pytest.mark.parametrize("group", ["figures", "compiled", "lightning", "transformers"])
+def test_training_scripts_run_unchanged(device, group):
+    require(group if group in ("lightning", "transformers") else "torch")
+    run_python(ROOT / "tests_py" / "allocator_training_cases.py", group, device=device)
+
+
+@gpu_only
+@pytest.mark.parametrize("by_variable", [False, True])
+def test_a_cap_that_was_set_earlier_holds(run_script, by_variable):
+    require("torch")
+    run_script(
+        f"""
+        import pytest, torch
+        if not {by_variable}:
+            torch.cuda.set_per_process_memory_fraction(0.01)
+        xr.interop.use_allocator("torch")
+        assert torch.cuda.get_per_process_memory_fraction() == pytest.approx(0.01)
+        with pytest.raises(torch.OutOfMemoryError, match="cap"):
+            torch.empty(xr.Device().total_memory // 90, dtype=torch.uint8, device="cuda")
+        kept = torch.ones(1 << 20, dtype=torch.uint8, device="cuda")
+        assert xr.MemoryManager().allocated_size == 1 << 20
+        """,
+        env={"PYTORCH_ALLOC_CONF": "per_process_memory_fraction:0.01"} if by_variable else {},
+    )
+
+
+@gpu_only
 def test_a_call_made_too_late_says_so(run_script):
     for module in ("torch", "cupy", "numba.cuda"):
         require(module)
@@ -78,8 +114,8 @@ def test_the_hooks_throw_the_exceptions_of_torch(run_script, tmp_path):
     )
     run_script(f"""
         import ctypes, torch
-        from xpuruntime.interop import _torch
-        hooks, call = _torch.prepare_hooks(), ctypes.CDLL({str(caller)!r}).call
+        from xpuruntime.interop._torch_classes import Classes
+        hooks, call = Classes().hooks, ctypes.CDLL({str(caller)!r}).call
         call.restype, text = ctypes.c_long, ctypes.create_string_buffer(1024)
         manager = xr.MemoryManager()
 
@@ -94,4 +130,27 @@ def test_the_hooks_throw_the_exceptions_of_torch(run_script, tmp_path):
         assert allocate(1, device=99) == -2 and b"cannot open" in text.value, text.value
         hooks.xpuruntime_torch_free(ctypes.c_void_p(address), 0, -1, None)
         assert allocate(40 << 20) == address
+    """)
+
+
+@cpu_only
+def test_a_restored_checkpoint_makes_torch_the_owner_of_its_blocks(run_script):
+    if require("torch").version.cuda is None:
+        pytest.skip("this PyTorch has no CUDA allocator")
+    run_script("""
+        import ctypes, torch
+        from xpuruntime.interop import _torch, _torch_classes
+        classes, manager, bindings = _torch_classes.Classes(), xr.MemoryManager(), torch._C
+        _torch.change_allocator(torch, classes)
+        allocate = classes.hooks.xpuruntime_torch_allocate
+        allocate.restype = ctypes.c_size_t
+        live, dead = addresses = [allocate(ctypes.c_size_t(512), -1, None) for _ in range(2)]
+        storage = bindings._construct_storage_from_data_pointer(live, torch.device("cpu"), 512)
+        with classes.offering(addresses):
+            bindings._cuda_setCheckpointPoolState(-1, None, [], [storage._cdata])
+        assert bindings._has_Standard_Deleter(storage._cdata) and manager.allocated_size == 1024
+        torch.cuda.caching_allocator_delete(dead)
+        assert manager.allocated_size == 512
+        del storage
+        assert manager.allocated_size == 0
     """)

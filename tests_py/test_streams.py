@@ -73,22 +73,18 @@ def test_a_closed_stream_stays_closed_when_its_place_is_taken(device):
         old.query()
 
 
-def test_the_handles_of_closed_streams_serve_later_ones_of_their_kind(device):
-    def request(priority, non_blocking):
-        stream = xr.Stream(priority, non_blocking=non_blocking)
-        handle = stream.handle
-        assert xr.zeros(1, stream=stream).item() == 0 and handle == stream.handle
-        stream.close()
-        return handle, (stream.priority, stream.non_blocking)
-
-    def requests():
-        kinds = [(0, False), (0, True), (-1, True)]
-        return {request(*kind) for kind in kinds * 300}
-
-    seen = requests()
-    later = requests() - seen
-    assert len(later) < 20
-    assert len(dict(seen | later)) == len(seen | later)
+def test_the_handles_of_closed_streams_serve_later_ones_of_their_kind(run_script):
+    run_script("""
+        kinds = {}
+        for priority, non_blocking in [(0, False), (0, True), (-1, True)] * 300:
+            stream = xr.Stream(priority, non_blocking=non_blocking)
+            kind = stream.priority, stream.non_blocking
+            assert kinds.setdefault(stream.handle, kind) == kind
+            assert xr.zeros(1, stream=stream).item() == 0
+            stream.synchronize()
+            stream.close()
+        assert len(kinds) <= 3, kinds
+    """)
 
 
 def test_a_handle_serves_no_new_stream_while_it_is_busy_or_open(device, gate):

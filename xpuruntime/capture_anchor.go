@@ -15,6 +15,7 @@ func (g *GraphCapture) RecordForeign(anchor *Stream) error {
 	if err := anchor.checkAnchor(); err != nil {
 		return fault.During("capture", err)
 	}
+	anchor.Device().memory.pool.Poll() // once the driver captures, no device fence can free their blocks
 	anchor.queue.submit.Lock()
 	defer anchor.queue.submit.Unlock()
 	return g.withForeign(func(c *capture) error {

@@ -25,6 +25,9 @@ type Device struct {
 	alarms  alarmPool
 	broken  atomic.Pointer[Error] // the fault that made the device unusable
 
+	fences    deviceFences
+	loanLines loanLines
+
 	borrowing sync.Mutex // held while another library's stream gets its first user
 
 	// Guarded by the ledger.
@@ -38,6 +41,7 @@ func newDevice(name deviceName, raw driver.Device) *Device {
 	d := &Device{name: name, raw: raw, info: raw.Info(), staging: staging.New(raw)}
 	d.memory = MemoryManager{device: d, pool: pool.New(raw, poolHost{})}
 	d.legacy = newQueue(d, raw.LegacyStream(), queueClass{legacy: true}).serve("default")
+	d.loanLines.unordered = newLoanLine(d.legacy.queue)
 	d.handles = map[uintptr]*queue{d.legacy.queue.raw.Handle(): d.legacy.queue}
 	ledger.Lock()
 	ledger.devices = append(ledger.devices, d)

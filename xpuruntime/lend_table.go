@@ -1,7 +1,5 @@
 package xpuruntime
 
-import "github.com/xpuruntime/xpuruntime/xpuruntime/internal/pool"
-
 const loanSlotBits = 12
 
 // A loanTable finds loans by address. A framework's work between two allocations leaves the
@@ -14,8 +12,7 @@ type loanTable struct {
 // A plainLoan is used on one lasting stream, and by no graph.
 type plainLoan struct {
 	address uintptr
-	block   *pool.Block
-	queue   *queue
+	lentBlock
 }
 
 func (t *loanTable) slot(address uintptr) *plainLoan {
@@ -26,7 +23,7 @@ func (t *loanTable) slot(address uintptr) *plainLoan {
 func (t *loanTable) put(l *loan) {
 	address := l.block.Address
 	if s := t.slot(address); s.block == nil && !l.brief && l.others == nil && l.pools == nil {
-		*s = plainLoan{address, l.block, l.queue}
+		*s = plainLoan{address, l.lentBlock}
 		return
 	}
 	if t.rest == nil {
@@ -35,10 +32,23 @@ func (t *loanTable) put(l *loan) {
 	t.rest[address] = *l
 }
 
+func (t *loanTable) all(yield func(loan) bool) {
+	for i := range t.slots {
+		if s := &t.slots[i]; s.block != nil && !yield(loan{lentBlock: s.lentBlock}) {
+			return
+		}
+	}
+	for _, l := range t.rest {
+		if !yield(l) {
+			return
+		}
+	}
+}
+
 // take removes the loan at address, if there is one.
 func (t *loanTable) take(address uintptr) (l loan, lent bool) {
 	if s := t.slot(address); s.address == address && s.block != nil {
-		l.block, l.queue, *s = s.block, s.queue, plainLoan{}
+		l.lentBlock, *s = s.lentBlock, plainLoan{}
 		return l, true
 	}
 	l, lent = t.rest[address]

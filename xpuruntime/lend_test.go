@@ -1,6 +1,7 @@
 package xpuruntime
 
 import (
+	"context"
 	"errors"
 	"testing"
 	"time"
@@ -156,4 +157,150 @@ func TestABriefLoanLeavesItsStreamBeforeItReturnsEvenBesideAPoll(t *testing.T) {
 	}
 	finish()
 	succeed(0, n.device.memory.EmptyCache(n.ctx))
+}
+
+// stalledElsewhere keeps the device busy on a stream that the runtime has never heard of.
+func (n *neighbour) stalledElsewhere() (finish func()) { return n.theirStream().stall() }
+
+func (n *neighbour) lendTo(to Borrower) uintptr {
+	return succeed(n.device.memory.Lend(n.ctx, loanSize, to))
+}
+
+func TestALoanPassesToOthersOnlyAfterTheWholeDevice(t *testing.T) {
+	for name, borrower := range map[string]func(*neighbour, uint64) Borrower{
+		"streams": func(n *neighbour, _ uint64) Borrower {
+			return Borrower{Stream: n.theirStream().Handle(), Lasting: true}
+		},
+		"threads": func(_ *neighbour, i uint64) Borrower { return Borrower{Stream: perThreadHandle, Thread: i} },
+		"nobody":  func(*neighbour, uint64) Borrower { return Borrower{AnyStream: true} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := newNeighbour(t)
+			m, first, second := &n.device.memory, borrower(n, 1), borrower(n, 2)
+			address, finish := n.lendTo(first), n.stalledElsewhere()
+			TakeBack(address)
+			if n.lendTo(second) == address || succeed(n.buffer(loanSize).Address()) == address {
+				t.Fatal("the block changed streams while the device was busy")
+			}
+			if again := n.lendTo(first); (again == address) == first.AnyStream {
+				t.Errorf("its own borrower got %#x after %#x", again, address)
+			}
+			TakeBack(address)
+			finish()
+			succeed(0, m.SetLimit(m.Stats(DeviceMemory).Reserved))
+			if n.lendTo(second) != address {
+				t.Error("the block did not pass on once the device was idle")
+			}
+		})
+	}
+}
+
+func TestLoansAndBuffersOfOneStreamShareBlocksAtOnce(t *testing.T) {
+	n := newNeighbour(t)
+	theirs := n.theirStream()
+	s, address := succeed(n.device.ExternalStream(theirs.Handle())), n.lend(theirs)
+	theirs.stall()
+	replaceLoan := func() *Buffer {
+		TakeBack(address)
+		buffer := succeed(s.Allocate(n.ctx, BufferSpec{Shape: []int{loanSize}, DType: Uint8}))
+		if succeed(buffer.Address()) != address {
+			t.Fatal("a buffer did not take the loan's block")
+		}
+		return buffer
+	}
+	if replaceLoan().Free(); n.lend(theirs) != address {
+		t.Fatal("a loan did not take the buffer's block")
+	}
+	buffer := replaceLoan()
+	if succeed(0, n.device.legacy.Fill(buffer, []byte{1})); !n.readBlocks(buffer) {
+		t.Error("another stream did not wait for the work that came with the block")
+	}
+}
+
+func TestABorrowerOfAnyStreamWaitsRatherThanRunFarAhead(t *testing.T) {
+	n := newNeighbour(t)
+	n.stalledElsewhere()
+	for range maxUnorderedFrees {
+		TakeBack(n.lendTo(Borrower{AnyStream: true}))
+	}
+	ctx, cancel := context.WithTimeout(n.ctx, 20*time.Millisecond)
+	defer cancel()
+	if _, err := n.device.memory.Lend(ctx, loanSize, Borrower{AnyStream: true}); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("one more loan gave %v", err)
+	}
+}
+
+func TestAnUnannouncedGraphKeepsItsTemporariesUntilTheCacheIsEmptied(t *testing.T) {
+	n := newNeighbour(t)
+	theirs := n.theirStream()
+	theirs.capturing.Store(true)
+	address := n.lendTo(Borrower{Stream: theirs.Handle()})
+	if TakeBack(address); n.lendTo(Borrower{Stream: theirs.Handle()}) != address {
+		t.Error("the capture did not reuse its temporary")
+	}
+	TakeBack(address)
+	theirs.destroyed.Store(true)
+	if n.allocated() != loanSize {
+		t.Errorf("%d bytes are kept for the graph", n.allocated())
+	}
+	succeed(0, n.device.memory.EmptyCache(n.ctx))
+	if reserved := n.device.memory.Stats(DeviceMemory).Reserved; reserved != 0 {
+		t.Errorf("%d bytes are still reserved", reserved)
+	}
+}
+
+func TestAScopeKeepsOnlyWhatAGraphMayKnow(t *testing.T) {
+	n := newNeighbour(t)
+	m, theirs, id := &n.device.memory, n.theirStream(), ForeignPoolID{0, 1}
+	to := Borrower{Stream: theirs.Handle(), Thread: 1, Lasting: true}
+	n.capture(theirs, id, func() {})
+	m.BeginForeignScope(id, to.Thread)
+	TakeBack(n.lendTo(to))
+	input, bystander := n.lendTo(to), n.lend(theirs)
+	m.EndForeignCapture(id)
+	m.ReleaseForeignGraph(id)
+	n.capture(theirs, id, func() { TakeBack(input) })
+	if TakeBack(bystander); n.allocated() != loanSize {
+		t.Fatalf("%d bytes are kept for a graph with one input", n.allocated())
+	}
+
+	if err := m.LendAgain(id, []uintptr{input, bystander}); !errors.Is(err, ErrValue) {
+		t.Errorf("renewing a block of no pool gave %v", err)
+	}
+	succeed(0, m.LendAgain(id, []uintptr{input}))
+	n.capture(theirs, id, func() {
+		if n.lendTo(to) == input {
+			t.Error("a capture got a block that was lent again")
+		}
+		if TakeBack(input); n.lendTo(to) != input {
+			t.Error("the block did not return to its pool")
+		}
+	})
+}
+
+func TestAnAccountCountsAndCapsOnlyItsOwnLoans(t *testing.T) {
+	n := newNeighbour(t)
+	m := &n.device.memory
+	account := m.NewAccount()
+	succeed(0, account.SetCap(2*loanSize))
+	n.lendTo(Borrower{})
+	to := Borrower{Account: account}
+	small, large := succeed(m.Lend(n.ctx, 100, to)), n.lendTo(to)
+	if _, err := m.Lend(n.ctx, loanSize, to); !errors.Is(err, ErrOutOfMemory) {
+		t.Errorf("a loan beyond the cap gave %v", err)
+	}
+	if room := succeed(account.Room()); room != loanSize-512 || len(account.Loans()) != 2 {
+		t.Errorf("there is room for %d bytes beside %v", room, account.Loans())
+	}
+	TakeBack(large)
+	stats := account.Stats()
+	if stats.All.Bytes != (Tally{512, loanSize + 512, loanSize + 512, loanSize}) || stats.Small.Requested.Current != 100 ||
+		stats.Refusals != 1 || stats.Reserved.Peak > 2*loanSize {
+		t.Errorf("the figures are %+v", stats)
+	}
+	TakeBack(small)
+	account.ResetPeak()
+	if account.ResetTotals(); account.Stats().All != (LoanStats{}) {
+		t.Errorf("the figures start again at %+v", account.Stats())
+	}
 }

@@ -51,9 +51,7 @@ func (m *MemoryManager) ClearLimit() { m.pool.ClearLimit() }
 // EmptyCache gives all idle cached memory back to the driver, the staging buffers of host copies
 // included. While a stream waits on a closed gate, that happens when it opens.
 func (m *MemoryManager) EmptyCache(ctx context.Context) error {
-	if _, err := m.reclaimForeignPools(ctx); err != nil {
-		return fault.During("empty_cache", err)
-	}
+	m.releaseUnannouncedPools()
 	if err := m.pool.Trim(ctx, 0); err != nil {
 		return fault.During("empty_cache", m.device.note(err))
 	}
@@ -90,6 +88,9 @@ func (poolHost) Quiet(free func()) bool { return withoutLatches(free) }
 func (poolHost) Await(ctx context.Context, p access.Point) (bool, error) {
 	if closedGates.Load() > 0 {
 		return false, nil
+	}
+	if p.Line != nil && p.Line.Coarse {
+		return p.Line.Queue.(*loanLine).await(ctx, p.Seq)
 	}
 	err := waitFor(ctx, p)
 	return err == nil, err

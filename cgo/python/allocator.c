@@ -12,8 +12,12 @@ typedef struct {
     uint32_t line;
 } SourceLocation;
 
-/* In the order of _THROWING_SYMBOLS in interop/_torch.py. All but the first may be NULL together. */
+/* In the order of _SYMBOLS in interop/_torch_classes.py. Those from allocate_exception on may be
+ * NULL together. */
 static struct {
+    void *(*new_bytes)(size_t size);
+    void *(*allocate_and_remember)(void *allocator, size_t size, int8_t device, void *stream);
+    void *(*deleter_of)(void *allocator);
     void (*fail)(const char *function, const char *file, uint32_t line, const char *message);
     void *(*allocate_exception)(size_t size);
     void (*throw_exception)(void *exception, void *type, void (*destroy)(void *));
@@ -46,12 +50,24 @@ static void ignore(int64_t status) {
     if (status < 0) go.Drop(status);
 }
 
+/* Unlike a thread's id, this is never given to another, whose default stream would be a new one. */
+static int64_t thread_number(void) {
+    static int64_t threads;
+    static __thread int64_t number;
+    if (!number) number = __atomic_add_fetch(&threads, 1, __ATOMIC_RELAXED);
+    return number;
+}
+
+/* What a request for no bytes gets: NULL, as from PyTorch's own allocator, but in restore_pool. */
+static __thread void *given_for_nothing;
+
 HOOK void *xpuruntime_torch_allocate(size_t size, int device, void *stream) {
-    if (size == 0) return NULL; /* as PyTorch's own allocator does */
+    if (size == 0) return given_for_nothing;
     char text[512];
     const char *message = "xpuruntime cannot allocate in a forked process; start workers with spawn";
     if (!forked) {
-        int64_t result = go.LendToTorch(device, Py_MIN(size, INT64_MAX), ADDRESS(stream), ADDRESS(text), sizeof text);
+        int64_t result = go.LendToTorch(device, Py_MIN(size, INT64_MAX), ADDRESS(stream), thread_number(),
+                                        ADDRESS(text), sizeof text);
         if (result > GO_LEND_FAILED) return (void *)(intptr_t)result;
         ignore(result);
         message = result < 0 ? "xpuruntime cannot open the device; run `python -m xpuruntime` to see why" : text;
@@ -91,6 +107,54 @@ HOOK void xpuruntime_torch_end_pool(int device, PoolID pool) { note_graph(GO_FOR
 
 HOOK void xpuruntime_torch_release_pool(int device, PoolID pool) { note_graph(GO_FOREIGN_GRAPH_GOES, device, pool); }
 
+/* The methods below replace those that PyTorch's pluggable allocator leaves unimplemented. */
+
+HOOK bool xpuruntime_torch_not_initialized(void *allocator) { return false; }
+
+HOOK void xpuruntime_torch_largest_block(void *allocator, int8_t device, size_t *size) {
+    int64_t room = alive() ? go.TorchRoom(device) : 0;
+    ignore(room);
+    *size = Py_MAX(room, 0);
+}
+
+/* c10::DataPtr, a std::vector of them, and CUDACachingAllocator::CheckpointDelta. */
+typedef struct {
+    void *data, *deleter, *context;
+    int8_t device_type, device;
+} DataPtr;
+
+typedef struct {
+    DataPtr *begin, *end, *capacity;
+} DataPtrs;
+
+typedef struct {
+    void *freed[3];
+    DataPtrs allocated;
+} CheckpointDelta;
+
+#define TORCH_CUDA 1
+
+/* The loans that this thread's next restore_pool hands to PyTorch. */
+static __thread void **renewed;
+static __thread size_t renewed_count;
+
+HOOK void xpuruntime_torch_offer(void **addresses, size_t count) { renewed = addresses, renewed_count = count; }
+
+/* PyTorch frees only what its allocator remembers, so each address passes through that. */
+HOOK CheckpointDelta xpuruntime_torch_restore_pool(void *allocator, int8_t device, void *state) {
+    DataPtr *owners = cxx.new_bytes(renewed_count * sizeof *owners), *end = owners + renewed_count;
+    for (size_t i = 0; i < renewed_count; i++) {
+        given_for_nothing = renewed[i];
+        cxx.allocate_and_remember(allocator, 0, device, NULL);
+        owners[i] = (DataPtr){renewed[i], cxx.deleter_of(allocator), renewed[i], TORCH_CUDA, device};
+    }
+    given_for_nothing = NULL;
+    renewed_count = 0;
+    return (CheckpointDelta){.allocated = {owners, end, end}};
+}
+
+static PyObject *get_thread_number(PyObject *module, PyObject *unused) { return PyLong_FromLongLong(thread_number()); }
+
 static PyObject *prepare_torch_hooks(PyObject *module, PyObject *addresses) {
     int64_t symbols[sizeof cxx / sizeof(void *)] = {0};
     if (!refuse_unless_loaded() ||
@@ -101,11 +165,12 @@ static PyObject *prepare_torch_hooks(PyObject *module, PyObject *addresses) {
 }
 
 static PyObject *lend(PyObject *module, PyObject *args) {
-    long long index, size, stream;
-    int64_t address;
-    PyObject *stream_owner;
-    if (!PyArg_ParseTuple(args, "LLLO", &index, &size, &stream, &stream_owner) || !refuse_unless_loaded()) return NULL;
-    int64_t status = WITH_ONE_COLLECTION(WITHOUT_GIL(go.Lend(index, size, stream, ADDRESS(&address), GO_LONGEST_SLICE)));
+    long long index, size, stream = GO_ANY_STREAM;
+    int64_t address, thread = thread_number();
+    PyObject *stream_owner = Py_None;
+    if (!PyArg_ParseTuple(args, "LL|LO", &index, &size, &stream, &stream_owner) || !refuse_unless_loaded()) return NULL;
+    int64_t status =
+        WITH_ONE_COLLECTION(WITHOUT_GIL(go.Lend(index, size, stream, thread, ADDRESS(&address), GO_LONGEST_SLICE)));
     Handle *loan = (Handle *)wrap(&HandleType, status, NULL);
     if (!loan) return NULL;
     loan->kept = Py_NewRef(stream_owner);
@@ -113,7 +178,8 @@ static PyObject *lend(PyObject *module, PyObject *args) {
 }
 
 PyMethodDef allocator_functions[] = {
-    {"prepare_torch_hooks", prepare_torch_hooks, METH_O, "Takes the addresses that throwing an exception needs."},
-    {"lend", lend, METH_VARARGS, "Returns the address of new memory for a stream, and the object that holds it."},
+    {"prepare_torch_hooks", prepare_torch_hooks, METH_O, "Takes the addresses of the C++ functions that the hooks call."},
+    {"thread_number", get_thread_number, METH_NOARGS, "Returns the number by which loans know this thread."},
+    {"lend", lend, METH_VARARGS, "Returns the address of new memory for one stream or any, and its holder."},
     {0},
 };

@@ -56,7 +56,7 @@ class Stream(_core.Stream):
 
     @property
     def handle(self) -> int:
-        """The driver's handle. Once it is read, the stream is never recycled or destroyed."""
+        """The driver's handle. It is valid until exit, and after `close` may serve a new stream."""
         handle = int(_native.call("StreamHandle", self._id))
         if _frameworks.on_handle_read is not None:
             _frameworks.on_handle_read(self)

@@ -19,7 +19,7 @@ def use_allocator(library: Literal["torch", "cupy", "numba"]) -> None:
     """Has a library take its GPU memory from each device's MemoryManager, from now on.
 
     What one library frees then serves the others, under one limit and one set of statistics.
-    Call it before PyTorch or Numba first use the GPU. A second call changes nothing.
+    Call it before PyTorch allocates on a GPU, or Numba uses one. A second call changes nothing.
     """
     if _arguments.require("use_allocator", "library", library, str) not in _MODULES:
         raise ValueError(

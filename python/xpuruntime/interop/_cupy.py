@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -16,13 +17,15 @@ from xpuruntime.memory import MemoryManager
 def _allocator(cuda: Any) -> Callable[[int], Any]:
     current_stream, current_device = cuda.get_current_stream, cuda.runtime.getDevice
     pointer, unowned = cuda.MemoryPointer, cuda.UnownedMemory
+    # What the null stream means: the legacy one or, by CuPy's setting, each thread's own.
+    default = importlib.import_module("cupy_backends.cuda.stream").get_default_stream_ptr()
 
     def allocate(size: int) -> Any:
         if size == 0:
             return pointer(cuda.Memory(0), 0)
         index, stream = current_device(), current_stream()
         try:
-            address, loan = _core.lend(index, size, stream.ptr, stream)
+            address, loan = _core.lend(index, size, stream.ptr or default, stream)
         except OutOfMemoryError as error:
             manager = MemoryManager(index)
             used, limit = manager.allocated_size, manager.limit or 0

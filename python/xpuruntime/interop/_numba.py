@@ -11,9 +11,6 @@ from xpuruntime import _core
 from xpuruntime.device import Device
 from xpuruntime.errors import XpuRuntimeError
 
-# Numba names no stream. All that it makes are blocking, so the legacy stream stands for them.
-_LEGACY_HANDLE = 1
-
 
 def _manager_class(cuda: Any) -> type:
     class Manager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
@@ -25,7 +22,8 @@ def _manager_class(cuda: Any) -> type:
             """There is nothing to set up."""
 
         def memalloc(self, size: int) -> Any:
-            address, loan = _core.lend(self.context.device.id, max(size, 1), _LEGACY_HANDLE, None)
+            # Numba names no stream, and its own free waits for the whole device.
+            address, loan = _core.lend(self.context.device.id, max(size, 1))
             return cuda.MemoryPointer(
                 self.context, ctypes.c_void_p(address), size, finalizer=[loan].clear
             )

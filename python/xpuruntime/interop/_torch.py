@@ -2,29 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
 import functools
-import os
 from typing import Any
 
-from xpuruntime import _core, _native
+from xpuruntime import _core
 from xpuruntime.errors import XpuRuntimeError
-
-_STRING = "NSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE"
-
-# What the hooks throw with, in the order that the C module expects. The first gives a plain
-# RuntimeError, and the rest torch.OutOfMemoryError, on which cuDNN tries a smaller workspace.
-_THROWING_SYMBOLS = (
-    "_ZN3c106detail14torchCheckFailEPKcS2_jS2_",
-    "__cxa_allocate_exception",
-    "__cxa_throw",
-    f"_Z{_STRING}C1EPKcRKS3_",
-    f"_Z{_STRING}D1Ev",
-    f"_ZN3c105ErrorC1ENS_14SourceLocationE{_STRING}E",
-    "_ZTIN3c1016OutOfMemoryErrorE",
-    "_ZTVN3c1016OutOfMemoryErrorE",
-)
+from xpuruntime.interop._torch_classes import Classes
+from xpuruntime.interop._torch_queries import Queries
 
 _HOOKS = {
     "set_record_stream_fn": "record_stream",
@@ -35,25 +19,21 @@ _HOOKS = {
 }
 
 
-def _address(library: ctypes.CDLL, symbol: str) -> int:
-    return ctypes.cast(library[symbol], ctypes.c_void_p).value or 0
+def change_allocator(torch: Any, classes: Classes) -> None:
+    allocator = torch.cuda.memory.CUDAPluggableAllocator(
+        _core.__file__, "xpuruntime_torch_allocate", "xpuruntime_torch_free"
+    )
+    for setter, hook in _HOOKS.items():
+        getattr(allocator.allocator(), setter)(classes.hook(hook))
+    with classes.changing_allocator():
+        torch.cuda.memory.change_current_allocator(allocator)
 
 
-def prepare_hooks() -> ctypes.CDLL:
-    """Returns the library of the hooks, ready to be called. PyTorch has been imported."""
-    try:
-        torch = ctypes.CDLL("libtorch_python.so", os.RTLD_NOLOAD)  # and all that it links
-        addresses = [_address(torch, _THROWING_SYMBOLS[0])]
-    except (OSError, AttributeError) as error:
-        raise XpuRuntimeError(
-            f"use_allocator: this PyTorch offers no way to refuse a request ({error}); "
-            "use an official build, or leave it its own allocator"
-        ) from None
-    with contextlib.suppress(AttributeError):
-        addresses += [_address(torch, symbol) for symbol in _THROWING_SYMBOLS[1:]]
-    _native.load()
-    _core.prepare_torch_hooks(addresses)
-    return ctypes.CDLL(_core.__file__)
+def _is_too_late(cuda: Any) -> bool:
+    if cuda.get_allocator_backend() == "pluggable":
+        return True
+    cuda.empty_cache()
+    return any(cuda.memory_reserved(index) for index in range(cuda.device_count()))
 
 
 @functools.cache
@@ -62,15 +42,13 @@ def install(torch: Any) -> None:
         raise XpuRuntimeError(
             "use_allocator: this PyTorch is not built for CUDA; install one that is"
         )
-    if torch.cuda.is_initialized():
+    classes = Classes()
+    torch.cuda.init()  # its own allocator then knows the caps that were set, by any means
+    if _is_too_late(torch.cuda):
         raise XpuRuntimeError(
-            "use_allocator: too late, because PyTorch has started CUDA with its own allocator; "
-            'call use_allocator("torch") before the first use of a GPU in PyTorch'
+            "use_allocator: too late, because PyTorch has memory or an allocator of its own; "
+            'call use_allocator("torch") before it puts anything on a GPU'
         )
-    hooks = prepare_hooks()
-    allocator = torch.cuda.memory.CUDAPluggableAllocator(
-        _core.__file__, "xpuruntime_torch_allocate", "xpuruntime_torch_free"
-    )
-    for setter, hook in _HOOKS.items():
-        getattr(allocator.allocator(), setter)(_address(hooks, f"xpuruntime_torch_{hook}"))
-    torch.cuda.memory.change_current_allocator(allocator)
+    queries = Queries(torch, classes)
+    change_allocator(torch, classes)
+    queries.install()

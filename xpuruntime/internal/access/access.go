@@ -31,16 +31,27 @@ type Queue interface {
 type Timeline struct {
 	Queue Queue
 	done  atomic.Uint64
+
+	// Twin is a second Timeline of the same stream, if there is one, so memory that is pending on
+	// it may serve this one. Handover is the operation here that follows all such memory's work.
+	Twin     atomic.Pointer[Timeline]
+	Handover atomic.Uint64
+
+	// Coarse says that its Poll concerns the whole device, and is worth making only to save memory.
+	Coarse bool
 }
 
 // Finished returns the number of the last operation known to have finished.
 func (t *Timeline) Finished() uint64 { return t.done.Load() }
 
 // Advance notes that every operation up to seq has finished.
-func (t *Timeline) Advance(seq uint64) {
+func (t *Timeline) Advance(seq uint64) { Raise(&t.done, seq) }
+
+// Raise sets number to seq, unless it is higher already.
+func Raise(number *atomic.Uint64, seq uint64) {
 	for {
-		old := t.done.Load()
-		if seq <= old || t.done.CompareAndSwap(old, seq) {
+		old := number.Load()
+		if seq <= old || number.CompareAndSwap(old, seq) {
 			return
 		}
 	}

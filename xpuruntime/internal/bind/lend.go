@@ -9,20 +9,25 @@ import (
 	xr "github.com/xpuruntime/xpuruntime/xpuruntime"
 )
 
-// lenders holds the manager of each device that another library has used, by its index as a byte,
-// which is all that PyTorch has for one.
-var lenders [256]atomic.Pointer[xr.MemoryManager]
+// A lendingDevice is the manager of a device that another library has used.
+type lendingDevice struct {
+	*xr.MemoryManager
+	torch *xr.Account
+}
+
+// lenders holds those by their index as a byte, which is all that PyTorch has for one.
+var lenders [256]atomic.Pointer[lendingDevice]
 
 // lender returns the manager of a GPU or, for the index -1, which is PyTorch's for the host, that
 // of the CPU device. It panics, for rescue, if there is no such device.
-func lender(index int64) *xr.MemoryManager {
+func lender(index int64) *lendingDevice {
 	if m := lenders[byte(index)].Load(); m != nil && index == int64(int8(index)) {
 		return m
 	}
 	return openLender(index)
 }
 
-func openLender(index int64) *xr.MemoryManager {
+func openLender(index int64) *lendingDevice {
 	spec := "cuda:" + strconv.FormatInt(index, 10)
 	if index == -1 {
 		spec = "cpu"
@@ -31,17 +36,26 @@ func openLender(index int64) *xr.MemoryManager {
 	if err != nil {
 		panic(err)
 	}
-	lenders[byte(index)].Store(d.Memory())
-	return d.Memory()
+	lenders[byte(index)].CompareAndSwap(nil, &lendingDevice{d.Memory(), d.Memory().NewAccount()})
+	return lenders[byte(index)].Load()
+}
+
+// anyStream is passed in place of a handle by a library that names no stream.
+//
+//bind:shared
+const anyStream = -1
+
+func borrower(stream, thread int64) xr.Borrower {
+	return xr.Borrower{Stream: uintptr(stream), Thread: uint64(thread), AnyStream: stream == anyStream}
 }
 
 // Lend returns the id of a loan for a stream that outlives it, and stores its address.
 //
 //bind:entry
-func Lend(index, size, stream, address, slice int64) (status int64) {
+func Lend(index, size, stream, thread, address, slice int64) (status int64) {
 	defer rescue(&status)
 	return within(slice, func(ctx context.Context) int64 {
-		lent, err := lender(index).Lend(ctx, size, xr.Borrower{Stream: uintptr(stream)})
+		lent, err := lender(index).Lend(ctx, size, borrower(stream, thread))
 		*at[uintptr](address) = lent
 		return lentBlocks.made(&lent, err)
 	})
@@ -59,9 +73,11 @@ const (
 // It needs no Python, and nor do the functions below.
 //
 //bind:entry
-func LendToTorch(index, size, stream, message, capacity int64) (status int64) {
+func LendToTorch(index, size, stream, thread, message, capacity int64) (status int64) {
 	defer rescue(&status)
-	address, err := lender(index).Lend(context.Background(), size, xr.Borrower{Stream: uintptr(stream), Lasting: true})
+	m, to := lender(index), borrower(stream, thread)
+	to.Lasting, to.Account = true, m.torch
+	address, err := m.Lend(context.Background(), size, to)
 	if err == nil {
 		return int64(address)
 	}
@@ -115,6 +131,13 @@ func NoteForeignGraph(event, index, high, low int64) (status int64) {
 	return statusOK
 }
 
+// BeginForeignScope gives the pool of a graph all that a thread borrows, until foreignCaptureEnds.
+func BeginForeignScope(index, high, low, thread int64) (status int64) {
+	defer rescue(&status)
+	lender(index).BeginForeignScope(xr.ForeignPoolID{uint64(high), uint64(low)}, uint64(thread))
+	return statusOK
+}
+
 // EmptyLenders empties the cache of each device that has lent memory, unless a graph is being captured.
 //
 //bind:entry
@@ -122,7 +145,7 @@ func EmptyLenders() (status int64) {
 	defer rescue(&status)
 	for i := range lenders {
 		if m := lenders[i].Load(); m != nil && !m.InForeignCapture() {
-			if err := m.EmptyCache(context.Background()); err != nil {
+			if err := m.TrimCache(context.Background(), 0); err != nil {
 				return statusOf(err)
 			}
 		}

@@ -48,17 +48,23 @@ func (p *Pool) obeyLimit(ctx context.Context, kind driver.MemoryKind) error {
 	if !over {
 		return nil
 	}
-	p.poll()
+	p.Poll()
 	_, err := p.release(ctx, rivalsOf(kind), 0)
 	return err
 }
 
 // obtain serves r from the cache or the driver, without giving anything back or waiting.
 func (p *Pool) obtain(r request) (*Block, error) {
-	p.poll()
+	p.pollLines(func(l *access.Timeline) bool { return !l.Coarse })
 	p.lock()
 	h := p.heapFor(r.kind, r.size)
 	p.mu.Unlock()
+	if r.kind == driver.DeviceMemory {
+		if b, err := p.takeWithinLimit(h, r); b != nil || err != nil {
+			return b, err
+		}
+		p.pollLines(func(l *access.Timeline) bool { return l.Coarse && l != r.line })
+	}
 	for {
 		if b, err := p.takeWithinLimit(h, r); b != nil || err != nil {
 			return b, err
@@ -162,7 +168,7 @@ const latchNap = time.Millisecond
 func (p *Pool) awaitProgress(ctx context.Context, kinds kindSet, latched bool) (bool, error) {
 	for _, point := range p.pendingPoints(kinds, earliest) {
 		if waited, err := p.host.Await(ctx, point); waited || err != nil {
-			p.poll()
+			p.Poll()
 			return waited, err
 		}
 	}
@@ -207,7 +213,7 @@ func (p *Pool) outOfMemory(r request, shortage error, latched bool) error {
 	p.mu.Unlock()
 	limitText, remedy := "none", "free buffers or ask for less"
 	if limit != noLimit && r.kind != driver.PinnedMemory {
-		limitText = formatBytes(limit)
+		limitText = FormatBytes(limit)
 	}
 	if shortage == errLimit {
 		remedy = "free buffers, ask for less or raise the limit"
@@ -216,10 +222,11 @@ func (p *Pool) outOfMemory(r request, shortage error, latched bool) error {
 		remedy = "open the closed gate, which keeps cached memory from going back, or " + remedy
 	}
 	return fault.New(fault.OutOfMemory, "out of %s memory: requested %s, but %v (used %s, cached %s, limit %s); %s",
-		r.kind, formatBytes(r.size), shortage, formatBytes(held.Allocated), formatBytes(held.Cached), limitText, remedy)
+		r.kind, FormatBytes(r.size), shortage, FormatBytes(held.Allocated), FormatBytes(held.Cached), limitText, remedy)
 }
 
-func formatBytes(size int64) string {
+// FormatBytes spells a size for people.
+func FormatBytes(size int64) string {
 	if size < 1024 {
 		return fmt.Sprintf("%d B", size)
 	}

@@ -25,7 +25,10 @@ func (p *Pool) take(h *heap, r request) *Block {
 	if b := p.takeFit(h, r.size, r.line); b != nil {
 		return b
 	}
-	return p.takeRun(h, r.size, r.line)
+	if b := p.takeRun(h, r.size, r.line); b != nil {
+		return b
+	}
+	return p.takeFromTwin(h, r.size, r.line)
 }
 
 // grow gets memory for r from the driver. It returns (nil, nil) if another goroutine took part of
@@ -236,5 +239,5 @@ func shortOf(kind driver.MemoryKind, available int64) error {
 	if kind == driver.PinnedMemory {
 		owner = "host"
 	}
-	return fault.New(fault.OutOfMemory, "the %s has %s to spare", owner, formatBytes(max(available, 0)))
+	return fault.New(fault.OutOfMemory, "the %s has %s to spare", owner, FormatBytes(max(available, 0)))
 }

@@ -102,6 +102,9 @@ func (p *Pool) takeCached(kind driver.MemoryKind, size int64, line *access.Timel
 	if b == nil && p.settleAll() {
 		b = p.takeFit(h, size, line)
 	}
+	if b == nil {
+		b = p.takeFromTwin(h, size, line)
+	}
 	return b
 }
 
@@ -131,5 +134,8 @@ func (p *Pool) lock() {
 	p.mu.Lock()
 	p.shelveRecent()
 }
+
+// Rounded returns the size of the block that a request gets.
+func Rounded(size int64) int64 { return roundUp(min(size, maxRequest), alignment) }
 
 func roundUp(size, unit int64) int64 { return (size + unit - 1) / unit * unit }

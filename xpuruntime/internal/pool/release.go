@@ -54,7 +54,7 @@ func (p *Pool) Resume() {
 
 // trim reports false if a closed latch kept it from finishing.
 func (p *Pool) trim(ctx context.Context, keep int64) (bool, error) {
-	p.poll()
+	p.Poll()
 	if quiet, err := p.release(ctx, allKinds, keep); !quiet || err != nil {
 		return false, err
 	}
@@ -72,7 +72,7 @@ func (p *Pool) trim(ctx context.Context, keep int64) (bool, error) {
 		}
 		done = done && waited
 	}
-	p.poll()
+	p.Poll()
 	quiet, err := p.release(ctx, allKinds, keep)
 	return done && quiet, err
 }

@@ -156,13 +156,18 @@ func (p *Pool) settleAll() (changed bool) {
 	return changed
 }
 
-// poll brings the pool up to date with the device.
-func (p *Pool) poll() {
+// Poll brings the pool up to date with the device.
+func (p *Pool) Poll() { p.pollLines(func(*access.Timeline) bool { return true }) }
+
+// pollLines is Poll for the lines that are wanted.
+func (p *Pool) pollLines(wanted func(*access.Timeline) bool) {
 	p.lock()
 	p.settleAll()
-	queues := make([]access.Queue, len(p.lines.all))
-	for i, l := range p.lines.all {
-		queues[i] = l.timeline.Queue
+	queues := make([]access.Queue, 0, len(p.lines.all))
+	for _, l := range p.lines.all {
+		if wanted(l.timeline) {
+			queues = append(queues, l.timeline.Queue)
+		}
 	}
 	p.mu.Unlock()
 	for _, queue := range queues {

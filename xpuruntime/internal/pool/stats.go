@@ -63,7 +63,7 @@ func (p *Pool) ResetPeak() {
 
 // Snapshot returns all reserved memory, by kind and then address. It polls the lines first.
 func (p *Pool) Snapshot() []Segment {
-	p.poll()
+	p.Poll()
 	p.lock()
 	var segments []Segment
 	for _, r := range p.regions {

@@ -23,6 +23,7 @@ type device struct {
 
 	tapGuard sync.RWMutex // read-held by a wait for the whole context, which would spoil a tap
 	taps     int
+	allWork  *event // FenceAll's
 
 	helpers helpers
 	words   wordPool
@@ -83,6 +84,31 @@ func (d *device) Synchronize(ctx context.Context) error {
 	}
 }
 
+// FenceAll is Synchronize without the wait.
+func (d *device) FenceAll() (fence driver.Fence, err error) {
+	if d.allWork == nil {
+		if d.allWork, err = d.newEvent(false); err != nil {
+			return nil, err
+		}
+	}
+	d.tapGuard.RLock()
+	if d.taps > 0 {
+		d.tapGuard.RUnlock()
+		return nil, nil
+	}
+	status := d.context.RecordAll(d.allWork.handle)
+	if status == cu.NeedsNewerDriver || status == cu.NotSupported {
+		return driver.InBackground(func() error {
+			defer d.tapGuard.RUnlock()
+			return check(d.context.Synchronize(), "waiting for the device")
+		}), nil
+	}
+	if d.tapGuard.RUnlock(); status != cu.OK {
+		return nil, check(status, "waiting for the device")
+	}
+	return d.allWork, nil
+}
+
 // withoutTaps makes a call unless the device has a tap.
 func (d *device) withoutTaps(call func() cu.Status) cu.Status {
 	d.tapGuard.RLock()
@@ -96,12 +122,7 @@ func (d *device) withoutTaps(call func() cu.Status) cu.Status {
 // synchronizeInBackground serves drivers before CUDA 12.5, whose only such wait spins and cannot
 // be interrupted.
 func (d *device) synchronizeInBackground(ctx context.Context) error {
-	done := make(chan cu.Status, 1)
-	go func() { done <- d.withoutTaps(d.context.Synchronize) }()
-	select {
-	case status := <-done:
-		return check(status, "waiting for the device")
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return driver.InBackground(func() error {
+		return check(d.withoutTaps(d.context.Synchronize), "waiting for the device")
+	}).Wait(ctx)
 }

@@ -1,0 +1,142 @@
+"""Our answers to what only PyTorch's Python code asks of its allocator.
+
+These replace functions of `torch._C`, because the C++ results change their layout between releases.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from xpuruntime import _core, _native
+from xpuruntime.interop._torch_classes import Classes
+
+PoolID = tuple[int, int]
+
+_NO_POOL = (0, 0)
+_LARGEST_SMALL = 1 << 20
+_SIZES = {"all": "All", "small_pool": "Small", "large_pool": "Large"}
+_QUANTITIES = {
+    "allocation": "Count",
+    "active": "Count",
+    "segment": "Count",
+    "allocated_bytes": "Bytes",
+    "active_bytes": "Bytes",
+    "requested_bytes": "Requested",
+}
+
+
+class _Checkpoint(NamedTuple):
+    pool: PoolID
+    live: list[int]
+
+
+def _tally(figures: dict[str, int]) -> dict[str, int]:
+    return {name.lower(): value for name, value in figures.items()}
+
+
+def _loans(index: int) -> list[dict[str, Any]]:
+    return _native.call("TorchLoans", index) or []
+
+
+def _live_in(index: int, pool: PoolID) -> list[int]:
+    return [
+        loan["Address"]
+        for loan in _loans(index)
+        if loan["Lent"] and list(pool) in (loan["Pools"] or ())
+    ]
+
+
+def _segment(index: int, loan: dict[str, Any]) -> dict[str, Any]:
+    """Describes a loan as a segment of one block."""
+    size, lent = loan["Size"], loan["Lent"]
+    shared = {"address": loan["Address"], "requested_size": lent * loan["Requested"], "frames": []}
+    return shared | {
+        "device": index,
+        "total_size": size,
+        "allocated_size": lent * size,
+        "active_size": lent * size,
+        "stream": loan["Stream"],
+        "segment_type": "small" if size <= _LARGEST_SMALL else "large",
+        "segment_pool_id": tuple((loan["Pools"] or [_NO_POOL])[0]),
+        "is_expandable": False,
+        "blocks": [shared | {"size": size, "state": "active_allocated" if lent else "inactive"}],
+    }
+
+
+class Queries:
+    """Make it while PyTorch's own allocator is current and empty: its answers show their form."""
+
+    def __init__(self, torch: Any, classes: Classes) -> None:
+        self._cuda, self._bindings, self._classes = torch.cuda, torch._C, classes
+        self._devices = range(torch.cuda.device_count())
+        torch.cuda.reset_peak_memory_stats(0)
+        torch.cuda.reset_accumulated_memory_stats(0)
+        self._no_stats: dict[str, Any] = torch.cuda.memory_stats_as_nested_dict(0)
+        self._no_snapshot: dict[str, Any] = torch.cuda.memory._snapshot()
+        self._fractions = [torch.cuda.get_per_process_memory_fraction(i) for i in self._devices]
+        self._restore = torch._C._cuda_setCheckpointPoolState
+
+    def install(self) -> None:
+        answers: dict[str, Callable[..., object]] = {
+            "_cuda_memoryStats": self._stats,
+            "_accelerator_getDeviceStats": self._stats,
+            "_cuda_resetPeakMemoryStats": self._reset_peak,
+            "_accelerator_resetPeakStats": self._reset_peak,
+            "_cuda_resetAccumulatedMemoryStats": self._reset_totals,
+            "_accelerator_resetAccumulatedStats": self._reset_totals,
+            "_cuda_memorySnapshot": self._snapshot,
+            "_cuda_isHistoryEnabled": lambda: False,
+            "_cuda_getMemoryFraction": lambda index: self._fractions[self._checked(index)],
+            "_cuda_setMemoryFraction": self._set_fraction,
+            # torch.compile's CUDA graphs use the rest.
+            "_cuda_beginAllocateCurrentThreadToPool": self._begin_scope,
+            "_cuda_checkPoolLiveAllocations": lambda i, pool, live: {*_live_in(i, pool)} == {*live},
+            "_cuda_getCheckpointState": lambda i, pool: _Checkpoint(pool, _live_in(i, pool)),
+            "_cuda_setCheckpointPoolState": self._set_checkpoint,
+        }
+        for name, answer in answers.items():
+            setattr(self._bindings, name, answer)
+        for index, fraction in enumerate(self._fractions):
+            if fraction < 1:
+                self._set_fraction(fraction, index)
+
+    def _checked(self, index: int) -> int:
+        if index not in self._devices:
+            raise RuntimeError(f"Invalid device argument {index}: there are {len(self._devices)}")
+        return index
+
+    def _stats(self, index: int) -> dict[str, Any]:
+        ours = _native.call("TorchStats", self._checked(index))
+        stats = self._no_stats | {"num_ooms": ours["Refusals"]}
+        for name, quantity in _QUANTITIES.items():
+            stats[name] = {pool: _tally(ours[size][quantity]) for pool, size in _SIZES.items()}
+        reserved = {pool: _tally(ours["Reserved"]) for pool in ("all", "large_pool")}
+        stats["reserved_bytes"] = stats["reserved_bytes"] | reserved
+        return stats
+
+    def _reset_peak(self, index: int) -> None:
+        _native.call("ResetTorchPeak", self._checked(index))
+
+    def _reset_totals(self, index: int) -> None:
+        _native.call("ResetTorchTotals", self._checked(index))
+
+    def _snapshot(self, request: tuple[int, ...] | None = None) -> dict[str, Any]:
+        pool = tuple(request[:2]) if request else _NO_POOL
+        segments = [_segment(index, loan) for index in self._devices for loan in _loans(index)]
+        wanted = (each for each in segments if pool in (_NO_POOL, each["segment_pool_id"]))
+        return self._no_snapshot | {"segments": sorted(wanted, key=lambda each: each["address"])}
+
+    def _set_fraction(self, fraction: float, index: int) -> None:
+        total = self._cuda.get_device_properties(self._checked(index)).total_memory
+        _native.call("SetTorchCap", index, int(fraction * total))
+        self._fractions[index] = fraction
+
+    def _begin_scope(self, index: int, pool: PoolID) -> None:
+        _native.call("BeginForeignScope", index, *pool, _core.thread_number())
+
+    def _set_checkpoint(self, index: int, checkpoint: _Checkpoint, *storages: list[int]) -> None:
+        _native.call("LendToTorchAgain", index, *checkpoint.pool, json.dumps(checkpoint.live))
+        with self._classes.offering(checkpoint.live):
+            self._restore(index, None, *storages)

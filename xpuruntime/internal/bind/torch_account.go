@@ -1,0 +1,79 @@
+package bind
+
+import (
+	"encoding/json"
+
+	xr "github.com/xpuruntime/xpuruntime/xpuruntime"
+)
+
+// torchAccount returns PyTorch's account on a device, or nil, so that a question opens no device.
+func torchAccount(index int64) *xr.Account {
+	if m := lenders[byte(index)].Load(); m != nil {
+		return m.torch
+	}
+	return nil
+}
+
+// TorchStats replies with the figures of PyTorch's account on a device.
+func TorchStats(index int64) (status int64) {
+	defer rescue(&status)
+	if a := torchAccount(index); a != nil {
+		return reply(a.Stats(), nil)
+	}
+	return reply(xr.AccountStats{}, nil)
+}
+
+// TorchLoans replies with the blocks that PyTorch holds on a device, or null.
+func TorchLoans(index int64) (status int64) {
+	defer rescue(&status)
+	if a := torchAccount(index); a != nil {
+		return reply(a.Loans(), nil)
+	}
+	return reply(nil, nil)
+}
+
+// ResetTorchPeak starts the peaks of PyTorch's account again.
+func ResetTorchPeak(index int64) (status int64) {
+	defer rescue(&status)
+	if a := torchAccount(index); a != nil {
+		a.ResetPeak()
+	}
+	return statusOK
+}
+
+// ResetTorchTotals starts the sums of PyTorch's account again.
+func ResetTorchTotals(index int64) (status int64) {
+	defer rescue(&status)
+	if a := torchAccount(index); a != nil {
+		a.ResetTotals()
+	}
+	return statusOK
+}
+
+// SetTorchCap bounds what PyTorch may hold of a device.
+func SetTorchCap(index, bytes int64) (status int64) {
+	defer rescue(&status)
+	return statusOf(lender(index).torch.SetCap(bytes))
+}
+
+// TorchRoom returns the most that PyTorch could allocate at once.
+//
+//bind:entry
+func TorchRoom(index int64) (status int64) {
+	defer rescue(&status)
+	room, err := lender(index).torch.Room()
+	if err != nil {
+		return failed(err)
+	}
+	return room
+}
+
+// LendToTorchAgain renews the loans of a graph's pool at a JSON list of addresses.
+func LendToTorchAgain(index, high, low int64, addresses string) (status int64) {
+	defer rescue(&status)
+	var list []uintptr
+	if err := json.Unmarshal([]byte(addresses), &list); err != nil {
+		return failed(err)
+	}
+	return statusOf(lender(index).LendAgain(xr.ForeignPoolID{uint64(high), uint64(low)}, list))
+}
