@@ -1,11 +1,11 @@
 """Child processes: fork, multiprocessing's pools and PyTorch's DataLoader."""
 
-import importlib.util
 import textwrap
 
 import pytest
 import support
 from exit_cases import with_live_objects
+from libraries import require
 
 
 @pytest.fixture
@@ -184,8 +184,8 @@ def test_forks_beside_busy_threads_never_hang(run_script):
     )
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
 def test_a_data_loader_with_workers(run_file):
+    require("torch")
     *sums, refusal = run_file(
         """
         import numpy as np

@@ -6,7 +6,7 @@ import weakref
 
 import numpy as np
 import pytest
-from libraries import LIBRARIES, each, require
+from libraries import LIBRARIES, NumPy, each, require
 from marks import gpu_only
 from support import PATIENCE, opening_soon
 
@@ -185,6 +185,8 @@ def test_two_imports_are_the_same_bytes(library, stream, gate):
 def test_memory_that_comes_back_is_the_same_bytes(library, stream, gate):
     buffer = xr.zeros(256)
     back = xr.asbuffer(library.take(buffer)[128:])
+    if back.readonly:
+        pytest.skip("this NumPy's from_dlpack makes read-only arrays")
     with pytest.raises(ValueError, match="overlap"):
         stream.copy(back, buffer[128:])
     closed = gate(stream)
@@ -223,7 +225,9 @@ DTYPES += ["float16", "float32", "float64", "complex64", "complex128"]
 
 @each("cpu-numpy", "cpu-torch", "cuda-torch", "cuda-cupy")
 def test_every_dtype_and_odd_shapes_go_both_ways(library):
-    for dtype, shape in itertools.product(DTYPES, [(), (0,), (3, 0, 2), (1, 5, 1)]):
+    old_numpy = isinstance(library, NumPy) and np.lib.NumpyVersion(np.__version__) < "1.25.0"
+    dtypes = [name for name in DTYPES if name != "bool" or not old_numpy]
+    for dtype, shape in itertools.product(dtypes, [(), (0,), (3, 0, 2), (1, 5, 1)]):
         values = np.ones(shape, dtype)
         array = library.take(xr.to_device(values))
         for seen in (library.read(array), xr.asbuffer(array).numpy()):
@@ -235,6 +239,10 @@ def test_every_dtype_and_odd_shapes_go_both_ways(library):
 def test_the_dtypes_that_numpy_lacks(library, name):
     values = np.array([0.5, -2, 3], "float32")
     tensor = library.array(values).to(getattr(library.torch, name))
+    try:
+        tensor.__dlpack__()
+    except (BufferError, RuntimeError):
+        pytest.skip(f"this PyTorch does not export {name}")
     buffer = xr.asbuffer(tensor)
     assert buffer.dtype.name == name
     assert np.array_equal(buffer.numpy().astype("float32"), values)
@@ -245,7 +253,7 @@ def test_the_dtypes_that_numpy_lacks(library, name):
 
 @each("cpu-torch", "cuda-torch")
 def test_what_torch_refuses_is_not_taken_another_way(library):
-    with pytest.raises(BufferError, match="detach"):
+    with pytest.raises((BufferError, RuntimeError), match="detach"):
         xr.asbuffer(library.array(VALUES).requires_grad_())
 
 

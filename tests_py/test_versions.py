@@ -23,6 +23,22 @@ def test_a_numpy_scalar_is_a_plain_value_in_a_graphed_call(device, scalar):
     assert pair.replay_count > 0
 
 
+@each_scalar
+def test_a_numpy_scalar_is_no_array(stream, kernels, scalar):
+    x = xr.zeros((), "float32")
+    for call in (
+        lambda: xr.asbuffer(scalar),
+        lambda: stream.copy(x, scalar),
+        lambda: stream.copy(scalar, x),
+        lambda: stream.launch(kernels.store, 1, 1, scalar, 1),
+        lambda: stream.launch(kernels.nop, 1, 1, reads=[scalar]),
+        lambda: stream.launch(kernels.nop, 1, 1, writes=[scalar]),
+        lambda: list(xr.Pipeline(lambda batch: scalar).map([np.ones(1)])),
+    ):
+        with pytest.raises(TypeError):
+            call()
+
+
 def test_a_pytorch_that_is_too_old_is_refused_only_where_it_takes_part(run_script):
     require("torch")
     run_script("""

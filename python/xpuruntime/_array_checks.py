@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from xpuruntime._numpy import np
 
@@ -34,8 +34,13 @@ def _check_tensor(op: str, tensor: Any) -> None:
 
 
 @functools.lru_cache(maxsize=256)
-def check_for(kind: type) -> Callable[[str, Any], None] | None:
-    """Returns the check that arrays of a type need, if any. The C module asks at each import."""
+def check_for(kind: type) -> Callable[[str, Any], None] | Literal[False] | None:
+    """Returns the check that arrays of a type need, if any. The C module asks at each import.
+
+    False says that they are no arrays: NumPy's scalars offer DLPack too, from 2.6 on.
+    """
+    if issubclass(kind, np.generic):
+        return False
     # These are slow to import, and loaded if any such array exists.
     if issubclass(kind, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
         return _check_mask
@@ -47,7 +52,7 @@ def check_for(kind: type) -> Callable[[str, Any], None] | None:
 def check(op: str, array: object) -> None:
     """Raises unless an array's memory holds its values."""
     kind: type = type(array)
-    if (needed := check_for(kind)) is not None:
+    if needed := check_for(kind):
         needed(op, array)
 
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 import threading
+import types
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -154,7 +156,7 @@ def import_cuda_array(op: str, array: object, stream: Stream | None) -> Buffer |
 
 def copy_operand(op: str, array: Any, stream: Stream) -> object:
     """Returns another library's array as a Buffer, or as a NumPy array if only the host has it."""
-    if isinstance(array, (Buffer, np.ndarray, type)):
+    if isinstance(array, (Buffer, np.ndarray, np.generic, type)):
         return array
     if hasattr(array, "__dlpack_device__"):
         place = array.__dlpack_device__()
@@ -168,15 +170,16 @@ def copy_operand(op: str, array: Any, stream: Stream) -> object:
 
 
 def _as_ndarray(array: Any) -> object:
-    try:
-        return np.from_dlpack(array)
-    except (BufferError, RuntimeError):  # a dtype that NumPy lacks
-        buffer = _core.asbuffer(array)
-        return (
-            np.from_dlpack(buffer.reshape(-1).view("uint8"))
-            .view(buffer.dtype)
-            .reshape(buffer.shape)
-        )
+    with contextlib.suppress(BufferError, RuntimeError):  # a dtype that NumPy lacks
+        view = np.from_dlpack(array)
+        if view.flags.writeable or not view.flags.c_contiguous:
+            return view
+    buffer = _core.asbuffer(array)
+    raw = np.from_dlpack(buffer.reshape(-1).view("uint8"))
+    # NumPy takes an array for read-only unless both sides speak DLPack 1.0.
+    interface = raw.__array_interface__ | {"data": (raw.ctypes.data, buffer.readonly)}
+    owner = types.SimpleNamespace(__array_interface__=interface, base=raw)
+    return np.asarray(owner).view(buffer.dtype).reshape(buffer.shape)
 
 
 def hold_producer_back(buffer: Buffer, stream: Stream) -> None:

@@ -129,7 +129,8 @@ class Run(_core.Handle):
     def _buffer(self, output: Any) -> Buffer:
         if isinstance(output, Buffer):
             return output
-        if not isinstance(output, np.ndarray) and any(hasattr(output, p) for p in _PROTOCOLS):
+        numpys = isinstance(output, (np.ndarray, np.generic))
+        if not numpys and any(hasattr(output, protocol) for protocol in _PROTOCOLS):
             return _core.asbuffer(output)
         raise TypeError(
             f"{self._op}: a stage must return a Buffer, another library's device array, "
