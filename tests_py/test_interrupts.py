@@ -1,12 +1,15 @@
 """Ctrl-C at each point where Python could raise it leaves every object working."""
 
+import _thread
+import asyncio
 import itertools
 import os
+import signal
 import sys
 import types
 
 import pytest
-from support import PATIENCE
+from support import PATIENCE, in_thread
 
 import xpuruntime as xr
 
@@ -14,35 +17,73 @@ PACKAGE = os.path.dirname(xr.__file__)
 
 
 def is_ours(frame):
-    return frame is not None and frame.f_code.co_filename.startswith(PACKAGE)
+    return frame is not None and frame.f_code.co_filename.startswith((PACKAGE, __file__))
+
+
+def may_interrupt(frame):
+    """Others' code is not safe from Ctrl-C, unless it has only just been called."""
+    starts = frame.f_lineno == frame.f_code.co_firstlineno
+    callers = {each.f_code.co_name for each in frames_from(frame)}
+    # Python discards what a destructor raises, or a generator as it is dropped.
+    discarded = {"__del__", "<genexpr>"} & callers
+    return not discarded and (is_ours(frame) or (starts and is_ours(frame.f_back)))
 
 
 def interrupt_at(point, action):
-    """Returns whether the action got as far as that start of a function or end of a C call."""
-    points = itertools.count()
+    """Raises Ctrl-C at the action's nth check for signals. Returns it, if the action got so far."""
+    points, armed = itertools.count(), True
 
-    def hook(frame, event, arg):
-        starts = event == "call" and (is_ours(frame) or is_ours(frame.f_back))
-        if starts or (event == "c_return" and is_ours(frame)):
-            callers = (each.f_code.co_name for each in frames_from(frame))
-            # Python discards what a destructor raises, or a generator as it is dropped.
-            if not {"__del__", "<genexpr>"} & set(callers) and next(points) == point:
-                raise KeyboardInterrupt
+    def handler(number, frame):
+        if not armed:
+            return
+        if may_interrupt(frame) and next(points) == point:
+            raise KeyboardInterrupt
+        # The signal stays pending. After a plain call it would be handled here, at once.
+        [_] = map(_thread.interrupt_main, [number])
 
-    sys.setprofile(hook)
+    signal.signal(signal.SIGINT, handler)
     try:
+        _thread.interrupt_main()
         action()
-    except KeyboardInterrupt:
-        pass
-    finally:
-        sys.setprofile(None)
-    return next(points) > point
+        armed = False
+    except KeyboardInterrupt as interrupt:
+        return interrupt
+    return None
 
 
 def frames_from(frame):
     while frame is not None:
         yield frame
         frame = frame.f_back
+
+
+def stream_and_device(work):
+    other = xr.Device("cpu:1")
+
+    def action():
+        for _ in range(3):
+            with work.streams[0], other, work.streams[1]:
+                work.streams[0].enqueue(xr.current_stream)
+
+    return action, action
+
+
+def shared_stream(work):
+    def action():
+        with xr.interop.share_stream(work.streams[0]):
+            work.plus()
+
+    return action, action
+
+
+def stream_manager(work):
+    manager = xr.StreamManager()
+
+    def action():
+        for _ in range(3):
+            manager.destroy_stream(manager.create_stream())
+
+    return action, lambda: in_thread(action)
 
 
 def profile(work):
@@ -72,7 +113,7 @@ def task_graph(work):
     tasks = [graph.add(work.plus) for _ in range(3)]
 
     def check():
-        graph.run()
+        in_thread(graph.run)
         assert [task.result.numpy(timeout=PATIENCE)[0] for task in tasks] == [2] * 3
 
     return graph.run, check
@@ -92,6 +133,44 @@ def channel(work):
             with ring.consume(timeout=PATIENCE) as slot:
                 assert slot.numpy()[0] == 3
         action()
+
+    return action, check
+
+
+def channel_in_a_coroutine(work):
+    ring = xr.Channel(4, "float32", slots=1)
+
+    async def produce():
+        async with ring.produce(work.streams[0], timeout=PATIENCE):
+            pass
+
+    def check():
+        if not ring.filled:
+            asyncio.run(produce())
+        with ring.consume(timeout=PATIENCE):
+            pass
+
+    steps = produce()
+
+    def action():
+        for _ in steps.__await__():
+            pytest.fail("the turn waited for a free slot")
+
+    return action, lambda: (steps.close(), check())
+
+
+def closing_channel(work):
+    ring, entered = xr.Channel(4, "float32", slots=1), []
+
+    def action():
+        for _ in range(3):
+            with ring:
+                entered.append(True)
+
+    def check():
+        if entered:
+            with pytest.raises(xr.ClosedError), ring.produce(timeout=PATIENCE):
+                pass
 
     return action, check
 
@@ -118,10 +197,29 @@ def busy_stream_pool(work):
     return lambda: pool.submit(work.plus), check
 
 
+def closing_stream_pool(work):
+    pool, entered = xr.StreamPool(1), []
+
+    def action():
+        with pool:
+            entered.append(True)
+
+    def check():
+        if entered:
+            with pytest.raises(xr.ClosedError):
+                pool.submit(work.plus)
+
+    return action, check
+
+
 def capture(work):
+    flag = xr.to_device([1], "int32")
+
     def action():
         with xr.GraphCapture(work.streams[0]) as graph:
             result = work.plus()
+            with graph.if_(flag):
+                work.plus()
         return graph, result
 
     def check():
@@ -140,17 +238,24 @@ def graphed(work):
 
     def check():
         assert [result.numpy(timeout=PATIENCE)[0] for result in action()] == [2, 2]
+        in_thread(function.reset)  # which a lock that was left held would stall
 
     return action, check
 
 
 CASES = [
+    stream_and_device,
+    shared_stream,
+    stream_manager,
     profile,
     race_checker,
     task_graph,
     channel,
+    channel_in_a_coroutine,
+    closing_channel,
     stream_pool,
     busy_stream_pool,
+    closing_stream_pool,
     capture,
     graphed,
 ]
@@ -170,14 +275,14 @@ def interrupt_everywhere(case):
     case(work)[1]()  # imports are Python's own affair
     for point in itertools.count():
         action, check = case(work)
-        reached = interrupt_at(point, action)
+        interrupt = interrupt_at(point, action)  # kept with its frames, as a prompt keeps it
         try:
             assert xr.current_stream() is home
             check()
         except BaseException:
             print("after an interrupt at point", point, file=sys.stderr)
             raise
-        if not reached:
+        if interrupt is None:
             return point
 
 

@@ -35,15 +35,14 @@ def atomic_enter(cls: type[_T]) -> type[_T]:
     """Decorates a class that inherits `__enter__` from C, so that `__exit__` always follows it.
 
     CPython 3.14 runs signal handlers between such an `__enter__` and its block. It runs none
-    after one that is written in Python, nor after unpacking.
+    after one that is written in Python, nor after a subscript.
     """
     if sys.version_info[:2] == (3, 14):
         manager: Any = cls
-        enter = manager.__enter__
+        entered = type("Entered", (), {"__getitem__": staticmethod(manager.__enter__)})()
 
         def __enter__(self: object) -> object:
-            [entered] = map(enter, (self,))
-            return entered
+            return entered[self]
 
         manager.__enter__ = __enter__
     return cls

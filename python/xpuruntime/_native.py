@@ -10,7 +10,7 @@ import importlib
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -21,8 +21,8 @@ T = TypeVar("T")
 _decode = json.JSONDecoder().raw_decode
 
 
-@contextlib.contextmanager
-def _signals_blocked() -> Iterator[None]:
+@_interrupts.contextmanager
+def _signals_blocked() -> Generator[None]:
     """Go's threads inherit the mask of the thread that loads it, and so take no program's signal.
 
     One of them could not run a handler that lacks SA_ONSTACK, and would die of a signal that the

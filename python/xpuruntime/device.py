@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any, Literal, SupportsIndex, TypeAlias, final
 
-from xpuruntime import _core, _native, _pickling
+from xpuruntime import _core, _interrupts, _native, _pickling
 from xpuruntime._core import current_device, current_stream
 from xpuruntime.event import Event
 from xpuruntime.memory import MemoryManager
@@ -20,6 +20,7 @@ _opened: dict[str, Device] = {}
 
 
 @final
+@_interrupts.atomic_enter
 class Device(_core.Device):
     """A GPU, or the CPU device. `with device:` makes it current.
 

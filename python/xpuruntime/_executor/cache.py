@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from xpuruntime import _interrupts
 from xpuruntime._executor import guests
 from xpuruntime._executor.call import Arguments, Call
 from xpuruntime._executor.inputs import stage
@@ -32,7 +32,7 @@ class Cache:
 
     def __init__(self, options: Options, roles: Roles) -> None:
         self._options, self._roles = options, roles
-        self._lock = threading.RLock()  # guards everything below, and the workspaces' memory
+        self._lock = _interrupts.RLock()  # guards everything below, and the workspaces' memory
         self._in_function = False
         self._on_host: set[Device] = set()  # where the function turned out to need the host
         self._workspaces: dict[Device, Workspace] = {}

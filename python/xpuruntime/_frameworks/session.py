@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
-from xpuruntime import _frameworks, _native
+from xpuruntime import _frameworks, _interrupts, _native
 from xpuruntime._frameworks.belongings import Belongings, Pool
 from xpuruntime._frameworks.cupy_part import CuPyPart
 from xpuruntime.errors import CaptureError, XpuRuntimeError
@@ -39,7 +39,7 @@ class _Thread(threading.local):
 
 _thread = _Thread()
 _open: weakref.WeakSet[Session] = weakref.WeakSet()
-_open_lock = threading.RLock()
+_open_lock = _interrupts.RLock()
 # Settings belong to a thread. If it ends first, collecting them would undo those of another.
 _in_force: set[contextlib.ExitStack] = set()
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_in_force))  # and at exit, the libraries may be gone

@@ -11,12 +11,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-import threading
 import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from xpuruntime import _native
+from xpuruntime import _interrupts, _native
 from xpuruntime._frameworks.belongings import Belongings
 from xpuruntime._frameworks.libraries import TORCH, handle_of
 from xpuruntime._frameworks.torch_guard import Guard, span_of, torch
@@ -27,7 +26,7 @@ if TYPE_CHECKING:
     from xpuruntime._frameworks.session import Session
 
 # PyTorch keeps one seed on each GPU for all graphs, so those that write it take turns.
-_seed_lock = threading.RLock()
+_seed_lock = _interrupts.RLock()
 _seed_free: dict[int, Any] = {}
 _capturing: weakref.WeakSet[TorchPart] = weakref.WeakSet()
 
