@@ -25,11 +25,11 @@ type alarmPool struct {
 // One of CUDA's hardware queues takes only 56 pending alarms, from all the streams that share it.
 // The next launch then blocks, which behind a latch may be for ever.
 func (q *queue) setAlarm() driver.Event {
-	if q.lane.Load() != nil || closedLatches.Load() > 0 || len(q.watch.stops) >= maxAlarmsPerQueue {
+	if q.lane.Load() != nil || q.held() || closedLatches.Load() > 0 || len(q.watch.stops) >= maxAlarmsPerQueue {
 		return nil
 	}
 	alarms := &q.device.alarms
-	alarm := alarms.take(q.device.raw)
+	alarm := alarms.take(q.device.raw, min(maxAlarms, interruptsPerQueue*q.device.backlog.HardwareQueues))
 	if alarm != nil && q.raw.Record(alarm) != nil {
 		alarms.put(alarm)
 		return nil
@@ -37,12 +37,12 @@ func (q *queue) setAlarm() driver.Event {
 	return alarm
 }
 
-func (p *alarmPool) take(raw driver.Device) (alarm driver.Event) {
+func (p *alarmPool) take(raw driver.Device, limit int) (alarm driver.Event) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if last := len(p.idle) - 1; last >= 0 {
 		alarm, p.idle = p.idle[last], p.idle[:last]
-	} else if p.made < maxAlarms {
+	} else if p.made < limit {
 		if alarm, _ = raw.NewAlarm(); alarm != nil {
 			p.made++
 		}

@@ -62,6 +62,14 @@ func (s *Stream) AllocateCached(spec BufferSpec) (*Buffer, error) {
 }
 
 func (q *queue) takeBlock(ctx context.Context, kind MemoryKind, size int) (*pool.Block, error) {
+	if q.device.backlog.blocked.Load() != nil {
+		if block := q.device.memory.pool.Cached(kind, int64(size), &q.line); block != nil {
+			return block, nil
+		}
+		if err := q.device.outwaitCalls(ctx); err != nil {
+			return nil, err
+		}
+	}
 	block, err := q.device.memory.pool.Allocate(ctx, kind, int64(size), &q.line)
 	return block, q.device.note(err)
 }

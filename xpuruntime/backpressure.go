@@ -6,23 +6,14 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 )
 
-const (
-	// maxOutstanding stays under the load at which the CUDA driver blocks, so that a caller waits
-	// here instead, where it can be interrupted. Waits, and records without timing, take no room there.
-	maxOutstanding = 1012
-
-	// A small upload waits in the driver's queue with its bytes, of which about 4 MiB fit.
-	bytesPerLoad = 4 << 10
-
-	// checkpointEvery is how much load may be added before the queue learns of its progress.
-	checkpointEvery = 256
-)
+// checkpoints is how often a queue learns of its progress while it fills.
+const checkpoints = 4
 
 // Full reports whether queueing more would wait: the stream holds about 1,000 unfinished operations,
-// or is [Stream.Copying].
+// or fewer large ones, or is [Stream.Copying].
 func (s *Stream) Full() bool {
 	q := s.queue
-	if !q.full() && q.hold.Load() == nil || s.closed.Load() {
+	if !q.full() && !q.held() || s.closed.Load() {
 		return false
 	}
 	q.pollMarks()
@@ -30,7 +21,7 @@ func (s *Stream) Full() bool {
 }
 
 // Copying reports whether another goroutine's copy between an array and a GPU is under way on the
-// stream. Even recording an event then waits, which needs no room otherwise.
+// stream, or it is [Stream.Blocked]. Even recording an event then waits, which needs no room otherwise.
 func (s *Stream) Copying() bool { return s.queue.barring() != nil }
 
 // WaitForRoom waits until the stream is not [Stream.Full]. Calls that queue work do the same
@@ -42,36 +33,49 @@ func (s *Stream) WaitForRoom(ctx context.Context) error {
 	return fault.During("wait for room", s.queue.waitForRoom(ctx))
 }
 
-// load returns the room that the work takes in the driver's queue.
-func (w *work) load() uint64 {
-	switch w.kind {
-	case copyWork:
-		return uint64(len(w.copies))
-	case writeWork:
-		return uint64(1 + len(w.data)/bytesPerLoad)
-	}
-	return 1
-}
-
 // addLoad counts the operation issued last. The caller holds submit.
 func (q *queue) addLoad(load uint64) {
-	if q.load.Add(load)-q.checkpoint >= checkpointEvery {
-		q.passCheckpoint()
+	if q.load.Add(load)-q.checkpoint >= q.device.backlog.capacity/checkpoints || load > q.largest.Load() {
+		q.noteLoad(load)
 	}
 }
 
-func (q *queue) passCheckpoint() {
-	q.checkpoint = q.load.Load()
-	q.pollMarks()
-	q.mark()
+// addSlot counts an operation that waited for no room. The caller holds submit.
+func (q *queue) addSlot() {
+	q.load.Add(slotLoad)
+	q.device.backlog.allowance.Add(-slotLoad)
+}
+
+// noteLoad keeps room for another operation as large, and passes a checkpoint if one is due.
+func (q *queue) noteLoad(load uint64) {
+	stride := q.device.backlog.capacity / checkpoints
+	due := q.load.Load()-q.checkpoint >= stride
+	if load > stride {
+		load = slotLoad // to keep that much free would leave the device idle between two of them
+	}
+	if due || load > q.largest.Load() {
+		q.largest.Store(load)
+	}
+	if due {
+		q.checkpoint = q.load.Load()
+		q.pollMarks()
+		q.mark()
+	}
 }
 
 // shedTo notes that the work up to that load has finished. The caller holds the ledger.
 func (q *queue) shedTo(load uint64) { q.shed.Store(max(q.shed.Load(), load)) }
 
-func (q *queue) full() bool {
+// outstanding returns the load that is not known to have finished.
+func (q *queue) outstanding() uint64 {
 	shed := q.shed.Load()
-	return q.load.Load()-shed >= maxOutstanding && q.lane.Load() == nil
+	return q.load.Load() - shed
+}
+
+// full is true a little under the load at which the driver blocks, so that a caller waits here
+// instead, where it can be interrupted. Waits, and records without timing, take no room there.
+func (q *queue) full() bool {
+	return q.outstanding()+q.largest.Load()+spareLoad > q.device.backlog.capacity && q.lane.Load() == nil
 }
 
 func (q *queue) waitForRoom(ctx context.Context) error {

@@ -23,6 +23,7 @@ type Device struct {
 	staging *staging.Engine
 	legacy  *Stream
 	alarms  alarmPool
+	backlog deviceBacklog
 	broken  atomic.Pointer[Error] // the fault that made the device unusable
 
 	fences    deviceFences
@@ -39,6 +40,7 @@ type Device struct {
 
 func newDevice(name deviceName, raw driver.Device) *Device {
 	d := &Device{name: name, raw: raw, info: raw.Info(), staging: staging.New(raw)}
+	d.backlog.init(raw)
 	d.memory = MemoryManager{device: d, pool: pool.New(raw, poolHost{})}
 	d.legacy = newQueue(d, raw.LegacyStream(), queueClass{legacy: true}).serve("default")
 	d.loanLines.unordered = newLoanLine(d.legacy.queue)

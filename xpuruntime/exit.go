@@ -38,6 +38,7 @@ func stopBackgroundCalls() {
 func PrepareExit() {
 	stopBackgroundCalls()
 	StopCleanup()
+	showSanitizerAll()
 }
 
 // StopCleanup is the part of [PrepareExit] that leaves every call working: what is closed from now

@@ -145,7 +145,7 @@ var orderOperations = map[string]func(*trial){
 	},
 	"Launch at a checkpoint": func(r *trial) {
 		add, x := r.add(), r.filled(1, 0)
-		for range checkpointEvery - 2 {
+		for range defaultSlots/checkpoints - 2 {
 			r.check(add(x, 0))
 		}
 		r.attempt(func() error { return add(x, 2) })

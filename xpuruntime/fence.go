@@ -51,6 +51,22 @@ func (d *Device) takeFence(timing bool) (*fence, error) {
 	return &fence{device: d, event: event, timing: timing, refs: 1}, nil
 }
 
+// stockFences makes spare fences until there are count of each kind, or the driver refuses.
+func (d *Device) stockFences(count int) {
+	for _, timing := range [...]bool{false, true} {
+		ledger.Lock()
+		missing := count - len(*d.spares(timing))
+		ledger.Unlock()
+		for ; missing > 0 && d.backlog.blocked.Load() == nil; missing-- {
+			event, err := d.raw.NewEvent(timing)
+			if err != nil {
+				return
+			}
+			(&fence{device: d, event: event, timing: timing, refs: 1}).release()
+		}
+	}
+}
+
 // ref adds a reference to f, which may be nil. The caller holds the ledger.
 func (f *fence) ref() *fence {
 	if f != nil {
@@ -88,11 +104,29 @@ func (f *fence) query() (bool, error) {
 	if f.point.Done() {
 		return true, f.device.failure()
 	}
+	if f.unsent() {
+		return false, nil
+	}
 	done, err := f.event.Query()
 	if done && err == nil {
-		f.point.Line.Advance(f.point.Seq)
+		f.reached()
 	}
 	return done, f.device.note(err)
+}
+
+// unsent reports whether the driver has yet to record f, whose event says nothing until then.
+func (f *fence) unsent() bool { return queueOf(f.point).unsent(f.point.Seq) }
+
+func (f *fence) outwaitRecord(ctx context.Context) error {
+	return queueOf(f.point).outwaitCall(ctx, f.point.Seq)
+}
+
+// reached notes that the work before f has finished.
+func (f *fence) reached() {
+	if f.device.backlog.Sanitized {
+		queueOf(f.point).showSanitizer()
+	}
+	f.point.Line.Advance(f.point.Seq)
 }
 
 // wait waits for f, which may be nil.
@@ -103,10 +137,13 @@ func (f *fence) wait(ctx context.Context) error {
 	if f.point.Done() {
 		return f.device.failure()
 	}
+	if err := f.outwaitRecord(ctx); err != nil {
+		return err
+	}
 	if err := f.event.Wait(ctx); err != nil {
 		return f.device.note(err)
 	}
-	f.point.Line.Advance(f.point.Seq)
+	f.reached()
 	return f.device.failure() // the driver knows nothing of a hold that failed
 }
 
@@ -125,24 +162,32 @@ func (q *queue) placeFence(timing bool) (*fence, error) {
 	if err := q.placeHold(); err != nil {
 		return nil, err
 	}
+	return q.recordFence(timing, timing && q.mayBlock(slotLoad))
+}
+
+func (q *queue) recordFence(timing, mayBlock bool) (*fence, error) {
 	f, err := q.device.takeFence(timing)
 	if err != nil {
 		return nil, err
 	}
 	f.point, f.load = q.number(), q.load.Load()
-	err = q.raw.Record(f.event)
-	ledger.Lock()
-	if err == nil {
-		q.setLast(f)
+	if mayBlock {
+		event := f.event
+		err = q.callAside(func() error { return q.raw.Record(event) })
 	} else {
-		f.unref()
-		f = nil
+		err = q.issue(q.raw.Record(f.event))
 	}
-	ledger.Unlock()
 	if timing {
-		q.load.Add(1)
+		q.load.Add(slotLoad)
 	}
-	return f, q.issue(err)
+	ledger.Lock()
+	defer ledger.Unlock()
+	if err != nil {
+		f.unref()
+		return nil, err
+	}
+	q.setLast(f)
+	return f, nil
 }
 
 // fenceOwnWork returns a reference to a fence after all that this runtime has queued, which is the
@@ -177,7 +222,7 @@ func (q *queue) fenceAll(timing bool) (*fence, error) {
 // mark keeps a fence after the work queued so far. Failing only makes a later wait less exact.
 // The caller holds submit.
 func (q *queue) mark() {
-	if q.hold.Load() != nil {
+	if q.held() {
 		return
 	}
 	q.unmarked.Store(false)

@@ -50,7 +50,7 @@ func (q *queue) tryForeignPoint() (access.Point, bool) {
 		return access.Point{}, false
 	}
 	defer q.submit.Unlock()
-	if q.hold.Load() != nil || q.tapped.Load() {
+	if q.held() || q.tapped.Load() {
 		return access.Point{}, false
 	}
 	return q.numberForeignWork(), true

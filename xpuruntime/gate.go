@@ -8,6 +8,9 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 )
 
+var errSynchronousGate = fault.New(ErrRuntime, "CUDA_LAUNCH_BLOCKING=1 makes each launch wait for its kernel, so a "+
+	"GPU's stream cannot wait for a closed gate, or for work that one may hold; open the gate first, or unset that variable")
+
 // Gate holds up streams until the host opens it. It is for tests: it makes "still running"
 // repeatable. While a stream waits on a closed gate no kernel can be loaded, and memory goes back
 // to the driver only later.
@@ -64,6 +67,8 @@ func (s *Stream) waitGate(gate *Gate) error {
 		return errForeignCapture
 	case gate.IsOpen():
 		return nil
+	case q.device.backlog.Synchronous:
+		return errSynchronousGate
 	}
 	if err := q.placeHold(); err != nil {
 		return err

@@ -18,9 +18,11 @@ import (
 //
 // A latch blocks a hardware queue that a GPU's streams share, so what opens it must not need the GPU
 // any more. Staged work does. Whoever would queue behind that waits for it on the host instead.
+// So does whoever would queue behind a call that is blocked in the driver.
 type hold struct {
 	queue  *queue
 	staged bool
+	call   bool // see callAside
 	point  access.Point
 	turn   *fence // after the queue's earlier work; nil if there was none
 	span   *hostSpan
@@ -30,6 +32,10 @@ type hold struct {
 	latch driver.Latch
 	ended bool
 	wake  chan struct{} // made by the first waiter, and closed at the end
+
+	// Of a call.
+	detached bool // its caller has gone on
+	refusal  error
 }
 
 // stagedHolds counts those on the CPU device's queues, which a GPU's stream may come to follow.
@@ -58,13 +64,19 @@ func (q *queue) startHold(turn *fence, span *hostSpan, staged bool) *hold {
 	return h
 }
 
-// barring returns the queue's hold, if nothing may be queued behind it. While a gate is closed
-// anything may, since the caller could be the one to open it.
+// held reports whether the driver lacks something that the queue's next operation must follow.
+func (q *queue) held() bool {
+	return q.hold.Load() != nil || q.device.backlog.blocked.Load() != nil && q.precedingCall() != nil
+}
+
+// barring returns the hold behind which nothing may be queued, if any. While a gate is closed
+// anything may follow staged work, since the caller could be the one to open it.
 func (q *queue) barring() *hold {
-	if h := q.hold.Load(); h != nil && h.staged && !q.device.info.HostAccessible && closedGates.Load() == 0 {
+	h, d := q.hold.Load(), q.device
+	if h != nil && (h.call || h.staged && !d.info.HostAccessible && (closedGates.Load() == 0 || d.backlog.Synchronous)) {
 		return h
 	}
-	return nil
+	return q.precedingCall()
 }
 
 // outwaitHold waits until the hold that bars the queue now, if any, no longer does.
@@ -108,7 +120,7 @@ func (q *queue) lockToQueue(ctx context.Context) error {
 
 // lockPastHold is lockToQueue for a caller that has no context.
 func (q *queue) lockPastHold() {
-	if q.hold.Load() == nil {
+	if !q.held() {
 		q.submit.Lock()
 		return
 	}
@@ -129,7 +141,9 @@ func (q *queue) placeHold() error {
 }
 
 func (q *queue) latchHold() error {
-	_ = q.outwaitHold(context.Background()) // only a context makes it fail
+	for q.barring() != nil {
+		_ = q.outwaitHold(context.Background()) // only a context makes it fail
+	}
 	h := q.hold.Load()
 	if h == nil {
 		return nil
@@ -234,8 +248,15 @@ func (h *hold) end(hadTurn bool) {
 	}
 }
 
-// followOnHost makes the queue wait for a fence of another backend. The caller holds submit.
+// followOnHost makes the queue wait for a fence of another backend, or for one that the driver does
+// not have yet. The caller holds submit.
 func (q *queue) followOnHost(f *fence) error {
+	if q.device.backlog.Synchronous && closedGates.Load() > 0 {
+		if done, err := f.query(); done || err != nil {
+			return err
+		}
+		return errSynchronousGate
+	}
 	for !q.device.info.HostAccessible && stagedHolds.Load() > 0 && closedGates.Load() == 0 {
 		if done, err := f.query(); done || err != nil {
 			return err

@@ -139,7 +139,7 @@ func TestCopyAcrossDevicesNeedsRoomOnlyOnce(t *testing.T) {
 		x, far := r.filled(staged, 1), r.filledOn(other, DeviceMemory, staged, 0)
 		r.check(other.Synchronize(r.ctx), r.stream.Synchronize(r.ctx))
 		end, q := busy(), r.stream.queue
-		for q.load.Load()-q.shed.Load() < maxOutstanding-1 {
+		for q.outstanding()+2*slotLoad+spareLoad <= r.device.backlog.capacity {
 			r.check(r.stream.Fill(x, []byte{1}))
 		}
 		queued := make(chan error, 1)

@@ -45,7 +45,7 @@ func (q *queue) waitOnNewLatch() (driver.Latch, error) {
 		openLatch(latch)
 		return nil, err
 	}
-	q.load.Add(1)
+	q.addSlot()
 	return latch, nil
 }
 

@@ -173,7 +173,7 @@ func (p *Profile) recordTime(q *queue) *fence {
 	f, err := q.device.takeFence(true)
 	if err == nil {
 		if err = q.device.note(q.raw.Record(f.event)); err == nil {
-			q.load.Add(1) // it takes room in the driver's queue, as work does
+			q.addSlot() // it takes room in the driver's queue, as work does
 			return f
 		}
 	}

@@ -15,6 +15,8 @@ type program struct {
 	exec  driver.Graph
 
 	kernelNames string // for the flight log
+	load        uint64 // of one replay
+	width       int
 
 	// footprint covers what the nodes read, and what they write, in each allocation. Each entry
 	// has a hold.
@@ -177,8 +179,10 @@ func (g *GraphCapture) takeClocks() (err error) {
 // instantiate makes the executable form of the nodes, in place of any earlier one.
 func (g *GraphCapture) instantiate() error {
 	g.retireExec(nil)
+	nodes := driverNodes(g.nodes)
+	g.weigh(g.Device(), nodes)
 	build := func() error {
-		exec, err := g.Device().raw.NewGraph(driverNodes(g.nodes))
+		exec, err := g.Device().raw.NewGraph(nodes)
 		if err == nil {
 			g.exec = exec
 		}

@@ -42,6 +42,8 @@ type queue struct {
 	unmarked atomic.Bool   // work has been queued since the last mark
 	load     atomic.Uint64 // the room in the driver's queue that all work so far has taken
 	shed     atomic.Uint64 // how much of that is known to be free again
+	largest  atomic.Uint64 // the load that the next operation is expected to have
+	width    atomic.Int64  // of the widest graph in flight
 
 	// submit is held across each call that queues something, and guards the fields below.
 	submit     sync.Mutex
@@ -49,7 +51,8 @@ type queue struct {
 	followed   []access.Point // what this queue has been made to wait for
 	stay       *guestStay     // in the last capture that another library made here
 	checkpoint uint64         // the load at the last checkpoint
-	owesFence  bool           // a callback waits right behind a hold, so a mark must precede later work
+	foreign    foreignLoad
+	owesFence  bool // a callback waits right behind a hold, so a mark must precede later work
 
 	probe sync.Mutex // keeps raw alive during a query
 	watch watch
@@ -180,7 +183,7 @@ func (q *queue) idle() (bool, error) {
 	if q.newest().Done() && !q.lent.Load() {
 		return true, q.device.failure()
 	}
-	if q.hold.Load() != nil {
+	if q.held() {
 		return false, nil
 	}
 	q.probe.Lock()
@@ -285,7 +288,7 @@ func (q *queue) follow(f *fence) error {
 		return err
 	}
 	var err error
-	if q.device.reaches(f.device) {
+	if q.device.reaches(f.device) && !f.unsent() {
 		q.number()
 		span := q.profileWait(queueOf(f.point))
 		err = q.raw.WaitEvent(f.event)

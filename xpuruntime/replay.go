@@ -60,6 +60,12 @@ func (g *GraphCapture) refresh(q *queue) error {
 	if len(g.stale) == 0 && g.exec != nil {
 		return nil
 	}
+	if last := g.lastReplay; last.Line != nil && queueOf(last).unsent(last.Seq) {
+		// The driver has yet to read the values that are about to change.
+		if err := queueOf(last).outwaitCall(context.Background(), last.Seq); err != nil {
+			return err
+		}
+	}
 	steps := make([]*driver.Node, len(g.stale))
 	for i, n := range g.stale {
 		steps[i], n.stale = &n.step, false
@@ -120,7 +126,12 @@ func (g *GraphCapture) replayed(q *queue, replay access.Point) error {
 		return nil
 	}
 	// The replay is queued, so it has succeeded. Without a fence its events read as not yet replayed.
-	end, _ := q.fenceOwnWork()
+	var end *fence
+	if q.blocked() {
+		end, _ = q.recordFence(false, true)
+	} else {
+		end, _ = q.fenceOwnWork()
+	}
 	stamp := q.recordStamp()
 	ledger.Lock()
 	defer ledger.Unlock()

@@ -311,7 +311,7 @@ func (p *StreamPool) survey() error {
 func (m *poolMember) measure() int {
 	q := m.stream.queue
 	if q.lane.Load() != nil || q.foreignCapture() {
-		return 2 * maxOutstanding
+		return 2 * q.device.backlog.Slots
 	}
 	if idle, err := q.idle(); (idle || err != nil) && !m.acquired {
 		return 0 // the work's own error reports a fault

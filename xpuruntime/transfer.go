@@ -52,7 +52,7 @@ func (s *Stream) copyFromHost(ctx context.Context, b *Buffer, ranges []Range, sr
 	if !inline {
 		return s.takeTurn(ctx, dst.operand(true), func(ctx context.Context) error { return dst.upload(ctx, host) })
 	}
-	return s.submit(ctx, func(w *work) error {
+	err = s.submit(ctx, func(w *work) error {
 		w.kind, w.initialises = writeWork, initialises
 		w.operands = append(w.operands, dst.operand(true))
 		if w.data, _ = host.Packed(); w.data != nil {
@@ -61,6 +61,10 @@ func (s *Stream) copyFromHost(ctx context.Context, b *Buffer, ranges []Range, sr
 		w.data = make([]byte, dst.extent)
 		return layout.Gather(w.data, host, 0)
 	})
+	if err == nil && s.Blocked() {
+		return s.queue.outwaitCall(ctx, s.queue.numbered.Load())
+	}
+	return err
 }
 
 // CopyToHost copies a region of src to an array, in the stream's order, and returns once the data

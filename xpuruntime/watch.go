@@ -134,12 +134,15 @@ func (q *queue) reach(ctx context.Context, at *stop) (err error) {
 	if done, err := f.query(); done || err != nil {
 		return err
 	}
+	if err := f.outwaitRecord(ctx); err != nil {
+		return err
+	}
 	waitEagerly(ctx, f, at.made.Add(eagerTime))
 	if !f.point.Done() {
 		if err := cmp.Or(at.alarm, f.event).Sleep(ctx); err != nil {
 			return f.device.note(err)
 		}
-		f.point.Line.Advance(f.point.Seq)
+		f.reached()
 	}
 	return f.device.failure()
 }

@@ -174,7 +174,7 @@ func (s *Stream) submitAfter(ctx context.Context, blocker access.Point, describe
 // operation that the stream has yet to follow.
 func (s *Stream) trySubmit(ctx context.Context, first *fence, describe func(*work) error) (access.Point, error) {
 	q := s.queue
-	if q.hold.Load() != nil || !q.submit.TryLock() {
+	if q.held() || !q.submit.TryLock() {
 		if err := q.lockToQueue(ctx); err != nil {
 			return access.Point{}, err
 		}
@@ -296,25 +296,34 @@ func (w *work) checkOpen() error {
 }
 
 func (q *queue) queueDeviceWork(w *work) (access.Point, error) {
+	load := w.launchLoad()
+	if w.kind != kernelWork {
+		load = q.weigh(w)
+	}
+	mayBlock := q.mayBlock(load) // before the work has a number, since this may ask how far the queue has come
 	blocker, err := q.admit(w)
 	if blocker.Line != nil || err != nil {
 		return blocker, err
 	}
 	point := q.newest()
-	if p := activeProfile.Load(); p != nil {
-		err = p.timeWork(q, w)
-	} else if w.kind == kernelWork {
-		err = q.raw.Launch(&w.launch)
-	} else {
-		err = q.send(w)
-	}
 	if !q.unmarked.Load() {
 		q.unmarked.Store(true)
 	}
-	if q.issued.Store(point.Seq); err != nil {
-		return access.Point{}, q.device.note(err)
+	if p := activeProfile.Load(); p != nil {
+		err = q.issue(p.timeWork(q, w))
+	} else if mayBlock && q.detachable(w, load) {
+		err = q.sendAside(w)
+	} else if w.kind == kernelWork {
+		err = q.issue(q.raw.Launch(&w.launch))
+	} else {
+		err = q.issue(q.send(w))
 	}
-	q.addLoad(w.load())
+	if err != nil {
+		return access.Point{}, err
+	}
+	if q.addLoad(load); q.foreign.possible {
+		q.leaveToOthers()
+	}
 	if w.kind == replayWork {
 		return access.Point{}, w.graph.replayed(q, point)
 	}

@@ -174,6 +174,9 @@ typedef struct {
   X(cuGraphRetainUserObject, Handle, Handle, unsigned, unsigned)                               \
   X(cuGraphClone, Handle*, Handle)                                                             \
   X(cuGraphGetNodes, Handle, Handle*, size_t*)                                                 \
+  X(cuGraphNodeGetType, Handle, int*)                                                          \
+  X(cuGraphNodeGetDependencies, Handle, Handle*, size_t*)                                      \
+  X(cuGraphNodeGetDependentNodes, Handle, Handle*, size_t*)                                    \
   X(cuGraphNodeFindInClone, Handle*, Handle, Handle)                                           \
   X(cuGraphDestroyNode, Handle)                                                                \
   X(cuGraphAddChildGraphNode, Handle*, Handle, const Handle*, size_t, Handle)                  \

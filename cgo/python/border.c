@@ -131,20 +131,40 @@ bool wait_again(Wait *wait) {
     return false;
 }
 
+static int64_t await_job(int64_t job, int64_t slice) {
+    int64_t status;
+    Py_BEGIN_ALLOW_THREADS
+    status = go.AwaitJob(job, slice);
+    Py_END_ALLOW_THREADS
+    return status;
+}
+
+static void abandon_job(int64_t job) {
+    if (forked) return;
+    Py_BEGIN_ALLOW_THREADS
+    go.AbandonJob(job);
+    Py_END_ALLOW_THREADS
+}
+
 int64_t join(Wait *wait, int64_t job) {
     if (job < 0 || TAG_OF(job) != GO_TAG_JOB) return job;
     int64_t status;
-    do {
-        Py_BEGIN_ALLOW_THREADS
-        status = go.AwaitJob(job, wait->slice);
-        Py_END_ALLOW_THREADS
-    } while (status == GO_STATUS_PENDING && wait_again(wait));
-    if (status == GO_STATUS_PENDING && !forked) {
-        Py_BEGIN_ALLOW_THREADS
-        go.AbandonJob(job);
-        Py_END_ALLOW_THREADS
-    }
+    do status = await_job(job, wait->slice);
+    while (status == GO_STATUS_PENDING && wait_again(wait));
+    if (status == GO_STATUS_PENDING) abandon_job(job);
     return checked(status);
+}
+
+int64_t outwait_driver(Wait *wait, int64_t job) {
+    bool interrupted;
+    while (!(interrupted = !wait_again(NULL))) {
+        int64_t left = wait && wait->timeout >= 0 ? wait->deadline - now() : GO_LONGEST_SLICE;
+        if (left <= 0) break;
+        int64_t status = await_job(job, Py_MIN(left, GO_LONGEST_SLICE));
+        if (status != GO_STATUS_PENDING) return checked(status);
+    }
+    abandon_job(job);
+    return interrupted ? -1 : 0;
 }
 
 bool refuse_unless_loaded(void) {

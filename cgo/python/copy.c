@@ -25,7 +25,7 @@ PyObject *stream_fill(Handle *self, FAST_ARGS) {
     PyObject *pattern = PyObject_Vectorcall(convert, conversion, 2, NULL);
     if (!pattern) return NULL;
     int64_t bytes = ADDRESS(PyBytes_AS_STRING(pattern)), length = PyBytes_GET_SIZE(pattern);
-    int64_t status = WAIT_FOR(&wait, go.Fill(self->id, buffer, bytes, length));
+    int64_t status = QUEUE(&wait, go.Fill(self->id, buffer, bytes, length));
     Py_DECREF(pattern);
     return none_from(status);
 }
@@ -55,7 +55,7 @@ PyObject *stream_copy(Handle *self, FAST_ARGS) {
         !given(a[3]) && !given(a[4])) {
         Handle *dst = (Handle *)a[0], *src = (Handle *)a[1];
         if (!usable(dst) || !usable(src)) return NULL;
-        return none_from(WITHOUT_GIL(go.Copy(self->id, dst->id, 0, 0, src->id, 0, 0)));
+        return none_from(QUEUE(NULL, go.Copy(self->id, dst->id, 0, 0, src->id, 0, 0)));
     }
     bool upload = Py_IS_TYPE(a[0], package.buffer);
     Buffer *buffer = (Buffer *)a[upload ? 0 : 1];
@@ -92,7 +92,7 @@ static PyObject *copy_region(PyObject *module, PyObject *args) {
                           &BufferType, &src, read_region, &from, &timeout) ||
         !wait_begin(&wait, COPY, timeout) || !usable(stream) || !usable(dst) || !usable(src))
         return NULL;
-    return none_from(WAIT_FOR(&wait, go.Copy(stream->id, dst->id, ADDRESS(to.ranges), to.axes, src->id,
+    return none_from(QUEUE(&wait, go.Copy(stream->id, dst->id, ADDRESS(to.ranges), to.axes, src->id,
                                              ADDRESS(from.ranges), from.axes)));
 }
 

@@ -148,6 +148,8 @@ bool wait_again(Wait *wait);
 int64_t raise_failure(int64_t status);
 /* Waits for a status that names a job. Any other passes through. */
 int64_t join(Wait *wait, int64_t status);
+/* Waits until the driver has taken queued work. That work stays queued, so a timeout is no failure. */
+int64_t outwait_driver(Wait *wait, int64_t job);
 
 static inline bool wait_begin(Wait *wait, const char *op, PyObject *timeout) {
     *wait = (Wait){.op = op, .timeout = -1, .slice = GO_LONGEST_SLICE};
@@ -170,6 +172,13 @@ static inline int64_t checked(int64_t status) { return LIKELY(status >= 0) ? sta
         checked(status_);                                           \
     })
 #define WITHOUT_GIL(call) WAIT_FOR(NULL, call)
+
+/* WAIT_FOR a call that queues work, and returns a job if the driver has yet to take it. */
+#define QUEUE(wait, call)                                              \
+    ({                                                                 \
+        int64_t queued_ = WAIT_FOR(wait, call);                        \
+        LIKELY(queued_ <= 0) ? queued_ : outwait_driver(wait, queued_); \
+    })
 
 static inline PyObject *none_from(int64_t status) { return status < 0 ? NULL : Py_NewRef(Py_None); }
 static inline PyObject *bool_from(int64_t status) {

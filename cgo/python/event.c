@@ -28,7 +28,7 @@ static PyObject *event_record(Handle *self, FAST_ARGS) {
     if (!unpack(&parameters, args, nargs, kwnames, a) || !usable(self)) return NULL;
     Handle *stream = resolve_stream(parameters.op, a[0], self->device);
     if (!stream) return NULL;
-    int64_t status = WITHOUT_GIL(go.Record(stream->id, self->id));
+    int64_t status = QUEUE(NULL, go.Record(stream->id, self->id));
     Py_DECREF(stream);
     return none_from(status);
 }

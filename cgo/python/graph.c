@@ -17,7 +17,7 @@ static PyObject *graph_launch(Graph *self, FAST_ARGS) {
     Handle *stream = resolve_stream(parameters.op, given(a[0]) ? a[0] : self->stream, self->handle.device);
     if (!stream) return NULL;
     Handle *current = given(a[0]) || !self->stream ? NULL : innermost_stream();
-    int64_t status = WAIT_FOR(&wait, go.Replay(self->handle.id, stream->id, current ? current->id : 0));
+    int64_t status = QUEUE(&wait, go.Replay(self->handle.id, stream->id, current ? current->id : 0));
     Py_DECREF(stream);
     Py_XDECREF(current);
     return none_from(status);

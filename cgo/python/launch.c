@@ -84,7 +84,7 @@ static bool launch(Handle *self, FAST_ARGS, PyObject **kept) {
     l.arguments = ADDRESS(tagged);
     return tag_declared(self, "each of reads", reads, tagged + l.argument_count, kept) &&
            tag_declared(self, "each of writes", writes, tagged + l.argument_count + l.read_count, kept) &&
-           usable(self) && WAIT_FOR(&wait, go.Launch(ADDRESS(&l))) >= 0;
+           usable(self) && QUEUE(&wait, go.Launch(ADDRESS(&l))) >= 0;
 }
 
 static __attribute__((noinline)) PyObject *launch_any(Handle *self, FAST_ARGS) {
@@ -134,5 +134,5 @@ PyObject *stream_launch(Handle *self, FAST_ARGS) {
     if (!read_plain_launch(self, args, nargs, kwnames, &l, tagged)) return launch_any(self, args, nargs, kwnames);
     Wait wait;
     wait_begin(&wait, OP, NULL);
-    return none_from(WAIT_FOR(&wait, go.Launch(ADDRESS(&l))));
+    return none_from(QUEUE(&wait, go.Launch(ADDRESS(&l))));
 }

@@ -54,7 +54,7 @@ static PyObject *stream_record_event(Handle *self, FAST_ARGS) {
     if (!unpack(&parameters, args, nargs, kwnames, a) || !usable(self)) return NULL;
     if (!given(a[0])) return wrap(package.event, WITHOUT_GIL(go.Record(self->id, 0)), self->device);
     int64_t event = id_of(parameters.op, "event", a[0], package.event);
-    return event < 0 || WITHOUT_GIL(go.Record(self->id, event)) < 0 ? NULL : Py_NewRef(a[0]);
+    return event < 0 || QUEUE(NULL, go.Record(self->id, event)) < 0 ? NULL : Py_NewRef(a[0]);
 }
 
 static PyObject *wait_for(const Parameters *parameters, PyTypeObject *type, Handle *self, FAST_ARGS) {

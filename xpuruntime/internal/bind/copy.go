@@ -18,7 +18,7 @@ func Fill(stream, buffer, pattern, length int64) (status int64) {
 	if status = makeRoom(s); status != statusOK {
 		return status
 	}
-	return statusOf(s.Fill(buffers.get(buffer), arrayAt[byte](pattern, length)))
+	return queued(s, s.Fill(buffers.get(buffer), arrayAt[byte](pattern, length)))
 }
 
 // Copy queues a copy between buffers. A region is a start, a stop and a step for each of its axes.
@@ -31,9 +31,9 @@ func Copy(stream, dst, dstRegion, dstAxes, src, srcRegion, srcAxes int64) (statu
 		return status
 	}
 	if dstAxes == 0 && srcAxes == 0 {
-		return statusOf(s.Copy(buffers.get(dst), buffers.get(src)))
+		return queued(s, s.Copy(buffers.get(dst), buffers.get(src)))
 	}
-	return statusOf(s.CopyRegion(
+	return queued(s, s.CopyRegion(
 		buffers.get(dst), copyOf[xr.Range](dstRegion, dstAxes),
 		buffers.get(src), copyOf[xr.Range](srcRegion, srcAxes)))
 }
@@ -45,7 +45,7 @@ func Prefetch(stream, buffer int64, toHost bool) (status int64) {
 	if status = makeRoom(s); status != statusOK {
 		return status
 	}
-	return statusOf(s.Prefetch(buffers.get(buffer), toHost))
+	return queued(s, s.Prefetch(buffers.get(buffer), toHost))
 }
 
 // The ways between an array and a buffer.

@@ -95,7 +95,7 @@ func Replay(graph, stream, current int64) (status int64) {
 	if status = makeRoom(s); status != statusOK {
 		return status
 	}
-	return statusOf(graphs.get(graph).Replay(s))
+	return queued(s, graphs.get(graph).Replay(s))
 }
 
 // GraphNodes replies with a graph's nodes.

@@ -114,7 +114,7 @@ func Launch(request int64) (status int64) {
 			args[i] = a.arg()
 		}
 	}
-	return statusOf(s.LaunchArgs(kernels.get(l.kernel), &config, args))
+	return queued(s, s.LaunchArgs(kernels.get(l.kernel), &config, args))
 }
 
 func (l *launch) declared() (reads, writes []*xr.Buffer) {

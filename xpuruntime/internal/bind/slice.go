@@ -96,3 +96,14 @@ func makeRoom(s *xr.Stream) int64 {
 	}
 	return synchronize(longestSlice, s.WaitForRoom)
 }
+
+func init() { xr.DetachBlockedCalls() }
+
+// queued is the status of a call that has queued work on s. If the driver has yet to take that work,
+// it is a job that ends when it has.
+func queued(s *xr.Stream, err error) int64 {
+	if err != nil || !s.Blocked() {
+		return statusOf(err)
+	}
+	return startJob(false, func(ctx context.Context) int64 { return statusOf(s.WaitForDriver(ctx)) })
+}

@@ -84,7 +84,7 @@ func Record(stream, event int64) (status int64) {
 			return status
 		}
 	}
-	return statusOf(s.Record(e))
+	return queued(s, s.Record(e))
 }
 
 // WaitFor makes a stream's later work wait for an event, a stream or a gate.

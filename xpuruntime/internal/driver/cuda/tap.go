@@ -25,6 +25,8 @@ type piece struct {
 	context  cu.Context
 	nodes    []cu.Node // in the whole capture
 	template cu.Template
+
+	slots, branches int // see weigh
 }
 
 func (p *piece) Size() int { return len(p.nodes) }
@@ -139,6 +141,7 @@ func (t *tap) Cut() (driver.Piece, error) {
 			t.seen[node], p.nodes = true, append(p.nodes, node)
 		}
 	}
+	p.weigh()
 	t.pieces = append(t.pieces, p)
 	return p, nil
 }
