@@ -10,6 +10,7 @@ import argparse
 import asyncio
 import contextlib
 import json
+import signal
 import time
 
 import numpy as np
@@ -105,9 +106,13 @@ async def try_out(model: Model, port: int) -> None:
 async def main(port: int | None) -> None:
     model = Model()
     server = await asyncio.start_server(model.handle, "127.0.0.1", port or 0)
+    # Python 3.10 would raise KeyboardInterrupt inside the loop's own code, which can then hang.
+    interrupted = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGINT, interrupted.set)
     bound = server.sockets[0].getsockname()[1]
     print(f"listening on 127.0.0.1:{bound}, with {xr.current_device()}", flush=True)
     tasks = [asyncio.create_task(model.run())]  # it ends only with a device fault
+    tasks.append(asyncio.create_task(interrupted.wait()))
     if port is None:
         tasks.append(asyncio.create_task(try_out(model, bound)))
     with contextlib.closing(server):
