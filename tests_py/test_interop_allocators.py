@@ -86,6 +86,13 @@ def test_a_call_made_too_late_says_so(run_script):
     """)
 
 
+def torch_from(oldest):
+    torch = require("torch")
+    if torch.__version__ < oldest:
+        pytest.skip(f"a PyTorch before {oldest} is refused here")
+    return torch
+
+
 CALLER = """
 #include <c10/util/Exception.h>
 #include <cstring>
@@ -105,7 +112,7 @@ extern "C" long call(void* (*allocate)(size_t, int, void*), size_t size, int dev
 
 @cpu_only
 def test_the_hooks_throw_the_exceptions_of_torch(run_script, tmp_path):
-    home = os.path.dirname(require("torch").__file__)
+    home = os.path.dirname(torch_from("2.7").__file__)
     compiler = shutil.which("g++") or pytest.skip("there is no g++")
     caller = tmp_path / "caller.so"
     flags = ["-std=c++20", "-shared", "-fPIC", f"-I{home}/include", f"-L{home}/lib", "-lc10"]
@@ -135,7 +142,7 @@ def test_the_hooks_throw_the_exceptions_of_torch(run_script, tmp_path):
 
 @cpu_only
 def test_a_restored_checkpoint_makes_torch_the_owner_of_its_blocks(run_script):
-    if require("torch").version.cuda is None:
+    if torch_from("2.9").version.cuda is None:
         pytest.skip("this PyTorch has no CUDA allocator")
     run_script("""
         import ctypes, torch

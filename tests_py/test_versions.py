@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from libraries import require
+from marks import gpu_only
 
 import xpuruntime as xr
 
@@ -57,4 +58,16 @@ def test_a_pytorch_that_is_too_old_is_refused_only_where_it_takes_part(run_scrip
         graph.stream.copy(tensor, x)
         graph.stream.synchronize()
         assert tensor.item() == 3
+    """)
+
+
+@gpu_only
+def test_a_pytorch_that_is_too_old_keeps_its_own_allocator(run_script):
+    require("torch")
+    run_script("""
+        import pytest, torch
+        torch.__version__ = "2.6.0"
+        with pytest.raises(xr.XpuRuntimeError, match="install 2.7 or later"):
+            xr.interop.use_allocator("torch")
+        assert torch.cuda.get_allocator_backend() != "pluggable"
     """)

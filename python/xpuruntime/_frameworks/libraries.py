@@ -134,10 +134,10 @@ def _release(version: str) -> list[int]:
 class Torch(Library):
     name = "torch"
 
-    def check_version(self, op: str) -> None:
-        if _release(version := self.module.__version__) < _release(_OLDEST_TORCH):
+    def check_version(self, op: str, oldest: str = _OLDEST_TORCH) -> None:
+        if _release(version := self.module.__version__) < _release(oldest):
             raise XpuRuntimeError(
-                f"{op}: PyTorch {version} is too old for this; install {_OLDEST_TORCH} or later"
+                f"{op}: PyTorch {version} is too old for this; install {oldest} or later"
             )
 
     def uses_gpus(self) -> bool:

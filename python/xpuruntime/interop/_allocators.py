@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import importlib
-import threading
 from typing import Literal
 
-from xpuruntime import _arguments
+from xpuruntime import _arguments, _interrupts
 from xpuruntime.device import cuda_available
 from xpuruntime.errors import NoDeviceError
 
 _MODULES = {"torch": "torch", "cupy": "cupy", "numba": "numba.cuda"}
 
-_installing = threading.Lock()
+_installing = _interrupts.RLock()
 
 
 def use_allocator(library: Literal["torch", "cupy", "numba"]) -> None:
