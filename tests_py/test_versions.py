@@ -54,7 +54,7 @@ def test_a_pytorch_that_is_too_old_is_refused_only_where_it_takes_part(run_scrip
 
         with xr.GraphCapture() as graph:
             graph.stream.fill(x, 3)
-        graph.replay()
+        graph.replay(graph.stream)
         graph.stream.copy(tensor, x)
         graph.stream.synchronize()
         assert tensor.item() == 3
