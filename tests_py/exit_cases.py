@@ -56,9 +56,16 @@ _STATES = {
         doomed.free()
         """,
     "pending callbacks": """
+        import atexit
         late = xr.Stream(non_blocking=True)
         late.wait_gate(gate)
         futures = [each.when_done(late.query) for each in (stream, late) for _ in range(200)]
+        pool = xr.StreamPool(1)
+        tasks = [pool.submit(lambda: xr.current_stream().wait_gate(gate)) for _ in range(20)]
+        def all_ran():
+            interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+            assert interrupted or all(future.done() for future in futures + tasks)
+        atexit.register(all_ran)
         """,
     "waiting daemons": """
         import asyncio
@@ -96,7 +103,13 @@ ENDINGS = {
         def piping():
             for _ in xr.Pipeline(lambda x: x).map(itertools.repeat(np.ones(1000))):
                 pass
-        daemons(launching, launching, copying, piping)
+        def submitting():
+            pool = xr.StreamPool(1)
+            while True:
+                futures = [pool.submit(int) for _ in range(4)]
+                stream.when_done(int).result()
+                futures[0].result()
+        daemons(launching, launching, copying, piping, submitting)
         for _ in range(20):
             number.item()
         """,

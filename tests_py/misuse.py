@@ -12,6 +12,7 @@ import contextvars
 import faulthandler
 import gc
 import inspect
+import logging
 import operator
 import os
 import pickle
@@ -307,6 +308,7 @@ def main():
     print("seed", options.seed, flush=True)
     faulthandler.enable()
     warnings.simplefilter("ignore")
+    logging.getLogger("xpuruntime").addHandler(logging.NullHandler())  # callbacks fail on purpose
     os.environ["TQDM_DISABLE"] = "1"
     settings = hypothesis.settings(
         max_examples=options.examples,

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import os
+import signal
 import threading
 
 import pytest
@@ -118,6 +119,170 @@ def test_a_callback_that_would_wait_for_another_is_refused(stream):
     nested = stream.when_done(lambda: stream.when_done(int).result())
     with pytest.raises(xr.XpuRuntimeError, match="one at a time"):
         nested.result(PATIENCE)
+
+
+@pytest.mark.parametrize("way", ["stream", "device", "await", "another wrapper"])
+def test_synchronize_waits_for_earlier_callbacks(device, stream, run_async, way):
+    async def awaiting(timeout):
+        await asyncio.wait_for(stream, timeout)
+
+    if way == "another wrapper":
+        owner, stream = stream, xr.Stream.from_external(stream.handle)
+    wait = {
+        "stream": stream.synchronize,
+        "device": device.synchronize,
+        "await": lambda timeout: run_async(awaiting(timeout)),
+        "another wrapper": lambda timeout: xr.Stream.from_external(owner).synchronize(timeout),
+    }[way]
+    release, ran = threading.Event(), []
+    stream.when_done(lambda: ran.append(release.wait(PATIENCE)))
+    stream.when_done(ran.append, "cancelled").cancel()
+    with pytest.raises((TimeoutError, asyncio.TimeoutError)):
+        wait(0.05)
+    stream.record_event().synchronize(PATIENCE)  # an event stands for the device's work alone
+    xr.Stream(non_blocking=True).synchronize(PATIENCE)
+    threading.Timer(0.02, release.set).start()
+    wait(PATIENCE)
+    assert ran == [True]
+
+
+def test_synchronize_does_not_wait_for_later_callbacks(stream):
+    stop = threading.Event()
+
+    def again():
+        if not stop.is_set():
+            stream.when_done(again)
+
+    stream.when_done(again)
+    try:
+        stream.synchronize(PATIENCE)
+    finally:
+        stop.set()
+
+
+def test_a_callback_may_synchronize_itself_or_through_a_loop(device, stream, run_async):
+    async def wait():
+        await stream
+        await asyncio.to_thread(stream.synchronize, PATIENCE)
+
+    def callback(loop):
+        stream.when_done(int)
+        stream.synchronize(PATIENCE)
+        device.synchronize(PATIENCE)
+        asyncio.run_coroutine_threadsafe(wait(), loop).result(PATIENCE)
+
+    async def main():
+        await asyncio.wrap_future(stream.when_done(callback, asyncio.get_running_loop()))
+
+    run_async(main())
+
+
+def test_an_exception_that_nobody_retrieves_is_logged_once_its_future_goes(stream, caplog):
+    heard, unheard = (stream.when_done({}.__getitem__, key) for key in ("heard", "unheard"))
+    stream.when_done(int)
+    stream.synchronize(PATIENCE)
+    assert heard.exception()
+    assert not caplog.records
+    del heard, unheard
+    assert [record.exc_info[1].args for record in caplog.records] == [("unheard",)]
+
+
+def test_exit_logs_the_exceptions_of_futures_that_are_still_held(run_script):
+    result = run_script(
+        """
+        kept = xr.current_stream().when_done(lambda: 1 / 0), xr.StreamPool().submit([].pop)
+        """
+    )
+    assert result.stderr.count("ZeroDivisionError") == result.stderr.count("IndexError") == 1
+
+
+UNFINISHED = """
+import atexit, multiprocessing, sys, threading
+
+def work():
+    stream, gate, pool = xr.Stream(non_blocking=True), xr.Gate(), xr.StreamPool(1)
+    other_pool, kept = xr.StreamPool(1), []
+
+    def stall():
+        kept.append(xr.Gate())
+        xr.current_stream().wait_gate(kept[-1])
+
+    def callback(left):
+        threading.main_thread().join()
+        print("callback", flush=True)
+        if left:
+            stream.enqueue(stall)
+            stream.when_done(callback, left - 1)
+        else:
+            other_pool.submit(lambda: xr.current_stream().fill(xr.empty(1 << 22), 0))
+            other_pool.submit(task, 0).add_done_callback(lambda _: print("done", flush=True))
+
+    def task(left):
+        print("task", flush=True)
+        if left:
+            stall()
+            pool.submit(task, left - 1)
+
+    stream.wait_gate(gate)
+    stream.when_done(callback, 2)
+    pool.submit(task, 3)
+    return gate
+"""
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "gate = work(); atexit.register(print, 'last')",
+        "gate = work(); atexit.register(print, 'last'); sys.exit()",
+        "child = multiprocessing.get_context('fork').Process(target=work)\n"
+        "child.start(); child.join(); print('last')",
+    ],
+    ids=["end", "sys.exit", "multiprocessing"],
+)
+def test_exit_runs_callbacks_and_tasks_and_those_that_they_queue(run_script, ending):
+    result = run_script(UNFINISHED + ending)
+    assert [result.stdout.count(word) for word in ("callback", "task", "done")] == [3, 5, 1]
+    assert (result.stdout.split()[-1], result.stderr) == ("last", "")
+
+
+def test_exit_runs_what_a_later_atexit_handler_queues(run_script):
+    result = run_script(
+        """
+        import atexit, time
+        stream = xr.Stream()
+        stream.when_done(int)
+        def queue():
+            for fn in (time.sleep, print):
+                stream.when_done(fn, 0.05)
+        atexit.register(lambda: stream.when_done(queue).result())
+        """
+    )
+    assert (result.stdout, result.stderr) == ("0.05\n", "")
+
+
+@pytest.mark.parametrize("at_exit", [True, False])
+def test_ctrl_c_ends_the_wait_at_exit_or_spares_it(run_script, at_exit):
+    result = run_script(
+        f"""
+        import atexit, os, signal, threading, time
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        def endless():
+            threading.main_thread().join()
+            if {at_exit}:
+                time.sleep(0.1)
+                os.kill(os.getpid(), signal.SIGINT)
+            threading.Event().wait()
+        atexit.register(xr.current_stream().synchronize)
+        xr.current_stream().when_done(endless)
+        xr.current_stream().when_done(print, "never")
+        if not {at_exit}:
+            signal.raise_signal(signal.SIGINT)
+        """,
+        returncode=0 if at_exit else -signal.SIGINT,
+    )
+    assert result.stdout == ""
+    assert "KeyboardInterrupt" in result.stderr
 
 
 def test_what_cannot_be_waited_for(stream, kernels, run_async):
@@ -249,7 +414,7 @@ def test_exit_with_everything_pending(run_script):
         next(results)
         stream.wait_gate(gate)
         for _ in range(500):
-            stream.when_done(print, "too late")
+            stream.when_done(print, "in time")
         for _ in range(5):
             pool.submit(lambda: xr.current_stream().wait_gate(gate))
         loop = asyncio.new_event_loop()
@@ -259,7 +424,7 @@ def test_exit_with_everything_pending(run_script):
         """,
         returncode=5,
     )
-    assert (result.stdout, result.stderr) == ("", "")
+    assert (result.stdout, result.stderr) == ("in time\n" * 500, "")
 
 
 def test_a_forked_child_is_refused_and_takes_nothing(run_script):

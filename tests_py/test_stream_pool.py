@@ -84,8 +84,68 @@ def test_no_task_is_queued_behind_a_long_one(device, gate):
 def test_an_exception_reaches_the_future(device):
     with xr.StreamPool(1) as pool:
         failed, following = pool.submit(lambda: 1 / 0), pool.submit(int)
-    assert isinstance(failed.exception(0), ZeroDivisionError)
+        assert isinstance(failed.exception(PATIENCE), ZeroDivisionError)
     assert following.result(0) == 0
+
+
+def fail(key):
+    raise KeyError(key)
+
+
+def logged(caplog):
+    return [record.exc_info[1].args[0] for record in caplog.records]
+
+
+@pytest.mark.parametrize("size", [1, 4])
+@pytest.mark.parametrize("kept", [(), (1,), (2,), (1, 2, 3)])
+def test_leaving_raises_the_first_exception_that_nobody_retrieved(device, caplog, size, kept):
+    futures = []
+    with pytest.raises(KeyError, match="1"), xr.StreamPool(size) as pool:
+        assert pool.submit(fail, 0).exception(PATIENCE)
+        for key in (1, 2, 3):
+            futures.append(pool.submit(fail, key))
+            if key not in kept:
+                futures.pop()
+        pool.synchronize(PATIENCE)  # which retrieves nothing
+        last = pool.submit(int)
+    assert last.result(0) == 0
+    futures.clear()
+    xr.current_stream().when_done(int).result(PATIENCE)  # that thread has let go of them
+    assert sorted(logged(caplog)) == [2, 3]
+
+
+def test_the_blocks_own_exception_wins_and_a_tasks_is_logged(device, caplog):
+    with pytest.raises(OSError, match="mine"), xr.StreamPool(1) as pool:
+        pool.submit(fail, "the task's")
+        pool.synchronize(PATIENCE)
+        xr.current_stream().when_done(int).result(PATIENCE)
+        raise OSError("mine")
+    assert logged(caplog) == ["the task's"]
+
+
+def test_outside_with_an_exception_is_logged_when_its_future_goes(device, caplog):
+    pool = xr.StreamPool(1)
+    future = pool.submit(fail, "lost")
+    pool.synchronize(PATIENCE)
+    xr.current_stream().when_done(int).result(PATIENCE)
+    assert logged(caplog) == []
+    del future
+    assert logged(caplog) == ["lost"]
+
+
+def test_a_pool_waits_for_the_callbacks_on_its_streams(device):
+    release, ran = threading.Event(), []
+
+    def callback():
+        ran.append(release.wait(PATIENCE))
+
+    with xr.StreamPool(2) as pool:
+        pool.get().when_done(callback)
+        with pytest.raises(TimeoutError, match="callbacks"):
+            pool.synchronize(0.2)
+        pool.submit(lambda: xr.current_stream().when_done(callback))
+        threading.Timer(0.02, release.set).start()
+    assert ran == [True] * 2
 
 
 def test_it_grows_under_load_and_shrinks_when_idle(device, gate):

@@ -233,7 +233,8 @@ typedef struct {
 
 typedef struct {
     Handle handle;
-    bool closed; /* mirrors Go, so that `with` need not ask */
+    bool closed;         /* mirrors Go, so that `with` need not ask */
+    PyObject *callbacks; /* a set of the futures of unfinished ones; may be NULL */
 } Stream;
 
 extern PyTypeObject ScopeType, DeviceType;

@@ -38,14 +38,40 @@ static PyObject *stream_query(Handle *self, PyObject *unused) {
     return usable(self) ? bool_from(WITHOUT_GIL(go.QueryStream(self->id))) : NULL;
 }
 
-static PyObject *stream_synchronize(Handle *self, FAST_ARGS) {
+static inline PyObject *synchronize(Handle *self, bool with_callbacks, FAST_ARGS) {
     static const Parameters parameters = {"Stream.synchronize", 0, 1, {"timeout"}};
     PyObject *a[MAX_PARAMETERS];
     Wait wait;
     if (!unpack(&parameters, args, nargs, kwnames, a) || !wait_begin(&wait, parameters.op, a[0]) ||
         !usable(self))
         return NULL;
+    PyObject *callbacks = ((Stream *)self)->callbacks;
+    if (UNLIKELY(with_callbacks && callbacks && PySet_GET_SIZE(callbacks)))
+        return PyObject_CallMethod((PyObject *)self, "_synchronize_with_callbacks", "(O)", a[0] ? a[0] : Py_None);
     return none_from(WAIT_FOR(&wait, go.SynchronizeStream(self->id, wait.slice)));
+}
+
+static PyObject *stream_synchronize(Handle *self, FAST_ARGS) { return synchronize(self, true, args, nargs, kwnames); }
+static PyObject *stream_wait_for_work(Handle *self, FAST_ARGS) { return synchronize(self, false, args, nargs, kwnames); }
+
+static PyObject *stream_callbacks(Stream *self, void *unused) {
+    PyObject *made = self->callbacks ? NULL : PySet_New(NULL);
+    if (self->callbacks) /* a collection may have let another thread in */
+        Py_XDECREF(made);
+    else
+        self->callbacks = made;
+    return Py_XNewRef(self->callbacks);
+}
+
+static int stream_share_callbacks(Stream *self, PyObject *value, void *unused) {
+    if (!value || !PySet_Check(value)) return PyErr_Format(PyExc_TypeError, "a stream's callbacks are a set"), -1;
+    Py_XSETREF(self->callbacks, Py_NewRef(value));
+    return 0;
+}
+
+static void stream_dealloc(PyObject *self) {
+    Py_CLEAR(((Stream *)self)->callbacks);
+    handle_dealloc(self);
 }
 
 static PyObject *stream_record_event(Handle *self, FAST_ARGS) {
@@ -100,7 +126,8 @@ static PyMethodDef methods[] = {
     {"query", (PyCFunction)stream_query, METH_NOARGS,
      "query($self, /)\n--\n\nReturns whether all the work queued so far is done."},
     FAST_METHOD("synchronize", stream_synchronize,
-                "synchronize($self, /, timeout=None)\n--\n\nWaits for the work queued so far."),
+                "synchronize($self, /, timeout=None)\n--\n\nWaits for the work and the callbacks queued so far."),
+    FAST_METHOD("_wait_for_work", stream_wait_for_work, "Like synchronize, but not for callbacks."),
     FAST_METHOD("record_event", stream_record_event,
                 "record_event($self, /, event=None)\n--\n\n"
                 "Records `event`, or a new one, after the work queued so far, and returns it."),
@@ -141,6 +168,7 @@ PyTypeObject StreamType = {
     .tp_basicsize = sizeof(Stream),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
     .tp_init = stream_init_slot,
+    .tp_dealloc = stream_dealloc,
     .tp_methods = methods,
     .tp_members = (PyMemberDef[]){
         {"_closed", T_BOOL, offsetof(Stream, closed), READONLY},
@@ -148,6 +176,7 @@ PyTypeObject StreamType = {
     },
     .tp_getset = (PyGetSetDef[]){
         {"is_capturing", (getter)stream_is_capturing, NULL, "Whether its work goes into a graph."},
+        {"_callbacks", (getter)stream_callbacks, (setter)stream_share_callbacks},
         {0},
     },
 };

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import asyncio
 import atexit
-import concurrent.futures
 import contextlib
 import contextvars
 import itertools
@@ -17,16 +16,17 @@ import threading
 import traceback
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from xpuruntime import _arguments, _core, _native
+from xpuruntime import _arguments, _core, _exit, _futures, _native
+from xpuruntime._futures import Future, Outcome
 from xpuruntime.errors import XpuRuntimeError
+
+if TYPE_CHECKING:
+    from xpuruntime.stream import Stream
 
 _T = TypeVar("_T")
 _Receiver = Callable[[Exception | None], None]
-
-# Exit waits this many seconds for a function of the user's that is under way.
-EXIT_PATIENCE = 1.0
 
 
 class _Inbox(_core.Handle):
@@ -115,112 +115,108 @@ async def ready_within(target: _core.Handle, op: str, timeout: float | None) -> 
         raise TimeoutError(f"{op}: not finished after {timeout:g} s; wait for longer") from None
 
 
-class Future(concurrent.futures.Future[_T]):
-    """A future that the callback thread resolves, and so must not wait for."""
-
-    # For a pool's waiting task: says whether the calling thread keeps it from starting.
-    would_block: weakref.WeakMethod[Callable[[], bool]] | None = None
-
-    def _refuse_deadlock(self) -> None:
-        blocks = self.would_block and self.would_block()
-        if blocks and not (self.running() or self.done()) and blocks():
-            raise XpuRuntimeError(
-                "Future.result: that task cannot start until this task of the same pool returns; "
-                "return its future, and wait outside the pool's tasks"
-            )
-        if _callbacks is not None and threading.current_thread() is _callbacks and not self.done():
-            raise XpuRuntimeError(
-                "Future.result: callbacks run one at a time, so this one would wait for ever; "
-                "use add_done_callback, or wait on the stream itself"
-            )
-
-    def result(self, timeout: float | None = None) -> _T:
-        self._refuse_deadlock()
-        return super().result(timeout)
-
-    def exception(self, timeout: float | None = None) -> BaseException | None:
-        self._refuse_deadlock()
-        return super().exception(timeout)
-
-
-class _CallbackThread(threading.Thread):
+class _CallbackThread(_exit.Worker):
     """Runs every callback, in the order that the waits finished, until the interpreter exits."""
 
     def __init__(self) -> None:
         super().__init__(name="xpuruntime callbacks", daemon=True)
         self.inbox = _Inbox()
-        self._process = os.getpid()
+        self.process = os.getpid()
         self._delivering = threading.Lock()
-        self.exiting = False
 
     def run(self) -> None:
         poller = select.poll()
         poller.register(self.inbox.descriptor, select.POLLIN)
-        while not self.exiting and os.getpid() == self._process:  # a callback may fork
+        while not _exit.stopped and os.getpid() == self.process:  # a callback may fork
             if not self._deliver_one():
                 poller.poll()
 
     def _deliver_one(self) -> bool:
         with self._delivering:
             try:
-                return not self.exiting and self.inbox.deliver_one()
+                return not _exit.stopped and self.inbox.deliver_one()
             except BaseException:
                 # Such as SystemExit from a future's done callback. Others still wait for theirs.
                 traceback.print_exc()
                 return True
 
     def stop(self) -> None:
-        # A thread that is killed in mid-callback may be holding a lock, such as that of stdout.
-        self.exiting = True
-        if os.getpid() == self._process:
-            self._delivering.acquire(timeout=EXIT_PATIENCE)
+        self._delivering.acquire(timeout=_exit.PATIENCE)
 
 
 _callbacks: _CallbackThread | None = None
 _starting = threading.Lock()
 
 
-def _callback_inbox() -> _Inbox:
+def _finish(process: int) -> None:
+    if os.getpid() == process:
+        try:
+            _exit.finish()
+        finally:
+            _futures.log_unheard()
+
+
+def start_callbacks(op: str) -> _Inbox:
+    """Returns the inbox of the callback thread, and raises where that would never run again."""
     global _callbacks
+    _core.check_fork()
+    # Python ignores a handler that another registers.
+    if (_exit.stopped or _callbacks is None) and _exit.in_atexit():
+        raise XpuRuntimeError(
+            f"{op}: the interpreter is exiting and callbacks have stopped; "
+            "synchronize the stream instead"
+        )
     if _callbacks is None:
         with _starting:
             if _callbacks is None:
                 thread = _CallbackThread()
                 contextvars.Context().run(thread.start)
-                atexit.register(thread.stop)
-                _callbacks = thread
-    if _callbacks.exiting and threading.current_thread() is threading.main_thread():
-        raise XpuRuntimeError(
-            "when_done: the interpreter is exiting and callbacks have stopped; "
-            "synchronize the stream instead"
-        )
+                atexit.register(_finish, thread.process)
+                _futures.callback_thread = _callbacks = thread
     return _callbacks.inbox
 
 
-def call_when_done(stream: _core.Stream, receiver: _Receiver) -> None:
-    """Has the callback thread call `receiver` with the outcome of the stream's work."""
-    _core.check_fork()
-    _callback_inbox().watch(stream, receiver)
-
-
-def when_done(stream: _core.Stream, fn: Callable[..., _T], args: tuple[Any, ...]) -> Future[_T]:
+def when_done(stream: Stream, fn: Callable[..., _T], args: tuple[Any, ...]) -> Future[_T]:
     """All of `Stream.when_done`."""
-    _arguments.require_function("Stream.when_done", "fn", fn)
-    future: Future[_T] = Future()
-    context = contextvars.copy_context()
+    op = "Stream.when_done"
+    _arguments.require_function(op, "fn", fn)
+    inbox, future, context = start_callbacks(op), Future(fn), contextvars.copy_context()
+    waiting = [future]  # emptied, as `_futures.attempt` asks
 
-    def receive(failure: BaseException | None) -> None:
-        if not future.set_running_or_notify_cancel():
-            return
-        if failure is None:
-            try:
-                result = context.run(fn, *args)
-            except BaseException as error:
-                failure = error
-            else:
-                future.set_result(result)
-                return
-        future.set_exception(failure)
+    def receive(fault: BaseException | None) -> None:
+        if waiting[0].set_running_or_notify_cancel():
+            outcome = Outcome()
+            if fault is None:
+                outcome = context.run(_futures.run_callback, waiting[0].number, fn, args)
+            waiting.pop().resolve(outcome, fault)
 
-    call_when_done(stream, receive)
+    try:
+        _exit.wait_for(future)
+        inbox.watch(stream, receive)
+        future.list_in(stream._callbacks, stream.device._callbacks)
+    except BaseException:
+        future.abandon()
+        raise
     return future
+
+
+def synchronize(
+    op: str,
+    callbacks: set[Future[Any]],
+    wait_for_work: Callable[[float | None], object],
+    timeout: float | None,
+) -> None:
+    """Waits for some work, and then for those of the callbacks that were there before."""
+    _core.check_timeout(op, timeout)
+    time_left, before = _arguments.countdown(timeout), _futures.awaitable_callbacks(callbacks)
+    wait_for_work(timeout)
+    _futures.wait(before, time_left, f"{op}: callbacks are unfinished after {timeout} s")
+
+
+async def stream_ready(stream: Stream) -> None:
+    """All of `await stream`."""
+    callbacks = _futures.awaitable_callbacks(stream._callbacks)
+    if not stream.query():
+        await ready(stream)
+    if callbacks:
+        await _futures.wait_async(callbacks)

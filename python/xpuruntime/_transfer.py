@@ -130,5 +130,5 @@ def _upload_converted(
         window = buffer._window(offset, piece.shape, dtype)
         _core.copy_array("to_device", True, stream, window, (), piece, array_type, time_left())
         offset += piece.nbytes
-    stream.synchronize(time_left())  # so that other streams need not
+    stream._wait_for_work(time_left())  # so that other streams need not
     return buffer

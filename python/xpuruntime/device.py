@@ -28,7 +28,8 @@ class Device(_core.Device):
     There is one object for each device.
     """
 
-    __slots__ = ("_facts", "_memory")
+    __slots__ = ("_callbacks", "_facts", "_memory")
+    _callbacks: set[Any]  # the futures of unfinished ones
     _facts: dict[str, Any]
     _memory: MemoryManager
 
@@ -53,6 +54,7 @@ class Device(_core.Device):
             device = super().__new__(cls)
             device._facts = reply["Info"] | {"Kind": reply["Kind"], "Index": reply["Index"]}
             device._open(reply["ID"], _native.call("DefaultStream", reply["ID"]))
+            device._callbacks = set()
             device._memory = MemoryManager._of(device)
             _opened[spec] = _opened.setdefault(str(device), device)
         return _opened[spec]
@@ -118,8 +120,20 @@ class Device(_core.Device):
         return current_stream(self).record_event(event)
 
     def synchronize(self, timeout: float | None = None) -> None:
-        """Waits for all its work. While another thread captures, only for this runtime's."""
-        _native.wait("SynchronizeDevice", self._id, op="Device.synchronize", timeout=timeout)
+        """Waits for all its work, and for the callbacks queued so far on its streams.
+
+        While another thread captures, it waits only for this runtime's work.
+        """
+        op, device_id = "Device.synchronize", self._id
+        if not self._callbacks:
+            _core.wait("SynchronizeDevice", op, timeout, device_id)
+            return
+        from xpuruntime import _completion
+
+        def wait_for_work(timeout: float | None) -> None:
+            _core.wait("SynchronizeDevice", op, timeout, device_id)
+
+        _completion.synchronize(op, self._callbacks, wait_for_work, timeout)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _pickling.reduce("device", str(self))

@@ -86,7 +86,7 @@ class Module(_core.Handle):
             stream = _core.current_stream()
             for name, contents in variables.items():
                 stream.copy(module.symbol(name), contents)
-            stream.synchronize()  # its kernels may be launched on any stream
+            stream._wait_for_work()  # its kernels may be launched on any stream
         return module
 
     @property

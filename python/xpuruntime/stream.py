@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 
@@ -19,6 +20,9 @@ _T = TypeVar("_T")
 
 # The handles up to this are CUDA's default streams.
 _LAST_DEFAULT_HANDLE = 2
+
+# All Streams over one handle share their callbacks.
+_external_callbacks: weakref.WeakValueDictionary[object, set[Any]] = weakref.WeakValueDictionary()
 
 
 @_interrupts.atomic_enter
@@ -85,7 +89,13 @@ class Stream(_core.Stream):
             )
         if device is None and isinstance(obj, Stream):
             device = obj.device
-        return Stream._over(op, handle, _core.resolve_device(device), obj)
+        home = _core.resolve_device(device)
+        stream = Stream._over(op, handle, home, obj)
+        if stream is not home.default_stream:
+            own = (obj if isinstance(obj, Stream) else stream)._callbacks
+            key = home, _arguments.clamp(op, "the stream's handle", handle)
+            stream._callbacks = _external_callbacks.setdefault(key, own)
+        return stream
 
     @staticmethod
     def _over(op: str, handle: object, device: Device, owner: object) -> Stream:
@@ -109,18 +119,24 @@ class Stream(_core.Stream):
         """Runs `fn` after the work queued so far, without holding up later work.
 
         Callbacks run one at a time, in order, on a Python thread, and may call the runtime. The
-        future gets `fn`'s result or exception, or the device's fault.
+        future gets `fn`'s result or exception, or the device's fault. `synchronize` and a normal
+        exit wait for it, and an exception that nobody retrieves is logged.
         """
         from xpuruntime import _completion
 
         return _completion.when_done(self, fn, args)
 
     def __await__(self) -> Generator[Any, None, None]:
-        """Waits for the work queued so far. Cancelling the wait leaves the work as it is."""
+        """Waits like `synchronize`. Cancelling the wait leaves work and callbacks as they are."""
         from xpuruntime import _completion
 
-        if not self.query():
-            yield from _completion.ready(self).__await__()
+        yield from _completion.stream_ready(self).__await__()
+
+    def _synchronize_with_callbacks(self, timeout: float | None) -> None:
+        """What the C module's `synchronize` does while there are any."""
+        from xpuruntime import _completion
+
+        _completion.synchronize("Stream.synchronize", self._callbacks, self._wait_for_work, timeout)
 
     @staticmethod
     def _lent(stream_id: int, device: Device) -> Stream:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import atexit
 import collections
 import contextvars
+import dataclasses
+import functools
 import threading
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from xpuruntime import _arguments, _core, _interrupts, _native
+from xpuruntime import _arguments, _core, _exit, _interrupts, _native
 from xpuruntime.errors import ClosedError, XpuRuntimeError
 from xpuruntime.event import Event
 from xpuruntime.stream import Stream
@@ -18,7 +19,7 @@ from xpuruntime.stream import Stream
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-    from xpuruntime import _completion
+    from xpuruntime import _futures
     from xpuruntime.device import Device, DeviceLike
 
 _T = TypeVar("_T")
@@ -37,26 +38,39 @@ class StreamPoolStats(NamedTuple):
     waiting: int  # submitted tasks that have no stream yet
 
 
-class _Submission(NamedTuple):
-    future: _completion.Future[Any]
+@dataclasses.dataclass(eq=False, slots=True)
+class _Submission:
+    future: _futures.Future[Any]  # deleted once it is resolved, as `_futures.attempt` asks
     start: Event
     context: contextvars.Context
     fn: Callable[..., Any]
     args: tuple[Any, ...]
+
+    def call(self, stream: Stream) -> Any:
+        stream.wait_event(self.start)
+        return self.context.run(stream.enqueue, self.fn, *self.args)
+
+    def resolve(self, outcome: _futures.Outcome, fault: BaseException | None) -> None:
+        self.future.resolve(outcome, fault)
+        del self.future
 
 
 class StreamPool(_core.Handle):
     """Non-blocking streams of one priority, chosen by the work that each has yet to finish.
 
     While all are busy it grows toward `max_size`. A stream beyond `size` goes again after
-    `idle_time` seconds without work. Leaving `with pool:` waits for the work, and closes the pool.
+    `idle_time` seconds without work. Leaving `with pool:` waits for the work, closes the pool,
+    and raises the first exception of a task that has not been retrieved.
     """
 
     __slots__ = (
         "_backlog",
+        "_callbacks",
         "_calling",
         "_closed",
+        "_failures",
         "_feeder",
+        "_feeding",
         "_in_task",
         "_lock",
         "_most",
@@ -73,6 +87,8 @@ class StreamPool(_core.Handle):
         device: DeviceLike = None,
         idle_time: float = 1.0,
     ) -> None:
+        from xpuruntime import _futures
+
         op = "StreamPool"
         size = _arguments.clamp(op, "size", size)
         most = size if max_size is None else _arguments.clamp(op, "max_size", max_size)
@@ -87,13 +103,16 @@ class StreamPool(_core.Handle):
         home = _core.resolve_device(device)
         self._adopt(_native.call("NewStreamPool", home._id, size, most, urgency, idle), home)
         self._most = most
-        self._in_task: dict[Future[Any], int] = {}  # the thread of each task that is being called
+        self._failures = _futures.Failures()
+        self._in_task: dict[_Submission, int] = {}  # the thread of each task that is being called
         self._lock = _interrupts.RLock()  # guards the fields below
         self._streams: dict[int, Stream] = {}
         self._backlog: collections.deque[_Submission] = collections.deque()
-        self._unresolved: set[Future[Any]] = set()
+        self._unresolved: set[_futures.Future[Any]] = set()
+        self._callbacks: dict[int, set[Any]] = {}  # each stream's, until it has gone and they too
+        self._feeding = False
         self._feeder: threading.Thread | None = None
-        self._calling: set[Future[Any]] = set()  # tasks under way on their submitters' threads
+        self._calling: set[_Submission] = set()  # tasks under way on their submitters' threads
         self._closed = False
 
     @property
@@ -119,21 +138,27 @@ class StreamPool(_core.Handle):
         task is queued behind a long one. Until then the future can be cancelled. Either way the
         work starts after what is now queued on the current stream.
         """
-        from xpuruntime import _completion
+        from xpuruntime import _completion, _futures
 
         op = "StreamPool.submit"
         _arguments.require_function(op, "fn", fn)
         after = self._callers_stream(op)
+        _completion.start_callbacks(op)
         start = Event.__new__(Event)
         start._adopt(_native.call("MarkForPool", self._id, after._id), self._device)
-        task = _Submission(_completion.Future(), start, contextvars.copy_context(), fn, args)
+        future = _futures.Future(fn, self._failures)
+        task = _Submission(future, start, contextvars.copy_context(), fn, args)
         acquired: list[int] = []
         try:
+            _exit.wait_for(future)
             self._start(task, acquired)
+            return future
         except BaseException:
             self._withdraw(task, acquired)
+            future.abandon()
             raise
-        return task.future
+        finally:
+            del future
 
     def _start(self, task: _Submission, acquired: list[int]) -> None:
         """Calls or defers a task. `acquired` holds the id of a stream that is yet to go back."""
@@ -143,13 +168,12 @@ class StreamPool(_core.Handle):
             if not self._backlog:
                 _native.acquire(acquired.append, "TryAcquirePoolStream", self._id)
             idle = _core.finish(acquired[0], op, None) if acquired else 0
-            self._unresolved.add(task.future)
-            task.future.add_done_callback(self._unresolved.discard)
+            task.future.list_in(self._unresolved)
             if not idle:
                 self._defer(task)
                 return
             stream = self._stream(idle)
-            self._calling.add(task.future)
+            self._calling.add(task)
         failure = self._run(task, stream)
         acquired.clear()
         self._end_call(task)
@@ -160,17 +184,15 @@ class StreamPool(_core.Handle):
         """Undoes as much of `_start` as an interrupt let happen."""
         with self._lock:
             self._backlog = collections.deque(each for each in self._backlog if each is not task)
-            self._in_task.pop(task.future, None)
-            self._unresolved.discard(task.future)
+            self._in_task.pop(task, None)
             if acquired and acquired[0] > 0:
                 stream = self._stream(acquired[0])
                 _native.call("PutPoolStream", self._id, stream._id)
             self._end_call(task)
-        task.future.cancel()
 
     def _end_call(self, task: _Submission) -> None:
         with self._lock:
-            self._calling.discard(task.future)
+            self._calling.discard(task)
             if self._closed:
                 self.close()
 
@@ -183,7 +205,9 @@ class StreamPool(_core.Handle):
         return StreamPoolStats(*_native.fields(reply, StreamPoolStats._fields))
 
     def synchronize(self, timeout: float | None = None) -> None:
-        """Waits for every task submitted so far, and for all other work on its streams."""
+        """Waits for every task submitted so far, and for all work and callbacks on its streams."""
+        from xpuruntime import _completion, _futures
+
         op = "StreamPool.synchronize"
         _core.check_fork()
         _core.check_timeout(op, timeout)
@@ -192,33 +216,33 @@ class StreamPool(_core.Handle):
                 f"{op}: a task would wait for itself for ever; call it outside the pool's tasks"
             )
         time_left = _arguments.countdown(timeout)
-        if self._unresolved:
-            import concurrent.futures
+        late = f"{op}: tasks are unfinished after {timeout} s"
+        _futures.wait(self._unresolved.copy(), time_left, late)
+        with self._lock:
+            callbacks = set().union(*self._callbacks.values())
 
-            for future in self._unresolved.copy():
-                try:
-                    future.exception(time_left())
-                except concurrent.futures.CancelledError:
-                    continue
-                except concurrent.futures.TimeoutError:
-                    raise TimeoutError(f"{op}: tasks are unfinished after {timeout:g} s") from None
-        if not self._closed:
-            _native.wait("SynchronizeStreamPool", self._id, op=op, timeout=time_left())
+        def wait_for_work(timeout: float | None) -> None:
+            if not self._closed:
+                _native.wait("SynchronizeStreamPool", self._id, op=op, timeout=timeout)
+
+        _completion.synchronize(op, callbacks, wait_for_work, time_left())
 
     def close(self) -> None:
         """Refuses new work, without waiting. Submitted tasks still run; then the streams close."""
         _core.check_fork()
         with self._lock:
             self._closed = True
-            if self._feeder is None and not self._calling:
+            if not self._feeding and not self._calling:
                 _native.call("CloseStreamPool", self._id)
                 self._streams.clear()
 
     def __enter__(self) -> StreamPool:
         self._callers_stream("with pool")
+        self._failures.collecting = True
         return self
 
     def _shut_down(self) -> None:
+        self._failures.close()
         self._cancel_backlog()
         self.close()
 
@@ -226,9 +250,12 @@ class StreamPool(_core.Handle):
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         while kind is None:
             self.synchronize()
-            if not self._unresolved:  # tasks may have submitted more
-                break
+            if _exit.stopped or all(each.done() for each in self._unresolved.copy()):
+                break  # or else tasks have submitted more
+        failure = self._failures.take_first() if kind is None else None
         self._shut_down()
+        if failure is not None:
+            raise failure
 
     def _callers_stream(self, op: str) -> Stream:
         stream = _core.current_stream(self._device)
@@ -239,6 +266,7 @@ class StreamPool(_core.Handle):
     def _stream(self, stream_id: int) -> Stream:
         known = stream_id in self._streams
         stream = Stream._lent_among(self._streams, stream_id, self._device)
+        self._callbacks[stream_id] = stream._callbacks
         if not known:
             self._drop_retired()
         return stream
@@ -246,37 +274,28 @@ class StreamPool(_core.Handle):
     def _drop_retired(self) -> None:
         for stream_id in _native.call("TakeRetiredStreams", self._id):
             self._streams.pop(stream_id, None)
+        for stream_id in self._callbacks.keys() - self._streams.keys():
+            if not self._callbacks[stream_id]:
+                del self._callbacks[stream_id]
 
     def _run(self, task: _Submission, stream: Stream) -> BaseException | None:
         """Queues a task's work on an acquired stream, gives that back, and returns any error."""
-        from xpuruntime import _completion
-
-        future, result, failure = task.future, None, None
-
-        def resolve(fault: BaseException | None) -> None:
-            error = failure if failure is not None else fault
-            if error is None:
-                future.set_result(result)
-            else:
-                future.set_exception(error)
+        from xpuruntime import _completion, _futures
 
         try:
-            if not future.set_running_or_notify_cancel():
+            if not task.future.set_running_or_notify_cancel():
                 return None
-            self._in_task[future] = threading.get_ident()
+            self._in_task[task] = threading.get_ident()
+            outcome = _futures.attempt(task.call, stream)
+            del self._in_task[task]
             try:
-                stream.wait_event(task.start)
-                result = task.context.run(stream.enqueue, task.fn, *task.args)
-            except BaseException as error:
-                failure = error
-            del self._in_task[future]
-            try:
-                _completion.call_when_done(stream, resolve)
+                inbox = _completion.start_callbacks("StreamPool.submit")
+                inbox.watch(stream, functools.partial(task.resolve, outcome))
             except XpuRuntimeError as error:
-                resolve(error)
+                task.resolve(outcome, error)
         finally:
             _native.call("PutPoolStream", self._id, stream._id)
-        return failure
+        return outcome.error
 
     def _blocks_backlog(self) -> bool:
         """Whether no waiting task can start while this thread waits."""
@@ -286,14 +305,15 @@ class StreamPool(_core.Handle):
     def _defer(self, task: _Submission) -> None:
         task.future.would_block = weakref.WeakMethod(self._blocks_backlog)
         self._backlog.append(task)
-        if self._feeder is None:
-            feeder = threading.Thread(target=self._feed, name="xpuruntime pool", daemon=True)
-            feeder.start()
-            self._feeder = feeder
-            atexit.register(self._stop_feeding)
+        if not self._feeding:
+            _exit.start_worker(self._feed, "xpuruntime pool")
+            self._feeding = True
 
     def _feed(self) -> None:
         """Gives each waiting task the next stream that falls idle, and ends with the last."""
+        from xpuruntime import _futures
+
+        self._feeder = threading.current_thread()
         while self._has_backlog():
             try:
                 idle = _native.wait("AcquirePoolStream", self._id, op="StreamPool", timeout=0.04)
@@ -302,14 +322,14 @@ class StreamPool(_core.Handle):
             except XpuRuntimeError as error:
                 for task in self._take_backlog():
                     if task.future.set_running_or_notify_cancel():
-                        task.future.set_exception(error)
+                        task.future.resolve(_futures.Outcome(), error)
             else:
                 self._run_next(idle)
 
     def _run_next(self, stream_id: int) -> None:
         with self._lock:
             stream = self._stream(stream_id)
-            task = self._backlog.popleft() if self._backlog else None
+            task = self._backlog.popleft() if self._backlog and not _exit.stopped else None
         if task is None:
             _native.call("PutPoolStream", self._id, stream_id)
         else:
@@ -317,10 +337,9 @@ class StreamPool(_core.Handle):
 
     def _has_backlog(self) -> bool:
         with self._lock:
-            if self._backlog:
+            if self._backlog and not _exit.stopped:
                 return True
-            self._feeder = None
-            atexit.unregister(self._stop_feeding)
+            self._feeding, self._feeder = False, None
             if self._closed:
                 self.close()
             return False
@@ -336,14 +355,6 @@ class StreamPool(_core.Handle):
         for task in self._take_backlog():
             task.future.cancel()
             task.future.set_running_or_notify_cancel()
-
-    def _stop_feeding(self) -> None:
-        from xpuruntime._completion import EXIT_PATIENCE
-
-        feeder = self._feeder
-        if feeder is not None and feeder.is_alive():  # in a forked child it is not
-            self._cancel_backlog()
-            feeder.join(EXIT_PATIENCE)
 
     @_native.safe_repr
     def __repr__(self) -> str:

@@ -14,6 +14,13 @@ const exitPatience = 5 * time.Second
 // longCalls counts the jobs that run, and the calls that may take a slice.
 var longCalls atomic.Int64
 
+// OpenGates opens every gate, so that exit can wait for the callbacks behind them.
+func OpenGates() (status int64) {
+	defer rescue(&status)
+	gates.each((*xr.Gate).Open)
+	return statusOK
+}
+
 // PrepareExit opens every gate and stops cleaning up. Python code may still run after it.
 func PrepareExit() (status int64) {
 	defer rescue(&status)

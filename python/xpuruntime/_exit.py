@@ -1,0 +1,139 @@
+"""Makes a normal exit wait for callbacks and for pools' tasks.
+
+They run on daemon threads. While any is unfinished, a *keeper*, which is no daemon, keeps the
+process alive. Python joins it before any `atexit` handler, and so does a child of multiprocessing.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+from xpuruntime import _native
+
+# After Ctrl-C, exit waits this many seconds for a function of the user's that is under way.
+PATIENCE = 1.0
+
+_LINGER = 0.05  # a keeper outlasts the work by up to this, so that steady work needs only one
+_POLL = 0.005
+
+unfinished: set[object] = set()
+stopped = False  # no further callback or task will start
+
+_exiting = False  # all the program's own threads have ended, daemons aside
+_keepers: set[threading.Thread] = set()  # those that will look at `unfinished` again
+_unstarted: list[Callable[[], None]] = []
+
+
+class Worker(threading.Thread):
+    """A daemon that calls the user's functions until `stopped` is set."""
+
+    def stop(self) -> None:
+        # A thread that is killed in mid-call may be holding a lock, such as that of stdout.
+        self.join(PATIENCE)
+
+
+class _Keeper(threading.Thread):
+    def __init__(self) -> None:
+        super().__init__(name="xpuruntime exit", daemon=False)
+        self.watching = threading.Event()
+
+    def run(self) -> None:
+        _keepers.add(self)
+        self.watching.set()
+        while True:
+            if not _program_runs():
+                _drain()
+            elif threading.main_thread().is_alive():
+                threading.main_thread().join(_LINGER)
+            else:
+                _run_unstarted()
+                time.sleep(_POLL)
+            if stopped or not unfinished:
+                _keepers.discard(self)
+                if stopped or not unfinished:  # whoever adds some from now on starts a keeper
+                    return
+                _keepers.add(self)
+
+
+def _program_runs() -> bool:
+    return any(
+        thread.is_alive() and not thread.daemon and not isinstance(thread, _Keeper)
+        for thread in threading.enumerate()
+    )
+
+
+def in_atexit() -> bool:
+    """Says whether the caller runs after Python has joined its threads."""
+    main = threading.main_thread()
+    return threading.current_thread() is main and not main.is_alive()
+
+
+def _will_join() -> bool:
+    """Says whether Python is sure to join a thread that the caller starts now."""
+    main, caller = threading.main_thread(), threading.current_thread()
+    return main.is_alive() or not (caller is main or caller.daemon)
+
+
+def wait_for(work: object) -> None:
+    """Has exit wait until `work` is taken from `unfinished`."""
+    caller = threading.current_thread() if _exiting else None
+    if caller is not None and caller.daemon and not isinstance(caller, Worker):
+        return  # the program's daemons could add work for ever
+    unfinished.add(work)
+    if not _keepers and _will_join():
+        keeper = _Keeper()
+        with contextlib.suppress(RuntimeError):  # as in `start_worker`; `finish` then waits
+            contextvars.Context().run(keeper.start)
+            keeper.watching.wait()
+
+
+def start_worker(run: Callable[[], None], name: str) -> None:
+    """Calls `run` on a new thread.
+
+    CPython 3.12 starts none in `atexit`, nor before 3.12.3 once the main thread has ended. The
+    thread that waits for the work then makes the call.
+    """
+    try:
+        Worker(target=run, name=name, daemon=True).start()
+    except RuntimeError:
+        if threading.main_thread().is_alive() or in_atexit() or not (_keepers or _exiting):
+            raise
+        _unstarted.append(run)
+
+
+def _run_unstarted() -> None:
+    try:
+        run = _unstarted.pop()
+    except IndexError:
+        return
+    run()
+
+
+def _drain() -> None:
+    global _exiting, stopped
+    _exiting = True
+    interactive = hasattr(sys, "ps1")
+    if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not interactive:
+        stopped = True  # Ctrl-C ended the script
+    while unfinished and not stopped:
+        _native.call("OpenGates")
+        _run_unstarted()
+        time.sleep(_POLL)
+
+
+def finish() -> None:
+    """Waits for what `atexit` handlers have queued, and stops the workers."""
+    global stopped
+    try:
+        if not _keepers:  # or else Ctrl-C has ended Python's wait for one
+            _drain()
+    finally:
+        stopped = True
+        for thread in threading.enumerate():
+            if isinstance(thread, Worker) and thread.is_alive():
+                thread.stop()
