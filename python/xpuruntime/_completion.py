@@ -18,7 +18,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from xpuruntime import _arguments, _core, _exit, _futures, _native
+from xpuruntime import _arguments, _core, _exit, _futures, _interrupts, _native
 from xpuruntime._futures import Future, Outcome
 from xpuruntime.errors import XpuRuntimeError
 
@@ -145,7 +145,7 @@ class _CallbackThread(_exit.Worker):
 
 
 _callbacks: _CallbackThread | None = None
-_starting = threading.Lock()
+_starting = _interrupts.RLock()
 
 
 def _finish(process: int) -> None:
