@@ -20,7 +20,7 @@ UNCHECKED_TESTS := $(patsubst %,tests_py/test_%.py,buffers capture copies_order 
 
 # The frameworks, and every test file that names one or takes any library from tests_py/libraries.py.
 FRAMEWORKS := peft timm torch torchvision transformers
-FRAMEWORK_TESTS = $(shell grep -lw $(addprefix -e ,libraries $(FRAMEWORKS)) tests_py/test_*.py)
+FRAMEWORK_TESTS = $(shell grep -l $(addprefix -e ,libraries $(FRAMEWORKS)) tests_py/test_*.py)
 
 GPU_EXTRA := EXTRA=$(if $(DRIVER_CUDA),$(NVRTC_EXTRA))
 
@@ -42,7 +42,7 @@ test-python: $(VENV)/.built $(VENV)/.dev $(VENV)/.$(NVRTC_EXTRA)
 	$(BIN)/python -m pytest -q --xpu-check-races
 	$(BIN)/python -m pytest -q -m 'not large' $(UNCHECKED_TESTS)
 
-## test-frameworks: install PyTorch, Transformers and their kin (5 GB), and run the tests that use them
+## test-frameworks: install PyTorch, Transformers and their kin (6 GB), and run the tests that use them
 # PyTorch pins CUDA packages of its own, so it gets its own environment.
 test-frameworks:
 	$(MAKE) VENV=$(VENV)-frameworks framework-tests
