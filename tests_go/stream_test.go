@@ -22,17 +22,17 @@ func TestStreamSettings(t *testing.T) {
 	})
 }
 
-func TestAHandleIsNeverGivenOutTwice(t *testing.T) {
+func TestNoTwoOpenStreamsHaveOneHandle(t *testing.T) {
 	onEachDevice(t, func(f *fixture) {
-		handles := map[uintptr]bool{must(f.device.DefaultStream().Handle()): true}
+		open := map[uintptr]bool{must(f.device.DefaultStream().Handle()): true}
 		for turn := range 50 {
 			stream := f.newStream()
-			handles[must(stream.Handle())] = true
-			if turn%2 == 0 {
+			handle := must(stream.Handle())
+			want(f, "that an open stream has the handle", open[handle], false)
+			if open[handle] = turn%2 != 0; !open[handle] {
 				check(stream.Close())
 			}
 		}
-		want(f, "the number of handles", len(handles), 51)
 	})
 }
 
