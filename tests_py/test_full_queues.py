@@ -178,6 +178,30 @@ def test_behind_another_librarys_work(on_gpu, default, theirs):
     assert tensor.item() == theirs + 1
 
 
+def test_a_call_never_returns_with_work_that_another_librarys_wait_would_miss(on_gpu):
+    torch = libraries.require("torch")
+    stream, gate = xr.Stream(non_blocking=True), xr.Gate()
+    count, tensor = ints(0), torch.zeros(1, device="cuda").add_(1)
+    theirs, call, made = torch.from_dlpack(count), launch_with(8)(stream, count), 0
+    on_gpu.synchronize()
+    stream.wait_gate(gate)
+    rescue = threading.Timer(PATIENCE / 4, gate.open)
+    rescue.start()
+    try:
+        with torch.cuda.stream(torch.cuda.ExternalStream(stream.handle)):
+            for _ in range(1000):
+                tensor.add_(1)
+        with pytest.raises(xr.XpuRuntimeError, match="do not queue it again"):
+            while not gate.is_open:
+                call(timeout=0.01)
+                made += 1
+    finally:
+        gate.open()
+        rescue.cancel()
+    stream.synchronize()
+    assert theirs.item() == made + 1
+
+
 def test_a_graph_of_another_librarys_work(on_gpu):
     torch = libraries.require("torch")
     stream, count = xr.Stream(non_blocking=True), ints(0)

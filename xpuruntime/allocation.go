@@ -25,16 +25,17 @@ type allocation struct {
 	home     *allocation
 
 	// Guarded by the ledger.
-	freed   bool  // by its owner, or by the last handle
-	exposed bool  // its address or its bytes are known outside a capture, so it cannot move
-	handles int32 // open Buffers
-	holds   int32 // graphs, host views and reads in progress
-	id      uint64
-	block   *pool.Block
-	birth   access.Point // work that every stream must follow before it uses the memory
-	uses    []use
-	shared  *sharing // set once another library knows the memory
-	draft   *draft   // set while the capture that allocated it is open
+	freed     bool  // by its owner, or by the last handle
+	exposed   bool  // its address or its bytes are known outside a capture, so it cannot move
+	addressed bool  // the program has read its address
+	handles   int32 // open Buffers
+	holds     int32 // graphs, host views and reads in progress
+	id        uint64
+	block     *pool.Block
+	birth     access.Point // work that every stream must follow before it uses the memory
+	uses      []use
+	shared    *sharing // set once another library knows the memory
+	draft     *draft   // set while the capture that allocated it is open
 
 	unwritten *unwritten // set from then until it has the values that the capture is to give it
 }

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 )
 
@@ -30,10 +31,21 @@ func DetachBlockedCalls() { detachBlocked.Store(true) }
 // See [DetachBlockedCalls].
 func (s *Stream) Blocked() bool { return s.queue.blocked() }
 
-// WaitForDriver waits until the stream is not [Stream.Blocked].
+// WaitForDriver waits until the stream is not [Stream.Blocked]. Another library's wait for the whole
+// device does not cover the work until then. So if ctx ends first, and such a library can reach that
+// work's memory, the error is an [ErrRuntime] in place of the context's.
 func (s *Stream) WaitForDriver(ctx context.Context) error {
-	return fault.During("wait for the driver", s.queue.outwaitCall(ctx, s.queue.numbered.Load()))
+	q := s.queue
+	err := q.outwaitCall(ctx, q.numbered.Load())
+	if err != nil && err == ctx.Err() && q.unsent(q.sharedCall.Load()) {
+		err = errSharedCallBlocked
+	}
+	return fault.During("wait for the driver", err)
 }
+
+var errSharedCallBlocked = fault.New(ErrRuntime, "its queue stayed full, and the work cannot be taken back. "+
+	"It will run, so do not queue it again, but another library's wait for the device would miss it; "+
+	"synchronize this stream before that library uses the memory, or allow more time")
 
 func (q *queue) blocked() bool {
 	h := q.hold.Load()
@@ -82,8 +94,34 @@ func (q *queue) detachable(w *work, load uint64) bool {
 	return !q.lent.Load() || load <= slotLoad || w.kind != copyWork && w.kind != fillWork
 }
 
+// noteIfShared remembers the blocked work if another library may use its memory without asking us.
+// The caller holds submit.
+func (q *queue) noteIfShared(w *work) {
+	operands, opaque := w.operands, w.opaque
+	if w.kind == replayWork {
+		operands = w.graph.footprint
+		for n := range walk(w.graph.nodes) {
+			opaque = opaque || n.opaque && n.step.Kind != driver.EventNode
+		}
+	}
+	neighbours := q.device.backlog.bounded.HasNeighbours()
+	ledger.Lock()
+	defer ledger.Unlock()
+	if neighbours && opaque || slices.ContainsFunc(operands, func(o operand) bool {
+		a := o.memory.space()
+		return o.memory.shared.inUse() || a.shared.inUse() || neighbours && (a.shared != nil || a.addressed)
+	}) {
+		q.sharedCall.Store(q.numbered.Load())
+	}
+}
+
 // sendAside is send through callAside. The work gets its own copy of all that the caller may reuse.
 func (q *queue) sendAside(w *work) error {
+	defer func() {
+		if q.blocked() {
+			q.noteIfShared(w)
+		}
+	}()
 	if w.kind == replayWork {
 		exec := w.graph.exec
 		return q.callAside(func() error { return q.raw.Replay(exec) })

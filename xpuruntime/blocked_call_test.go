@@ -122,6 +122,46 @@ func TestACallThatAnotherLibraryBlocksKeepsItsPlaceAndItsArguments(t *testing.T)
 	})
 }
 
+func TestGivingUpOnABlockedCallIsAnErrorIfAnotherLibraryHasItsMemory(t *testing.T) {
+	for name, share := range map[string]func(*trial, *Buffer){
+		"export": func(r *trial, b *Buffer) {
+			export, err := b.Export(r.ctx, Consumer{})
+			r.check(err)
+			r.atEnd(export.Close)
+		},
+		"address": func(r *trial, b *Buffer) {
+			_, err := b.Address()
+			r.check(err)
+		},
+	} {
+		for _, replayed := range []bool{false, true} {
+			onJammable(t, smallQueues, func(r *trial, d *jammable) {
+				x := r.filled(8, 1)
+				queue := func() error { return r.stream.Fill(x, []byte{2}) }
+				if replayed {
+					graph, err := NewGraphCapture(r.stream, nil, GraphConfig{})
+					r.check(err, graph.Begin(), queue(), graph.End())
+					defer graph.Close()
+					queue = func() error { return graph.Replay(nil) }
+				}
+				share(r, x)
+				r.check(r.stream.Synchronize(r.ctx))
+				end, free := busy(r, r.stream), d.jammed(r)
+				r.check(queue())
+				end()
+				ctx, cancel := context.WithCancel(r.ctx)
+				cancel()
+				if err := r.stream.WaitForDriver(ctx); !errors.Is(err, ErrRuntime) || errors.Is(err, context.Canceled) {
+					r.Errorf("%s, replayed %v: got %v", name, replayed, err)
+				}
+				free()
+				r.check(r.stream.WaitForDriver(r.ctx))
+				r.expect(x, 2)
+			})
+		}
+	}
+}
+
 func TestTheLegacyStreamFollowsABlockedCall(t *testing.T) {
 	onJammable(t, smallQueues, func(r *trial, d *jammable) {
 		blocking, err := r.device.NewStream(StreamConfig{})

@@ -74,6 +74,7 @@ func (b *Buffer) Address() (uintptr, error) {
 		return 0, fault.During("buffer address", err)
 	}
 	b.expose()
+	b.memory.addressed = true
 	return b.address(), nil
 }
 

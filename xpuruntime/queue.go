@@ -64,6 +64,8 @@ type queue struct {
 
 	streams int // those open on it, which matters once it has been lent; guarded by the ledger
 
+	sharedCall atomic.Uint64 // the last blocked operation on memory that another library can reach
+
 	flights flightLog
 }
 

@@ -156,15 +156,14 @@ int64_t join(Wait *wait, int64_t job) {
 }
 
 int64_t outwait_driver(Wait *wait, int64_t job) {
-    bool interrupted;
-    while (!(interrupted = !wait_again(NULL))) {
+    while (wait_again(NULL)) {
         int64_t left = wait && wait->timeout >= 0 ? wait->deadline - now() : GO_LONGEST_SLICE;
-        if (left <= 0) break;
+        if (left <= 0) return WITHOUT_GIL(go.StopJob(job));
         int64_t status = await_job(job, Py_MIN(left, GO_LONGEST_SLICE));
         if (status != GO_STATUS_PENDING) return checked(status);
     }
     abandon_job(job);
-    return interrupted ? -1 : 0;
+    return -1;
 }
 
 bool refuse_unless_loaded(void) {

@@ -148,7 +148,7 @@ bool wait_again(Wait *wait);
 int64_t raise_failure(int64_t status);
 /* Waits for a status that names a job. Any other passes through. */
 int64_t join(Wait *wait, int64_t status);
-/* Waits until the driver has taken queued work. That work stays queued, so a timeout is no failure. */
+/* Waits until the driver has taken queued work. That work stays queued, so Go says what a timeout means. */
 int64_t outwait_driver(Wait *wait, int64_t job);
 
 static inline bool wait_begin(Wait *wait, const char *op, PyObject *timeout) {

@@ -53,6 +53,17 @@ func AwaitJob(id, slice int64) (status int64) {
 	}
 }
 
+// StopJob cancels a job whose call heeds that at once, and returns its status.
+//
+//bind:entry
+func StopJob(id int64) (status int64) {
+	defer rescue(&status)
+	j := jobs.take(id)
+	j.cancel()
+	<-j.done
+	return j.status
+}
+
 // AbandonJob cancels a job and drops its result. It returns once the caller's memory is
 // no longer in use.
 //

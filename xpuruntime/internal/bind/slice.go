@@ -2,6 +2,7 @@ package bind
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -100,10 +101,15 @@ func makeRoom(s *xr.Stream) int64 {
 func init() { xr.DetachBlockedCalls() }
 
 // queued is the status of a call that has queued work on s. If the driver has yet to take that work,
-// it is a job that ends when it has.
+// it is a job that ends when it has. The work will run even if the job is cut short.
 func queued(s *xr.Stream, err error) int64 {
 	if err != nil || !s.Blocked() {
 		return statusOf(err)
 	}
-	return startJob(false, func(ctx context.Context) int64 { return statusOf(s.WaitForDriver(ctx)) })
+	return startJob(false, func(ctx context.Context) int64 {
+		if err := s.WaitForDriver(ctx); !errors.Is(err, context.Canceled) {
+			return statusOf(err)
+		}
+		return statusOK
+	})
 }
