@@ -461,3 +461,14 @@ def test_a_forked_child_is_refused_and_takes_nothing(run_script):
 
 def test_importing_the_package_loads_no_event_loop(run_script):
     run_script("import sys; assert not {'asyncio', 'concurrent.futures'} & set(sys.modules)")
+
+
+def test_a_benchmark_waits_for_no_callback(stream):
+    x, release = xr.zeros(4), threading.Event()
+    future = stream.when_done(release.wait, PATIENCE)
+    try:
+        xr.benchmark(stream.fill, x, 1, warmup=1, repeats=1, stream=stream)
+        assert not future.done()
+    finally:
+        release.set()
+    assert future.result(PATIENCE)

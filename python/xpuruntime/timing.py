@@ -108,11 +108,11 @@ def benchmark(
     def warm_call() -> float:
         began = time.perf_counter()
         fn(*args)
-        chosen.synchronize(timeout)
+        chosen._wait_for_work(timeout)
         return time.perf_counter() - began
 
     with chosen:
-        chosen.synchronize(timeout)
+        chosen._wait_for_work(timeout)
         if warmup is None:
             warm_call()  # it may compile or allocate
             spent = warm_call()
