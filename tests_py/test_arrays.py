@@ -1,5 +1,6 @@
 """Arrays as people have them arrive equal, and come back equal."""
 
+import collections
 import tracemalloc
 
 import numpy as np
@@ -151,7 +152,15 @@ class MaskedOnDemand:
 
 
 @pytest.mark.parametrize(
-    "source", [MASKED, [MASKED, MASKED], [[[1.0, 2.0]], (MASKED,)], MaskedOnDemand()], ids=type
+    "source",
+    [
+        MASKED,
+        [MASKED, MASKED],
+        [[[1.0, 2.0]], (MASKED,)],
+        collections.deque([MASKED]),
+        MaskedOnDemand(),
+    ],
+    ids=type,
 )
 def test_no_conversion_drops_a_mask(device, source, run_async):
     pipeline = xr.Pipeline(lambda x: x)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import sys
 from collections.abc import Callable
@@ -11,6 +12,8 @@ from xpuruntime._numpy import np
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+_NESTING = (list, tuple, collections.deque, collections.UserList)
 
 
 class UnresolvedTensorError(ValueError, BufferError):
@@ -57,7 +60,7 @@ def check(op: str, array: object) -> None:
 
 
 def _check_nested(op: str, value: object, depth: int) -> None:
-    if not isinstance(value, (list, tuple)):
+    if not isinstance(value, _NESTING):
         check(op, value)
     elif depth > 1 or any(map(check_for, set(map(type, value)))):
         for item in value:
@@ -68,5 +71,5 @@ def as_ndarray(op: str, value: Any, dtype: np.dtype[Any] | None = None) -> NDArr
     """Like `numpy.asarray`, which would drop a mask: its own, an item's, or that of `__array__`."""
     check(op, value)
     array = np.asanyarray(value, dtype)
-    _check_nested(op, value if isinstance(value, (list, tuple)) else array, array.ndim)
+    _check_nested(op, value if isinstance(value, _NESTING) else array, array.ndim)
     return np.asarray(array)
