@@ -202,6 +202,29 @@ def test_a_call_never_returns_with_work_that_another_librarys_wait_would_miss(on
     assert theirs.item() == made + 1
 
 
+def test_an_address_is_read_once_the_driver_has_the_work(on_gpu):
+    torch = libraries.require("torch")
+    stream, gate = xr.Stream(non_blocking=True), xr.Gate()
+    count, tensor = ints(0), torch.zeros(1, device="cuda").add_(1)
+    call, made = launch_with(8)(stream, count), 0
+    on_gpu.synchronize()
+    stream.wait_gate(gate)
+    rescue = threading.Timer(PATIENCE / 4, gate.open)
+    rescue.start()
+    with torch.cuda.stream(torch.cuda.ExternalStream(stream.handle)):
+        for _ in range(1000):
+            tensor.add_(1)
+    with pytest.raises(TimeoutError):
+        while not gate.is_open:
+            call(timeout=0.01)
+            made += 1
+    rescue.cancel()
+    threading.Timer(0.05, gate.open).start()
+    assert count.ptr
+    assert gate.is_open
+    assert count.item() == made
+
+
 def test_a_graph_of_another_librarys_work(on_gpu):
     torch = libraries.require("torch")
     stream, count = xr.Stream(non_blocking=True), ints(0)

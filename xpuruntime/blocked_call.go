@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 )
@@ -41,6 +42,30 @@ func (s *Stream) WaitForDriver(ctx context.Context) error {
 		err = errSharedCallBlocked
 	}
 	return fault.During("wait for the driver", err)
+}
+
+// WaitForDriver waits until the driver has all the work queued on the buffer's bytes. Call it before
+// another library gets the [Buffer.Address].
+func (b *Buffer) WaitForDriver(ctx context.Context) error {
+	return fault.During("wait for the driver", b.outwaitCalls(ctx))
+}
+
+func (b *Buffer) outwaitCalls(ctx context.Context) error {
+	if b.memory.device.backlog.blocked.Load() == nil {
+		return nil
+	}
+	ledger.Lock()
+	var points []access.Point
+	if b.checkOpen() == nil {
+		points = b.predecessors(nil)
+	}
+	ledger.Unlock()
+	for _, p := range points {
+		if err := queueOf(p).outwaitCall(ctx, p.Seq); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 var errSharedCallBlocked = fault.New(ErrRuntime, "its queue stayed full, and the work cannot be taken back. "+

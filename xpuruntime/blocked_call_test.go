@@ -112,10 +112,16 @@ func TestACallThatAnotherLibraryBlocksKeepsItsPlaceAndItsArguments(t *testing.T)
 		}
 		wantPending(r, r.stream.WaitForDriver, r.stream.WaitForRoom, r.stream.Synchronize, r.device.Synchronize,
 			func(ctx context.Context) error { return x.Read(ctx, Host(make([]byte, 8))) },
+			x.WaitForDriver,
+			func(ctx context.Context) error {
+				_, err := x.Export(ctx, Consumer{Unordered: true})
+				return err
+			},
 			func(ctx context.Context) error {
 				_, err := other.Allocate(ctx, BufferSpec{Shape: []int{64 << 20}, DType: Uint8})
 				return err
 			})
+		r.check(copied.WaitForDriver(r.ctx))
 		free()
 		r.check(r.stream.Copy(copied, x))
 		r.expect(copied, 2)

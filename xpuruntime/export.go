@@ -39,6 +39,9 @@ func (b *Buffer) Export(ctx context.Context, to Consumer) (*Export, error) {
 }
 
 func (b *Buffer) export(ctx context.Context, to Consumer) (e *Export, err error) {
+	if err := b.outwaitCalls(ctx); err != nil {
+		return nil, err
+	}
 	if to.Host {
 		if err := b.holdForHost(ctx, hostBorrows); err != nil {
 			return nil, err

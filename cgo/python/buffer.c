@@ -58,7 +58,9 @@ static PyObject *buffer_dtype(Buffer *self, void *unused) {
 }
 
 static PyObject *buffer_ptr(Handle *self, void *unused) {
-    int64_t address = usable(self) ? checked(go.BufferAddress(self->id)) : -1;
+    if (!usable(self)) return NULL;
+    int64_t address = go.BufferAddress(self->id, 0);
+    address = address == GO_STATUS_PENDING ? WITHOUT_GIL(go.BufferAddress(self->id, GO_LONGEST_SLICE)) : checked(address);
     return address < 0 ? NULL : PyLong_FromLongLong(address);
 }
 

@@ -47,12 +47,16 @@ func DescribeBuffer(buffer, facts int64) (status int64) {
 	return statusOK
 }
 
-// BufferAddress returns the address of a buffer's first byte.
+// BufferAddress returns the address of a buffer's first byte, once the driver has the work on it.
 //
 //bind:entry
-func BufferAddress(buffer int64) (status int64) {
+func BufferAddress(buffer, slice int64) (status int64) {
 	defer rescue(&status)
-	return number(buffers.get(buffer).Address())
+	b := buffers.get(buffer)
+	if status = synchronize(slice, b.WaitForDriver); status != statusOK {
+		return status
+	}
+	return number(b.Address())
 }
 
 //bind:shared
