@@ -30,7 +30,6 @@ type capture struct {
 	body    *node // the innermost open conditional
 	held    holdSet
 	escaped int
-	noItems bool // it was given work that needs no node, such as a launch with an empty grid
 
 	parallel bool
 	branches map[*node]*branches // the race checker's, by body
@@ -158,12 +157,8 @@ func (l *lane) recordWork(w *work) error {
 	if !l.capture.open {
 		return errCaptureEnded
 	}
-	if err := w.checkOpen(); err != nil {
+	if err := w.checkOpen(); err != nil || n == nil {
 		return err
-	}
-	if n == nil {
-		l.capture.noItems = l.capture.noItems || w.kind != prefetchWork
-		return nil
 	}
 	n.origin = l.origin()
 	if err := l.judge(n); err != nil {
@@ -230,7 +225,7 @@ func (c *capture) checkComplete() error {
 	if c.body != nil {
 		return fault.New(ErrCapture, "an if_ or while_ body is still open; end it before the capture")
 	}
-	if len(c.nodes) == 0 && (!c.noItems || c.escaped > 0) {
+	if len(c.nodes) == 0 {
 		hint := "queue work on the capturing stream"
 		if c.escaped > 0 {
 			hint = "the work went to another stream and ran at once; " + hint

@@ -23,8 +23,9 @@ type foreignPart struct {
 	tap      driver.Tap
 	queues   []*queue // the lent ones, which every tap has joined
 	finished bool
-	failure  error // work may have been lost, so there can be no graph
-	earlier  int   // operations that earlier taps recorded
+	ended    chan struct{} // closed when it is finished, if RecordStoodFor made it
+	failure  error         // work may have been lost, so there can be no graph
+	earlier  int           // operations that earlier taps recorded
 	pieces   *foreignPieces
 	code     *allocation
 
@@ -45,12 +46,15 @@ func (p *foreignPieces) Unload() {
 
 // tapIfLent has q's capture, if any, record what other libraries queue on q. The caller holds submit.
 func (q *queue) tapIfLent() error {
-	l := q.lane.Load()
-	if l == nil || !q.lent.Load() {
-		return nil
+	if l := q.lane.Load(); l != nil {
+		return l.capture.tapIfLent(q)
 	}
-	c, f := l.capture, &l.capture.foreign
-	if _, ok := c.device.raw.(driver.Tapper); !ok {
+	return nil
+}
+
+func (c *capture) tapIfLent(q *queue) error {
+	f := &c.foreign
+	if _, ok := c.device.raw.(driver.Tapper); !ok || !q.lent.Load() {
 		return nil
 	}
 	f.mu.Lock()
@@ -183,6 +187,10 @@ func (c *capture) finishForeign(keep bool) error {
 	err := c.closeTap(keep)
 	for _, q := range f.queues {
 		q.tapped.Store(false)
+	}
+	if f.ended != nil {
+		c.standsFor.queue.standIn.CompareAndSwap(c, nil)
+		close(f.ended)
 	}
 	if f.code == nil {
 		return err

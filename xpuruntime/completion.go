@@ -21,7 +21,7 @@ func (s *Stream) whenDone(callback func(error), told bool) (cancel func() bool, 
 	if callback == nil {
 		return nil, fault.During(op, errNil("callback"))
 	}
-	s = s.orStandIn()
+	s = s.routed()
 	q := s.queue
 	q.submit.Lock()
 	defer q.submit.Unlock()

@@ -49,7 +49,7 @@ func (s *Stream) waitGate(gate *Gate) error {
 	if gate == nil {
 		return errNil("gate")
 	}
-	s = s.orStandIn()
+	s = s.routed()
 	q := s.queue
 	if s.Full() {
 		if err := q.waitForRoom(context.Background()); err != nil {
@@ -94,3 +94,7 @@ func (g *Gate) add(latch driver.Latch) {
 	closedGates.Add(1)
 	g.latches = append(g.latches, latch)
 }
+
+// AnyGateClosed reports whether a stream of any device waits on a closed gate, so that a wait which
+// the user did not ask for might never end.
+func AnyGateClosed() bool { return closedGates.Load() > 0 }

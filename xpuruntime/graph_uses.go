@@ -1,6 +1,8 @@
 package xpuruntime
 
 import (
+	"math"
+
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 )
@@ -10,7 +12,9 @@ type GraphUse struct {
 	// Allocation and the offsets are those of [Buffer.Identity].
 	Allocation uint64
 	Start, End int
-	Write      bool
+	// Address is where Start lies, or 0 for the whole of a module.
+	Address uintptr
+	Write   bool
 	// Hidden says that a kernel was not handed the address, so the bytes cannot be replaced.
 	Hidden bool
 }
@@ -31,7 +35,10 @@ func (g *GraphCapture) Uses() ([]GraphUse, error) {
 				continue
 			}
 			unseen := (n.step.Kind == driver.KernelNode || n.step.Kind == driver.ForeignNode) && o.slot == hidden
-			use := GraphUse{o.memory.identity(), o.start, o.start + o.size, o.write, unseen}
+			use := GraphUse{o.memory.identity(), o.start, o.start + o.size, o.address(), o.write, unseen}
+			if o.size == math.MaxInt {
+				use.Address = 0
+			}
 			if !seen[use] {
 				seen[use], uses = true, append(uses, use)
 			}
@@ -49,6 +56,16 @@ func (b *Buffer) Whole() (*Buffer, error) {
 	}
 	return b.view("whole", 0, space.size, []int{space.size}, Uint8)
 }
+
+// Extent returns the addresses of the buffer's first byte and of the one after its last, to compare
+// with others. Unlike [Buffer.Address] it does not tell the runtime that others may use them.
+func (b *Buffer) Extent() (start, end uintptr) {
+	return b.address(), b.address() + uintptr(b.bytes)
+}
+
+// IsVariable reports whether the buffer is in a module's variable, which any of the module's kernels
+// may use without being handed it.
+func (b *Buffer) IsVariable() bool { return b.memory.space().code != nil }
 
 // Sharing says who else can reach the buffer's allocation: whether another buffer is open on it,
 // and whether its address has been read or work outside a capture has used it.

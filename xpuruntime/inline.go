@@ -15,10 +15,6 @@ func (l *lane) inline(g *GraphCapture) error {
 	if c.body != nil && len(g.timed) > 0 {
 		return errTimingInBody
 	}
-	if len(g.nodes) == 0 {
-		c.noItems = true
-		return nil
-	}
 	scratch := &allocation{device: c.device, size: g.arenaSize}
 	copies := copyNodes(g.nodes, nil, g.pool.arena, scratch)
 	if err := l.judgeInlined(copies); err != nil {

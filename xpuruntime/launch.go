@@ -172,13 +172,7 @@ func (s *Stream) refuseLaunch(w *work, k *Kernel, loaded *moduleCopy, c *LaunchC
 	}
 	ledger.Lock()
 	defer ledger.Unlock()
-	if err := w.checkOpen(); err != nil {
-		return err
-	}
-	if l := s.queue.lane.Load(); l != nil {
-		l.capture.noItems = true
-	}
-	return errEmptyGrid
+	return cmp.Or(w.checkOpen(), errEmptyGrid)
 }
 
 // describeRest adds the arguments from index on and the declared buffers, and leaves room for the code.

@@ -20,7 +20,7 @@ func (s *Stream) RecordEvent() (*Event, error) {
 }
 
 func (s *Stream) record(event *Event) error {
-	s = s.orStandIn()
+	s = s.routed()
 	q := s.queue
 	if event == nil {
 		return errNil("event")
@@ -62,7 +62,7 @@ func (s *Stream) record(event *Event) error {
 func (s *Stream) WaitEvent(event *Event) error { return fault.During("wait_event", s.waitEvent(event)) }
 
 func (s *Stream) waitEvent(event *Event) error {
-	s = s.orStandIn()
+	s = s.routed()
 	if event == nil {
 		return errNil("event")
 	}
@@ -132,7 +132,7 @@ func (s *Stream) WaitStream(other *Stream) error {
 
 // recordPlace is record for an event that nobody else can see, which spares it the heap.
 func (s *Stream) recordPlace(event *Event) (err error) {
-	s = s.orStandIn()
+	s = s.routed()
 	q := s.queue
 	q.lockPastHold()
 	defer q.submit.Unlock()

@@ -28,11 +28,12 @@ type queue struct {
 
 	borrowed *borrowedStream // raw, if that is another library's
 
-	owner  atomic.Pointer[Stream] // the Stream that it serves, or served last
-	lent   atomic.Bool            // other libraries may queue work for its owner that the line does not count
-	tapped atomic.Bool            // a capture of ours has the driver record that work; set under probe
-	lane   atomic.Pointer[lane]   // set while the queue is part of a capture
-	hold   atomic.Pointer[hold]   // host work that has its number but no place in the driver's stream
+	owner   atomic.Pointer[Stream]  // the Stream that it serves, or served last
+	lent    atomic.Bool             // other libraries may queue work for its owner that the line does not count
+	standIn atomic.Pointer[capture] // see RecordStoodFor
+	tapped  atomic.Bool             // a capture of ours has the driver record that work; set under probe
+	lane    atomic.Pointer[lane]    // set while the queue is part of a capture
+	hold    atomic.Pointer[hold]    // host work that has its number but no place in the driver's stream
 
 	everLent atomic.Bool // its handle has been given out, and must stay valid
 

@@ -24,13 +24,51 @@ func (g *GraphCapture) StandInFor(s *Stream) error {
 	return nil
 }
 
+// RecordStoodFor has the open capture also record what other libraries queue on the handle of the
+// stream that it stands in for, if that is lent. The driver then records all of that stream's
+// work, so other threads' calls on it wait for the capture's end.
+func (g *GraphCapture) RecordStoodFor() error {
+	c := g.openCapture()
+	if c == nil || c.standsFor == nil {
+		return fault.During("stand in", errCaptureEnded)
+	}
+	q := c.standsFor.queue
+	if q.legacy {
+		return fault.During("stand in", fault.New(ErrCapture, "the default stream cannot be captured; use another"))
+	}
+	q.submit.Lock()
+	defer q.submit.Unlock()
+	c.foreign.mu.Lock()
+	if !c.foreign.finished {
+		c.foreign.ended = make(chan struct{})
+		q.standIn.Store(c)
+	}
+	c.foreign.mu.Unlock()
+	return fault.During("stand in", c.tapIfLent(q))
+}
+
+// awaitStandIn keeps another thread off a stream while the driver records it for a stand-in.
+func (q *queue) awaitStandIn() {
+	if c := q.standIn.Load(); c != nil && c.thread != currentThread() {
+		<-c.foreign.ended
+	}
+}
+
+// routed is orStandIn for a call that goes on to use the driver's stream.
+func (s *Stream) routed() *Stream {
+	if openCaptures.Load() > 0 {
+		s.queue.awaitStandIn()
+	}
+	return s.orStandIn()
+}
+
 // orStandIn returns the stream that takes this thread's calls on s.
 func (s *Stream) orStandIn() *Stream {
 	if openCaptures.Load() == 0 {
 		return s
 	}
-	routed, _ := s.route()
-	return routed
+	standIn, _ := s.route()
+	return standIn
 }
 
 // route is orStandIn that also says why work may not be queued on s.

@@ -144,6 +144,7 @@ func (s *Stream) submitAtOnce(ctx context.Context, describe func(*work) error) e
 // routeWithRoom returns the stream that takes this one's work, once it has room.
 func (s *Stream) routeWithRoom(ctx context.Context) (_ *Stream, err error) {
 	if openCaptures.Load() > 0 {
+		s.queue.awaitStandIn()
 		if s, err = s.route(); err != nil {
 			return nil, err
 		}

@@ -9,6 +9,7 @@ typedef uintptr_t Handle;
 
 enum {
   STATUS_OK = 0,
+  STATUS_INVALID_VALUE = 1,
   STATUS_INVALID_CONTEXT = 201,
   STATUS_NEEDS_NEWER_DRIVER = 36,
   STATUS_CAPTURE_INVALIDATED = 901,
@@ -177,6 +178,10 @@ typedef struct {
   X(cuGraphNodeGetType, Handle, int*)                                                          \
   X(cuGraphNodeGetDependencies, Handle, Handle*, size_t*)                                      \
   X(cuGraphNodeGetDependentNodes, Handle, Handle*, size_t*)                                    \
+  X(cuGraphKernelNodeGetParams_v2, Handle, KernelParams*)                                      \
+  X(cuGraphMemcpyNodeGetParams, Handle, CopyParams*)                                           \
+  X(cuGraphMemsetNodeGetParams, Handle, MemsetParams*)                                         \
+  X(cuGraphChildGraphNodeGetGraph, Handle, Handle*)                                            \
   X(cuGraphNodeFindInClone, Handle*, Handle, Handle)                                           \
   X(cuGraphDestroyNode, Handle)                                                                \
   X(cuGraphAddChildGraphNode, Handle*, Handle, const Handle*, size_t, Handle)                  \
@@ -199,4 +204,5 @@ typedef struct {
   X(cuGraphConditionalHandleCreate, Handle*, Handle, Handle, unsigned, unsigned) \
   X(cuFuncLoad, Handle)                                                          \
   X(cuFuncGetParamInfo, Handle, size_t, size_t*, size_t*)                        \
+  X(cuKernelGetParamInfo, Handle, size_t, size_t*, size_t*)                      \
   X(cuCtxRecordEvent, Handle, Handle)

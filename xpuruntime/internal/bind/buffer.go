@@ -30,6 +30,7 @@ const maxAxes = 64
 //bind:shared
 type bufferFacts struct {
 	kind, size, bytes, ndim int64
+	isVariable              int64
 	shape                   [maxAxes]int64
 }
 
@@ -41,6 +42,7 @@ func DescribeBuffer(buffer, facts int64) (status int64) {
 	b, f := buffers.get(buffer), at[bufferFacts](facts)
 	shape := b.Shape()
 	f.kind, f.size, f.bytes, f.ndim = int64(b.Kind()), int64(b.Size()), int64(b.Bytes()), int64(len(shape))
+	f.isVariable = truth(b.IsVariable(), nil)
 	for i, extent := range shape {
 		f.shape[i] = int64(extent)
 	}
@@ -60,19 +62,19 @@ func BufferAddress(buffer, slice int64) (status int64) {
 }
 
 //bind:shared
-type identity struct{ allocation, offset int64 }
+type extent struct{ start, end int64 }
 
-// Identify fills in the identity of a buffer that is not closed.
+// BufferExtent fills in the extent of a buffer that is not closed.
 //
 //bind:entry
-func Identify(buffer, result int64) (status int64) {
+func BufferExtent(buffer, result int64) (status int64) {
 	defer rescue(&status)
 	b := buffers.get(buffer)
 	if b.Closed() {
 		return number(b.Address()) // the buffer's own error
 	}
-	allocation, offset := b.Identity()
-	*at[identity](result) = identity{int64(allocation), int64(offset)}
+	start, end := b.Extent()
+	*at[extent](result) = extent{int64(start), int64(end)}
 	return statusOK
 }
 

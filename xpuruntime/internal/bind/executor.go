@@ -1,9 +1,29 @@
 package bind
 
+import xr "github.com/xpuruntime/xpuruntime/xpuruntime"
+
 // StandInFor makes a graph's open capture take the place of a stream for the calling thread.
 func StandInFor(graph, stream int64) (status int64) {
 	defer rescue(&status)
 	return statusOf(graphs.get(graph).StandInFor(streams.get(stream)))
+}
+
+// RecordStoodFor has a graph's open capture record other libraries' work on the stream that it stands in for.
+func RecordStoodFor(graph int64) (status int64) {
+	defer rescue(&status)
+	return statusOf(graphs.get(graph).RecordStoodFor())
+}
+
+// GraphDigest replies with a number that stands for a graph's kernels, sizes and numbers.
+func GraphDigest(graph int64) (status int64) {
+	defer rescue(&status)
+	return reply(graphs.get(graph).Digest())
+}
+
+// AnyGateClosed returns 1 if a stream waits on a closed gate.
+func AnyGateClosed() (status int64) {
+	defer rescue(&status)
+	return truth(xr.AnyGateClosed(), nil)
 }
 
 // GraphUses replies with the ranges of bytes that a graph touches.

@@ -18,6 +18,12 @@ func ForeignOperations(graph int64) (status int64) {
 	return number(graphs.get(graph).ForeignOperations())
 }
 
+// ForeignArguments replies with what other libraries' operations in an open capture were given.
+func ForeignArguments(graph, first int64) (status int64) {
+	defer rescue(&status)
+	return reply(graphs.get(graph).ForeignArguments(int(first)))
+}
+
 // BeginDecoy begins a driver capture on a stream that holds nothing.
 func BeginDecoy(stream int64) (status int64) {
 	defer rescue(&status)

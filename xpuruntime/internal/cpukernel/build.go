@@ -24,12 +24,10 @@ import (
 // The files of a build, in its own folder.
 const (
 	builtinDir     = "xpuruntime-builtin/"
-	includeDir     = builtinDir + "include/"
 	sourceFile     = "kernel.cu"
 	preambleFile   = "xpuruntime-options"
-	unitFile       = "unit.cu"
 	unlistableFile = builtinDir + "unlistable"
-	entriesFile    = includeDir + "kernel-names"
+	entriesFile    = builtinDir + "kernel-names"
 	rewrittenCpp   = "kernel.ii"
 	objectFile     = "kernel.o"
 	libraryFile    = "kernel.so"
@@ -37,6 +35,10 @@ const (
 
 // maxStaticShared is CUDA's limit on the __shared__ variables of one kernel.
 const maxStaticShared = 48 << 10
+
+var preprocessFlags = strings.Fields(`-E -x c++ -nostdinc -U_FORTIFY_SOURCE
+	-D__CUDACC__ -D__CUDACC_RTC__ -D__CUDA_ARCH__=900 -D__CUDA_ARCH_LIST__=900 -D__NVCC__
+	-D__CUDACC_VER_MAJOR__=12 -D__CUDACC_VER_MINOR__=0 -D__CUDACC_VER_BUILD__=0 -D__XPURUNTIME_CPU__`)
 
 // CUDA code puns types freely. A GPU has no errno and no floating-point traps. Each function and
 // variable gets a section, so that the object shows which kernel uses what.
@@ -81,11 +83,8 @@ func newBuilder(ctx context.Context, tools *toolchain, source driver.Source, o o
 		_ = os.RemoveAll(made)
 		return nil, noRoomToBuild(err)
 	}
-	if b.workingDir, err = os.Getwd(); err == nil {
-		_, err = os.Stat(b.workingDir + "/.")
-	}
-	if err != nil {
-		b.workingDir = b.dir // it has been removed or cannot be entered, and offers no header
+	if b.workingDir, err = os.Getwd(); err != nil {
+		b.workingDir = b.dir // it has been removed, and holds no header
 	}
 	return b, nil
 }
@@ -102,7 +101,7 @@ func (b *builder) build(text string, names []string) (*image, error) {
 	if err := padSharedMemory(filepath.Join(b.dir, objectFile), code.DynamicShared); err != nil {
 		return nil, b.unreadable(err)
 	}
-	if err := b.run([]string{objectFile, "-o", libraryFile}, linkFlags); err != nil {
+	if _, err := b.run([]string{objectFile, "-o", libraryFile}, linkFlags); err != nil {
 		return nil, err
 	}
 	built, err := readImage(filepath.Join(b.dir, objectFile), filepath.Join(b.dir, libraryFile), names, code)
@@ -133,13 +132,13 @@ func writeInputs(dir string, source driver.Source, o options) error {
 	}
 	write := func(name, text string) error { return os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600) }
 	for name, text := range cheaders.ByName() {
-		if err := write(includeDir+name, text); err != nil {
+		if err := write(filepath.Join(builtinDir, "include", name), text); err != nil {
 			return err
 		}
 	}
 	return errors.Join(
-		write(unitFile, translationUnit(dir, source, o)),
-		write(sourceFile, source.Code), // for the compiler to quote
+		write(preambleFile, "#include <xpuruntime/device.h>\n"+o.preamble+"#include <assert.h>\n"+o.preIncludes),
+		write(sourceFile, source.Code+"\n\n#include <kernel-names>\n"),
 		write(unlistableFile, unlistable),
 		write(entriesFile, entries(source.Names)),
 	)
@@ -158,15 +157,15 @@ func entries(names []string) string {
 	return code.String()
 }
 
-func (b *builder) run(args ...[]string) error {
-	if _, err := b.tools.run(b.ctx, invocation{dir: b.dir, tempDir: b.dir}, slices.Concat(args...)...); err != nil {
-		return b.failure(err)
+func (b *builder) run(args ...[]string) (string, error) {
+	output, err := b.tools.run(b.ctx, b.dir, slices.Concat(args...)...)
+	if err != nil && b.ctx.Err() != nil {
+		return "", b.ctx.Err()
 	}
-	return nil
-}
-
-func (b *builder) failure(diagnostics error) error {
-	return cmp.Or(b.ctx.Err(), compileError(diagnostics))
+	if err != nil {
+		return "", compileError(err)
+	}
+	return output, nil
 }
 
 func compileError(diagnostics error) error {
@@ -176,6 +175,20 @@ func compileError(diagnostics error) error {
 			"<cooperative_groups.h> and a few C headers, but no C++ library, libcu++, CUB or Thrust."
 	}
 	return fault.New(fault.Compile, "the source does not compile for the CPU device:\n%s", text)
+}
+
+func (b *builder) preprocessorFlags() []string {
+	paths := []string{"-I" + builtinDir + "include", "-I" + builtinDir, "-iquote", b.workingDir}
+	for _, dir := range b.options.includeDirs {
+		paths = append(paths, "-I"+dir)
+	}
+	return slices.Concat(b.flags, preprocessFlags, paths)
+}
+
+var preprocessorInputs = []string{"-include", preambleFile, sourceFile}
+
+func (b *builder) preprocess() (string, error) {
+	return b.run(b.preprocessorFlags(), preprocessorInputs)
 }
 
 func (b *builder) compile(code rewrite.Result, names []string) error {
@@ -251,7 +264,8 @@ func (b *builder) compileText(text string, flags []string) error {
 	if err := os.WriteFile(filepath.Join(b.dir, rewrittenCpp), []byte(text), 0o600); err != nil {
 		return noRoomToBuild(err)
 	}
-	return b.run(flags, []string{rewrittenCpp, "-o", objectFile})
+	_, err := b.run(flags, []string{rewrittenCpp, "-o", objectFile})
+	return err
 }
 
 // unqualified strips a name of its namespaces and template arguments.

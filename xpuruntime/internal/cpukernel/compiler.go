@@ -142,7 +142,7 @@ func (Compiler) Import([]byte, string, signature.Signature) (driver.Image, error
 // recipe is the code that decides what a build gives. It is part of the cache's key, so that
 // nobody has to remember to change a version number.
 //
-//go:embed build.go compiler.go lookups.go object.go options.go padding.go preprocess.go toolchain.go
+//go:embed build.go compiler.go lookups.go object.go options.go padding.go toolchain.go
 //go:embed rewrite/declarations.go rewrite/interchange.go rewrite/loops.go rewrite/rewrite.go rewrite/tokens.go
 //go:embed rewrite/volatile.go
 var recipe embed.FS

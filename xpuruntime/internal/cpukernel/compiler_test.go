@@ -107,7 +107,7 @@ func TestACacheThatCannotBeWrittenIsDoneWithout(t *testing.T) {
 }
 
 func TestCancellingEndsTheCompiler(t *testing.T) {
-	dir := wrapCompiler(t, `case "$*" in *-nostdinc*) touch "$here/started"; sleep 600;; esac`)
+	dir := wrapCompiler(t, `case "$*" in *kernel.cu*) touch "$here/started"; sleep 600;; esac`)
 	ctx, cancel := context.WithCancel(t.Context())
 	go func() {
 		defer cancel()

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -20,11 +21,11 @@ var traceLine = regexp.MustCompile(`(?m)^#(?:(?:include|include_next|import) ("[
 // lookups asks the preprocessor which headers the source includes, and returns every path at which
 // a file could change that. It returns nil if the preprocessor cannot say.
 func (b *builder) lookups() kernelcache.Lookups {
-	trace, err := b.preprocess("-dI", "-w", "-include", filepath.Join(b.dir, unlistableFile))
+	trace, err := b.run(b.preprocessorFlags(), []string{"-dI", "-w", "-include", unlistableFile}, preprocessorInputs)
 	if err != nil {
 		return nil
 	}
-	lookups, including := kernelcache.Lookups{}, []string{b.workingDir + "/" + sourceFile}
+	lookups, including := kernelcache.Lookups{}, []string{sourceFile}
 	for _, line := range traceLine.FindAllStringSubmatch(trace, -1) {
 		switch header, file, flag := line[1], line[2], line[3]; {
 		case header != "":
@@ -48,9 +49,9 @@ func (b *builder) lookups() kernelcache.Lookups {
 // candidates lists the places of a header, given with its quotes or brackets. Those in the built-in
 // headers name only each other.
 func (b *builder) candidates(header, includer string) (paths []string) {
-	name := header[1 : len(header)-1]
+	name, dirs := header[1:len(header)-1], b.options.includeDirs
 	switch {
-	case strings.HasPrefix(includer, builtinDir):
+	case strings.HasPrefix(strings.TrimPrefix(includer, "./"), builtinDir):
 		return nil
 	case filepath.IsAbs(name):
 		return []string{name}
@@ -58,8 +59,9 @@ func (b *builder) candidates(header, includer string) (paths []string) {
 		// Paths are not cleaned, since ".." may follow a symbolic link.
 		beside, _ := filepath.Split(includer)
 		paths = append(paths, beside+name)
+		dirs = slices.Concat([]string{b.workingDir}, dirs)
 	}
-	for _, dir := range b.options.includeDirs {
+	for _, dir := range dirs {
 		paths = append(paths, dir+string(os.PathSeparator)+name)
 	}
 	return paths

@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -98,10 +97,10 @@ func probe(command []string) (*toolchain, error) {
 		tools.target = []string{"-mcpu=native"}
 	}
 	ask := []string{"-std=c++17", "-x", "c++", "-dM", "-E", os.DevNull}
-	macros, err := tools.run(context.Background(), invocation{}, slices.Concat(tools.target, ask)...)
+	macros, err := tools.run(context.Background(), "", slices.Concat(tools.target, ask)...)
 	if err != nil {
 		tools.target = nil
-		macros, err = tools.run(context.Background(), invocation{}, ask...)
+		macros, err = tools.run(context.Background(), "", ask...)
 	}
 	_, version, found := strings.Cut(macros, `#define __VERSION__ "`)
 	if err == nil && !found {
@@ -118,24 +117,17 @@ func probe(command []string) (*toolchain, error) {
 	return tools, nil
 }
 
-// An invocation says where the compiler runs and what it reads. Folders left empty are the process's.
-type invocation struct {
-	dir, tempDir string
-	input        io.Reader
-}
-
 // run returns what the compiler printed, or as the error its own diagnostics.
-func (t *toolchain) run(ctx context.Context, call invocation, args ...string) (string, error) {
+func (t *toolchain) run(ctx context.Context, dir string, args ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, t.command[0], slices.Concat(t.command[1:], args)...)
 	// The include path is what the options say, as it is for NVRTC.
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		return strings.HasPrefix(entry, "CPATH=") || strings.HasPrefix(entry, "CPLUS_INCLUDE_PATH=")
 	})
 	cmd.Env = append(cmd.Env, "LC_ALL=C")
-	if call.tempDir != "" {
-		cmd.Env = append(cmd.Env, "TMPDIR="+call.tempDir)
+	if dir != "" {
+		cmd.Dir, cmd.Env = dir, append(cmd.Env, "TMPDIR="+dir)
 	}
-	cmd.Dir, cmd.Stdin = call.dir, call.input
 	// The work is done by the driver's children, so a cancellation ends the whole group.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }

@@ -33,6 +33,10 @@ type Tap interface {
 	// Size returns the number of operations recorded so far.
 	Size() (int, error)
 
+	// Arguments returns the bytes of each argument of the operations from the first given, unless
+	// the driver does not tell.
+	Arguments(first int) (arguments [][]byte, readable bool, err error)
+
 	// Cut returns the work recorded since the last cut, or nil if there is none.
 	Cut() (Piece, error)
 

@@ -41,12 +41,6 @@ func (c *Compiler) Build(ctx context.Context, source driver.Source) (*Binary, er
 	return decodeEntry(entry)
 }
 
-// The source goes by one name in messages and another for NVRTC, so that it can include a file of the first.
-const (
-	prologue    = "#line 1 \"kernel.cu\"\n"
-	programName = "xpuruntime-source.cu"
-)
-
 // epilogue follows the user's source, whose line numbers therefore stay as they are. The symbol of
 // an instance of its kernel spells out a signature.
 var epilogue = "\n\n#line 1 \"signature\"\n" + signature.Prelude +
@@ -73,8 +67,8 @@ func lookupsOf(program cuda.Program, output cuda.Output) kernelcache.Lookups {
 func (c *Compiler) program(source driver.Source) (cuda.Program, error) {
 	definitions, options := liftDefinitions(source.Options)
 	program := cuda.Program{
-		Source:   definitions + prologue + strings.TrimPrefix(source.Code, "\ufeff") + epilogue,
-		FileName: programName, Headers: cheaders.ByName(), Options: c.options(options),
+		Source:   definitions + strings.TrimPrefix(source.Code, "\ufeff") + epilogue,
+		FileName: "kernel.cu", Headers: cheaders.ByName(), Options: c.options(options),
 	}
 	for _, text := range append([]string{source.Code}, source.Options...) {
 		if strings.ContainsRune(text, 0) {

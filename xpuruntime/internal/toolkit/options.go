@@ -58,5 +58,5 @@ func liftDefinitions(options []string) (lines string, rest []string) {
 			lines += "#define " + match[1] + " " + match[2][1:] + "\n"
 		}
 	}
-	return lines, rest
+	return lines + "#line 1\n", rest
 }

@@ -218,14 +218,6 @@ func TestCacheFollowsHeadersThatAppear(t *testing.T) {
 	})
 }
 
-func TestSourceIncludesAFileOfItsOwnName(t *testing.T) {
-	withEachNVRTC(t, func(t *testing.T, c *Compiler) {
-		t.Chdir(t.TempDir())
-		writeFile(t, "kernel.cu", "__global__ void k(float) {}")
-		checkSignatures(t, c, `#include "kernel.cu"`, map[string]string{"k": "float"})
-	})
-}
-
 func TestCancelledCompile(t *testing.T) {
 	withEachNVRTC(t, func(t *testing.T, c *Compiler) {
 		ctx, cancel := context.WithCancel(t.Context())

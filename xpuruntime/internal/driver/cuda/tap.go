@@ -126,6 +126,15 @@ func (t *tap) Size() (int, error) {
 	return size, tapError(status)
 }
 
+func (t *tap) Arguments(first int) ([][]byte, bool, error) {
+	template, status := t.device.context.Captured(t.anchor)
+	if status != cu.OK {
+		return nil, false, tapError(status)
+	}
+	arguments, status := t.device.context.TemplateArguments(template, first)
+	return arguments, status == cu.OK, nil
+}
+
 func (t *tap) Cut() (driver.Piece, error) {
 	template, size, status := t.look()
 	if status != cu.OK || size == len(t.seen) {
