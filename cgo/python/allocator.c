@@ -12,7 +12,7 @@ typedef struct {
     uint32_t line;
 } SourceLocation;
 
-/* In the order of _SYMBOLS in interop/_torch_classes.py. Those from allocate_exception on may be
+/* In the order of _SYMBOLS in _frameworks/torch/allocator_classes.py. Those from allocate_exception on may be
  * NULL together. */
 static struct {
     void *(*new_bytes)(size_t size);

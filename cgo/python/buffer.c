@@ -38,7 +38,7 @@ bool describe_buffer(Buffer *self) {
         if (!extent || PyTuple_SetItem(shape, i, extent) < 0) Py_CLEAR(shape);
     }
     if (!shape) return false;
-    self->kind = facts.kind, self->size = facts.size, self->bytes = facts.bytes;
+    self->kind = facts.kind, self->size = facts.size, self->bytes = facts.bytes, self->is_variable = facts.is_variable;
     Py_XSETREF(self->shape, shape);
     return true;
 }
@@ -49,6 +49,7 @@ FACT(shape, Py_NewRef(self->shape))
 FACT(ndim, PyLong_FromSsize_t(PyTuple_GET_SIZE(self->shape)))
 FACT(size, PyLong_FromLongLong(self->size))
 FACT(nbytes, PyLong_FromLongLong(self->bytes))
+FACT(is_variable, PyBool_FromLong(self->is_variable))
 FACT(kind, PyUnicode_InternFromString(kind_names[self->kind]))
 
 static PyObject *buffer_dtype(Buffer *self, void *unused) {
@@ -74,10 +75,10 @@ static PyObject *buffer_free(Handle *self, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
-static PyObject *buffer_identity(Handle *self, PyObject *unused) {
-    go_identity identity;
-    if (!usable(self) || checked(go.Identify(self->id, ADDRESS(&identity))) < 0) return NULL;
-    return Py_BuildValue("LL", (long long)identity.allocation, (long long)identity.offset);
+static PyObject *buffer_span(Handle *self, PyObject *unused) {
+    go_extent extent;
+    if (!usable(self) || checked(go.BufferExtent(self->id, ADDRESS(&extent))) < 0) return NULL;
+    return Py_BuildValue("LL", (long long)extent.start, (long long)extent.end);
 }
 
 static PyObject *buffer_window(Handle *self, FAST_ARGS) {
@@ -138,8 +139,8 @@ PyTypeObject BufferType = {
          "__dlpack_device__($self, /)\n--\n\nReturns DLPack's device type and index."},
         {"_export_in_place", (PyCFunction)buffer_export_in_place, METH_NOARGS,
          "Exports to the legacy stream. Returns the address, and whether it is read-only and has work pending."},
-        {"_identity", (PyCFunction)buffer_identity, METH_NOARGS,
-         "Returns the number of its allocation, and its byte offset there."},
+        {"_span", (PyCFunction)buffer_span, METH_NOARGS,
+         "Returns where it starts and ends, which unlike `ptr` does not count as giving the address out."},
         FAST_METHOD("_window", buffer_window, "Returns a view that starts at a byte offset."),
         {"_reshape", (PyCFunction)buffer_reshape, METH_O, NULL},
         {0},
@@ -152,6 +153,7 @@ PyTypeObject BufferType = {
         {"kind", (getter)buffer_kind, NULL, "\"device\", \"pinned\" or \"managed\"."},
         {"dtype", (getter)buffer_dtype, NULL, "The numpy.dtype of its items."},
         {"ptr", (getter)buffer_ptr, NULL, "The address of its first byte."},
+        {"_is_variable", (getter)buffer_is_variable},
         {"_closed", (getter)buffer_closed},
         {0},
     },

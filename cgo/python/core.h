@@ -30,7 +30,7 @@
     X(hold_producer_back) X(stream_owner) X(clone) X(watch_loans) X(check_for)
 #define EACH_HOOK(X)                                                                               \
     X(ClosedError) X(ForkError) X(exception_for) X(open_device) X(default_device) X(item_types)   \
-    X(item_type) X(item_bytes) X(cached_item_bytes) X(argument_kind) X(copy) EACH_EXCHANGE_HOOK(X)
+    X(item_type) X(item_bytes) X(cached_item_bytes) X(argument_kind) X(copy) X(release_memory) EACH_EXCHANGE_HOOK(X)
 
 typedef struct {
 #define FIELD(field, name) PyTypeObject *field;
@@ -112,6 +112,11 @@ extern PyMethodDef site_functions[];
 
 /* Tells Go which line of the user's program this thread is at. It never raises. */
 void note_site(void);
+
+/* tracer.c, guards.c */
+
+extern PyTypeObject TracerType, GuardsType;
+extern PyMethodDef tracer_functions[], guard_functions[];
 
 /* cleanup.c */
 
@@ -264,6 +269,7 @@ typedef struct {
     PyObject *shape;     /* NULL until the facts below are fetched */
     PyObject *export;    /* what the CUDA array interface has given out; may be NULL */
     int64_t kind, size, bytes;
+    bool is_variable;
 } Buffer;
 
 extern PyTypeObject BufferType, MemoryManagerType;

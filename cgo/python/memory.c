@@ -14,11 +14,9 @@ static bool read_kind(const char *op, PyObject *name, int64_t *kind) {
 bool collected_garbage(void) {
     if (!PyErr_ExceptionMatches(PyExc_MemoryError)) return false;
     PyErr_Clear();
-    /* PyGC_Collect would do nothing after gc.disable(). */
-    PyObject *gc = PyImport_ImportModule("gc"), *count = gc ? PyObject_CallMethod(gc, "collect", NULL) : NULL;
-    Py_XDECREF(gc);
-    Py_XDECREF(count);
-    return count != NULL;
+    PyObject *done = PyObject_CallNoArgs(package.release_memory);
+    Py_XDECREF(done);
+    return done != NULL;
 }
 
 static PyObject *allocate(Wait *wait, Handle *stream, go_allocation *request, PyObject *item_type) {

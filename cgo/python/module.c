@@ -29,10 +29,12 @@ static PyMethodDef functions[] = {
 
 static bool populate(PyObject *module) {
     PyTypeObject *types[] = {&HandleType, &ScopeType, &DeviceType, &StreamType,       &EventType,
-                             &ParamType,  &GraphType, &BufferType, &MemoryManagerType};
+                             &ParamType,  &GraphType, &BufferType, &MemoryManagerType,
+                             &TracerType, &GuardsType};
     PyMethodDef *tables[] = {border_functions, scope_functions, cleanup_functions, buffer_functions, memory_functions,
                              copy_functions, import_functions, loan_functions, allocator_functions, site_functions,
-                             fork_copy_functions};
+                             fork_copy_functions,
+                             tracer_functions, guard_functions};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)
         if (PyModule_AddType(module, types[i]) < 0) return false;
     for (size_t i = 0; i < Py_ARRAY_LENGTH(tables); i++)

@@ -4,6 +4,7 @@
 typedef struct {
     Handle handle;
     PyObject *value;
+    Py_ssize_t uses; /* how often Python has read or set it */
 } Param;
 
 /* The GIL stays held, so that Go's value and ours cannot disagree. */
@@ -22,6 +23,7 @@ static int param_store(Param *self, PyObject *value) {
 static PyObject *param_start(Param *self, PyObject *value) { return none_from(param_store(self, value)); }
 
 static PyObject *param_get(Param *self, void *unused) {
+    self->uses++;
     if (self->value) return Py_NewRef(self->value);
     refuse_unusable(&self->handle);
     return NULL;
@@ -29,6 +31,7 @@ static PyObject *param_get(Param *self, void *unused) {
 
 static int param_set(Param *self, PyObject *value, void *unused) {
     if (!value) return PyErr_Format(PyExc_TypeError, "a Param's value cannot be deleted"), -1;
+    self->uses++;
     return usable(&self->handle) ? param_store(self, value) : -1;
 }
 
@@ -47,6 +50,11 @@ PyTypeObject ParamType = {
     .tp_dealloc = param_dealloc,
     .tp_methods = (PyMethodDef[]){
         {"_start", (PyCFunction)param_start, METH_O, "Sets the first value."},
+        {0},
+    },
+    .tp_members = (PyMemberDef[]){
+        {"_value", T_OBJECT, offsetof(Param, value), READONLY},
+        {"_uses", T_PYSSIZET, offsetof(Param, uses), READONLY},
         {0},
     },
     .tp_getset = (PyGetSetDef[]){

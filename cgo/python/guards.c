@@ -1,0 +1,452 @@
+/* Guards: checks that Python's state is as a graph's capture found it. `_state/guards.py` builds one.
+ *
+ * The state is a list of nodes, parents first. Checking a node finds the objects of its children, so
+ * no reference to the user's objects is needed, and none is held: `object` is borrowed, and is read
+ * only once its parent has vouched for it in the same pass. That pass runs no Python code. A dict
+ * that has not been written since it was last checked is skipped, which is most of a model. */
+#include "exchange.h"
+
+#include <wchar.h>
+
+enum { PICK, FIELDS, SEQUENCE, ITERATED, MAPPING, NAMESPACE, TENSOR, PROBES };
+enum { SAME, EQUAL, BIND, ALIAS };
+
+typedef struct {
+    PyObject *key, *expected; /* for BIND, the target's object, which saves a visit to the target */
+    int target;
+    short mode, offset; /* of a field that is a plain pointer in its object, else 0 */
+} Edge;
+
+typedef struct {
+    PyObject *object, *type, *detail;
+    Edge *edges;
+    int kind, count;
+    int stamp;     /* of a dict, its place among the stamps */
+    bool distinct; /* no other such node may have the same object */
+} Node;
+
+/* What a dict's version was when it was last found to be right. They lie apart, to be read at once. */
+typedef struct {
+    uint64_t version;
+    int node;
+} Stamp;
+
+/* The table of DLPack 1.3's exchange protocol. */
+typedef struct {
+    uint32_t major, minor;
+    void *older, *allocate, *export, *import;
+    int (*describe)(PyObject *array, Tensor *out);
+} Exchange;
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *source; /* the tuples that own every object below, and MISSING */
+    PyObject *missing, *wanted;
+    Node *nodes;
+    Edge *edges;
+    Stamp *stamps;
+    wchar_t *counters; /* of each stamp's version, in a type that libc searches with vectors */
+    uint64_t writes;   /* the count of those that the stamps have been compared with */
+    uint64_t *due; /* a bit for each node that the next pass must visit */
+    int count, probed, dicts;
+    bool moved; /* objects have been replaced by others since the last pass that succeeded */
+    int failed_node, failed_edge;
+} Guards;
+
+static inline void set_due(Guards *self, int node, bool due) {
+    uint64_t *word = &self->due[node / 64], bit = UINT64_C(1) << node % 64;
+    *word = due ? *word | bit : *word & ~bit;
+}
+
+#if PY_VERSION_HEX >= 0x030C0000
+/* Dicts that share a counter only cause each other a needless check. */
+static uint64_t versions[1 << 14];
+/* The counters of the latest writes. Searching for more than these would be slower than reading all. */
+#define RECENT 8
+static wchar_t recent[RECENT];
+static uint64_t writes;
+
+static inline int counter_of(PyObject *dict) { return ((uintptr_t)dict >> 4) * UINT64_C(0x9e3779b97f4a7c15) >> 50; }
+
+static int on_write(PyDict_WatchEvent event, PyObject *dict, PyObject *key, PyObject *value) {
+    int counter = counter_of(dict);
+    versions[counter]++;
+    recent[writes++ % RECENT] = counter;
+    return 0;
+}
+
+static void stamp(Guards *self, Node *node) {
+    static int watcher;
+    static bool asked;
+    if (!asked) watcher = PyDict_AddWatcher(on_write), asked = true;
+    if (watcher < 0 || PyDict_Watch(watcher, node->object) < 0) return PyErr_Clear(); /* others have taken every one */
+    Stamp *stamp = &self->stamps[node->stamp];
+    stamp->version = versions[self->counters[node->stamp] = counter_of(node->object)];
+    set_due(self, stamp->node, false);
+}
+
+static void find_written(Guards *self) {
+    wchar_t *first = self->counters, *end = first + self->dicts;
+    if (writes - self->writes > RECENT) {
+        for (int i = 0; i < self->dicts; i++)
+            if (UNLIKELY(versions[first[i]] != self->stamps[i].version)) set_due(self, self->stamps[i].node, true);
+        self->writes = writes;
+    }
+    for (; self->writes < writes; self->writes++)
+        for (wchar_t *at = first; (at = wmemchr(at, recent[self->writes % RECENT], end - at)); at++)
+            set_due(self, self->stamps[at - first].node, true);
+}
+
+static inline bool unwritten(Guards *self, Node *node) { return false; }
+#else
+/* A dict holds its own version, which may be read only in its turn. */
+static void stamp(Guards *self, Node *node) {
+    self->stamps[node->stamp].version = ((PyDictObject *)node->object)->ma_version_tag;
+}
+
+static void find_written(Guards *self) {}
+
+static inline bool unwritten(Guards *self, Node *node) {
+    return node->stamp >= 0 && self->stamps[node->stamp].version == ((PyDictObject *)node->object)->ma_version_tag;
+}
+#endif
+
+static bool same_bytes(PyObject *a, PyObject *b) {
+    Py_buffer x = {0}, y = {0};
+    bool same = PyObject_GetBuffer(a, &x, PyBUF_FULL_RO) == 0 && PyObject_GetBuffer(b, &y, PyBUF_FULL_RO) == 0 &&
+                x.len == y.len && memcmp(x.buf, y.buf, x.len) == 0;
+    PyBuffer_Release(&x);
+    PyBuffer_Release(&y);
+    return same;
+}
+
+/* Unlike ==, it tells 0.0 from -0.0, and takes a NaN for itself. */
+static bool same_value(PyObject *a, PyObject *b) {
+    if (!Py_IS_TYPE(a, Py_TYPE(b))) return false;
+    if (PyFloat_Check(a)) return memcmp(&((PyFloatObject *)a)->ob_fval, &((PyFloatObject *)b)->ob_fval, sizeof(double)) == 0;
+    if (PyComplex_Check(a))
+        return memcmp(&((PyComplexObject *)a)->cval, &((PyComplexObject *)b)->cval, sizeof(Py_complex)) == 0;
+    if (PyTuple_Check(a)) {
+        Py_ssize_t i = PyTuple_GET_SIZE(a);
+        if (i != PyTuple_GET_SIZE(b)) return false;
+        while (--i >= 0 && same_value(PyTuple_GET_ITEM(a, i), PyTuple_GET_ITEM(b, i))) {}
+        return i < 0;
+    }
+    return PyObject_CheckBuffer(a) ? same_bytes(a, b) : PyObject_RichCompareBool(a, b, Py_EQ) > 0;
+}
+
+static inline bool follow(Guards *self, Edge *edge, PyObject *value) {
+    if (value == edge->expected) return true;
+    if (edge->mode <= EQUAL) return edge->mode == EQUAL && same_value(value, edge->expected);
+    Node *target = &self->nodes[edge->target];
+    if (edge->mode == ALIAS) return target->object == value;
+    edge->expected = target->object = value, self->moved = true;
+    return true;
+}
+
+static short offset_of(PyObject *getter) {
+    if (Py_IS_TYPE(getter, &PyMemberDescr_Type)) {
+        PyMemberDef *member = ((PyMemberDescrObject *)getter)->d_member;
+        return (member->type == T_OBJECT || member->type == T_OBJECT_EX) && member->offset <= SHRT_MAX ? member->offset : 0;
+    }
+    if (!Py_IS_TYPE(getter, &PyGetSetDescr_Type)) return 0;
+    if (PyDescr_TYPE(getter) == &PyCell_Type) return offsetof(PyCellObject, ob_ref);
+    if (PyDescr_TYPE(getter) != &PyFunction_Type) return 0;
+    const char *name = ((PyGetSetDescrObject *)getter)->d_getset->name;
+    if (strcmp(name, "__code__") == 0) return offsetof(PyFunctionObject, func_code);
+    if (strcmp(name, "__defaults__") == 0) return offsetof(PyFunctionObject, func_defaults);
+    return strcmp(name, "__kwdefaults__") == 0 ? offsetof(PyFunctionObject, func_kwdefaults) : 0;
+}
+
+/* The value is borrowed: its owner is the object itself. */
+static inline PyObject *field_of(Guards *self, PyObject *object, Edge *edge) {
+    PyObject *getter = edge->key, *value;
+    if (getter == Py_Ellipsis) return object;
+    PyObject **field = edge->offset ? (PyObject **)((char *)object + edge->offset) : NULL;
+    if (getter == Py_None) field = _PyObject_GetDictPtr(object);
+    if (field && *field) return *field;
+    if (field && Py_IS_TYPE(object, &PyFunction_Type) && getter != Py_None) return Py_None;
+    if (getter == Py_None)
+        value = PyObject_GenericGetDict(object, NULL);
+    else if (Py_IS_TYPE(getter, &PyMemberDescr_Type) || Py_IS_TYPE(getter, &PyGetSetDescr_Type))
+        value = Py_TYPE(getter)->tp_descr_get(getter, object, NULL);
+    else
+        value = PyObject_CallOneArg(getter, object);
+    if (!value) return PyErr_Clear(), self->missing;
+    if (Py_REFCNT(value) == 1) return Py_DECREF(value), NULL;
+    Py_DECREF(value);
+    return value;
+}
+
+/* Counts a dict's keys that are among names. */
+static Py_ssize_t count_named(PyObject *dict, PyObject *names) {
+    if (PyDict_GET_SIZE(names) < PyDict_GET_SIZE(dict)) return count_named(names, dict);
+    Py_ssize_t position = 0, count = 0;
+    for (PyObject *key; PyDict_Next(dict, &position, &key, NULL);) count += PyDict_Contains(names, key) > 0;
+    return count;
+}
+
+/* Writes what a graph's nodes have built in, or returns -1. */
+#define MAX_LAYOUT (4 + 2 * GO_MAX_AXES)
+static inline int layout_of(Exchange *exchange, PyObject *array, int64_t layout[MAX_LAYOUT]) {
+    Tensor t;
+    if (exchange->describe(array, &t) != 0 || t.ndim > GO_MAX_AXES) return -1;
+    int n = 0;
+    layout[n++] = ADDRESS(t.data) + t.byte_offset;
+    layout[n++] = (int64_t)t.device_type << 32 | (uint32_t)t.device_index;
+    layout[n++] = t.dtype;
+    for (int i = 0; i < t.ndim; i++) layout[n++] = t.shape[i], layout[n++] = t.strides ? t.strides[i] : 0;
+    return n;
+}
+
+#define AHEAD 4
+#define PASSED (-1)
+#define WHOLE INT_MAX
+
+/* Returns PASSED, the edge that differs, or WHOLE. */
+static inline int check_node(Guards *self, Node *node) {
+    PyObject *object = node->object, *value;
+    Edge *edges = node->edges;
+    if (node->type != Py_None && (PyObject *)Py_TYPE(object) != node->type) return WHOLE;
+    if (!self->moved && unwritten(self, node)) return PASSED;
+    switch (node->kind) {
+    case PICK:
+        for (int i = 0; i < node->count; i++) {
+            Py_ssize_t index = PyLong_AsSsize_t(edges[i].key);
+            if (index >= PyList_GET_SIZE(object) || !follow(self, &edges[i], PyList_GET_ITEM(object, index))) return i;
+        }
+        return PASSED;
+    case FIELDS:
+        for (int i = 0; i < node->count; i++)
+            if (!(value = field_of(self, object, &edges[i])) || !follow(self, &edges[i], value)) return i;
+        return PASSED;
+    case SEQUENCE:
+        if (PySequence_Fast_GET_SIZE(object) != node->count) return WHOLE;
+        for (int i = 0; i < node->count; i++)
+            if (!follow(self, &edges[i], PySequence_Fast_GET_ITEM(object, i))) return i;
+        return PASSED;
+    case ITERATED: {
+        PyObject *iterator = PyObject_CallOneArg(node->detail, object);
+        int i = 0;
+        bool same = iterator != NULL;
+        for (; same && (value = PyIter_Next(iterator)); i++) {
+            same = i < node->count && follow(self, &edges[i], value);
+            Py_DECREF(value);
+        }
+        Py_XDECREF(iterator);
+        return same && i == node->count ? PASSED : WHOLE;
+    }
+    case MAPPING: {
+        if (2 * PyDict_GET_SIZE(object) != node->count) return WHOLE;
+        Py_ssize_t position = 0;
+        PyObject *key;
+        for (int i = 0; PyDict_Next(object, &position, &key, &value); i += 2) {
+            if (!follow(self, &edges[i], key)) return WHOLE;
+            if (!follow(self, &edges[i + 1], value)) return i + 1;
+        }
+        break;
+    }
+    case NAMESPACE:
+        for (int i = 0; i < node->count; i++)
+            if (!(value = PyDict_GetItemWithError(object, edges[i].key)) || !follow(self, &edges[i], value)) return i;
+        if (count_named(object, node->detail) != node->count) return WHOLE;
+        break;
+    case TENSOR: {
+        int64_t layout[MAX_LAYOUT], *expected = (int64_t *)PyBytes_AS_STRING(node->detail);
+        int length = layout_of((Exchange *)(intptr_t)expected[0], object, layout);
+        if ((length + 1) * (Py_ssize_t)sizeof *layout != PyBytes_GET_SIZE(node->detail)) return WHOLE;
+        int64_t differs = 0;
+        for (int i = 0; i < length; i++) differs |= layout[i] ^ expected[i + 1];
+        return differs ? WHOLE : PASSED;
+    }
+    default:
+        return PASSED;
+    }
+    stamp(self, node);
+    return PASSED;
+}
+
+static int by_address(const void *a, const void *b) {
+    uintptr_t x = *(const uintptr_t *)a, y = *(const uintptr_t *)b;
+    return (x > y) - (x < y);
+}
+
+/* Two objects that have become one could answer `is` differently. */
+static bool all_distinct(Guards *self) {
+    uintptr_t *addresses = PyMem_New(uintptr_t, self->count);
+    if (!addresses) return false;
+    int count = 0, i = 1;
+    for (Node *node = self->nodes; node < self->nodes + self->count; node++)
+        if (node->distinct) addresses[count++] = (uintptr_t)node->object;
+    qsort(addresses, count, sizeof *addresses, by_address);
+    while (i < count && addresses[i - 1] != addresses[i]) i++;
+    PyMem_Free(addresses);
+    return i >= count;
+}
+
+static bool fail(Guards *self, Node *node, int edge) {
+    self->failed_node = (int)(node - self->nodes), self->failed_edge = edge == WHOLE ? -1 : edge;
+    return false;
+}
+
+static bool check_structure(Guards *self) {
+    find_written(self);
+    for (int index = 0, end = self->count - self->probed; index < end; index++) {
+        if (!self->moved) {
+            uint64_t ahead = self->due[index / 64] >> index % 64;
+            index = ahead ? index + __builtin_ctzll(ahead) : index | 63;
+            if (!ahead || index >= end) continue;
+        }
+        Node *soon = &self->nodes[index + AHEAD]; /* a pass mostly waits for memory, and like nodes come in runs */
+        __builtin_prefetch(soon->object), __builtin_prefetch(soon->detail);
+        int edge = check_node(self, &self->nodes[index]);
+        if (edge != PASSED) return fail(self, &self->nodes[index], edge);
+    }
+    if (self->moved && !all_distinct(self)) return fail(self, self->nodes, WHOLE);
+    self->moved = false;
+    return true;
+}
+
+/* The last nodes call functions that may run Python, so `objects` holds what they are called with. */
+static bool check_probes(Guards *self, PyObject *objects) {
+    for (int i = 0; i < self->probed; i++) {
+        Node *node = &self->nodes[self->count - self->probed + i];
+        PyObject *object = PyTuple_GET_ITEM(objects, i);
+        if (node->type != Py_None && (PyObject *)Py_TYPE(object) != node->type) return fail(self, node, WHOLE);
+        for (int j = 0; j < node->count; j++) {
+            Edge *edge = &node->edges[j];
+            PyObject *value = PyObject_Vectorcall(edge->key, &object, object != self->missing, NULL);
+            bool same = value && PyObject_RichCompareBool(value, edge->expected, Py_EQ) > 0;
+            Py_XDECREF(value);
+            if (!same) return fail(self, node, j);
+        }
+    }
+    return true;
+}
+
+static PyObject *guards_check(Guards *self, PyObject *roots) {
+    if (!PyList_Check(roots)) return wrong_type("Guards.check", "roots", "a list", roots);
+    Py_ssize_t count = PyTuple_GET_SIZE(self->wanted);
+    PyObject *wanted = PyTuple_New(count), *probed = PyTuple_New(self->probed);
+    bool same = wanted && probed;
+    if (same) {
+        int collecting = PyGC_Disable(); /* a finalizer could free what is borrowed */
+        self->nodes[0].object = roots;
+        if ((same = check_structure(self))) {
+            for (Py_ssize_t i = 0; i < count; i++)
+                PyTuple_SET_ITEM(wanted, i, Py_NewRef(self->nodes[PyLong_AsLong(PyTuple_GET_ITEM(self->wanted, i))].object));
+            for (int i = 0; i < self->probed; i++)
+                PyTuple_SET_ITEM(probed, i, Py_NewRef(self->nodes[self->count - self->probed + i].object));
+        }
+        if (collecting) PyGC_Enable();
+    }
+    same = same && check_probes(self, probed);
+    Py_XDECREF(probed);
+    if (same && !PyErr_Occurred()) return wanted;
+    Py_XDECREF(wanted);
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return NULL;
+    PyErr_Clear(); /* what can no longer be read has changed */
+    Py_RETURN_NONE;
+}
+
+static bool read_nodes(Guards *self, PyObject *nodes, PyObject *edges) {
+    Py_ssize_t total = PyTuple_GET_SIZE(edges) / 3, used = 0;
+    self->nodes = PyMem_Calloc(PyTuple_GET_SIZE(nodes) + AHEAD, sizeof(Node));
+    self->edges = PyMem_Calloc(total + 1, sizeof(Edge));
+    self->stamps = PyMem_Calloc(PyTuple_GET_SIZE(nodes) + 1, sizeof(Stamp));
+    self->counters = PyMem_Calloc(PyTuple_GET_SIZE(nodes) + 1, sizeof *self->counters);
+    self->due = PyMem_Calloc(PyTuple_GET_SIZE(nodes) / 64 + 1, sizeof *self->due);
+    if (!self->nodes || !self->edges || !self->stamps || !self->counters || !self->due) return PyErr_NoMemory(), false;
+    for (Py_ssize_t i = 0; i < total; i++) {
+        PyObject **fields = &PyTuple_GET_ITEM(edges, 3 * i);
+        Edge *edge = &self->edges[i];
+        *edge = (Edge){.key = fields[0], .mode = (short)PyLong_AsLong(fields[1]), .offset = offset_of(fields[0])};
+        if (edge->mode >= BIND)
+            edge->target = (int)PyLong_AsLong(fields[2]);
+        else
+            edge->expected = fields[2];
+    }
+    for (; self->count < PyTuple_GET_SIZE(nodes); self->count++) {
+        Node *node = &self->nodes[self->count];
+        int distinct;
+        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(nodes, self->count), "iOOpOi", &node->kind, &node->type, &node->detail,
+                              &distinct, &node->object, &node->count))
+            return false;
+        node->distinct = distinct, node->edges = self->edges + used;
+        used += node->count, self->probed += node->kind == PROBES;
+        node->stamp = node->kind == MAPPING || node->kind == NAMESPACE ? self->dicts++ : -1;
+        if (node->stamp >= 0) self->stamps[node->stamp].node = self->count;
+        set_due(self, self->count, true);
+    }
+    return !PyErr_Occurred();
+}
+
+static PyObject *guards_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
+    PyObject *nodes, *edges;
+    Guards *self = (Guards *)type->tp_alloc(type, 0);
+    if (!self) return NULL;
+    self->source = Py_NewRef(args), self->moved = true;
+    if (!PyArg_ParseTuple(args, "O!O!O!O", &PyTuple_Type, &nodes, &PyTuple_Type, &edges, &PyTuple_Type, &self->wanted,
+                          &self->missing) ||
+        !read_nodes(self, nodes, edges))
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+/* It has no tp_clear, like a tuple: any cycle also passes through something that can be changed. */
+static int guards_traverse(Guards *self, visitproc visit, void *arg) {
+    Py_VISIT(self->source);
+    return 0;
+}
+
+static void guards_dealloc(Guards *self) {
+    PyObject_GC_UnTrack(self);
+    PyMem_Free(self->nodes);
+    PyMem_Free(self->edges);
+    PyMem_Free(self->stamps);
+    PyMem_Free(self->counters);
+    PyMem_Free(self->due);
+    Py_XDECREF(self->source);
+    Py_TYPE(self)->tp_free(self);
+}
+
+PyTypeObject GuardsType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "xpuruntime._core.Guards",
+    .tp_basicsize = sizeof(Guards),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    .tp_new = guards_new,
+    .tp_dealloc = (destructor)guards_dealloc,
+    .tp_traverse = (traverseproc)guards_traverse,
+    .tp_methods = (PyMethodDef[]){
+        {"check", (PyCFunction)guards_check, METH_O, "Returns the wanted nodes' objects, or None if anything differs."},
+        {0},
+    },
+    .tp_members = (PyMemberDef[]){
+        {"failed_node", T_INT, offsetof(Guards, failed_node), READONLY},
+        {"failed_edge", T_INT, offsetof(Guards, failed_edge), READONLY},
+        {0},
+    },
+};
+
+static PyObject *describe_tensor(PyObject *module, PyObject *args) {
+    PyObject *capsule, *array;
+    int64_t layout[1 + MAX_LAYOUT];
+    if (!PyArg_ParseTuple(args, "OO", &capsule, &array)) return NULL;
+    Exchange *exchange = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
+    int length = exchange && exchange->major == DL_MAJOR && exchange->describe ? layout_of(exchange, array, layout + 1) : -1;
+    if (length < 0) return PyErr_Clear(), Py_NewRef(Py_None);
+    layout[0] = ADDRESS(exchange);
+    return PyBytes_FromStringAndSize((char *)layout, (1 + length) * sizeof *layout);
+}
+
+static PyObject *instance_dict(PyObject *module, PyObject *object) {
+    PyObject *dict = PyObject_GenericGetDict(object, NULL);
+    return dict ? dict : (PyErr_Clear(), Py_NewRef(Py_None));
+}
+
+PyMethodDef guard_functions[] = {
+    {"instance_dict", instance_dict, METH_O, "Returns the dict of an object's attributes, or None. It runs none of its code."},
+    {"describe_tensor", describe_tensor, METH_VARARGS, "Returns the detail of a TENSOR node, or None if DLPack cannot say."},
+    {0},
+};

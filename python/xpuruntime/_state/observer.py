@@ -1,0 +1,331 @@
+"""Traces a function's runs, to learn what they depend on and whether they change anything."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import sys
+import types
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from xpuruntime import _core, _native
+from xpuruntime._frameworks.library import Framework, Library
+from xpuruntime._frameworks.registry import loaded
+from xpuruntime._state import bytecode, effects, lookups, trust
+from xpuruntime._state.causes import Cause, Site, is_library, is_runtime, site_of
+from xpuruntime._state.guards import Guards
+from xpuruntime._state.nodes import MISSING, Node, Path, Probe, names_in, spell
+from xpuruntime._state.snapshot import Snapshot, Unwatchable
+from xpuruntime._state.trust import Trust, trust_of
+from xpuruntime.errors import CaptureError
+
+# The answers that `cgo/python/tracer.c` takes.
+TRUSTED, TRACED, WATCHED, MUTED = range(4)
+HARMLESS, ASK_AGAIN, MUTE = range(3)
+
+_BY_NAME = frozenset((*bytecode.BY_NAME, "vars", "dir"))
+_WRITERS = ("write", "writelines", "flush")
+_ADDRESSES = frozenset(("ptr", "data_ptr", "__cuda_array_interface__", "device_ctypes_pointer"))
+_STREAMS = frozenset(("handle", "cuda_stream", "__cuda_stream__", "get_current_stream"))
+
+# An object that a check will be handed: its index among those, the object, and its name.
+Root = tuple[int, Any, Path]
+
+# What a capture must know before it starts, and only an earlier run can tell.
+Lesson = tuple[bool, bool]
+
+
+class Abandoned(BaseException):
+    """Ends a run that is being captured, before it does what may not be done twice."""
+
+
+class Observer:
+    """`obstacle`, once set, says why no replay could stand for the runs so far."""
+
+    def __init__(
+        self,
+        roots: Iterable[Root],
+        classes: Iterable[type],
+        libraries: Iterable[Library],
+        earlier: Lesson = (False, False),
+    ) -> None:
+        self.obstacle: Cause | None = None
+        self.refusal: CaptureError | None = None  # the last one raised, even if it was caught
+        self._snapshot, self._roots = Snapshot(), list(roots)
+        self._answers: dict[int, int] = {}
+        self._codes: dict[int, types.CodeType] = {}  # which keeps the answers' keys unique
+        self._watched: dict[int, bytecode.Names] = {}
+        self._nested: set[types.CodeType] = set()
+        self._assigned: set[str] | None = set()
+        self._imports: list[str] = []
+        self._earlier = earlier
+        self._unknown_before_compiled: int | None = None  # what is found later may never have run
+        self._unknown_calls = self._capturing = False
+        self._packages = {library.name for library in libraries}  # whose code has run
+        self._settings = {each: _settings_of(each) for each in loaded()}
+        with self._noting():
+            for _, value, path in self._roots:
+                self._snapshot.add_root(value, path)
+            for kind in classes:
+                self._snapshot.add_root(kind, (None, True, kind.__name__))
+
+    def __del__(self) -> None:
+        if hasattr(self, "_snapshot"):
+            self._snapshot.close()
+
+    def run(
+        self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], capturing: bool
+    ) -> Any:
+        self._capturing, self.refusal = capturing, None
+        try:
+            result, whole = _core.call_traced(self, self._answers, fn, args, kwargs)
+        finally:
+            self._capturing = False
+        if not whole:
+            what = "it ran inside a debugger, or started a profiler, so its state could not be seen"
+            self._obstruct(Cause(what, "call it outside that"))
+        with self._noting():
+            self._snapshot.finish()
+        return result
+
+    def frameworks(self) -> list[Framework]:
+        """Lists those that the function uses."""
+        names = self._packages | {library.name for library, _ in self.arrays()}
+        return [
+            each
+            for each in self._settings
+            if each.name in names or self.lasting(sys.modules[each.name]) or self.calls_unknown_code
+        ]
+
+    def guards(self, wanted: Iterable[object] = ()) -> Guards:
+        settings = [probe for each in self.frameworks() for probe in self._settings[each].probes]
+        return Guards(self._snapshot, self._roots, settings, wanted)
+
+    def changes(self, roots: list[Any]) -> list[effects.Change]:
+        """Lists what the runs have left other than it was, and not equal to that."""
+        found = self._own_changes()
+        for each in self.frameworks():
+            # A framework may give a switch its first value when it is first used.
+            switched = effects.changed_probes(node := self._settings[each], node.probes)
+            found += (change._replace(initial=True) for change in switched)
+        if found and all(c.undo for c in found) and self.guards().check(roots) is not None:
+            found = []
+        return found + self.draws()
+
+    def draws(self) -> list[effects.Change]:
+        """Lists the changes to what later calls do not depend on, such as a generator's state."""
+        nodes = (*map(self._settings.get, self.frameworks()), *self._snapshot.nodes.values())
+        return [
+            c for n in nodes if n and n.untouched for c in effects.changed_probes(n, n.untouched)
+        ]
+
+    def undo(self) -> None:
+        """Puts back what a run that must not count has changed."""
+        for change in self._own_changes() + self.draws():
+            if change.undo is not None:
+                change.undo()
+
+    def _own_changes(self) -> list[effects.Change]:
+        """Leaves out what only another thread can have set."""
+        assigned, found = self._assigned, effects.changes(self._snapshot)
+        return [c for c in found if c.name is None or assigned is None or c.name in assigned]
+
+    def lasting(self, value: object) -> Node | None:
+        """Returns the node of an object that was there before the runs."""
+        return self._snapshot.nodes.get(id(value))
+
+    def arrays(self) -> list[tuple[Library, Any]]:
+        nodes = self._snapshot.nodes.values()
+        return [(node.library, node.value) for node in nodes if node.library is not None]
+
+    @property
+    def calls_unknown_code(self) -> bool:
+        """Whether C code ran that may keep state of its own."""
+        return self._unknown_calls or bool(self._snapshot.unknown[: self._unknown_before_compiled])
+
+    @property
+    def gives_out_addresses(self) -> bool:
+        """Whether such code may have been given a device address."""
+        named = not _ADDRESSES.isdisjoint(self._snapshot.attributes)
+        return (named and self.calls_unknown_code) or self._earlier[0]
+
+    @property
+    def gives_out_stream(self) -> bool:
+        return not _STREAMS.isdisjoint(self._snapshot.attributes) or self._earlier[1]
+
+    def lesson(self) -> Lesson:
+        return self.gives_out_addresses, self.gives_out_stream
+
+    @property
+    def imported_a_framework(self) -> bool:
+        return len(self._settings) != len(loaded())
+
+    @property
+    def codes(self) -> list[types.CodeType]:
+        return list(self._codes.values())
+
+    def _obstruct(self, cause: Cause) -> None:
+        self.obstacle = self.obstacle or cause
+        if self._capturing:
+            raise Abandoned
+
+    @contextlib.contextmanager
+    def _noting(self, frame: types.FrameType | None = None) -> Iterator[None]:
+        """Whatever goes wrong in here, the function's own run must not."""
+        try:
+            yield
+        except Exception as error:
+            self._give_up(error, frame)
+
+    def _give_up(self, error: Exception, frame: types.FrameType | None) -> None:
+        if isinstance(error, Unwatchable):
+            what = f"it reaches `{spell(error.path)}`, which {error.what}"
+            self._obstruct(Cause(what, error.remedy, site_naming(self.codes, error.path)))
+        else:
+            what = f"its state could not be followed ({error!r})"
+            self._obstruct(Cause(what, "report this", frame and site_of(frame)))
+
+    def on_frame(self, frame: types.FrameType, _: None) -> int:
+        code, module = frame.f_code, frame.f_globals.get("__name__")
+        if id(code) in self._watched:
+            return self._look_up(frame)
+        level, first = trust_of(module), id(code) not in self._codes
+        self._codes[id(code)] = code
+        self._packages.add(str(module).partition(".")[0])
+        if level is Trust.SILENT:
+            return MUTED
+        if code is _native.exception_for.__code__:
+            return WATCHED
+        if self.obstacle is not None:
+            return TRUSTED
+        with self._noting(frame):
+            if level is Trust.RUNTIME:
+                return self._enter_runtime(frame)
+            if first and any(each.only_constructs(code) for each in self._settings):
+                return TRUSTED
+            writes = code.co_name in _WRITERS and code.co_argcount
+            if writes and trust.is_console(frame.f_locals.get(code.co_varnames[0])):
+                return MUTED
+            names = bytecode.names_of(code)
+            if first:
+                self._add_code(code, frame.f_globals, level)
+                self._find_closure(code, level)
+            if not (names.lookups or names.imports):
+                return TRACED
+            self._watched[id(code)] = names
+            return self._look_up(frame)
+        return TRUSTED
+
+    def on_return(self, frame: types.FrameType, value: object) -> int:
+        if id(frame.f_code) in self._watched:
+            return self._look_up(frame)
+        if isinstance(value, CaptureError):  # from `exception_for`
+            self.refusal = CaptureError(*value.args)
+        return WATCHED
+
+    def _look_up(self, frame: types.FrameType) -> int:
+        """Follows what a frame may be about to use, or has just used, without naming it."""
+        try:
+            if self._imports:
+                self._add_imports()
+            if self.obstacle is None and (names := self._watched[id(frame.f_code)]).lookups:
+                lookups.follow(frame, names, self._snapshot)
+        except Exception as error:
+            self._give_up(error, frame)
+        return WATCHED
+
+    def on_builtin(self, frame: types.FrameType, builtin: Any) -> int:
+        if builtin.__name__ in _BY_NAME and builtin.__module__ == "builtins":
+            if id(frame.f_code) in self._watched:
+                self._look_up(frame)
+            return ASK_AGAIN
+        name, module = builtin.__name__, trust.module_of(builtin)
+        if (module, name) in (("builtins", "print"), ("_warnings", "warn")):
+            return MUTE
+        if trust.is_console(builtin.__self__):
+            return MUTE
+        if trust.reaches_outside(builtin):
+            if trust.on_behalf_of_a_runtime(frame):
+                return ASK_AGAIN
+            what = f"it calls {module.lstrip('_')}.{name}(), which a replay would not"
+            remedy = "make that call outside the function, and pass what it gives as a Param"
+            self._obstruct(Cause(what, remedy, site_of(frame)))
+            return ASK_AGAIN
+        self._unknown_calls |= trust.is_unknown(module)
+        return HARMLESS
+
+    def _enter_runtime(self, frame: types.FrameType) -> int:
+        self._snapshot.add_code(frame.f_code, None)
+        if not any(library.runs_compiled(frame) for library in loaded()):
+            return TRUSTED
+        # What was compiled does not run as Python, so take all that could have for having run.
+        if self._unknown_before_compiled is None:
+            self._unknown_before_compiled = len(self._snapshot.unknown)
+        me = weakref.proxy(self)
+        self._snapshot.on_function = lambda function: me._assume_run(function)
+        for nodes in list(self._snapshot.functions.values()):
+            self._assume_run(nodes[0].value)
+        return MUTED
+
+    def _assume_run(self, function: types.FunctionType) -> None:
+        level, codes = trust_of(function.__globals__.get("__name__")), [function.__code__]
+        for code in codes:
+            if level is not Trust.PROGRAM:
+                self._snapshot.add_code(code, None)
+            elif id(code) not in self._codes:
+                self._codes[id(code)] = code
+                self._add_code(code, function.__globals__, level)
+                codes += [each for each in code.co_consts if isinstance(each, types.CodeType)]
+
+    def _add_code(self, code: types.CodeType, space: dict[str, Any], level: Trust) -> None:
+        names = bytecode.names_of(code)
+        self._nested.update(each for each in code.co_consts if isinstance(each, types.CodeType))
+        if self._assigned is not None:
+            self._assigned = None if names.assigned is None else self._assigned | names.assigned
+        self._snapshot.add_code(code, names)
+        if level is Trust.PROGRAM or space.get("__name__") == "os":  # for its environ
+            self._snapshot.add_globals(space, names.globals, whole="globals" in names.globals)
+            package = str(space.get("__package__")).split(".")
+            for name in names.imports:
+                dots = len(name) - len(name.lstrip("."))
+                parts = [*package[: len(package) - dots + 1]] if dots else []
+                parts += filter(None, name[dots:].split("."))
+                self._imports += ".".join(parts), parts[0]
+            self._add_imports()
+
+    def _add_imports(self) -> None:
+        for name in self._imports:
+            self._snapshot.add_root(sys.modules.get(name), (None, True, name))
+        self._imports = [name for name in self._imports if name not in sys.modules]
+
+    def _find_closure(self, code: types.CodeType, level: Trust) -> None:
+        """Finds a function that only C code refers to, such as a custom operation."""
+        known = code in self._snapshot.functions or code in self._nested
+        users = level is Trust.PROGRAM and not is_library(code.co_filename)
+        if not known and users and set(code.co_freevars) - {"__class__"}:
+            for each in gc.get_referrers(code):
+                if type(each) is types.FunctionType:
+                    self._snapshot.add_root(each, (None, True, code.co_name), constant=True)
+
+
+def _settings_of(framework: Framework) -> Node:
+    node = Node(MISSING, (None, True, ""))
+    node.probes = tuple(Probe(name, read, read()) for name, read in framework.settings().items())
+    generators = framework.host_generators().items()
+    node.untouched = tuple(Probe(name, read, read(), write) for name, (read, write) in generators)
+    return node
+
+
+def site_naming(codes: list[types.CodeType], path: Path, stores: bool = False) -> Site | None:
+    """Finds a line that uses the end of a path, the user's own if there is one."""
+    ordered = sorted(codes, key=lambda code: is_library(code.co_filename))
+    for assigns in (True, False) if stores else (False,):
+        for name in names_in(path)[: 1 if assigns else None]:
+            for code in ordered:
+                if not is_runtime(code.co_filename) and (
+                    line := bytecode.line_naming(code, name, assigns)
+                ):
+                    return Site(code.co_filename, line)
+    return None

@@ -1,0 +1,489 @@
+"""Follows names from object to object, and notes what they lead to."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import gc
+import operator
+import sys
+import types
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+from xpuruntime import _core
+from xpuruntime._frameworks.library import Library
+from xpuruntime._frameworks.registry import library_of, loaded
+from xpuruntime._numpy import np
+from xpuruntime._state import trust, values
+from xpuruntime._state.bytecode import Names
+from xpuruntime._state.nodes import MISSING, Node, Path, Probe
+from xpuruntime._state.trust import Trust, trust_of, trust_of_type
+from xpuruntime._state.values import PLAIN
+from xpuruntime.graph import GraphCapture, Param
+
+# Beyond these, checking the state would cost more than a replay saves.
+_MOST_ITEMS, _MOST_BYTES = 250_000, 1 << 20
+
+_NO_NAMES: set[str] = set()
+_CLASS_DICT = vars(type)["__dict__"].__get__
+
+
+class Unwatchable(Exception):
+    """Says what a function reaches whose changes cannot be seen, or not quickly."""
+
+    def __init__(self, path: Path, what: str, remedy: str) -> None:
+        self.path, self.what, self.remedy = path, what, remedy
+
+
+class Snapshot:
+    """An object's contents are noted when it is first reached. Its attributes, and a dict's keys
+    where code indexes it by constants alone, are followed only once code that names them runs."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[int, Node] = {}
+        self.attributes: set[str] = set()
+        self.module_attributes: set[str] = set()  # those that may be a module's
+        self.unknown: list[Node] = []  # objects and functions of C code that may do anything
+        self.params: list[tuple[Node, int]] = []  # each with its count of uses
+        self.functions: dict[types.CodeType, list[Node]] = collections.defaultdict(list)
+        self.on_function: Callable[[types.FunctionType], None] | None = None
+        self._executed: set[types.CodeType] = set()
+        self._keys: dict[str, frozenset[Hashable] | None] = {}
+        self._indexed: dict[str, list[Node]] = collections.defaultdict(list)
+        # By attribute: the dicts that have it, and what else to do once it is named.
+        self._waiting: dict[str, list[Any]] = collections.defaultdict(list)
+        self._queue: collections.deque[tuple[Any, Path, str | None]] = collections.deque()
+        self._scanners: dict[type, Callable[[Node], None]] = {}
+        self._modules: list[Node] = []  # their dicts
+        self._size = 0
+
+    def close(self) -> None:
+        """Breaks its own cycles, which would keep the program's objects until a collection."""
+        self._waiting.clear()
+        self._scanners.clear()
+
+    def add_root(self, value: object, path: Path, constant: bool = False) -> None:
+        """A constant root is one that no call passes, so the guards must keep it."""
+        self._reach(value, path)
+        self._drain()
+        if constant and (node := self.nodes.get(id(value))) is not None:
+            node.constant = True
+
+    def add_code(self, code: types.CodeType, names: Names | None) -> None:
+        """Notes that code is about to run. Without names, only its closure is followed."""
+        self._executed.add(code)
+        if names is not None:
+            for name, keys in names.keys.items():
+                self._index(name, keys)
+            self._name(names.of_self, of_modules=False)
+            self._name((*(names.attributes - names.of_self), code.co_name))
+        for node in self.functions.get(code, ()):
+            self._open_function(node)
+        self._drain()
+
+    def add_globals(self, space: dict[str, Any], names: Iterable[str], whole: bool) -> None:
+        node = self._dict_of(space, (None, True, ""), owner=None)
+        self._follow_keys(node, None if whole else frozenset(names))
+        self._drain()
+
+    def add_attributes(self, names: Iterable[str]) -> None:
+        """Notes attributes that code may use in any way."""
+        known, keys = self.module_attributes, self._keys
+        if not (names := [n for n in names if n not in known or keys.get(n, ()) is not None]):
+            return
+        for name in names:
+            self._index(name, None)
+        self._name(names)
+        self._drain()
+
+    def widen(self, node: Node) -> None:
+        """Follows every attribute of an object."""
+        if node.widened:
+            return
+        node.widened, value = True, node.value
+        kind = value if issubclass(type(value), type) else type(value)
+        if (space := self.nodes.get(id(_core.instance_dict(value)))) is not None and (
+            not isinstance(value, types.ModuleType) or trust_of(value.__name__) is Trust.PROGRAM
+        ):
+            self._follow_keys(space, None)
+        classes = (base for base in kind.__mro__ if trust_of_type(base) is Trust.PROGRAM)
+        own = [item for base in classes for item in vars(base).items() if item[0][:2] != "__"]
+        data = (
+            name
+            for name, member in own
+            if not (callable(member) or isinstance(member, (property, classmethod)))
+        )
+        self.add_attributes([*data, *(name for _, name in values.slots_of(kind))])
+
+    def _reach(self, value: object, path: Path, name: str | None = None) -> None:
+        if type(value) not in PLAIN and value is not MISSING:
+            self._queue.append((value, path, name))
+
+    def _drain(self) -> None:
+        while self._queue:
+            value, path, name = self._queue.popleft()
+            kind = type(value)
+            if (node := self.nodes.get(id(value))) is None:
+                if (scan := self._scanners.get(kind)) is None:
+                    scan = self._scanners[kind] = self._scanner_for(kind)
+                if scan == self._scan_object and values.is_value(value):
+                    continue
+                node = self.nodes[id(value)] = Node(value, path)
+                scan(node)
+            if kind is dict and not node.whole:
+                if name is not None:
+                    self._indexed[name].append(node)
+                self._follow_keys(node, self._keys.get(name, frozenset()) if name else None)
+
+    def _name(self, names: Iterable[str], of_modules: bool = True) -> None:
+        for name in names:
+            if name not in self.attributes:
+                self.attributes.add(name)
+                for waiting in self._waiting.pop(name, ()):
+                    if type(waiting) is Node:
+                        self._follow(waiting, name)
+                    else:
+                        waiting()
+            if of_modules and name not in self.module_attributes:
+                self.module_attributes.add(name)
+                for node in self._modules:
+                    if name in (node.entries or ()):
+                        self._follow(node, name)
+
+    def attributes_of(self, node: Node) -> set[str]:
+        """Returns the attributes that code may have looked for in a dict."""
+        if not node.holds_attributes:
+            return _NO_NAMES
+        return (
+            self.module_attributes if isinstance(node.owner, types.ModuleType) else self.attributes
+        )
+
+    def _when_named(self, name: str, action: Callable[..., None], *args: Any) -> None:
+        if name in self.attributes:
+            action(*args)
+        else:
+            self._waiting[name].append(functools.partial(action, *args))
+
+    def _index(self, name: str, keys: frozenset[Hashable] | None) -> None:
+        known = self._keys.get(name, frozenset())
+        if known is not None and (keys is None or not keys <= known):
+            self._keys[name] = None if keys is None else keys | known
+            for node in self._indexed.get(name, ()):
+                self._follow_keys(node, keys)
+
+    def _follow(self, node: Node, key: Any) -> None:
+        assert node.entries is not None
+        if not node.whole and key not in node.followed:
+            node.followed.add(key)
+            by_name = node.holds_attributes or node.owner is not None
+            self._reach(node.entries[key], node.path_to(key), key if by_name else None)
+
+    def _follow_keys(self, node: Node, keys: frozenset[Hashable] | None) -> None:
+        """None is all of them."""
+        assert node.entries is not None
+        if node.whole:
+            return
+        if keys is None:
+            node.whole = True
+            self._count(node, len(node.entries))
+            for key, value in node.entries.items():
+                self._reach(key, (node.path, False, ...))
+                self._reach(value, node.path_to(key))
+        else:
+            node.keys |= keys
+            for key in keys:
+                if key in node.entries:
+                    self._follow(node, key)
+
+    def _count(self, node: Node, items: int) -> None:
+        self._size += items
+        if self._size > _MOST_ITEMS:
+            raise Unwatchable(
+                node.path, "has too many items to check", "pass the part that it uses"
+            )
+
+    def _dict_of(self, space: dict[str, Any], path: Path, owner: object = MISSING) -> Node:
+        """Notes the dict of an instance, or else of a class or a module, which is its `owner`."""
+        if (node := self.nodes.get(id(space))) is None:
+            node = self.nodes[id(space)] = Node(space, path)
+            self._scan_dict(node)
+        if owner is not MISSING:
+            node.owner, node.constant = (node.owner or space) if owner is None else owner, True
+        return node
+
+    def _add_attributes_of(self, space: dict[str, Any], path: Path, owner: Any = MISSING) -> None:
+        node = self._dict_of(space, path, owner)
+        if not node.holds_attributes:
+            node.holds_attributes = True
+            if isinstance(node.owner, types.ModuleType):
+                self._modules.append(node)
+                for name in self.module_attributes.intersection(node.entries or ()):
+                    self._follow(node, name)
+                return
+            for name in node.entries or ():
+                if name in self.attributes:
+                    self._follow(node, name)
+                else:
+                    self._waiting[name].append(node)
+
+    def _scanner_for(self, kind: type) -> Callable[[Node], None]:
+        exact: dict[type, Callable[[Node], None]] = {
+            dict: self._scan_dict,
+            list: self._scan_items,
+            collections.OrderedDict: self._scan_items,
+            types.FunctionType: self._scan_function,
+            types.MappingProxyType: self._scan_proxy,
+            types.BuiltinFunctionType: self._scan_builtin,
+            types.MethodWrapperType: self._scan_builtin,
+            values.MEMOIZED: self._scan_memoized,
+            operator.attrgetter: self._scan_getter,
+            operator.methodcaller: self._scan_getter,
+        }
+        bases = (type, self._scan_class), (types.ModuleType, self._scan_module)
+        inherited = (scan for base, scan in bases if issubclass(kind, base))
+        return exact.get(kind) or next(inherited, self._scan_object)
+
+    def _scan_dict(self, node: Node) -> None:
+        value, node.followed = node.value, set()
+        node.entries = value.copy() if type(value) is dict else dict(dict.items(value))
+        if node.value is sys.modules:
+            node.entries, node.whole, node.constant = None, True, True
+
+    def _scan_items(self, node: Node) -> None:
+        value, kind = node.value, type(node.value)
+        if issubclass(kind, dict):
+            self._scan_dict(node)
+            self._follow_keys(node, None)
+            if not issubclass(kind, collections.OrderedDict) or dict.__len__(value) < 2:
+                return
+        if issubclass(kind, (list, tuple)):
+            node.distinct = issubclass(kind, list)
+            node.items = tuple((list if node.distinct else tuple).__iter__(value))
+        else:
+            node.iterate = next(it for base, it in values.ITERATORS.items() if base in kind.__mro__)
+            node.items = tuple(node.iterate(value))
+        self._count(node, len(node.items))
+        for index, item in enumerate(node.items):
+            self._reach(item, (node.path, False, index))
+
+    def _scan_function(self, node: Node) -> None:
+        function = node.value
+        self.functions[function.__code__].append(node)
+        if trust_of(function.__globals__.get("__name__")) is Trust.PROGRAM:
+            self._scan_instance_dict(node)
+        if function.__code__ in self._executed:
+            self._open_function(node)
+        elif self.on_function is not None:
+            self.on_function(function)
+
+    def _open_function(self, node: Node) -> None:
+        function = node.value
+        if values.CODE in (node.fields or ()):
+            return
+        node.add_field(values.CODE, "__code__", function.__code__)
+        self._add_field(node, values.DEFAULTS, "__defaults__")
+        self._add_field(node, values.KEYWORD_DEFAULTS, "__kwdefaults__")
+        if (cells := function.__closure__) is None:
+            return
+        node.add_field(values.CLOSURE, "", cells)
+        closure = self.nodes[id(cells)] = Node(cells, node.path)
+        closure.items, closure.distinct = cells, False
+        for name, cell in zip(function.__code__.co_freevars, cells, strict=True):
+            if id(cell) not in self.nodes:
+                variable = self.nodes[id(cell)] = Node(cell, (None, True, name))
+                self._add_field(variable, values.CELL_CONTENTS, "", name)
+
+    def _add_field(self, node: Node, getter: Any, name: str, used_as: str | None = None) -> None:
+        value = values.read_field(getter, node.value)
+        node.add_field(getter, name, value)
+        self._reach(value, (node.path, True, name), used_as)
+
+    def _scan_instance_dict(self, node: Node) -> None:
+        if (space := _core.instance_dict(node.value)) is not None:
+            node.add_field(None, "", space)
+            self._add_attributes_of(space, node.path)
+
+    def _scan_class(self, node: Node) -> None:
+        kind, node.constant = node.value, True
+        if kind.__module__ in ("ctypes", "_ctypes"):
+            self.unknown.append(node)
+        if trust_of_type(kind) is not Trust.PROGRAM:
+            return
+        (space,) = gc.get_referents(_CLASS_DICT(kind))
+        path = None, True, kind.__name__
+        self._add_attributes_of(space, path, kind)
+        # Operators call these without naming them.
+        special = (name for name in space if name[:2] == "__" == name[-2:])
+        self._name([name for name in special if type(space[name]) is types.FunctionType])
+        for base in (*kind.__bases__, type(kind)):
+            self._reach(base, path)
+
+    def _scan_module(self, node: Node) -> None:
+        node.constant, space = True, _core.instance_dict(node.value)
+        if space is not None and trust_of(space.get("__name__")) is not Trust.SILENT:
+            self._add_attributes_of(space, (None, True, space.get("__name__", "")), node.value)
+            self._reach(type(node.value), node.path)
+
+    def _scan_proxy(self, node: Node) -> None:
+        node.constant = True
+        for inner in gc.get_referents(node.value):
+            self.add_root(inner, node.path, constant=True)
+
+    def _scan_builtin(self, node: Node) -> None:
+        owner = getattr(node.value, "__self__", None)
+        node.constant = True
+        is_method = getattr(node.value, "__module__", None) is None
+        if is_method and not isinstance(owner, (types.ModuleType, type)):
+            self.add_root(owner, node.path, constant=True)
+
+    def _scan_getter(self, node: Node) -> None:
+        node.constant = True
+        maker, arguments = node.value.__reduce__()[:2]
+        texts = (*arguments, *getattr(maker, "args", ()))
+        self.add_attributes(w for text in texts if type(text) is str for w in text.split("."))
+
+    def _scan_memoized(self, node: Node) -> None:
+        """That its cache fills is no change, but the objects in there may be changed later."""
+        node.constant = True
+        if trust_of(getattr(node.value, "__module__", None)) is not Trust.PROGRAM:
+            return
+        own = _core.instance_dict(node.value) or {}
+        self.add_root(own.get("__wrapped__"), node.path, constant=True)
+        unbounded = node.value.cache_info().maxsize is None
+        for held in gc.get_referents(node.value):
+            if held is not own and not callable(held):
+                is_cache = unbounded and type(held) is dict
+                for result in list(held.values()) if is_cache else [held]:
+                    links = type(result) is dict and not unbounded and len(result) > 0
+                    if not links or type(next(iter(result.values()))).__module__ != "functools":
+                        self.add_root(result, (node.path, False, ...), constant=True)
+
+    def _scan_object(self, node: Node) -> None:
+        value, kind = node.value, type(node.value)
+        if (library := library_of(value)) is not None:
+            return self._scan_array(node, library)
+        if (state := values.generator_state(value)) is not None:
+            node.constant, node.untouched = True, (state,)
+            for name in ("seed", "setstate", "set_state"):  # after which the state may be the same
+                self._when_named(name, setattr, node, "probes", (state,))
+            return None
+        if issubclass(kind, Param):
+            node.constant = True
+            node.untouched = (Probe("value", _value_of, _value_of(value), _set_value),)
+            return self.params.append((node, value._uses))
+        if issubclass(kind, GraphCapture):
+            node.constant = True
+            return node.add_probe("", operator.attrgetter("_revision"))
+        if (own := _class_attribute(kind, "_program_attributes")) is not None:
+            return self._scan_ours(node, own)
+        if issubclass(kind, np.ndarray) or (kind.__module__ != "mmap" and values.has_bytes(value)):
+            return self._scan_bytes(node)
+        if kind.__name__ == "cython_function_or_method":
+            return self._scan_compiled_function(node)
+        wrapper = next((values.WRAPPERS[b] for b in kind.__mro__ if b in values.WRAPPERS), None)
+        if trust.is_console(value) or (wrapper is None and trust.is_opaque(kind)):
+            node.constant = True
+            return None
+        return self._scan_instance(node, wrapper or {})
+
+    def _scan_instance(self, node: Node, wrapped: dict[Any, str]) -> None:
+        value, kind = node.value, type(node.value)
+        self._reach(kind, node.path)
+        for getter, name in wrapped.items():
+            if isinstance(getter, operator.attrgetter):  # a thread's own attributes
+                node.add_field(getter, name, getter(value))
+                self._add_attributes_of(getter(value), node.path)
+            else:
+                self._add_field(node, getter, name)
+        node.distinct = kind is not types.MethodType
+        if issubclass(kind, (dict, list, tuple, *values.ITERATORS)):
+            self._scan_items(node)
+        self._scan_instance_dict(node)
+        for getter, name in values.slots_of(kind):
+            self._when_named(name, self._add_field, node, getter, name, name)
+        for library in loaded():
+            for read in library.object_probes(value):
+                node.add_probe("", read)
+        base = values.c_base(kind)
+        if "__next__" in vars(base):
+            raise Unwatchable(node.path, "is an iterator", "pass its next item as an argument")
+        if trust.is_unknown(base.__module__):
+            self.unknown.append(node)
+            node.constant = True
+        elif base is not object and not (wrapped or node.fields or node.items is not None):
+            node.constant = node.entries is None  # such as a lock
+        unheard = kind is functools.partial and type(value.func) is types.BuiltinFunctionType
+        if unheard and trust.reaches_outside(value.func):  # C calls it, so no tracer is told
+            raise Unwatchable(node.path, "reaches outside Python", "call it outside")
+
+    def _scan_ours(self, node: Node, names: tuple[str, ...]) -> None:
+        """Follows only the attributes in which one of our objects holds the program's."""
+        for getter, name in values.slots_of(type(node.value)):
+            if name in names:
+                self._add_field(node, getter, name)
+        if (space := _core.instance_dict(node.value)) is not None:
+            node.add_field(None, "", space)
+            self._follow_keys(self._dict_of(space, node.path), frozenset(names))
+
+    def _scan_compiled_function(self, node: Node) -> None:
+        node.constant = True
+        if trust.is_unknown(node.value.__module__):
+            self.unknown.append(node)
+
+    def _scan_bytes(self, node: Node) -> None:
+        value = node.value
+        if trust.is_unknown(values.c_base(type(value)).__module__) and callable(value):
+            node.constant = True
+            return self.unknown.append(node)
+        size = value.nbytes if isinstance(value, np.ndarray) else memoryview(value).nbytes
+        if size > _MOST_BYTES or not values.has_bytes(value):
+            what = "is an array on the host that would take too long to check"
+            raise Unwatchable(node.path, what, "move it to the device, or pass the part needed")
+        node.distinct = False
+        node.add_probe("", values.read_bytes, values.write_bytes)
+        if isinstance(value, np.ndarray):  # a kernel on the CPU device may be given its address
+            node.add_probe("", operator.attrgetter("ctypes.data"))
+        return None
+
+    def _scan_array(self, node: Node, library: Library) -> None:
+        array, node.library, node.distinct = node.value, library, False
+        node.layout = library.describe(array)
+        for read in library.probes(array, described=node.layout is not None):
+            node.add_probe("", read)
+        for name, read in library.attribute_probes(array).items():
+            self._when_named(name, node.add_probe, name, read)
+        if _core.instance_dict(array) or trust_of_type(type(array)) is Trust.PROGRAM:
+            self._reach(type(array), node.path)
+            self._scan_instance_dict(node)
+
+    def finish(self) -> None:
+        """Adds what only the end of a run can tell."""
+        for node, uses in self.params:
+            if node.value._uses != uses and not node.probes:
+                node.probes = node.untouched
+        for node in self.unknown:
+            kind, probed = type(node.value), {probe.name for probe in node.probes}
+            for name in self.attributes.difference(probed):
+                member = _class_attribute(kind, name)
+                if hasattr(member, "__set__") and not hasattr(_fget(member), "__code__"):
+                    with contextlib.suppress(Exception):  # an attribute may refuse to be read
+                        if values.is_value(getattr(node.value, name)):
+                            node.add_probe(name, operator.attrgetter(name))
+
+
+def _value_of(param: Param) -> tuple[Any, str]:
+    return param._value, repr(param._value)  # which tells 1 from 1.0
+
+
+def _set_value(param: Param, state: tuple[Any, str]) -> None:
+    param.value = state[0]
+
+
+def _fget(member: object) -> object:
+    return member.fget if isinstance(member, property) else None
+
+
+def _class_attribute(kind: type, name: str) -> Any:
+    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)

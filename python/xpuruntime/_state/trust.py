@@ -1,0 +1,130 @@
+"""Which modules, types and C functions hold none of the program's state, or reach outside it."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import io
+import sys
+import sysconfig
+import traceback
+from types import FrameType
+from typing import Any
+
+from xpuruntime._frameworks.registry import loaded
+
+
+class Trust(enum.Enum):
+    """How much of a module is followed."""
+
+    PROGRAM = enum.auto()  # all of it
+    STANDARD = enum.auto()  # its instances, but not its globals, which are caches
+    RUNTIME = enum.auto()  # nothing: it turns calls into launches, whatever its caches hold
+    SILENT = enum.auto()  # nothing, nor what it calls
+
+
+_HEAP, _MUTABLE = 1 << 9, 1 << 9 | 1 << 8  # a type's flag, and that with the one of being immutable
+_FACTORIES = ("builtins", "abc", "types", "collections")
+
+_SILENT = (
+    *("logging", "warnings", "_py_warnings", "traceback", "linecache", "loguru", "tqdm"),
+    *("importlib", "_frozen_importlib", "_frozen_importlib_external"),
+)
+_RUNTIMES = ("xpuruntime", "numpy", "ml_dtypes", "nvtx", "typing", "abc", "re", "_thread")
+
+_OUTSIDE_MODULES = frozenset(
+    [
+        "time",
+        "posix",
+        "_io",
+        "io",
+        "_socket",
+        "select",
+        "_queue",
+        "_sqlite3",
+        "_posixsubprocess",
+        "_asyncio",
+        "mmap",
+        "_uuid",
+    ]
+)
+_OUTSIDE_NAMES = {
+    "builtins": ("input",),
+    "datetime": ("now", "utcnow", "today"),
+    "_thread": ("start_new_thread", "start_joinable_thread"),
+}
+_HARMLESS = frozenset(("sleep", "fspath", "getpid", "_path_normpath", "_path_splitroot_ex"))
+
+
+def _within(module: str, packages: tuple[str, ...]) -> bool:
+    return module.partition(".")[0] in packages
+
+
+@functools.cache
+def trust_of(module: object) -> Trust:
+    """Takes a module's name."""
+    if not isinstance(module, str):
+        return Trust.PROGRAM
+    if module.partition(".")[0] in sys.stdlib_module_names:
+        path = getattr(sys.modules.get(module), "__file__", None)
+        if path is not None and not path.startswith(sysconfig.get_path("stdlib")):
+            return Trust.PROGRAM  # it only has the name of a standard one
+    if _within(module, _SILENT) or any(library.is_compiler(module) for library in loaded()):
+        return Trust.SILENT
+    if _within(module, _RUNTIMES) or any(library.is_runtime(module) for library in loaded()):
+        return Trust.RUNTIME
+    return Trust.STANDARD if module.partition(".")[0] in sys.stdlib_module_names else Trust.PROGRAM
+
+
+def trust_of_type(kind: type) -> Trust:
+    """A class that `exec` or a factory made names a standard module, which does not have it."""
+    module = kind.__module__
+    made = module in _FACTORIES and kind.__flags__ & _MUTABLE == _HEAP
+    if made and vars(sys.modules[module]).get(kind.__name__) is not kind:
+        return Trust.PROGRAM
+    return trust_of(module)
+
+
+def is_opaque(kind: type) -> bool:
+    """Says whether a type's instances are compared by identity, and never looked into."""
+    if any(library.holds_program(kind) for library in loaded()):
+        return False
+    if kind.__module__ == "dataclasses":  # its descriptions of fields
+        return True
+    trust = trust_of_type(kind)
+    return trust in (Trust.RUNTIME, Trust.SILENT) or issubclass(kind, (enum.Enum, io.IOBase))
+
+
+def is_console(value: object) -> bool:
+    return any(value is each for each in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__))
+
+
+def module_of(builtin: Any) -> str:
+    owner = builtin.__self__
+    if builtin.__module__ is not None:
+        return str(builtin.__module__)
+    kind = owner if issubclass(type(owner), type) else type(owner)
+    definers = (base for base in kind.__mro__ if builtin.__name__ in vars(base))
+    return str(next(definers, kind).__module__)
+
+
+def reaches_outside(builtin: Any) -> bool:
+    """Says whether a C function reads or changes something outside Python, such as a clock."""
+    module, name = module_of(builtin), builtin.__name__
+    if module in _OUTSIDE_MODULES:
+        return name not in _HARMLESS
+    return name in _OUTSIDE_NAMES.get(module, ())
+
+
+def on_behalf_of_a_runtime(frame: FrameType) -> bool:
+    """Says whether a frame is the standard library's, and was called by a runtime."""
+    levels = (trust_of(each.f_globals.get("__name__")) for each, _ in traceback.walk_stack(frame))
+    return next((level for level in levels if level is not Trust.STANDARD), None) is Trust.RUNTIME
+
+
+def is_unknown(module: object) -> bool:
+    """Says whether a module's C code may do anything at all."""
+    if module in ("ctypes", "_ctypes"):
+        return True
+    framework = any(_within(str(module), (library.name,)) for library in loaded())
+    return trust_of(module) is Trust.PROGRAM and not framework
