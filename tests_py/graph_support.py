@@ -28,6 +28,21 @@ __global__ void sum_rows(const float* x, float* sums, int rows, int columns) {
         for (int row = 0; row < rows; row++) sums[column] += x[row * columns + column];
     }
 }
+__global__ void pairs(const float* x, float* y, int rows, int columns) {
+    EACH(i, rows * rows) y[i] = x[i / rows * columns] - x[i % rows * columns];
+}
+__global__ void transpose(const float* x, float* y, int rows, int columns) {
+    EACH(i, rows * columns) y[i % columns * rows + i / columns] = x[i];
+}
+__global__ void centre(const float* x, float* y, int rows, int columns) {
+    EACH(i, rows * columns) {
+        y[i] = x[i];
+        for (int row = 0; row < rows; row++) y[i] -= x[row * columns + i % columns] / rows;
+    }
+}
+__global__ void largest(const float* x, float* y, int rows, int columns) {
+    EACH(i, rows * columns) y[i % columns] = i < columns ? x[i] : fmaxf(x[i], y[i % columns]);
+}
 
 // One thread, so that arguments may overlap. It dawdles first, so that a missing edge shows.
 __global__ void mix(int* y, int ny, const int* a, int na, const int* b, int nb, int turns) {
@@ -93,3 +108,18 @@ def scribble(size, kind="device"):
         xr.current_stream().fill(each, -1)
     xr.current_stream().synchronize()
     return fresh
+
+
+class Unseen:
+    """Calls a function when it is printed. Printing is no state, so a capture goes on around it."""
+
+    def __init__(self, action):
+        self.action = action
+
+    def __str__(self):
+        self.action()
+        return ""
+
+
+def tally(executor):
+    return executor.capture_count, executor.replay_count, executor.direct_count

@@ -1,13 +1,14 @@
 """GraphExecutor and @graphed: modes, like calls, methods, threads and failures."""
 
 import dataclasses
+import functools
 import gc
 import threading
 import weakref
 
 import numpy as np
 import pytest
-from graph_support import add, allocated, bump, ints, kernel, launch, listed, plus
+from graph_support import Unseen, add, allocated, bump, ints, kernel, launch, listed, plus
 from support import PATIENCE, in_thread, start_thread
 
 import xpuruntime as xr
@@ -19,30 +20,31 @@ def counts(executor):
     return executor.capture_count, executor.replay_count
 
 
-def test_each_call_has_the_effect_once_and_the_python_runs_twice():
-    calls, runs = ints(0), []
+def test_each_call_has_the_effect_once_and_a_replay_runs_no_python(capsys):
+    calls = ints(0)
 
     @xr.graphed
     def step(x):
         """Adds two."""
-        runs.append(1)
+        print("ran")
         bump(calls)
         return plus(plus(x))
 
     assert (step.__name__, step.__doc__, step.has_graph) == ("step", "Adds two.", False)
     results = [step(ints(0))]
-    assert (counts(step), calls.item(), len(runs)) == ((1, 0), 1, 2)
+    assert (counts(step), calls.item(), capsys.readouterr().out) == ((1, 0), 1, "ran\nran\n")
     results.append(step(ints(10)))
     assert counts(step) == (1, 1)
     results += [step(ints(20)), step(ints(30))]
     assert [result.item() for result in results] == [2, 12, 22, 32]
-    assert (calls.item(), len(runs), step.has_graph) == (4, 2, True)
+    assert (calls.item(), capsys.readouterr().out, step.has_graph) == (4, "", True)
+    assert step.direct_count == 0
 
 
 def test_direct_mode_only_calls():
     executor = xr.GraphExecutor(lambda x: plus(x).item(), "direct")
     assert [executor(ints(1)), executor.capture(ints(2)), executor(ints(3))] == [2, 3, 4]
-    assert (counts(executor), executor.has_graph) == ((0, 0), False)
+    assert (counts(executor), executor.direct_count, executor.has_graph) == ((0, 0), 3, False)
 
 
 def test_graph_only_mode_needs_capture_first():
@@ -210,6 +212,7 @@ def test_a_call_on_another_stream_waits_for_a_stalled_one(stream, gate):
 
 def test_a_function_may_name_the_callers_stream_while_others_use_it(stream):
     x, other, side, increment = ints(0), ints(0), xr.Stream(), kernel("plus")
+    meanwhile = functools.partial(in_thread, stream.launch, increment, 1, 1, other, 1, other, 1)
 
     @xr.graphed
     def step(x):
@@ -218,15 +221,15 @@ def test_a_function_may_name_the_callers_stream_while_others_use_it(stream):
         side.launch(increment, 1, 1, x, 1, scratch, 1)
         stream.wait_stream(side)
         stream.copy(x, scratch)
-        in_thread(stream.launch, increment, 1, 1, other, 1, other, 1)
+        print(Unseen(meanwhile))
 
     with stream:
         for _ in range(5):
             step(x)
-    assert (x.item(), other.item()) == (5, 2)
+    assert (x.item(), other.item(), counts(step)) == (5, 2, (1, 4))
 
 
-def test_work_on_an_unrelated_stream_is_refused_before_it_runs_again(stream):
+def test_work_on_an_unrelated_stream_runs_once_a_call(stream):
     x, escaped = ints(0), ints(0)
 
     @xr.graphed
@@ -235,9 +238,10 @@ def test_work_on_an_unrelated_stream_is_refused_before_it_runs_again(stream):
         with stream:
             bump(escaped)
 
-    with pytest.raises(xr.CaptureError, match=r"plus.*current stream"):
+    with pytest.warns(RuntimeWarning, match=r"(?s)plus.*current stream"):
         step(x)
-    assert (x.item(), escaped.item(), step.has_graph) == (1, 1, False)
+    step(x)
+    assert (x.item(), escaped.item(), step.has_graph) == (2, 2, False)
 
 
 def test_each_device_gets_its_own_graph(other_device):
@@ -280,15 +284,13 @@ def test_parallel_gives_the_same_results():
     assert [executor(ints(i)).item() for i in range(3)] == [11, 13, 15]
 
 
-@pytest.mark.parametrize("failing_run", [1, 2])
-def test_an_exception_leaves_no_trace(failing_run):
-    runs, x = [], ints(0)
+def test_an_exception_leaves_no_trace():
+    x, failing = ints(0), True
 
-    @xr.graphed(buckets=[4])
+    @xr.graphed(buckets=[4], pad_value=0)
     def step(x):
-        runs.append(1)
         y = plus(bump(x))
-        if len(runs) == failing_run:
+        if failing:
             raise KeyError("mine")
         return y
 
@@ -297,12 +299,19 @@ def test_an_exception_leaves_no_trace(failing_run):
         step(x)
     assert (x.item(), counts(step), step.has_graph) == (1, (0, 0), False)
     assert (allocated(), xr.current_stream()) == (before, stream)
-    assert [step(x).item(), step(x).item()] == [3, 4]
+    failing = False
+    assert [step(x).item(), step(x).item(), counts(step)] == [3, 4, (1, 1)]
 
 
-def test_a_function_that_reads_on_the_host_is_refused():
-    with pytest.raises(xr.CaptureError, match="after a replay"):
-        xr.graphed(lambda x: plus(x).item())(ints(1))
+def test_an_exception_that_only_the_capture_meets_is_not_the_callers():
+    @xr.graphed
+    def step(x):
+        if xr.current_stream().is_capturing:
+            raise KeyError("mine")
+        return bump(x)
+
+    with pytest.warns(RuntimeWarning, match="KeyError"):
+        assert step(ints(0)).item() == 1
 
 
 def test_a_refused_call_has_no_effect():
@@ -314,10 +323,6 @@ def test_a_refused_call_has_no_effect():
         executor(x, xr.Param(256))
     with pytest.raises(xr.ClosedError):
         executor(freed, xr.Param(2))
-    with pytest.raises(TypeError, match="not hashable"):
-        executor(x, np.array([None]))
-    with pytest.raises(TypeError, match="pass a Buffer"):
-        executor(type("Tensor", (), {"__dlpack__": None})(), xr.Param(2))
     assert (x.item(), counts(executor)) == (1, (1, 0))
 
 
@@ -335,7 +340,7 @@ def test_a_refused_call_has_no_effect():
         (ValueError, {"buckets": [0]}),
         (TypeError, {"buckets": 8}),
         (ValueError, {"buckets": [8], "batch_args": []}),
-        (ValueError, {"buckets": [8], "static_args": [0]}),
+        (ValueError, {"buckets": [8], "static_args": [0], "batch_args": [0]}),
         (ValueError, {"buckets": [8], "pad_value": [1, 2]}),
         (TypeError, {"buckets": [8], "pad_value": None}),
         (TypeError, {"fn": "direct"}),

@@ -35,15 +35,6 @@ def test_nested_arguments_and_results():
     assert step.capture_count == 1
 
 
-def test_a_result_that_cannot_be_rebuilt_is_refused():
-    class Holder:
-        def __init__(self, buffer):
-            self.buffer = buffer
-
-    with pytest.raises(TypeError, match=r"Holder.*dataclass"):
-        xr.graphed(lambda x: Holder(plus(x)))(ints(1))
-
-
 @pytest.mark.parametrize("kind", ["device", "pinned", "managed"])
 def test_writes_reach_the_arguments_and_results_keep_their_kind(kind):
     executor = xr.graphed(lambda x: plus(bump(x), out=xr.empty(2, "int32", kind=x.kind)))
@@ -106,18 +97,6 @@ def test_a_returned_global_is_copied():
     executor = xr.graphed(lambda x: plus(x, out=scratch))
     results = [executor(ints(i)) for i in range(3)]
     assert ([result.item() for result in results], scratch.item()) == ([1, 2, 3], 3)
-
-
-def test_a_buffer_that_the_function_keeps_follows_the_replays():
-    kept = {}
-
-    @xr.graphed
-    def step(x):
-        kept["last"] = plus(x)
-        return kept["last"]
-
-    results = [step(ints(i)) for i in range(3)]
-    assert ([result.item() for result in results], kept["last"].item()) == ([1, 2, 3], 3)
 
 
 def test_without_copy_outputs_a_result_is_the_graphs_own():
@@ -202,11 +181,8 @@ def test_an_argument_that_a_table_of_pointers_leads_to():
 
 @pytest.mark.parametrize("static_args", [(1,), ("cache",), "cache"], ids=str)
 def test_static_arguments_are_used_in_place_and_keyed_by_address(static_args):
-    seen = []
-
     @xr.graphed(static_args=static_args)
     def step(x, cache):
-        seen.append(cache)
         return add(x, cache["rows"][:1], out=cache["rows"][:1])
 
     first, second = {"rows": xr.zeros(1 << 18, "int32")}, {"rows": xr.zeros(1 << 18, "int32")}
@@ -214,7 +190,7 @@ def test_static_arguments_are_used_in_place_and_keyed_by_address(static_args):
     for cache in (first, second, first, {"rows": first["rows"][:]}):
         assert step(ints(5), cache=cache).ptr == cache["rows"].ptr
     assert (first["rows"][0].item(), second["rows"][0].item()) == (15, 5)
-    assert (step.capture_count, seen[1] is first) == (2, True)
+    assert (step.capture_count, step.replay_count) == (2, 2)
     assert allocated() - before < 1 << 18
 
 

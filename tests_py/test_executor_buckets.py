@@ -1,8 +1,10 @@
 """Batches of any size, padded up to a few buckets."""
 
+import re
+
 import numpy as np
 import pytest
-from graph_support import add, allocated, bump, ints, launch, listed, plus
+from graph_support import add, allocated, bump, ints, launch, listed, plus, tally
 
 import xpuruntime as xr
 
@@ -15,19 +17,17 @@ def sum_rows(x):
     return sums
 
 
-def test_batches_are_padded_up_and_cut_back():
-    seen = []
-
-    @xr.graphed(buckets=[8, 2, 4])
+@pytest.mark.parametrize("options", [{}, {"pad_value": 0}], ids=str)
+def test_batches_are_padded_up_and_cut_back(options):
+    @xr.graphed(buckets=[8, 2, 4], **options)
     def step(x):
-        seen.append(len(x))
         return plus(x)
 
     for rows in (3, 4, 1, 8, 5, 2, 0, 9, 9):
         values = np.arange(rows * 3, dtype="int32").reshape(rows, 3)
         np.testing.assert_array_equal(step(xr.to_device(values)).numpy(), values + 1, strict=True)
-    assert seen == [4, 4, 2, 2, 8, 8, 9, 9]
-    assert (step.capture_count, step.replay_count) == (3, 4)
+    assert tally(step) == (3, 4, 2)
+    assert re.findall(r"x=Buffer\((\d), 3\)", step.explain()) == ["4", "2", "8"]
 
 
 def test_stale_padding_spoils_no_real_rows():
@@ -128,10 +128,11 @@ def test_a_queued_call_survives_the_capture_of_a_larger_bucket(stream, gate):
     ("error", "words", "options", "shapes"),
     [
         (ValueError, "one length", {"batch_args": (0, 1)}, [(2,), (3,)]),
-        (ValueError, "first axis", {}, [(), (3,)]),
-        (TypeError, "no array", {}, [None, (3,)]),
-        (ValueError, "both", {"static_args": ["x"]}, [(2,), (3,)]),
-        (ValueError, "batch_outputs", {}, [(2,), (3,)]),
+        (ValueError, "first axis", {"batch_args": 0}, [(), (3,)]),
+        (TypeError, "no array", {"batch_args": 0}, [None, (3,)]),
+        (TypeError, "no array", {}, [None, ()]),
+        (ValueError, "both", {"static_args": ["x"], "batch_args": 0}, [(2,), (3,)]),
+        (ValueError, "batch_outputs", {"pad_value": 0}, [(2,), (3,)]),
         (ValueError, "batch_outputs lists 1", {"batch_outputs": [1]}, [(2,), (3,)]),
         (OverflowError, "", {"pad_value": 1 << 40}, [(2,), (3,)]),
     ],
@@ -141,3 +142,82 @@ def test_batches_that_make_no_sense(error, words, options, shapes):
     with pytest.raises(error, match=words or None):
         executor(*(None if shape is None else xr.zeros(shape, "int32") for shape in shapes))
     assert not executor.has_graph
+
+
+def floats(values):
+    return xr.to_device(np.asarray(values, "float32"))
+
+
+def by_kernel(name, shape_of):
+    def function(x):
+        y = xr.empty(shape_of(*x.shape), "float32")
+        launch(name, x, y, *x.shape)
+        return y
+
+    return function
+
+
+ROW_WISE = {
+    "pairs": by_kernel("pairs", lambda rows, columns: (rows, rows)),
+    "transposed": by_kernel("transpose", lambda rows, columns: (columns, rows)),
+    "flattened": lambda x: ROW_WISE["transposed"](ROW_WISE["transposed"](x)).reshape(-1),
+    "beside a constant": lambda x: {"x": x, "eight": xr.zeros(8), "name": "kept"},
+}
+ACROSS_ROWS = {
+    "centred": by_kernel("centre", lambda rows, columns: (rows, columns)),
+    "largest": by_kernel("largest", lambda rows, columns: columns),
+    "sums": sum_rows,
+    "count": lambda x: (ROW_WISE["pairs"](x), len(x)),
+    "last row": lambda x: ROW_WISE["pairs"](x)[-1],
+    "at most two rows": lambda x: ROW_WISE["pairs"](x)[:2],
+}
+
+
+def plain_values(result):
+    if isinstance(result, xr.Buffer):
+        return result.shape, listed(result)
+    if isinstance(result, (tuple, dict)):
+        return [*map(plain_values, result.values() if isinstance(result, dict) else result)]
+    return result
+
+
+@pytest.mark.parametrize("name", [*ROW_WISE, *ACROSS_ROWS])
+def test_padding_never_changes_a_result(name):
+    function = (ROW_WISE | ACROSS_ROWS)[name]
+    executor, rng = xr.graphed(function, buckets=[8]), np.random.default_rng(0)
+    # Zeros, and then positive numbers, hide much of what padding does.
+    for rows, scale in [(3, 0), (3, 0), (3, 1), (5, 1), (3, -1), (8, 1), (1, -1), (5, -1)] * 3:
+        x = floats(scale * rng.integers(1, 9, (rows, 8)))
+        assert plain_values(executor(x)) == plain_values(function(x))
+    assert ("exact shapes" in executor.explain()) == (name in ACROSS_ROWS)
+    assert executor.replay_count >= 16
+    assert name in ACROSS_ROWS or tally(executor) == (1, 23, 0)
+
+
+def test_every_array_of_the_batchs_length_is_padded():
+    executor = xr.graphed(lambda x, bias, z: (add(x, z), plus(bias)), buckets=[4])
+    for rows in (3, 2, 3, 1):
+        total, bias = executor(ints(*[1] * rows), ints(*range(5)), ints(*[10] * rows))
+        assert (listed(total), listed(bias)) == ([11] * rows, [1, 2, 3, 4, 5])
+    assert tally(executor) == (1, 3, 0)
+
+
+def test_a_test_of_padding_has_no_effect_on_state():
+    calls, total = ints(0), ints(0, 0, 0, 0)
+    counted = xr.graphed(lambda x: (bump(calls), bump(x))[1], buckets=[4])
+    spilling = xr.graphed(lambda x: bump(total[: len(x)]), buckets=[4])
+    for rows in (3, 3, 2, 3, 1):
+        x = ints(*[1] * rows)
+        assert listed(counted(x)) == [2] * rows
+        spilling(x)
+    assert (calls.item(), tally(counted)) == (5, (1, 4, 0))
+    assert listed(total) == [5, 4, 3, 0]
+
+
+def test_a_function_that_cannot_take_a_padded_batch_gets_exact_shapes():
+    executor = xr.graphed(lambda x: plus(x.reshape(3, -1)), buckets=[4])
+    assert [listed(executor(ints(i, 1, 2))) for i in range(3)] == [
+        [[i], [2], [3]] for i in (1, 2, 3)
+    ]
+    assert tally(executor) == (1, 2, 0)
+    assert "exact shapes" in executor.explain()

@@ -1,123 +1,370 @@
-"""Changes to Python objects that a replay could not repeat."""
+"""What a graphed function does besides its device work happens once a call."""
 
 import collections
+import contextlib
+import ctypes
 import dataclasses
+import functools
+import io
+import itertools
+import logging
+import os
+import queue
+import random
+import sys
+import time
+import types
+import warnings
 
+import numpy as np
 import pytest
+from graph_support import bump, ints, kernel, listed, plus, tally
 
 import xpuruntime as xr
 
+pytestmark = pytest.mark.usefixtures("device")
 
-@pytest.fixture
-def doubled(kernels):
-    def make(x):
-        total = xr.empty_like(x)
-        xr.current_stream().launch(kernels.add, 1, 4, x, x, total, 4)
-        return total
-
-    return make
+calls_so_far = 0
 
 
-@pytest.fixture
-def ones(device):
-    return xr.to_device([1, 1, 1, 1], dtype="float32")
+class Slotted:
+    __slots__ = ("count",)
+
+
+def through_global():
+    global calls_so_far
+    calls_so_far = 0
+
+    def advance():
+        global calls_so_far
+        calls_so_far += 1
+        return calls_so_far
+
+    return advance
+
+
+def through_closure():
+    count = 0
+
+    def advance():
+        nonlocal count
+        count += 1
+        return count
+
+    return advance
+
+
+def through_attribute(owner):
+    owner.count = 0
+
+    def advance():
+        owner.count += 1
+        return owner.count
+
+    return advance
+
+
+def through_setattr():
+    owner = types.SimpleNamespace(count1=0)
+    return lambda: setattr(owner, f"count{1:d}", vars(owner)["count1"] + 1) or owner.count1
+
+
+def through_default():
+    return lambda seen=[]: seen.append(None) or len(seen)
+
+
+def through_container(container, grow):
+    return lambda: (grow(container), len(container))[1]
+
+
+def through_array():
+    counts = np.zeros(1, int)
+    return lambda: int(np.add(counts, 1, out=counts)[0])
+
+
+def through_iterator(iterator):
+    return lambda: next(iterator)
+
+
+def through_param():
+    param = xr.Param(0)
+    return lambda: setattr(param, "value", param.value + 1) or param.value
+
+
+def through_global_seed(module):
+    module.seed(1)
+    return lambda: int(module.random() * 1000)
+
+
+def drawing(generator):
+    return lambda: int(generator.random() * 1000)
+
+
+# Each makes a function that returns another number on every call.
+COUNTERS = {
+    "global": through_global,
+    "closure": through_closure,
+    "attribute": lambda: through_attribute(types.SimpleNamespace()),
+    "slot": lambda: through_attribute(Slotted()),
+    "class attribute": lambda: through_attribute(type("Counter", (), {})),
+    "function attribute": lambda: through_attribute(lambda: None),
+    "module attribute": lambda: through_attribute(types.ModuleType("counter")),
+    "setattr": through_setattr,
+    "default argument": through_default,
+    "list": lambda: through_container([], lambda c: c.append(0)),
+    "dict": lambda: through_container({}, lambda c: c.setdefault(len(c))),
+    "set": lambda: through_container(set(), lambda c: c.add(len(c))),
+    "deque": lambda: through_container(collections.deque(), lambda c: c.append(0)),
+    "Counter": lambda: through_container(collections.Counter(), lambda c: c.update([len(c)])),
+    "bytearray": lambda: through_container(bytearray(), lambda c: c.append(0)),
+    "queue": lambda: (lambda q: lambda: q.put(0) or q.qsize())(queue.Queue()),
+    "queue in C": lambda: (lambda q: lambda: q.put(0) or q.qsize())(queue.SimpleQueue()),
+    "file": lambda: (lambda f: lambda: f.write("x") and f.tell())(io.StringIO()),
+    "NumPy array": through_array,
+    "count": lambda: through_iterator(itertools.count()),
+    "generator": lambda: through_iterator(n for n in range(99)),
+    "Param": through_param,
+    "random": lambda: through_global_seed(random),
+    "numpy.random": lambda: through_global_seed(np.random),
+    "Random": lambda: drawing(random.Random(1)),
+    "Generator": lambda: drawing(np.random.default_rng(1)),
+    "RandomState": lambda: drawing(np.random.RandomState(1)),
+}
+
+
+@pytest.mark.parametrize("name", COUNTERS)
+def test_python_effects_happen_once_a_call(name):
+    def run(wrap):
+        advance, total = COUNTERS[name](), ints(0)
+        step = wrap(lambda x: plus(x, advance(), out=bump(total)))
+        return step, [step(ints(0)).item() for _ in range(6)], advance()
+
+    _, *expected = run(lambda function: function)
+    with pytest.warns(RuntimeWarning, match="runs directly") as caught:
+        step, *got = run(xr.graphed)
+    assert (got, len(caught), tally(step)) == (expected, 1, (0, 0, 6))
+
+
+@pytest.mark.parametrize("read", [time.perf_counter_ns, functools.partial(os.urandom, 4)], ids=repr)
+def test_a_function_that_reads_a_clock_or_the_system_is_not_replayed(read):
+    step = xr.graphed(lambda x: plus(x, hash(read()) % 1_000_003))
+    with pytest.warns(RuntimeWarning):
+        assert len({step(ints(0)).item() for _ in range(6)}) > 4
+    assert step.replay_count == 0
+
+
+def test_state_inside_c_code_is_noticed_by_comparing_captures():
+    libc = ctypes.CDLL(None)
+    seed, draw = libc.srand48, libc.lrand48
+
+    def run(wrap):
+        seed(1)
+        step = wrap(lambda x: plus(x, draw() % 1000))
+        return [step(ints(0)).item() for _ in range(6)]
+
+    with pytest.warns(RuntimeWarning, match="two captures of it differed"):
+        assert run(xr.graphed) == run(lambda function: function)
+
+
+def test_c_code_that_gives_the_same_each_time_is_replayed():
+    magnitude = ctypes.CDLL(None).abs
+    step = xr.graphed(lambda x: plus(x, magnitude(-3)))
+    assert [step(ints(i)).item() for i in range(5)] == [3, 4, 5, 6, 7]
+    assert tally(step) == (1, 4, 1)
 
 
 @dataclasses.dataclass
 class State:
-    value: xr.Buffer
+    value: object
 
 
-def test_a_changed_container_is_refused_after_one_effect(doubled, ones):
-    items, named, state = [ones], {"x": ones}, State(ones)
+@pytest.mark.filterwarnings("ignore:graphed call")
+def test_a_changed_argument_is_changed_by_each_call():
+    one = ints(1)
+    items, named, state, host = [one], {"x": one}, State(one), np.zeros(1)
     for change, argument in (
-        (lambda items: items.append(doubled(items[0])), items),
-        (lambda named: named.update(x=doubled(named["x"])), named),
-        (lambda state: setattr(state, "value", doubled(state.value)), state),
+        (lambda items: items.append(plus(items[-1])), items),
+        (lambda named: named.update(x=plus(named["x"])), named),
+        (lambda state: setattr(state, "value", plus(state.value)), state),
+        (lambda host: (np.add(host, 1, out=host), plus(one)), host),
     ):
-        with pytest.raises(xr.CaptureError, match="changes a list, dict or dataclass"):
-            xr.graphed(change)(argument)
-    assert [b.numpy()[0] for b in (*items, named["x"], state.value)] == [1, 2, 2, 2]
+        step = xr.graphed(change)
+        for _ in range(3):
+            step(argument)
+        assert tally(step) == (0, 0, 3)
+    assert [b.item() for b in (*items, named["x"], state.value, host)] == [1, 2, 3, 4, 4, 4, 3]
 
 
-def test_an_assigned_attribute_is_refused_and_keeps_the_first_calls_value(doubled, ones):
+@pytest.mark.filterwarnings("ignore:graphed call")
+def test_keeping_an_argument_keeps_the_callers_own():
+    holder, x = State(None), ints(1)
+    holder.value = x
+    step = xr.graphed(lambda x: (setattr(holder, "value", x), plus(x))[1])
+    for given in (x, x, ints(2), x):
+        assert step(given).item() == given.item() + 1
+        assert holder.value is given
+
+
+def test_a_function_that_only_initialises_is_graphed_after_that():
     class Model:
-        state = ones
+        table = None
 
         @xr.graphed
-        def step(self):
-            self.state = doubled(self.state)
+        def step(self, x):
+            if self.table is None:
+                self.table = ints(5)
+            return plus(bump(self.table), x)
 
     model = Model()
-    with pytest.raises(xr.CaptureError, match="assigns a Buffer to 'state'"):
-        model.step()
-    assert model.state.numpy().tolist() == [2] * 4
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert [model.step(1).item() for _ in range(4)] == [7, 8, 9, 10]
+    assert tally(model.step) == (1, 3, 1)
 
 
-def test_an_assigned_nonlocal_is_refused_and_keeps_the_first_calls_value(doubled, ones):
-    state = ones
+def test_a_capture_in_place_of_a_run_is_undone_if_it_has_effects():
+    state = types.SimpleNamespace(ready=False, log=[], rng=random.Random(3))
 
     @xr.graphed
-    def step():
-        nonlocal state
-        state = doubled(state)
+    def step(x):
+        if state.ready:
+            state.log.append(state.rng.random())
+        state.ready = True
+        return bump(x)
 
-    with pytest.raises(xr.CaptureError, match="assigns a Buffer to 'state'"):
-        step()
-    assert state.numpy().tolist() == [2] * 4
-
-
-class Box:
-    def __init__(self, content):
-        self.content = content
-
-
-class SlottedBox:
-    __slots__ = ("content",)
-    __init__ = Box.__init__
+    x, expected = ints(0), random.Random(3)
+    with pytest.warns(RuntimeWarning, match="changes"):
+        for _ in range(4):
+            step(x)
+    assert (x.item(), state.log) == (4, [expected.random() for _ in range(3)])
 
 
-HIDING_PLACES = {
-    "attribute": Box,
-    "slot": SlottedBox,
-    "list in an object": lambda x: Box([x]),
-    "object in an object": lambda x: Box(Box(x)),
-    "deque": lambda x: collections.deque([x]),
-    "set": lambda x: {x},
-    "dict's values": lambda x: {"x": x}.values(),
-    "closure": lambda x: lambda: x,
-}
+def test_what_is_put_back_or_set_to_an_equal_value_is_no_change():
+    state = types.SimpleNamespace(depth=0, sizes=[1], stack=[])
+
+    @contextlib.contextmanager
+    def deeper():
+        state.depth += 1
+        state.stack.append(1)
+        yield
+        state.stack.pop()
+        state.depth -= 1
+
+    @xr.graphed
+    def step(x):
+        state.sizes = [len(x)]
+        with deeper():
+            return plus(x, state.depth)
+
+    assert [step(ints(i)).item() for i in range(3)] == [1, 2, 3]
+    assert tally(step) == (1, 2, 0)
 
 
-@pytest.mark.parametrize("place", HIDING_PLACES)
-def test_a_calls_own_array_cannot_be_returned_inside_an_ordinary_object(doubled, ones, place):
-    hide = HIDING_PLACES[place]
-    for function in (lambda x: hide(doubled(x)), lambda x: (doubled(x), hide(x))):
-        executor = xr.graphed(function)
-        with pytest.raises(TypeError, match="cannot rebuild"):
-            executor(ones)
-        assert not executor.has_graph
+def test_printing_logging_and_memoizing_are_not_state(caplog):
+    logger = logging.getLogger("graphed")
+
+    @functools.cache
+    def amount():
+        return 2
+
+    @xr.graphed
+    def step(x):
+        print("shape", x.shape, file=sys.stderr)
+        sys.stdout.write("working\n")
+        logger.warning("on %s", x.device)
+        warnings.warn("careful", stacklevel=1)
+        return plus(x, amount())
+
+    with pytest.warns(UserWarning, match="careful"):
+        assert [step(ints(i)).item() for i in range(3)] == [2, 3, 4]
+    assert tally(step) == (1, 2, 0)
+    assert "on" in caplog.text
 
 
-def test_a_result_may_refer_to_arrays_that_outlast_the_call(doubled, ones):
-    model = Box([xr.zeros(4)])
-    executor = xr.graphed(lambda x: (doubled(x), Box(model)))
-    for _ in range(2):
-        result, box = executor(ones)
-        assert result.numpy()[0] == 2
-        assert box.content is model
-    assert executor.replay_count == 1
+def reads_on_the_host(x):
+    total = plus(x).item()
+    return plus(x, total)
 
 
-def test_state_that_is_copied_in_place_carries_over(doubled, ones):
-    class Model:
-        state = ones
+def test_what_cannot_be_captured_runs_directly_with_one_warning():
+    step = xr.graphed(reads_on_the_host)
+    with pytest.warns(RuntimeWarning) as caught:
+        assert [listed(step(ints(i))) for i in range(4)] == [[1], [3], [5], [7]]
+    (warning,) = caught
+    line = f"{__file__}:{reads_on_the_host.__code__.co_firstlineno + 1}: total = plus(x).item()"
+    for text in (str(warning.message), step.explain()):
+        assert line in text and "Remedy" in text and "item" in text
+    assert (warning.filename, tally(step)) == (__file__, (0, 0, 4))
+    assert "4 calls ran directly" in step.explain()
+    step.reset()
+    assert tally(step) == (0, 0, 0)
 
-        @xr.graphed
-        def step(self):
-            xr.current_stream().copy(self.state, doubled(self.state))
 
-    model = Model()
-    for _ in range(4):
-        model.step()
-    assert model.state.numpy().tolist() == [16] * 4
+def test_a_refusal_that_the_function_catches_still_counts():
+    @xr.graphed
+    def step(x):
+        try:
+            return plus(x, x.item())
+        except Exception:
+            return plus(x, -1)
+
+    with pytest.warns(RuntimeWarning, match="item"):
+        assert [step(ints(i)).item() for i in range(3)] == [0, 2, 4]
+
+
+def test_a_refused_function_is_graphed_once_its_state_allows():
+    debug = True
+    step = xr.graphed(lambda x: plus(x, x.item() if debug else 1))
+    with pytest.warns(RuntimeWarning):
+        assert [step(ints(2)).item() for _ in range(30)] == [4] * 30
+    debug = False
+    assert [step(ints(2)).item() for _ in range(2)] == [3, 3]
+    assert tally(step) == (1, 1, 30)
+
+
+def test_graph_only_raises_instead():
+    seen = []
+    with pytest.raises(xr.CaptureError, match=r"(?s)graph_only.*item"):
+        xr.graphed(reads_on_the_host, mode="graph_only").capture(ints(1))
+    with pytest.raises(xr.CaptureError, match="changes `seen`"):
+        xr.graphed(lambda x: seen.append(bump(x)), mode="graph_only").capture(ints(1))
+    assert [each.item() for each in seen] == [2]
+
+
+def test_graph_only_captures_a_function_that_initialises_and_notices_a_change():
+    state = types.SimpleNamespace(table=None, amount=1)
+
+    @xr.graphed(mode="graph_only")
+    def step(x):
+        state.table = ints(5) if state.table is None else state.table
+        return plus(state.table, state.amount)
+
+    assert [step.capture(0).item(), step(0).item()] == [6, 6]
+    state.amount = 2
+    with pytest.raises(xr.CaptureError, match=r"`state.amount` has changed from 1"):
+        step(0)
+
+
+def test_another_librarys_array_and_an_argument_that_holds_itself_run_directly():
+    loop = []
+    loop.append(loop)
+    for odd in (type("Tensor", (), {"__dlpack__": None})(), loop, np.array([None])):
+        step = xr.graphed(lambda x, odd: plus(x))
+        with pytest.warns(RuntimeWarning, match="runs directly"):
+            assert [step(ints(i), odd).item() for i in range(3)] == [1, 2, 3]
+
+
+def test_a_profiler_goes_on_hearing_everything():
+    kernel("plus")
+    heard, step = [], xr.graphed(lambda x: plus(x))
+
+    def profile(frame, event, _):
+        heard.append((event, frame.f_code.co_name))
+
+    sys.setprofile(profile)
+    try:
+        step(ints(0))
+        still = sys.getprofile()
+    finally:
+        sys.setprofile(None)
+    assert (still, heard.count(("call", "plus")), tally(step)) == (profile, 2, (1, 0, 0))

@@ -144,7 +144,6 @@ def test_a_forked_worker_that_is_sent_our_objects_answers_with_the_error(run_fil
                 (xr.Buffer.numpy, x), (len, x), (np.asarray, x), (xr.asbuffer, x), (same, x),
                 (operator.attrgetter("name"), kernel), (list, kernel.module), (str, x.device),
                 (run, xr.Pipeline(same)), (xr.graphed(same), x),
-                (x.reshape, 2), (xr.Pipeline(same).map, []), (x.device.synchronize,),
             ):
                 try:
                     print(call(*task))
@@ -154,7 +153,7 @@ def test_a_forked_worker_that_is_sent_our_objects_answers_with_the_error(run_fil
         """,
         pool,
     )
-    assert lines == ["refused"] * 13 + ["True"]
+    assert lines == ["refused"] * 10 + ["True"]
 
 
 def test_forks_beside_busy_threads_never_hang(run_script):

@@ -3,14 +3,12 @@
 import collections
 import types
 
-import numpy as np
 import pytest
 from framework_support import kernel, shift
 from libraries import require
 from support import opening_soon, run_script
 
 import xpuruntime as xr
-from xpuruntime._frameworks.libraries import TORCH
 
 
 @pytest.fixture(params=["torch", "cupy"])
@@ -71,7 +69,10 @@ def test_cuda_each_call_writes_its_arguments_once(arrays):
 def test_cuda_an_argument_that_torch_only_reads_is_not_copied_back(torch, monkeypatch):
     layer = torch.nn.TransformerEncoderLayer(32, 2, 64, batch_first=True).cuda().eval()
     forward, copied_back = xr.graphed(layer), []
-    monkeypatch.setattr(TORCH, "write_back", lambda target, *rest: copied_back.append(target))
+    monkeypatch.setattr(
+        "xpuruntime._frameworks.torch.library.LIBRARY.write_back",
+        lambda target, *rest: copied_back.append(target),
+    )
     with torch.no_grad():
         for _ in range(4):
             x = torch.randn(1, 8, 32, device="cuda")
@@ -244,23 +245,24 @@ def test_cuda_one_graphed_function_calls_another(torch):
         assert outer(torch.full((3,), n, device="cuda")).tolist() == [2 * n + 2] * 3
 
 
-def test_cuda_tensors_on_the_host_are_refused(torch):
-    with pytest.raises(xr.CaptureError, match="tensor on cpu cannot be part of a graph on cuda"):
-        xr.graphed(lambda x: x + 1)(torch.ones(2))
+def test_cuda_tensors_on_the_host_run_directly(torch):
+    with pytest.warns(RuntimeWarning, match="tensor on cpu cannot be part of a graph on cuda"):
+        assert xr.graphed(lambda x: x + 1)(torch.ones(2)).tolist() == [2, 2]
 
 
-def test_autograd_and_unusual_tensors_are_refused(device):
+def test_autograd_and_unusual_tensors_run_directly(device):
     torch = require("torch")
-    where = device.kind
-    model, x = torch.nn.Linear(2, 2).to(where), torch.ones(2, device=where)
-    with pytest.raises(xr.CaptureError, match="needs autograd"):
-        xr.graphed(lambda x: x * 2)(x.clone().requires_grad_())
-    with pytest.raises(xr.CaptureError, match="needs autograd"):
-        xr.graphed(lambda x: model(x))(x)
-    with pytest.raises(xr.CaptureError, match=r"aten\..* needs autograd"):
-        xr.graphed(lambda x: model(x).sum().backward())(x)
-    with pytest.raises(xr.CaptureError, match="sparse"):
-        xr.graphed(lambda x: x * 2)(x.to_sparse())
+    model, x = torch.nn.Linear(2, 2).to(device.kind), torch.ones(2, device=device.kind)
+    with pytest.warns(RuntimeWarning, match="needs autograd"):
+        assert xr.graphed(lambda x: x * 2)(x.clone().requires_grad_()).requires_grad
+    with pytest.warns(RuntimeWarning, match=r"aten\..* needs autograd"):
+        xr.graphed(model)(x).sum().backward()
+    step = xr.graphed(lambda x: model(x).sum().backward())
+    with pytest.warns(RuntimeWarning, match="needs autograd"):
+        step(x), step(x)
+    assert model.bias.grad.tolist() == [3, 3]
+    with pytest.warns(RuntimeWarning, match="sparse"):
+        assert xr.graphed(lambda x: x * 2)(x.to_sparse()).to_dense().tolist() == [2, 2]
 
 
 def test_our_kernels_on_tensors_are_replayed(device):
@@ -293,19 +295,6 @@ def test_cpu_torch_work_runs_directly_with_a_warning():
         assert counts(double) == (0, 0)
         with pytest.raises(xr.CaptureError, match="CPU tensors"):
             xr.graphed(lambda x: x + 1, mode="graph_only").capture(torch.ones(3))
-
-
-def test_a_write_to_a_numpy_argument_is_refused(device):
-    buffer = xr.zeros(1)
-
-    @xr.graphed
-    def count(calls):
-        xr.current_stream().fill(buffer, 1)
-        calls += 1
-
-    with pytest.raises(xr.CaptureError, match="writes to a NumPy argument"):
-        count(calls := np.zeros(1))
-    assert calls == 1
 
 
 def test_tensors_go_straight_to_our_kernels(device, kernels):
@@ -351,9 +340,9 @@ def test_a_familiar_call_is_still_checked_in_full(device, kernels):
         assert after_familiar_calls(full(1), scale=5.0, weights=ones, y=full(10)) == 16
         assert after_familiar_calls(full(1), full(10), ones, xr.Param(float(n))) == 11 + n
     assert step.capture_count == 7
-    with pytest.raises(xr.CaptureError, match="needs autograd"):
+    with pytest.raises(BufferError, match="gradient"):
         after_familiar_calls(full(1).requires_grad_(), full(10), ones)
-    with pytest.raises(xr.CaptureError, match="sparse"):
+    with pytest.warns(RuntimeWarning, match="sparse"), pytest.raises(BufferError):
         after_familiar_calls(full(1).to_sparse(), full(10), ones)
     step.reset()
     assert after_familiar_calls(full(1), full(10), ones) == 12

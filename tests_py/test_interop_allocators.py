@@ -121,7 +121,7 @@ def test_the_hooks_throw_the_exceptions_of_torch(run_script, tmp_path):
     )
     run_script(f"""
         import ctypes, torch
-        from xpuruntime.interop._torch_classes import Classes
+        from xpuruntime._frameworks.torch.allocator_classes import Classes
         hooks, call = Classes().hooks, ctypes.CDLL({str(caller)!r}).call
         call.restype, text = ctypes.c_long, ctypes.create_string_buffer(1024)
         manager = xr.MemoryManager()
@@ -146,9 +146,9 @@ def test_a_restored_checkpoint_makes_torch_the_owner_of_its_blocks(run_script):
         pytest.skip("this PyTorch has no CUDA allocator")
     run_script("""
         import ctypes, torch
-        from xpuruntime.interop import _torch, _torch_classes
-        classes, manager, bindings = _torch_classes.Classes(), xr.MemoryManager(), torch._C
-        _torch.change_allocator(torch, classes)
+        from xpuruntime._frameworks.torch import allocator, allocator_classes
+        classes, manager, bindings = allocator_classes.Classes(), xr.MemoryManager(), torch._C
+        allocator.change_allocator(torch, classes)
         allocate = classes.hooks.xpuruntime_torch_allocate
         allocate.restype = ctypes.c_size_t
         live, dead = addresses = [allocate(ctypes.c_size_t(512), -1, None) for _ in range(2)]

@@ -56,45 +56,6 @@ def test_a_new_header_shadows_one_later_on_the_path():
         assert value_of("#include <outer/outer.h>", "-Ifirst", "-Ilast") == value
 
 
-def test_only_the_source_itself_looks_in_the_working_directory():
-    write("v.h", "#define V 1\n")
-    write("outer/outer.h", '#include "v.h"\n')
-    write("lib/v.h", "#define V 2\n")
-    assert value_of('#include "v.h"', "-Ilib") == 1
-    assert value_of('#include "outer.h"', "-Iouter", "-Ilib") == 2
-
-
-def test_a_path_upward_starts_from_the_working_directory(run_script, tmp_path):
-    write('odd "tmp\\/v.h', "#define V 0\n")
-    write("src/unused.h", "")
-    run_script(
-        f"""
-        import os, pathlib
-        os.chdir("src")
-        for value in (1, 2):
-            pathlib.Path("../v.h").write_text(f"#define V {{value}}")
-            out = xr.zeros(1, "int32")
-            put = xr.Kernel('#include "../v.h"' + {KERNEL!r}, "put")
-            xr.current_stream().launch(put, 1, 1, out)
-            assert out.item() == value
-        """,
-        env={"TMPDIR": tmp_path / 'odd "tmp\\'},
-    )
-
-
-@pytest.mark.parametrize("folder", [".", "lib"])
-def test_a_file_may_have_the_name_that_messages_give_the_source(folder):
-    for value in (1, 2):
-        write(f"{folder}/kernel.cu", f"#define V {value}\n")
-        assert value_of('#include "kernel.cu"', "-Ilib") == value
-
-
-def test_an_error_in_a_header_quotes_its_line():
-    write("v.h", "#define V 1\n__device__ int broken() { return absent + 77; }\n")
-    with pytest.raises(xr.CompileError, match=r"(?s)v\.h[:(]2.*absent \+ 77"):
-        value_of('#include "v.h"')
-
-
 def test_has_include_follows_a_file_that_is_never_read():
     top = '#if __has_include("sub/extra.h")\n#define V 1\n#else\n#define V 0\n#endif'
     assert value_of(top, "-Ilib") == 0

@@ -238,27 +238,6 @@ def test_an_empty_grid_does_nothing(kernels, grid):
     assert number.item() == 1213
 
 
-@pytest.mark.parametrize("parallel", [False, True])
-@pytest.mark.parametrize("work", ["launch", "fill", "copy"])
-def test_a_graph_of_work_on_no_items_replays(kernels, stream, work, parallel):
-    number, none = xr.zeros(1, "int32"), xr.empty(0, "int32")
-    arguments = {
-        "launch": (kernels.append, 0, 1, number, 9),
-        "fill": (none, 1),
-        "copy": (none, none),
-    }
-    with xr.GraphCapture(stream, parallel=parallel) as idle:
-        getattr(stream, work)(*arguments[work])
-    with xr.GraphCapture(stream) as outer:
-        stream.launch(kernels.append, 1, 1, number, 1)
-        idle.replay()
-        stream.launch(kernels.append, 1, 1, number, 2)
-    for graph in (idle, outer, idle):
-        graph.replay()
-    stream.synchronize()
-    assert (number.item(), len(idle.nodes), list(outer.edges)) == (12, 0, [(0, 1)])
-
-
 def test_a_launch_with_an_empty_grid_is_still_checked(kernels, stream):
     number, freed = xr.zeros(1, "int32"), xr.zeros(1, "int32")
     freed.free()

@@ -93,7 +93,7 @@ def test_it_runs_inside_a_graphed_function(device, kernels):
         xr.current_stream().fill(y, 0)
         step()
         assert (x.item(), y.item()) == (124, 3)
-    assert step.replay_count == 2
+    assert step.replay_count == 2, step.explain()
 
 
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])

@@ -46,17 +46,12 @@ def imported_as(module: str, qualified_name: str) -> object:
 
 @functools.cache
 def _refusing_subclass(kind: type) -> type:
-    def refuse(*args: object, **kwargs: object) -> None:
-        _core.check_fork()
+    def refuse(self: object, name: str) -> object:
+        if name != "__class__":
+            _core.check_fork()
+        return type(self)
 
-    def look_up(self: object, name: str) -> object:
-        if name == "__class__":
-            return type(self)
-        if not callable(getattr(kind, name, None)):  # unpickling a bound method looks it up
-            refuse()
-        return refuse
-
-    return type(kind.__name__, (kind,), {"__slots__": (), "__getattribute__": look_up})
+    return type(kind.__name__, (kind,), {"__slots__": (), "__getattribute__": refuse})
 
 
 def _unusable(kind: type) -> object:

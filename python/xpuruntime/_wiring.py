@@ -1,6 +1,15 @@
 """Lends the C module the classes that it makes and the functions that it falls back on."""
 
-from xpuruntime import _array_checks, _core, _dtypes, _exchange, _native, _transfer, errors
+from xpuruntime import (
+    _array_checks,
+    _core,
+    _dtypes,
+    _exchange,
+    _native,
+    _shortage,
+    _transfer,
+    errors,
+)
 from xpuruntime.buffer import Buffer
 from xpuruntime.device import Device
 from xpuruntime.event import Event, Gate
@@ -26,6 +35,7 @@ def connect() -> None:
         cached_item_bytes=_dtypes.cached_item_bytes,
         argument_kind=_dtypes.argument_kind,
         copy=_transfer.copy,
+        release_memory=_shortage.release_memory,
         dlpack_code=_exchange.dlpack_code,
         dlpack_item_type=_exchange.dlpack_item_type,
         stream_for_array=_exchange.stream_for_array,

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 import types
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 
 from xpuruntime import _arguments, _pickling
-from xpuruntime._executor.cache import Cache
-from xpuruntime._executor.options import Options, Place, Roles
+from xpuruntime._executor.options import Options, Place, Roles, Unset
+
+if TYPE_CHECKING:
+    from xpuruntime._executor.cache import Cache
 
 __all__ = ["GraphExecutor", "graphed"]
 
@@ -22,28 +25,35 @@ Result = TypeVar("Result")
 class GraphExecutor(Generic[Result]):
     """Is called like `fn`, and replays a graph of it for each kind of call that it has seen.
 
-    A first call runs `fn`, then captures it without running it. Like calls after that copy their
-    Buffers in, replay the graph, and copy the results and the written arguments out, so each call
-    has `fn`'s device effect once and runs none of its Python. Calls are alike when shapes, dtypes,
-    the overlap among arrays, and other arguments' types and bits agree; a `Param` may differ.
+    A call gives what a plain call would. The first runs `fn`, then captures it without running it.
+    A like call copies its arrays in, replays the graph, and copies the results and the written
+    arguments out. Calls are alike when their arguments agree in shapes, dtypes and other values,
+    and so does all the Python state that `fn` reached. A function that changes such state, or that
+    cannot be captured, runs directly; `explain()` says why.
 
     As a method, each instance has graphs and counts of its own, and positions leave out `self`.
 
     Args:
-        fn: Queues work on the current stream. Buffers go in and out in any nest of tuples,
-            lists, dicts and dataclasses.
+        fn: Queues work on the current stream. Buffers, tensors and CuPy arrays go in and out in
+            any nest of containers.
         mode: "direct" only calls `fn`. "graph_only" raises `CaptureError` unless `capture` has
-            seen like arguments.
+            seen a like call.
         static_args: Positions or names of arguments to use in place, such as weights. Each
             address gets its own graph.
-        buckets: Sizes to pad the first axis of `batch_args` up to. A larger batch calls `fn`.
-        batch_args: Positions or names of the arguments to pad.
-        batch_outputs: Positions or names of the results to cut back. None is all.
-        pad_value: What the padding holds: one value, or one for each of `batch_args`.
+        buckets: Sizes to pad the first axis of the batch up to. A larger batch calls `fn`, and a
+            function whose results padding would change gets a graph for each shape.
+        batch_args: Positions or names of the arguments to pad. None is every array, static ones
+            aside, that is as long as the first.
+        batch_outputs: Positions or names of the results to cut back.
+        pad_value: What the padding holds, by default 0: one value, or one for each of `batch_args`.
+            This or `batch_outputs` says that `fn` is written for padding, which is then not tested.
         max_graphs: How many graphs to keep. The least recently used goes first.
         copy_outputs: If false, a result is valid only until the next call.
         parallel: Lets independent work overlap, as in `GraphCapture`.
     """
+
+    # All that the state of a function which calls this one includes of it.
+    _program_attributes = ("_fn",)
 
     def __init__(
         self,
@@ -52,9 +62,9 @@ class GraphExecutor(Generic[Result]):
         *,
         static_args: Iterable[Place] | Place = (),
         buckets: Iterable[int] | None = None,
-        batch_args: Iterable[Place] | Place = (0,),
+        batch_args: Iterable[Place] | Place | None = None,
         batch_outputs: Iterable[Place] | Place | None = None,
-        pad_value: Any = 0,
+        pad_value: Any = Unset.UNSET,
         max_graphs: int = 64,
         copy_outputs: bool = True,
         parallel: bool = False,
@@ -79,21 +89,32 @@ class GraphExecutor(Generic[Result]):
             copy_outputs,
             parallel,
         )
-        self._cache = Cache(self._options, Roles(fn, self._options))
+        self._cache = self._new_cache(fn)
         self._instances: dict[int, tuple[weakref.ref[object], Cache]] = {}
 
+    def _new_cache(self, fn: Callable[..., Any]) -> Cache:
+        from xpuruntime._executor.cache import Cache
+
+        return Cache(_name_of(fn), self._options, Roles(fn, self._options))
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Result:
-        if self._options.mode == "direct":
-            return self._fn(*args, **kwargs)
-        result: Result = self._cache.call(self._fn, args, kwargs, asked=False)
+        result: Result = _entry()(self._cache, self._fn, args, kwargs, False)
         return result
 
     def capture(self, /, *args: Any, **kwargs: Any) -> Result:
         """Makes a call that may capture, in "graph_only" mode too, and returns its result."""
-        if self._options.mode == "direct":
-            return self._fn(*args, **kwargs)
-        result: Result = self._cache.call(self._fn, args, kwargs, asked=True)
+        result: Result = _entry()(self._cache, self._fn, args, kwargs, True)
         return result
+
+    def explain(self) -> str:
+        """Describes each graph and what it depends on, and says why any call was captured again or
+        ran directly, with the line and the remedy."""
+        return self._cache.explain()
+
+    @property
+    def direct_count(self) -> int:
+        """How many calls ran `fn`, and neither made nor replayed a graph."""
+        return self._cache.direct_count
 
     @property
     def capture_count(self) -> int:
@@ -108,7 +129,7 @@ class GraphExecutor(Generic[Result]):
     @property
     def has_graph(self) -> bool:
         """Whether it holds any graph."""
-        return bool(self._cache.recordings)
+        return bool(self._cache.table.graphs())
 
     def reset(self) -> None:
         """Drops every graph, with its memory, and zeroes the counts. Queued calls still run."""
@@ -130,10 +151,8 @@ class GraphExecutor(Generic[Result]):
         return _pickling.reduce("executor", fn, self._options.as_arguments())
 
     def __repr__(self) -> str:
-        name = getattr(self._fn, "__qualname__", type(self._fn).__qualname__)
-        return (
-            f"<GraphExecutor of {name}, {self._options.mode}, {len(self._cache.recordings)} graphs>"
-        )
+        graphs = len(self._cache.table.graphs())
+        return f"<GraphExecutor of {_name_of(self._fn)}, {self._options.mode}, {graphs} graphs>"
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Callable[..., Result]: ...
@@ -164,8 +183,29 @@ class GraphExecutor(Generic[Result]):
                     f"@graphed: cannot tell when a {type(instance).__qualname__} is gone, to free "
                     'its graphs; add "__weakref__" to its __slots__'
                 ) from None
-            instances.setdefault(key, (watch, Cache(self._options, Roles(method, self._options))))
+            instances.setdefault(key, (watch, self._new_cache(method)))
         return instances[key][1]
+
+
+def _name_of(fn: object) -> str:
+    return str(getattr(fn, "__qualname__", type(fn).__qualname__))
+
+
+def _call(cache: Cache, fn: Callable[..., Any], args: Any, kwargs: Any, asked: bool) -> Any:
+    return cache.call(fn, args, kwargs, asked)
+
+
+_uncompiled: Callable[..., Any] | None = None
+
+
+def _entry() -> Callable[..., Any]:
+    """Keeps torch.compile out, which Transformers' `generate` puts around a model unasked."""
+    global _uncompiled
+    if _uncompiled is None:
+        if "torch._dynamo.decorators" not in sys.modules:
+            return _call
+        _uncompiled = sys.modules["torch"].compiler.disable(_call)
+    return _uncompiled
 
 
 @overload

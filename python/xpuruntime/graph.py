@@ -6,19 +6,18 @@ import array
 import contextlib
 import enum
 import functools
-import gc
 import warnings
 from collections.abc import Generator, Mapping
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from xpuruntime import _arguments, _core, _frameworks, _interrupts, _native
+from xpuruntime import _arguments, _core, _frameworks, _interrupts, _native, _shortage
 from xpuruntime.buffer import Buffer
 from xpuruntime.errors import CaptureError, XpuRuntimeError
 from xpuruntime.stream import Stream
 
 if TYPE_CHECKING:
-    from xpuruntime._frameworks.belongings import Belongings, Pool
-    from xpuruntime._frameworks.session import Session
+    from xpuruntime._frameworks.keepalive import KeepAlive, Pool
+    from xpuruntime._frameworks.session import Graphed, Session
     from xpuruntime.device import Device, DeviceLike
 
 
@@ -41,11 +40,9 @@ class GraphNode(NamedTuple):
 
 
 class Use(NamedTuple):
-    """Bytes that a graph touches, placed as by `Buffer._identity`. Hidden ones cannot move."""
+    """Bytes that a graph touches. Hidden ones cannot move."""
 
-    allocation: int
-    start: int
-    end: int
+    span: tuple[int, int]
     write: bool
     hidden: bool
 
@@ -88,7 +85,15 @@ class GraphCapture(_core.Graph):
     another library queues on the stream's `handle`.
     """
 
-    __slots__ = ("_belongings", "_imported", "_scope", "_session", "_stream", "_unentered")
+    __slots__ = (
+        "_imported",
+        "_keepalive",
+        "_revision",
+        "_scope",
+        "_session",
+        "_stream",
+        "_unentered",
+    )
 
     def __init__(
         self,
@@ -112,8 +117,9 @@ class GraphCapture(_core.Graph):
         self._stream, self._replay_stream = own, stream
         self._scope: _core.Scope | None = None
         self._session: Session | None = None
-        self._belongings: Belongings | None = None
+        self._keepalive: KeepAlive | None = None
         self._imported: tuple[str, ...] = ()
+        self._revision = 0  # rises with each change that a copy of its nodes would not follow
         self._unentered: dict[object, str] = {}  # calls of if_ and while_ that lack their `with`
 
     @property
@@ -140,7 +146,7 @@ class GraphCapture(_core.Graph):
         """Starts capturing, and makes the stream current until the capture ends."""
         self._begin()
 
-    def _begin(self, pool: Pool | None = None, expects_torch: bool = False) -> None:
+    def _begin(self, pool: Pool | None = None, graphed: Graphed | None = None) -> None:
         graph, was_capturing = self._id, self._scope is not None
         try:
             _native.call("BeginCapture", graph)
@@ -150,8 +156,8 @@ class GraphCapture(_core.Graph):
             if self._imported:
                 from xpuruntime._frameworks.session import Session
 
-                self._session = Session(graph, self._stream, pool)
-                self._session.start(expects_torch)
+                self._session = Session(graph, self._stream, pool, graphed)
+                self._session.start()
         except BaseException as error:  # Ctrl-C too: no `with` would end this capture
             refused = isinstance(error, XpuRuntimeError) and self._scope is None
             if not (was_capturing or refused):
@@ -165,6 +171,9 @@ class GraphCapture(_core.Graph):
     def _end(self) -> None:
         graph, session, escaped = self._id, self._session, None
         try:
+            if session is not None and session.handle:
+                with contextlib.suppress(XpuRuntimeError):  # EndCapture reports it
+                    session.read_operations()
             self._make_room()
             escaped = _native.call("EndCapture", graph)
         except CaptureError:
@@ -202,7 +211,7 @@ class GraphCapture(_core.Graph):
             _native.wait("ReserveTemporaries", self._id, op="end_capture", timeout=None)
         except XpuRuntimeError as error:
             if isinstance(error, MemoryError):
-                gc.collect()
+                _shortage.release_memory()
 
     def _restore_stream(self, succeeded: bool = False) -> None:
         """Undoes what `_begin` did here, once Go has ended the capture."""
@@ -218,20 +227,21 @@ class GraphCapture(_core.Graph):
                     self.reset()  # its foreign nodes would have no memory
                 raise
 
-    def _own(self, belongings: Belongings | None) -> None:
-        self._belongings, self._has_frameworks = belongings, belongings is not None
+    def _own(self, keepalive: KeepAlive | None) -> None:
+        self._keepalive, self._has_frameworks = keepalive, keepalive is not None
+        self._revision = getattr(self, "_revision", 0) + 1
 
     def _replay_with_frameworks(
         self, stream: Stream | None = None, *, timeout: float | None = None
     ) -> None:
-        """What `replay` does when the graph has belongings."""
+        """What `replay` does when the graph holds a framework's work."""
         from xpuruntime._frameworks.session import replay
 
         if stream is None:
             stream = _core.current_stream(self._device)
             if self._replay_stream is not None and not stream.is_capturing:
                 stream = self._replay_stream
-        replay(self._belongings, lambda on: self._launch(on, timeout=timeout), stream)
+        replay(self._keepalive, lambda on: self._launch(on, timeout=timeout), stream)
 
     def _abort(self) -> None:
         with contextlib.suppress(XpuRuntimeError):  # the error that led here matters more
@@ -292,6 +302,7 @@ class GraphCapture(_core.Graph):
             "q", [_arguments.require(op, "each buffer", b, Buffer)._id for b in listed]
         )
         _native.call("Replace", self._id, ids.buffer_info()[0], len(ids) // 2)
+        self._revision += 1
 
     def if_(self, flag: Buffer) -> contextlib.AbstractContextManager[None]:
         """In a capture: the block's work runs only if `flag`, one int32, is not 0 on the device."""
@@ -340,14 +351,24 @@ class GraphCapture(_core.Graph):
 
     def _uses(self) -> list[Use]:
         uses = _native.call("GraphUses", self._id) or ()
-        return [Use(*_native.fields(use, Use._fields)) for use in uses]
+        return [
+            Use((u["Address"], u["Address"] + u["End"] - u["Start"]), u["Write"], u["Hidden"])
+            for u in uses
+            if u["Address"]
+        ]
 
     def _foreign_operations(self) -> int:
         return int(_native.call("ForeignOperations", self._id))
 
-    def _stand_in_for(self, stream: Stream) -> None:
+    def _stand_in_for(self, stream: Stream, by_handle_too: bool) -> None:
         """Makes the open capture take the place of `stream` for this thread."""
         _native.call("StandInFor", self._id, stream._id)
+        if by_handle_too:
+            _native.call("RecordStoodFor", self._id)
+
+    def _digest(self) -> list[object]:
+        """Returns what is the same for two captures of the same work."""
+        return [_native.call("GraphDigest", self._id), self._keepalive and self._keepalive.digest]
 
     def _repr_svg_(self) -> str | None:
         """The picture that Jupyter shows. Without one it shows the repr."""

@@ -12,13 +12,16 @@ from xpuruntime.stream import Stream
 
 _T = TypeVar("_T")
 _NO_RESULT: Any = object()
+# Which stream a task gets is the runtime's choice, and so no state of a graphed function's.
+_ITS_STREAM: Any = object()
 
 
 @final
 class Task(Generic[_T]):
     """One call in a TaskGraph. `TaskGraph.add` makes it."""
 
-    __slots__ = ("_args", "_fn", "_index", "_result", "_takes_results")
+    __slots__ = ("_args", "_fn", "_index", "_result", "_stream", "_takes_results")
+    _program_attributes = ("_args", "_fn", "_result")
 
     def __init__(self, index: int, fn: Callable[..., _T], args: tuple[Any, ...]) -> None:
         self._index, self._fn, self._args = index, fn, args
@@ -33,13 +36,15 @@ class Task(Generic[_T]):
                 f"Task.result: {self!r} has not run, or it or a task before it raised; "
                 "run the graph first"
             )
-        return self._result
+        return self._stream if self._result is _ITS_STREAM else self._result
 
     def _call(self) -> None:
         args = self._args
         if self._takes_results:
             args = tuple(arg.result if isinstance(arg, Task) else arg for arg in args)
-        self._result = self._fn(*args)
+        self._result = result = self._fn(*args)
+        if isinstance(result, Stream) and result is _core.current_stream():
+            self._stream, self._result = result, _ITS_STREAM
 
     def __repr__(self) -> str:
         return f"<Task {self._index}, {getattr(self._fn, '__name__', type(self._fn).__name__)}>"
@@ -52,6 +57,7 @@ class TaskGraph(_core.Handle):
     """
 
     __slots__ = ("_in_use", "_running", "_sides", "_tasks")
+    _program_attributes = ("_tasks",)  # what a graphed function that runs it depends on
 
     def __init__(self) -> None:
         self._adopt(_native.call("NewTaskGraph"))

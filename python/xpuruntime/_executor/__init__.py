@@ -1,12 +1,17 @@
 """The parts of `GraphExecutor`. Each imports only from those above it.
 
-tree       takes nested values apart, and says what is an array
+tree       takes nested values apart, and puts them together again
 options    the settings, and which argument has which role
 call       one call's arguments, and the key that makes calls alike
 storage    the memory that graphs take their inputs from and leave their outputs in
 inputs     copies arguments in and out
 results    rebuilds what the function returned
 recording  one captured graph
-shortcut   finds a graph quickly for simple arguments
-cache      an executor's graphs
+plain      calls the function itself
+padding    tests whether padding changes a result
+budget     how often it is worth trying to capture
+journal    why calls were not replays
+table      an executor's graphs, and when they go
+attempt    one try at making a graph of a call
+cache      the choice between replaying, capturing and calling
 """

@@ -1,218 +1,433 @@
-"""An executor's graphs, and the choice between capturing, replaying and calling."""
+"""An executor's graphs, and the choice between replaying, capturing and calling."""
 
 from __future__ import annotations
 
 import contextlib
-import warnings
-from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from typing import Any
+import gc
+from collections.abc import Callable, Generator, Hashable, Sequence
+from typing import Any, TypeVar
 
-from xpuruntime import _interrupts
-from xpuruntime._executor import guests
-from xpuruntime._executor.call import Arguments, Call
-from xpuruntime._executor.inputs import stage
+from xpuruntime import _interrupts, _native
+from xpuruntime._executor import padding, plain, table
+from xpuruntime._executor.attempt import Attempt, NoGraph, Verdict
+from xpuruntime._executor.budget import Budget
+from xpuruntime._executor.call import Call
+from xpuruntime._executor.journal import Journal, cause_of, describe, located
 from xpuruntime._executor.options import Options, Roles
-from xpuruntime._executor.recording import Recording
-from xpuruntime._executor.results import Copies, Results
-from xpuruntime._executor.shortcut import Shortcut, outline
-from xpuruntime._executor.storage import Cell, Cells, Workspace
-from xpuruntime._frameworks.libraries import HostWork
-from xpuruntime._frameworks.streams import Bridge
-from xpuruntime.device import Device, current_stream
+from xpuruntime._executor.recording import UNFIT
+from xpuruntime._executor.table import Entry, Table, tick
+from xpuruntime._frameworks.library import Spans, spans_of
+from xpuruntime._frameworks.registry import loaded
+from xpuruntime._state.causes import Cause
+from xpuruntime._state.nodes import spell
+from xpuruntime._state.observer import site_naming
+from xpuruntime.device import current_stream
 from xpuruntime.errors import CaptureError
 from xpuruntime.stream import Stream
 
-# Many outlines may lead to one graph, as arrays of any strides do.
-_MAX_SHORTCUTS = 1024
+_T = TypeVar("_T")
+
+_MOST_REMEMBERED = 256
+_DIRECTLY, _AGAIN = "ran directly", "captured again"
+
+_NESTED = Cause("it was called inside a capture or inside itself", "none is needed")
+_GATED = Cause("testing its padding takes a wait, and a gate was closed", "none is needed")
+_VARYING = Cause(
+    "two captures of it differed, so C code that it calls has state of its own",
+    "make that call outside the function, and pass what it gives as a Param",
+)
+_UNKNOWN = Cause("it calls C code that might not bear being run twice", "none is needed")
+_NO_ROOM = Cause("its graph would hold more memory than is left", "use smaller batches")
+_PAD = "give pad_value or batch_outputs, if the function is written for padding"
+
+
+class _Direct(Exception):
+    """Has a call run the function itself, once the executor is free for other threads."""
+
+    def __init__(self, cause: Cause) -> None:
+        self.cause = cause
 
 
 class Cache:
     """It holds no reference to the function, which may be a method of the cache's owner."""
 
-    def __init__(self, options: Options, roles: Roles) -> None:
-        self._options, self._roles = options, roles
+    def __init__(self, name: str, options: Options, roles: Roles) -> None:
+        self._name, self._options, self._roles = name, options, roles
+        self._graph_only = options.mode == "graph_only"
         self._lock = _interrupts.RLock()  # guards everything below, and the workspaces' memory
         self._in_function = False
-        self._on_host: set[Device] = set()  # where the function turned out to need the host
-        self._workspaces: dict[Device, Workspace] = {}
-        self.recordings: OrderedDict[Hashable, tuple[Recording, Workspace]] = OrderedDict()
-        self._shortcuts: dict[Hashable, Shortcut] = {}  # only to what `recordings` holds
-        self.capture_count = 0
-        self.replay_count = 0
+        self.table = Table(options.max_graphs, pinned=self._graph_only)
+        self.reset()
 
     def reset(self) -> None:
         with self._lock:
-            self._shortcuts.clear()
-            self.recordings.clear()
-            self._workspaces.clear()
-            self._on_host.clear()
-            self.capture_count = self.replay_count = 0
+            self.table.clear()
+            self.capture_count = self.replay_count = self.direct_count = 0
+            self._journal = Journal(self._name)
+            self._budgets: dict[Hashable, Budget] = {}
+            self._capture_first: dict[Hashable, None] = {}  # keys that need no run beforehand
+            self._exact: dict[Hashable, Cause] = {}  # padded keys, or None for all, not to pad
+            self._last_key: Hashable = None
+            self._lesson = False, False
+
+    def explain(self) -> str:
+        counts = (
+            f"{self.capture_count} captured, {self.replay_count} replayed, "
+            f"{self.direct_count} ran directly"
+        )
+        graphs = [entry.explain() for entry in self.table.graphs()]
+        return self._journal.explain(counts, graphs, dict.fromkeys(self._exact.values()))
 
     def call(
         self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], asked: bool
     ) -> Any:
         """Has the effect of calling `fn` once. `asked` says that the call came from `.capture`."""
-        stream, leaves, keywords = current_stream(), [*args], None
-        if kwargs:
-            keywords = tuple(self._roles.arrange(kwargs))
-            leaves += [kwargs[name] for _, name in keywords]
-        looks = outline(leaves, keywords, stream._device)
-        if looks is not None and not stream.is_capturing:
+        if self._options.mode == "direct":
+            self.direct_count += 1
+            return fn(*args, **kwargs)
+        stream, call = current_stream(), None
+        try:
+            call = self._describe(fn, args, kwargs, stream)
+            if stream.is_capturing:
+                self._check_nested(call, asked)
             with self._lock:
-                way = self._shortcuts.get(looks)
-                if way is not None and not self._in_function and way.fits(leaves):
-                    flat = Arguments(fn, leaves, way.rows)
-                    result = self._replay(flat, stream, way.recording, way.space)
-                    with contextlib.suppress(KeyError):  # a destructor may have called `reset`
-                        self.recordings.move_to_end(way.key)
-                    return result
+                if self._in_function:
+                    raise _Direct(_NESTED)
+                return self._dispatch(call, stream, asked)
+        except _Direct as direct:
+            self._journal.note(_DIRECTLY, direct.cause)
+        self.direct_count += 1
+        if call is None:
+            return fn(*args, **kwargs)
+        if not table.is_tight(call.device):
+            return plain.run(call, self._options, stream)
+        with table.yielding_memory(call.device):
+            return plain.run(call, self._options, stream)
 
-        call = Call(fn, args, kwargs, self._options, self._roles, stream.device)
-        graph_only = self._options.mode == "graph_only"
-        if call.oversized:
-            if graph_only:
-                raise CaptureError(
-                    f"graphed call: no bucket holds {call.rows} rows, and the mode is "
-                    '"graph_only"; add a larger bucket, or split the batch'
-                )
-            return self._run(call, stream, record=False) if call.guests else fn(*args, **kwargs)
+    def _describe(self, fn: Callable[..., Any], args: Any, kwargs: Any, stream: Stream) -> Call:
+        try:
+            call = Call(fn, args, kwargs, self._options, self._roles, stream._device)
+        except CaptureError as error:
+            raise self._refuse(located(cause_of(error))) from None
+        except RecursionError:
+            cause = Cause("an argument holds itself", "pass only the part that is needed")
+            raise self._refuse(located(cause)) from None
+        if call.rows is None:
+            return call
+        if call.bucket is None:
+            what, remedy = f"no bucket holds {call.rows} rows", "add a larger bucket, or split it"
+            raise self._refuse(Cause(what, remedy), warn=False)
+        if self._exact and (None in self._exact or call.key in self._exact):
+            call.use_exact_shapes()
+        return call
 
-        capturing = stream.is_capturing
-        if capturing and asked:
+    def _refuse(self, cause: Cause, warn: bool = True) -> Exception:
+        if self._graph_only:
+            return CaptureError(f'graphed call: the mode is "graph_only", but {describe(cause)}')
+        if warn:
+            self._journal.warn(cause)
+        return _Direct(cause)
+
+    def _check_nested(self, call: Call, asked: bool) -> None:
+        """The outer graph must own its memory and Params, so the function is recorded into it."""
+        if asked:
             raise CaptureError(
                 "GraphExecutor.capture: the current stream is capturing, so the function cannot "
                 "run first; call .capture before the capture begins"
             )
-        with self._lock:
-            found = self._find(call)
-            if found is None and graph_only and not asked and not self._in_function:
-                raise CaptureError(
-                    'graphed call: the mode is "graph_only" and no graph fits these arguments; '
-                    "call .capture first with ones of the same shapes, dtypes, overlap and values"
-                )
-            if self._in_function:  # the function called itself
-                return self._run(call, stream, record=False)
-            if not capturing:
-                if found is None:
-                    return self._first(call, stream)
-                if looks is not None and call.ordinary:
-                    if len(self._shortcuts) >= _MAX_SHORTCUTS:
-                        self._shortcuts.clear()
-                    self._shortcuts[looks] = Shortcut(call, *found)
-                return self._replay(call, stream, *found)
-        # The outer graph must own its memory and Params, so the function is recorded into it.
-        return self._run(call, stream, record=False)
+        if self._graph_only and not self._in_function and call.key not in self.table.entries:
+            raise _no_graph_fits(None)
+        raise _Direct(_NESTED)
 
-    def _find(self, call: Call) -> tuple[Recording, Workspace] | None:
-        while (found := self.recordings.get(call.key)) is not None:
-            self.recordings.move_to_end(call.key)
-            entangled = found[0].entangled(call)
-            if not entangled:
-                break
-            call.use_in_place(entangled)
-        return found
+    def _dispatch(self, call: Call, stream: Stream, asked: bool, fresh: bool = False) -> Any:
+        """`fresh` says that this very call has just been captured, in place of being run."""
+        entries, missed = self.table.entries.get(call.key, []), None
+        for entry in entries:
+            if (wanted := entry.guards.check(call.leaves)) is None:
+                missed = missed or entry
+                continue
+            if (recording := entry.recording) is None:
+                assert entry.cause is not None
+                raise _Direct(entry.cause)
+            if entangled := recording.entangled(call):
+                call.use_in_place(entangled)
+                return self._dispatch(call, stream, asked, fresh)
+            if recording.keepalive is not None and not self._is_intact(entry):
+                continue
+            if entry.digest is not None and not fresh:
+                return self._confirm(entry, call, stream, asked)
+            if entry.verified is not None and (call.rows or 0) not in entry.verified:
+                result = self._test_padding(entry, call, stream, wanted)
+            elif (result := recording.replay(call, stream, wanted)) is not UNFIT:
+                self.replay_count += 1
+            if result is not UNFIT:
+                entry.used = tick()
+                entry.budget.replays += not fresh
+                if entry is not entries[0]:
+                    self.table.promote(entry)
+                return result
+        if fresh:
+            raise _Direct(_NO_ROOM)
+        return self._miss(call, stream, asked, missed)
 
-    def _replay(
-        self, call: Arguments, stream: Stream, recording: Recording, space: Workspace
+    def _is_intact(self, entry: Entry) -> bool:
+        assert entry.recording is not None and entry.recording.keepalive is not None
+        try:
+            entry.recording.keepalive.check()
+        except CaptureError as error:
+            self.table.drop(entry)
+            self._journal.note(_AGAIN, located(cause_of(error)))
+            return False
+        return True
+
+    def _miss(self, call: Call, stream: Stream, asked: bool, missed: Entry | None) -> Any:
+        if any(framework.is_capturing() for framework in loaded()):
+            raise _Direct(_NESTED)
+        if self._graph_only and not asked:
+            raise _no_graph_fits(self._why_again(call, missed) if missed else None)
+        family = call.family()
+        budget = self._budgets.get(family) or _remember(self._budgets, family, Budget())
+        owed = call.key in self._capture_first
+        if not (budget.allows(call.key) or asked or owed):
+            raise _Direct(budget.cause or _NESTED)
+        if not (asked or owed):
+            budget.charge(same_call=call.key == self._last_key)
+        why, self._last_key = self._why_again(call, missed), call.key
+        if why is not None:
+            what = f"graphs were not being used again (lately, {why.what})"
+            budget.cause = why._replace(what=what)
+
+        with _collector_paused():
+            return self._attempt(call, stream, asked, budget, why, missed)
+
+    def _attempt(
+        self,
+        call: Call,
+        stream: Stream,
+        asked: bool,
+        budget: Budget,
+        why: Cause | None,
+        missed: Entry | None,
     ) -> Any:
-        space.acquire(stream)
-        try:
-            result = recording.replay(call, stream)
-        finally:
-            space.release(stream)
-        self.replay_count += 1
-        return result
+        table.leave_room(call.device)
+        owed = call.key in self._capture_first
+        # Only the arrays have changed, as for a new cache, so the function is known to be harmless.
+        moved = call.key in self.table.outlived or (missed and missed.guards.difference().moved)
+        self.table.outlived.pop(call.key, None)
+        self._capture_first.pop(call.key, None)
+        if owed or (moved and not (missed and missed.recording is None)):
+            with contextlib.suppress(NoGraph):
+                self._record(call, stream, self._attempt_without_run(call, stream), budget, why)
+                replays = self.replay_count + owed  # any other counts as a first call does
+                result = self._dispatch(call, stream, asked, fresh=True)
+                self.replay_count = min(replays, self.replay_count)
+                return result
+        return self._run_and_record(call, stream, asked, budget, why, may_defer=not owed)
 
-    def _first(self, call: Call, stream: Stream) -> Any:
-        self._in_function = True
+    def _why_again(self, call: Call, missed: Entry | None) -> Cause | None:
+        if missed is not None:
+            path, was, _ = missed.guards.difference()
+            what = f"`{spell(path)}` has changed" + (f" from {was}" if was else "")
+            remedy = "if it changes often, keep it in a Param or a device array, and set that"
+            return located(Cause(what, remedy, site_naming(missed.codes, path)))
+        if call.key in self.table.outlived:
+            what, remedy = "an array that its graph used is gone", "reuse arrays where you can"
+        elif call.key in self.table.entries:
+            what, remedy = (
+                "a Param or a tensor whose value it reads has another",
+                "only pass it to kernels",
+            )
+        elif self._last_key is None or (difference := call.difference(self._last_key)) is None:
+            return None
+        else:
+            what, remedy = difference, "pass a number that changes as a Param, and give buckets"
+        return located(Cause(what, remedy))
+
+    def _run_and_record(
+        self,
+        call: Call,
+        stream: Stream,
+        asked: bool,
+        budget: Budget,
+        why: Cause | None,
+        may_defer: bool,
+    ) -> Any:
+        attempt = Attempt(call, self._options, stream)
+        result = self._inside(attempt.run)
+        self._lesson = attempt.observer.lesson()
         try:
-            return self._run(call, stream, record=stream.device not in self._on_host)
+            try:
+                attempt.require_harmless()
+                if attempt.observer.calls_unknown_code and may_defer and not asked:
+                    raise NoGraph(Verdict.INITIALISED, _UNKNOWN)
+            except NoGraph as doubt:
+                if doubt.verdict is not Verdict.INITIALISED or not asked:
+                    raise
+                attempt = self._attempt_without_run(call, stream)
+            entry = self._record(call, stream, attempt, budget, why, trusted=asked)
+        except NoGraph as failure:
+            self._note_failure(failure, call, attempt, budget, may_defer)
+            return result
+        assert entry.recording is not None
+        if not self._options.copy_outputs or not entry.recording.returns_state:
+            return result
+        # As from a replay, a result is not the program's own array, which the next call may write.
+        state, touches = Spans(spans_of(attempt.observer.arrays())), entry.recording.touches
+        given = Spans(array.span for array in call.arrays)
+        return plain.copy_arrays(
+            result,
+            stream,
+            lambda span: (state.overlap(span) or touches.overlap(span)) and not given.overlap(span),
+        )
+
+    def _attempt_without_run(self, call: Call, stream: Stream) -> Attempt:
+        return Attempt(call, self._options, stream, self._lesson)
+
+    def _inside(self, run: Callable[..., _T], *args: Any) -> _T:
+        try:
+            self._in_function = True
+            return run(*args)
         finally:
             self._in_function = False
 
-    def _run(self, call: Call, stream: Stream, record: bool) -> Any:
-        """Calls the function on the caller's own arrays, but for padded copies of the batch."""
-        leaves = call.leaves.copy()
-        padded = [
-            copy
-            for group in call.groups
-            if group[0].shape != group[0].buffer.shape
-            for copy in stage(group, leaves, stream)
-        ]
-        for copy in padded:
-            copy.load(call.leaves[copy.leaf], stream)
-        bridge = None
-        if call.guests and not stream.is_capturing:
-            bridge = Bridge(stream, {guest.library for guest in call.guests})
-            bridge.hand_over()
-        visitors = guests.stage((g for g in call.guests if g.shape != tuple(g.array.shape)), leaves)
-        for visitor in visitors:
-            visitor.load(call.leaves[visitor.leaf])
-        cells: Cells = {}
-        to_copy: list[Cell] = []
+    def _note_failure(
+        self, failure: NoGraph, call: Call, attempt: Attempt, budget: Budget, may_defer: bool
+    ) -> None:
+        verdict, cause = failure.verdict, located(failure.cause)
+        self.direct_count += 1
+        self._journal.note(_DIRECTLY, cause)
+        if self._graph_only:
+            raise self._refuse(cause) from None
+        budget.cause = cause
+        if verdict is Verdict.INITIALISED and may_defer:
+            _remember(self._capture_first, call.key, None)
+        elif verdict is Verdict.REFUSED:
+            self.table.add(attempt.refusal(cause, budget))
+            self._journal.warn(cause)
+        else:
+            budget.failed(call.key, likely_again=verdict is not Verdict.DISTURBED)
+            # Once is no reason to warn: a first call often differs from the rest.
+            if budget.failures > (3 if verdict is Verdict.DISTURBED else 1) or not may_defer:
+                self._journal.warn(cause)
+
+    def _record(
+        self,
+        call: Call,
+        stream: Stream,
+        attempt: Attempt,
+        budget: Budget,
+        why: Cause | None,
+        trusted: bool = False,
+    ) -> Entry:
+        """Adds a graph for the call, without running it."""
+        entry = self._capture(call, stream, attempt, budget)
+        assert entry.recording is not None
+        if attempt.observer.calls_unknown_code and not trusted:
+            entry.digest = entry.recording.digest()
+        budget.succeeded(call.key)
+        self.capture_count += 1
+        self.table.add(entry)
+        if why is not None and self.capture_count > 1:
+            self._journal.note(_AGAIN, why)
+        if entangled := entry.recording.entangled(call):
+            call.use_in_place(entangled)
+            return self._record(call, stream, self._attempt_without_run(call, stream), budget, None)
+        for framework in entry.recording.frameworks if call.device.kind == "cuda" else ():
+            table.watch_memory(framework)
+        table.leave_room(call.device)
+        if entry not in self.table.entries.get(entry.key, ()) and len(self.table.graphs()) == 0:
+            budget.cause = _NO_ROOM
+        return entry
+
+    def _capture(self, call: Call, stream: Stream, attempt: Attempt, budget: Budget) -> Entry:
         try:
-            with contextlib.nullcontext() if bridge is None else bridge.shared():
-                result = call.run(leaves, to_replay=record)
-            results = Results(result, call, leaves, self._options.batch_outputs, cells)
-            recording = self._try_to_record(call, stream, results) if record else None
-            if recording is not None:
-                padded = [copy for copy in padded if copy.leaf in recording.written]
-                if self._options.copy_outputs:
-                    to_copy = [c for c in cells.values() if c.allocation in recording.outside]
+            entry = self._inside(attempt.capture, self.table.workspace(stream), budget)
+        except NoGraph as failure:
+            guessed = call.padded and not self._options.expects_padding
+            if not guessed or failure.verdict is not Verdict.REFUSED:
+                raise
+            key, what = call.key, f"with padding, {failure.cause.what}"
+            call.use_exact_shapes()
+            entry = self._inside(attempt.capture, self.table.workspace(stream), budget)
+            _remember(self._exact, key, located(Cause(what, _PAD, failure.cause.site)))
+        return entry
+
+    def _confirm(self, first: Entry, call: Call, stream: Stream, asked: bool) -> Any:
+        """Captures the call in place of running it, to see whether C code makes it differ."""
+        self.table.drop(first)
+        attempt = self._attempt_without_run(call, stream)
+        try:
+            entry = self._capture(call, stream, attempt, first.budget)
+        except NoGraph:
+            return self._run_and_record(call, stream, asked, first.budget, None, may_defer=False)
+        assert entry.recording is not None
+        self.table.add(entry)
+        try:
+            return self._dispatch(call, stream, asked, fresh=True)
         finally:
-            for copy in padded:
-                copy.store(call.leaves[copy.leaf], stream)
-            for visitor in visitors:
-                visitor.store(call.leaves[visitor.leaf])
-        # A framework's result may be the function's own state, or made on a stream not its own.
-        copy_guests = bool(results.guests) and (
-            (recording is not None and self._options.copy_outputs)
-            or (bridge is not None and bool(bridge.apart))
-        )
-        if call.bucket is not None or to_copy or copy_guests:
-            copies: Copies = []
-            placed = results.place(call, stream, to_copy, copies)
-            for target, source in copies:
-                stream.copy(target, source)
-            result = results.assemble(placed, call, copy_guests)
-        if bridge is not None:
-            bridge.take_back()
+            if entry.recording.digest() != first.digest:
+                self.table.drop(entry)
+                self.table.add(attempt.refusal(cause := located(_VARYING), first.budget))
+                self._journal.warn(cause)
+
+    def _test_padding(self, entry: Entry, call: Call, stream: Stream, wanted: Sequence[Any]) -> Any:
+        """Returns a plain call's result, with which a padded replay has been compared."""
+        recording, verified = entry.recording, entry.verified
+        assert recording is not None and verified is not None
+        if _native.call("AnyGateClosed"):
+            raise _Direct(_GATED)
+        result = UNFIT
+        try:
+            state = [
+                (library, array) for library, ref in entry.state if (array := ref()) is not None
+            ]
+            trial = padding.Trial(recording, call, stream, wanted, state)
+            if not trial.replay(probe_padding=not verified.independent):
+                raise padding.Disagreement("it tests values that padding changes")
+            result = self._inside(plain.run, call, self._options, stream)
+            trial.compare(result)
+        except padding.Disagreement as disagreement:
+            self.table.drop(entry)
+            # Of several arrays, one may have had the batch's length by chance.
+            several = sum(array.pad_value is not None for array in call.arrays) > 1
+            scope = call.key if several and self._options.batch_args is None else None
+            _remember(self._exact, scope, cause := located(Cause(str(disagreement), _PAD)))
+            call.use_exact_shapes()
+            if result is UNFIT and not self._graph_only:
+                return self._dispatch(call, stream, asked=False)
+            if result is UNFIT:
+                raise self._refuse(cause) from None
+            self.direct_count += 1
+            return result
+        verified.independent |= trial.informative
+        verified.add(call.rows or 0)
+        self.replay_count += 1
         return result
 
-    def _try_to_record(self, call: Call, stream: Stream, first: Results) -> Recording | None:
-        """On the CPU device, where PyTorch can only work at once, calls go on without a graph."""
-        try:
-            return self._record(call, stream, first)
-        except HostWork as refusal:
-            if stream.device.kind != "cpu" or self._options.mode == "graph_only":
-                raise
-            self._on_host.add(stream.device)
-            warnings.warn(
-                f"graphed call: every call will run the function itself, after this: {refusal}",
-                RuntimeWarning,
-                stacklevel=6,
-            )
-            return None
 
-    def _record(self, call: Call, stream: Stream, first: Results) -> Recording:
-        space = self._workspaces.get(stream.device) or Workspace(stream)
-        recording = Recording(call, self._options, space, stream)
-        recording.require_rebuildable(first)
-        self._shortcuts.clear()
-        self._workspaces[stream.device] = space
-        self.recordings[call.key] = recording, space
-        self.capture_count += 1
-        while len(self.recordings) > self._options.max_graphs:
-            self.recordings.popitem(last=False)
-        # The function may hold on to a result that was not copied, and with it to a slab.
-        space.abandon(recording.outside)
-        tenants = [each.tenant for each, owner in self.recordings.values() if owner is space]
-        try:
-            space.house(tenants, stream)
-        except BaseException:
-            self.recordings.clear()  # an interrupt may have caught a graph halfway through its move
-            raise
-        if self._find(call) is None:
-            self._record(call, stream, first)  # again, with the entangled arguments in place
-        return recording
+@_interrupts.contextmanager
+def _collector_paused() -> Generator[None]:
+    """A snapshot's many small objects would set off a full collection, which takes longer than
+    all the rest."""
+    collecting = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _remember(memory: dict[Any, Any], key: Hashable, value: Any) -> Any:
+    if len(memory) >= _MOST_REMEMBERED:
+        del memory[next(each for each in memory if each is not None)]
+    memory[key] = value
+    return value
+
+
+def _no_graph_fits(why: Cause | None) -> CaptureError:
+    return CaptureError(
+        'graphed call: the mode is "graph_only" and no graph fits '
+        + ("these arguments" if why is None else f"the call, as {why.what}")
+        + "; call .capture first with the same shapes, dtypes, overlap, values and state"
+    )

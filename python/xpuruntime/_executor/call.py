@@ -2,49 +2,46 @@
 
 from __future__ import annotations
 
+import reprlib
+import types
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
-from xpuruntime._executor import effects, guests, tree
-from xpuruntime._executor.guests import Guest
+from xpuruntime._executor import tree
 from xpuruntime._executor.options import Options, Place, Roles, static_batch_error
-from xpuruntime._frameworks.libraries import library_of
-from xpuruntime.buffer import Buffer
+from xpuruntime._frameworks.library import Framework, Library, Span, spans_of
+from xpuruntime._frameworks.registry import ARRAY_TYPES, library_of
+from xpuruntime._numpy import np
+from xpuruntime._state.observer import Root
+from xpuruntime._state.values import PLAIN
 from xpuruntime.device import Device
+from xpuruntime.errors import CaptureError
 from xpuruntime.graph import Param
+
+_T = TypeVar("_T")
 
 
 class Array:
     """An array among a call's leaves."""
 
-    __slots__ = ("allocation", "buffer", "end", "in_place", "leaf", "pad_value", "shape", "start")
+    __slots__ = ("in_place", "leaf", "library", "pad_value", "shape", "span", "value")
 
-    def __init__(self, leaf: int, buffer: Buffer, in_place: bool, pad_value: Any) -> None:
-        self.leaf = leaf
-        self.buffer = buffer
-        self.allocation, self.start = buffer._identity()
-        self.end = self.start + buffer.nbytes
-        self.in_place = in_place
-        self.pad_value = pad_value  # None unless it is batched
-        self.shape = buffer.shape  # as the function sees it
+    def __init__(self, leaf: int, value: Any, library: Library, in_place: bool) -> None:
+        self.leaf, self.value, self.library, self.in_place = leaf, value, library, in_place
+        self.span = library.span(value)
+        self.shape = value.shape  # as the graph has it
+        self.pad_value: Any = None  # None unless it is batched
 
 
-class Arguments:
-    """What a replay needs of a call of `fn`. `rows` is the length of the batch, if there is one."""
+class Call:
+    """`groups` holds the arrays that overlap each other. `rows` is the length of the batch, and
+    `bucket` that of the graph's, if a bucket is large enough.
 
-    __slots__ = ("arrays", "fn", "leaves", "rows")
-
-    def __init__(self, fn: Callable[..., Any], leaves: list[Any], rows: int | None) -> None:
-        self.fn, self.leaves, self.rows = fn, leaves, rows
-        self.arrays: list[Array] = []
-
-
-class Call(Arguments):
-    """A call with any arguments.
-
-    `groups` holds the arrays that overlap each other, and `bucket` is the length of the batch that
-    the function sees, if a bucket is large enough.
+    `leaves` ends with the function, so that it is all that a graph's guards are handed.
     """
+
+    rows: int | None = None
+    bucket: int | None = None
 
     def __init__(
         self,
@@ -55,11 +52,10 @@ class Call(Arguments):
         roles: Roles,
         device: Device,
     ) -> None:
-        super().__init__(fn, [], None)
-        self.args, self.kwargs = args, kwargs
-        self.guests: list[Guest] = []
-        self.params: list[int] = []
-        self.device, self._roles = device, roles
+        self.fn, self.args, self.kwargs, self.device, self._roles = fn, args, kwargs, device, roles
+        self.leaves: list[Any] = []
+        self.containers: list[Any] = []
+        self.arrays: list[Array] = []
         self._parts: list[tuple[Place, tree.Structure, int]] = []
         self._values: list[Hashable] = []
         for position, value in enumerate(args):
@@ -67,140 +63,265 @@ class Call(Arguments):
         self._keywords = roles.arrange(kwargs) if kwargs else []
         for place, name in self._keywords:
             self._add(place, kwargs[name])
+        # A bound method is new each time, which would keep the guards from their quick way.
+        self.leaves += (fn.__self__, fn.__func__) if type(fn) is types.MethodType else (fn,)
 
-        self.shaped: list[Array | Guest] = [*self.arrays, *self.guests]
-        self.rows = self._count_rows() if options.buckets else None
-        self.bucket = None if self.rows is None else options.bucket_for(self.rows)
-        self.groups = _overlapping(self.arrays)
+        self.groups = overlapping(self.arrays, _span_of)
+        if options.buckets:
+            self.rows = self._choose_batch(options)
+            self.bucket = options.bucket_for(self.rows)
         self.key = self._settle()
 
     @property
-    def oversized(self) -> bool:
-        return self.rows is not None and self.bucket is None
+    def padded(self) -> bool:
+        return self.bucket is not None and self.bucket != self.rows
 
-    @property
-    def ordinary(self) -> bool:
-        """Whether each framework's array has a copy of its own, unless it is listed as static."""
-        return all(guest.twin is None and guest.in_place == guest.static for guest in self.guests)
+    def frameworks(self) -> set[Framework]:
+        return {array.library for array in self.arrays if isinstance(array.library, Framework)}
 
-    def use_in_place(self, arrays: Iterable[Array | Guest]) -> None:
+    def family(self) -> Hashable:
+        """Returns what calls share that differ only in numbers, shapes and addresses."""
+        count = len(self._values)
+        kinds: list[Any] = [type(leaf) for leaf in self.leaves[:count]]
+        overlap = [[array.leaf for array in group] for group in self.groups if len(group) > 1]
+        return self.device, tuple(self._parts), tuple(kinds), str(overlap), self.bucket
+
+    def use_in_place(self, arrays: Iterable[Array]) -> None:
         """Treats more arrays as static, which changes the key."""
         for array in arrays:
             array.in_place = True
         self.key = self._settle()
 
-    def run(self, leaves: list[Any], to_replay: bool) -> Any:
-        """Calls the function with other leaves. An argument with none changed goes as it came."""
-        args, kwargs = list(self.args), dict(self.kwargs)
-        first = 0
-        for number, (_, structure, end) in enumerate(self._parts):
-            if any(leaves[leaf] is not self.leaves[leaf] for leaf in range(first, end)):
-                value = tree.join(structure, iter(leaves[first:end]))
-                if number < len(args):
-                    args[number] = value
-                else:
-                    kwargs[self._keywords[number - len(args)][1]] = value
+    def use_exact_shapes(self) -> None:
+        self.bucket = self.rows
+        self.key = self._settle()
+
+    def name(self, leaf: int) -> str:
+        """Returns what the function calls the argument that a leaf is, or is in."""
+        for place, structure, end in self._parts:
+            if leaf < end:
+                return self._roles.name(place) + ("" if structure is None else "[...]")
+        return "self" if not isinstance(self.leaves[leaf], types.FunctionType) else ""
+
+    def roots(self) -> list[Root]:
+        """Lists the leaves that the key says too little about."""
+        apart = {array.leaf for array in self.arrays if not array.in_place} | {*self.params()}
+        return [
+            (index, leaf, (None, True, self.name(index)))
+            for index, leaf in enumerate(self.leaves)
+            if index >= len(self._values) or not (index in apart or _is_keyed(leaf))
+        ]
+
+    def params(self) -> list[int]:
+        return [index for index, leaf in enumerate(self.leaves) if isinstance(leaf, Param)]
+
+    def arguments(self, leaves: list[Any]) -> tuple[tuple[Any, ...], dict[str, Any], list[Any]]:
+        """Returns the arguments with other leaves, and their containers."""
+        values, containers, first = [], list[Any](), 0
+        for _, structure, end in self._parts:
+            values.append(tree.join(structure, iter(leaves[first:end]), containers))
             first = end
-        if not to_replay:
-            return self.fn(*args, **kwargs)
-        with effects.same_containers([args, kwargs]):
-            return self.fn(*args, **kwargs)
+        count = len(self.args)
+        named = {
+            name: value for (_, name), value in zip(self._keywords, values[count:], strict=True)
+        }
+        return tuple(values[:count]), {name: named[name] for name in self.kwargs}, containers
+
+    def describe(self) -> str:
+        shapes = {array.leaf: tuple(array.shape) for array in self.arrays}
+        listed = []
+        for index, leaf in enumerate(self.leaves[: len(self._values)]):
+            text = reprlib.repr(leaf) if type(leaf) in PLAIN else type(leaf).__name__
+            listed.append(f"{self.name(index)}={text}{shapes.get(index, '')}")
+        return ", ".join(listed)
+
+    def difference(self, key: Any) -> str | None:
+        """Says how an earlier call's key differs from this one's."""
+        device, parts, values, shapes, _ = key
+        if device is not self.device:
+            return f"the device is {self.device}"
+        if parts != tuple(self._parts):
+            return "other arguments are given"
+        for index, (then, now) in enumerate(zip(values, self._values, strict=True)):
+            if then != now:
+                leaf = self.leaves[index]
+                what = reprlib.repr(leaf) if type(leaf) in PLAIN else "of another type or value"
+                return f"`{self.name(index)}` is {what}"
+        for array, shape in zip(self.arrays, shapes, strict=True):
+            if array.shape != shape:
+                return f"`{self.name(array.leaf)}` has the shape {tuple(array.shape)}"
+        return None if key == self.key else "an array lies elsewhere, or overlaps another"
 
     def _add(self, place: Place, value: object) -> None:
-        static, pad_value = place in self._roles.static, self._roles.pad_values.get(place)
-        if static and pad_value is not None:
-            raise static_batch_error(place)
-        first = len(self.leaves)
-        self._parts.append((place, tree.split(value, self.leaves), len(self.leaves)))
-        for index, leaf in enumerate(self.leaves[first:], first):
-            if not isinstance(leaf, Buffer) and (library := library_of(leaf)) is not None:
-                self._values.append((library.traits(leaf, self.device), library.ambience()))
-                self.guests.append(guest := Guest(index, leaf, library, static, pad_value))
-                guest.in_place |= library.must_stay(leaf, self.device)
-            elif (buffer := tree.as_buffer(leaf)) is not None:
-                elsewhere = buffer.device != self.device
-                self.arrays.append(Array(index, buffer, static or elsewhere, pad_value))
-                self._values.append((buffer.dtype, buffer.kind))
-            elif isinstance(leaf, Param):
-                self.params.append(index)
-                self._values.append(Param)
+        leaves, first = self.leaves, len(self.leaves)
+        self._parts.append((place, tree.split(value, leaves, self.containers), len(leaves)))
+        for index in range(first, len(leaves)):
+            leaf = leaves[index]
+            kind = type(leaf)
+            if kind in PLAIN:
+                self._values.append(tree.bits(leaf))
+            elif (library := ARRAY_TYPES.get(kind) or library_of(leaf)) is not None:
+                stays, traits = library.traits(leaf, self.device)
+                self.arrays.append(
+                    Array(index, leaf, library, stays or place in self._roles.static)
+                )
+                self._values.append(traits)
             else:
-                self._values.append(_value_key(leaf, static))
+                self._values.append(tree.bits(leaf) if _is_keyed(leaf) else _checked_kind(kind))
 
-    def _count_rows(self) -> int:
-        shapes = [array.shape for array in self.shaped if array.pad_value is not None]
+    def _choose_batch(self, options: Options) -> int:
+        """Marks the arrays to pad, and returns their length."""
+        pad_values = self._roles.pad_values
+        if pad_values is None:
+            able = [a for a in self.arrays if a.shape and self._place(a) not in self._roles.static]
+            batch = [array for array in able if array.shape[0] == able[0].shape[0]]
+            for array in batch:
+                array.pad_value = options.pad_values[0]
+        else:
+            for place in self._roles.static.intersection(pad_values):
+                raise static_batch_error(place)
+            for array in self.arrays:
+                array.pad_value = pad_values.get(self._place(array))
+            batch = [array for array in self.arrays if array.pad_value is not None]
+        shapes = [tuple(array.shape) for array in batch]
         if not shapes:
+            listed = "the arguments" if pad_values is None else f"batch_args {tuple(pad_values)}"
             raise TypeError(
-                f"graphed call: batch_args {tuple(self._roles.pad_values)} hold no array to pad; "
-                "list the arguments that do, and pass a NumPy array through to_device"
+                f"graphed call: {listed} hold no array to pad; list the arguments that do in "
+                "batch_args, and pass a NumPy array through to_device"
             )
         if not all(shape and shape[:1] == shapes[0][:1] for shape in shapes):
             raise ValueError(
                 f"graphed call: batch_args need a first axis of one length, but their shapes are "
                 f"{', '.join(map(str, shapes))}; list only the batched arguments"
             )
-        return shapes[0][0]
+        return int(shapes[0][0])
+
+    def _place(self, array: Array) -> Place:
+        return next(place for place, _, end in self._parts if array.leaf < end)
 
     def _settle(self) -> Hashable:
         """Decides what is copied and what is padded, and returns the key."""
         layout: list[Hashable] = []
-        if self.guests:
-            layout = guests.settle(self.guests, self.arrays)
-            if self.bucket is not None and any(
-                guest.in_place and guest.pad_value is not None for guest in self.guests
-            ):
-                self.bucket = self.rows
         for group in self.groups:
             first = group[0]
-            if len(group) > 1 and any(array.in_place for array in group):
-                for array in group:
-                    array.in_place = True
+            if len(group) > 1:
+                layout += _settle_overlap(group)
             if first.in_place:
-                layout.append((first.leaf, first.allocation, first.start))
-            for array in group[1:]:
-                layout.append((array.leaf, array.start - first.start, first.leaf, "from"))
+                layout.append((first.leaf, first.span))
             if self.bucket is not None and not _can_pad(group):
                 self.bucket = self.rows
         if self.bucket is not None:
-            for each in self.shaped:
-                if each.pad_value is not None:
-                    each.shape = (self.bucket, *each.shape[1:])
-        shapes = tuple([each.shape for each in self.shaped])
+            for array in self.arrays:
+                if array.pad_value is not None:
+                    array.shape = (self.bucket, *array.shape[1:])
+                    layout.append(array.leaf)
+        shapes = tuple([array.shape for array in self.arrays])
         return self.device, tuple(self._parts), tuple(self._values), shapes, frozenset(layout)
 
 
-def _value_key(leaf: object, static: bool) -> Hashable:
-    try:
-        return tree.bits(leaf)
-    except TypeError:
-        if not static:
-            raise
-        return tree.Same(leaf)
+class Handed:
+    """Tells whether a function has changed its arguments, other than the items of device arrays."""
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._arguments = [*args, *kwargs.values()]
+        self._before = self._describe()
+
+    def changed(self) -> bool:
+        return self._describe()[:-1] != self._before[:-1]
+
+    def _describe(self) -> tuple[Any, ...]:
+        leaves: list[Any] = []
+        structure = tree.split(self._arguments, leaves, [])
+        return structure, list(map(_outline, leaves)), leaves  # which keep their ids unique
 
 
-def _overlapping(arrays: list[Array]) -> list[list[Array]]:
-    """Groups the arrays that share bytes, each group in order of address."""
-    if len({array.allocation for array in arrays}) == len(arrays):
-        return [[array] for array in arrays]
-    groups = [[array] for array in arrays if array.start == array.end]
-    reach = (-1, 0)
-    for array in sorted(arrays, key=lambda array: (array.allocation, array.start)):
-        if array.start == array.end:
+def _outline(leaf: Any) -> Hashable:
+    if (library := library_of(leaf)) is not None:
+        return id(leaf), tuple(spans_of([(library, leaf)])), tuple(leaf.shape)
+    if isinstance(leaf, Param):
+        return id(leaf), tree.bits(leaf._value)
+    return tree.bits(leaf) if _is_keyed(leaf) else id(leaf)
+
+
+def changes_argument() -> CaptureError:
+    return CaptureError(
+        "graphed call: it changes a list, dict, dataclass or NumPy array among its arguments, "
+        "which a replay cannot repeat; return the new value, or write into a device array in place"
+    )
+
+
+def _span_of(array: Array) -> Span:
+    return array.span
+
+
+def _is_keyed(leaf: Any) -> bool:
+    kind = type(leaf)
+    if kind is np.ndarray and leaf.dtype.hasobject:
+        return False
+    return kind in PLAIN or tree.is_keyed_by_value(kind)
+
+
+def _checked_kind(kind: type) -> type:
+    is_array = hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__")
+    if is_array:
+        raise CaptureError(
+            f"graphed call: cannot capture work on a {kind.__module__}.{kind.__qualname__}; "
+            "pass a Buffer, a PyTorch tensor or a CuPy array"
+        )
+    return kind
+
+
+def overlapping(items: list[_T], span_of: Callable[[_T], Span]) -> list[list[_T]]:
+    """Groups what may share bytes, each group in order of address."""
+    if len(items) < 2:
+        return [items] if items else []
+    groups: list[list[_T]] = []
+    empty, reach = [], 0
+    for item in sorted(items, key=span_of):
+        start, end = span_of(item)
+        if start == end:
+            empty.append([item])
             continue
-        if (array.allocation, array.start) >= reach:
+        if start >= reach:
             groups.append([])
-        groups[-1].append(array)
-        reach = max(reach, (array.allocation, array.end))
-    return groups
+        groups[-1].append(item)
+        reach = max(reach, end)
+    return groups + empty
+
+
+def _settle_overlap(group: list[Array]) -> list[Hashable]:
+    """Copies stand for arrays that overlap if they can be made to overlap in the same way."""
+    first = group[0]
+    if any(array.in_place or array.library is not first.library for array in group):
+        for array in group:
+            array.in_place = True
+    if all(array.value is first.value for array in group) and not first.in_place:
+        return [(array.leaf, first.leaf) for array in group]
+    return [
+        (
+            array.leaf,
+            next(other.leaf for other in group if other.value is array.value),
+            first.leaf,
+            array.span[0] - first.span[0],
+            array.library.layout(array.value).strides,
+        )
+        for array in group
+    ]
 
 
 def _can_pad(group: list[Array]) -> bool:
     """Padding moves a batch, which would part it from anything else that shares its bytes."""
+    first = group[0]
     if all(array.pad_value is None for array in group):
         return True
-    first = group[0]
-    return not first.in_place and all(
-        (array.start, array.end, array.buffer.dtype) == (first.start, first.end, first.buffer.dtype)
+    layout = first.library.layout(first.value)
+    if first.in_place or (
+        0 in layout.strides[:1] and layout.shape[0] > 1 and 0 not in layout.shape
+    ):
+        return False
+    return all(
+        (array.span, array.library.layout(array.value)) == (first.span, layout)
         and tree.bits(array.pad_value) == tree.bits(first.pad_value)
         for array in group[1:]
     )

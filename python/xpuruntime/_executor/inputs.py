@@ -2,57 +2,77 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from xpuruntime._executor.call import Array
-from xpuruntime._executor.storage import ALIGNMENT, Cell
-from xpuruntime.buffer import Buffer
-from xpuruntime.memory import empty
-from xpuruntime.stream import Stream
+from xpuruntime._executor.storage import ALIGNMENT, Block
+from xpuruntime._frameworks.library import Layout, Span
 
 
 class Input:
     """The place of one array's copy. It serves the same leaf of every like call."""
 
-    def __init__(self, array: Array, cell: Cell, offset: int) -> None:
-        self.leaf, self.cell, self.offset = array.leaf, cell, offset
-        self.shape, self.dtype, self.pad_value = array.shape, array.buffer.dtype, array.pad_value
-        self.size = _padded_size(array)
-        # The bytes to copy back, as a range of the array's own.
-        self.written = range(self.size)
+    def __init__(self, array: Array, block: Block, offset: int, layout: Layout) -> None:
+        self.leaf, self.library, self.pad_value = array.leaf, array.library, array.pad_value
+        self.block, self.offset, self.layout = block, offset, layout
+        # Whether every like call's array has these very strides, so that views of it do too.
+        order = array.library.layout(array.value).order()
+        self.exact = all(factor < 2 for _, factor in order)
+        self.exact &= array.pad_value is None or all(axis != 0 for axis, _ in order[:-1])
+        # Of a broadcast array, one item on each such axis is all that can be written.
+        repeats = [axis for axis, factor in order if factor == 0 and 0 not in layout.shape]
+        shape = tuple(1 if axis in repeats else n for axis, n in enumerate(layout.shape))
+        self._distinct = layout._replace(shape=shape)
+        self._index = repeats and tuple(
+            slice(1 if a in repeats else None) for a in range(len(shape))
+        )
+        start, end = self.span()
+        self.written = range(end - start)  # the bytes to copy back, as a range of the array's own
+        self.changed = False  # it is surely written
 
-    def view(self) -> Buffer:
-        return self.cell.memory._window(self.offset, self.shape, self.dtype)
+    def span(self) -> Span:
+        return self.layout.span(self.block.span[0] + self.offset)
 
-    def load(self, source: Buffer, stream: Stream) -> None:
-        memory, size = self.cell.memory, source.nbytes
-        stream.copy(memory._window(self.offset, source.shape, self.dtype), source)
-        if size < self.size:
-            items = (self.size - size) // self.dtype.itemsize
-            stream.fill(memory._window(self.offset + size, (items,), self.dtype), self.pad_value)
+    def own_rows(self, source: Any) -> Any:
+        """Returns the part of the copy that stands for a call's array."""
+        target = self.block.view(self.offset, self._distinct)
+        short = self.pad_value is not None and source.shape[0] != self.layout.shape[0]
+        return target[: source.shape[0]] if short else target
 
-    def store(self, target: Buffer, stream: Stream) -> None:
-        start = self.written.start
-        size = min(self.written.stop, target.nbytes) - start
-        if size > 0:
-            source = self.cell.memory._window(self.offset + start, (size,), "uint8")
-            stream.copy(target._window(start, (size,), "uint8"), source)
+    def padding(self, rows: int) -> Any:
+        return self.block.view(self.offset, self._distinct)[rows:]
+
+    def load(self, source: Any) -> None:
+        self.library.copy(self.own_rows(source), source[self._index] if self._index else source)
+        if self.pad_value is not None and source.shape[0] != self.layout.shape[0]:
+            self.library.fill(self.padding(source.shape[0]), self.pad_value)
+
+    def store(self, target: Any) -> None:
+        part = target[self._index] if self._index else target
+        self.library.write_back(part, self.own_rows(target), self.written, self.changed)
 
 
-def stage(group: list[Array], leaves: list[Any], stream: Stream) -> list[Input]:
+def stage(group: list[Array], leaves: list[Any]) -> list[Input]:
     """Makes room for arrays that overlap as these do, and puts views of it among the leaves."""
-    origin = group[0].start
-    if len(group) > 1:
-        origin -= origin % ALIGNMENT  # so that each stays as aligned as it was
-    size = max(array.start + _padded_size(array) for array in group) - origin
-    cell = Cell(empty(size, "uint8", kind=group[0].buffer.kind, stream=stream))
-    inputs = [Input(array, cell, array.start - origin) for array in group]
-    views: dict[int, Buffer] = {}
-    for array, copy in zip(group, inputs, strict=True):
-        leaves[array.leaf] = views.setdefault(id(array.buffer), copy.view())
+    first, library = group[0], group[0].library
+    layouts = [library.layout(array.value) for array in group]
+    offsets = [library.address(array.value) - first.span[0] for array in group]
+    alike = all(
+        (a.span, each) == (first.span, layouts[0]) for a, each in zip(group, layouts, strict=True)
+    )
+    if alike:
+        layouts = [layouts[0].repacked(tuple(first.shape))] * len(group)
+        offsets = [-layouts[0].span(0)[0]] * len(group)
+    else:
+        offsets = [offset + first.span[0] % ALIGNMENT for offset in offsets]  # as aligned as before
+    size = max(layout.span(offset)[1] for layout, offset in zip(layouts, offsets, strict=True))
+    block = Block(library, library.allocate(size, first.value))
+    views: dict[int, Any] = {}
+    inputs = []
+    for array, layout, offset in zip(group, layouts, offsets, strict=True):
+        if id(array.value) not in views:
+            views[id(array.value)] = block.new_view(offset, layout)
+            inputs.append(Input(array, block, offset, layout))
+            inputs[-1].exact |= not alike
+        leaves[array.leaf] = views[id(array.value)]
     return inputs
-
-
-def _padded_size(array: Array) -> int:
-    return math.prod(array.shape) * array.buffer.dtype.itemsize

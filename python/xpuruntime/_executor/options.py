@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import enum
 import inspect
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -14,13 +15,19 @@ MODES = ("direct", "capture_and_replay", "graph_only")
 Place = int | str
 
 
+class Unset(enum.Enum):
+    """The default of `pad_value`. Giving any value, even 0, says that `fn` expects padding."""
+
+    UNSET = enum.auto()
+
+
 class Options:
     def __init__(
         self,
         mode: str,
         static_args: Iterable[Place] | Place,
         buckets: Iterable[int] | None,
-        batch_args: Iterable[Place] | Place,
+        batch_args: Iterable[Place] | Place | None,
         batch_outputs: Iterable[Place] | Place | None,
         pad_value: Any,
         max_graphs: int,
@@ -32,25 +39,30 @@ class Options:
         self.mode = mode
         self.static_args = _places("static_args", static_args)
         self.buckets = None if buckets is None else _buckets(buckets)
-        self.batch_args = _places("batch_args", batch_args)
+        self.batch_args = None if batch_args is None else _places("batch_args", batch_args)
         self.batch_outputs = (
             None if batch_outputs is None else _places("batch_outputs", batch_outputs)
         )
-        self.pad_values = _pad_values(pad_value, len(self.batch_args))
+        self.pad_value = pad_value
+        self.expects_padding = pad_value is not Unset.UNSET or batch_outputs is not None
+        given = 0 if pad_value is Unset.UNSET else pad_value
+        self.pad_values = _pad_values(given, 1 if self.batch_args is None else len(self.batch_args))
         self.max_graphs = _integer("max_graphs", max_graphs, least=1)
         self.copy_outputs = bool(copy_outputs)
         self.parallel = bool(parallel)
         if self.buckets is None:
-            self.batch_args = self.pad_values = ()
-        elif not self.batch_args:
+            self.batch_args = self.pad_value = self.pad_values = ()
+        elif self.batch_args == ():
             raise ValueError("GraphExecutor: buckets need batch_args, the arguments to pad")
-        for place in set(self.static_args) & set(self.batch_args):
+        for place in set(self.static_args) & set(self.batch_args or ()):
             raise static_batch_error(place)
 
     def as_arguments(self) -> dict[str, Any]:
         """Returns the keyword arguments that give a `GraphExecutor` these settings."""
         arguments = dict(vars(self))
-        arguments["pad_value"] = arguments.pop("pad_values")
+        del arguments["pad_values"], arguments["expects_padding"]
+        if self.pad_value is Unset.UNSET:
+            del arguments["pad_value"]
         return arguments
 
     def bucket_for(self, rows: int) -> int | None:
@@ -93,9 +105,15 @@ class Roles:
             return self._positions.get(place, place) if isinstance(place, str) else place
 
         self.static = frozenset(map(resolve, options.static_args))
-        self.pad_values = dict(
-            zip(map(resolve, options.batch_args), options.pad_values, strict=True)
-        )
+        self.pad_values: dict[Place, Any] | None = None  # None leaves the choice to each call
+        if options.batch_args is not None:
+            listed = map(resolve, options.batch_args)
+            self.pad_values = dict(zip(listed, options.pad_values, strict=True))
+
+    def name(self, place: Place) -> str:
+        """Returns what the function calls an argument."""
+        names = (name for name, position in self._positions.items() if position == place)
+        return place if isinstance(place, str) else next(names, f"argument {place}")
 
     def arrange(self, keywords: Iterable[str]) -> list[tuple[Place, str]]:
         """Returns keywords in the order of the function's signature, each with its place."""
@@ -106,7 +124,7 @@ class Roles:
 def static_batch_error(place: Place) -> ValueError:
     return ValueError(
         f"GraphExecutor: argument {place!r} is in both static_args and batch_args, but what is "
-        "used in place cannot be padded; list it in only one (batch_args is (0,) by default)"
+        "used in place cannot be padded; list it in only one"
     )
 
 

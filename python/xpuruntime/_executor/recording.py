@@ -4,223 +4,295 @@ from __future__ import annotations
 
 import contextlib
 import re
+from collections.abc import Sequence
 from typing import Any
 
-from xpuruntime._executor import guests
-from xpuruntime._executor.call import Arguments, Array, Call
-from xpuruntime._executor.effects import same_bindings
+from xpuruntime._executor import tree
+from xpuruntime._executor.call import Array, Call, Handed, changes_argument
 from xpuruntime._executor.inputs import Input, stage
 from xpuruntime._executor.options import Options
-from xpuruntime._executor.results import Copies, Results
-from xpuruntime._executor.storage import Cell, Cells, Tenant, Workspace
-from xpuruntime._frameworks.belongings import Belongings
-from xpuruntime._frameworks.libraries import TORCH, Span
+from xpuruntime._executor.results import Results
+from xpuruntime._executor.storage import Block, SlabLayout, Workspace
+from xpuruntime._frameworks.buffers import BUFFERS
+from xpuruntime._frameworks.library import Framework, Library, Spans, spans_of
+from xpuruntime._frameworks.registry import loaded
+from xpuruntime._frameworks.session import Graphed
 from xpuruntime._frameworks.streams import Bridge
 from xpuruntime._numpy import np
+from xpuruntime._state.observer import Observer
 from xpuruntime.errors import CaptureError
 from xpuruntime.graph import GraphCapture, Param, Use
-from xpuruntime.memory import empty_like, zeros
+from xpuruntime.memory import zeros
 from xpuruntime.stream import Stream
+
+# What `replay` returns, having done nothing, if the graph is not the one for the call's values.
+UNFIT: Any = object()
 
 
 class Recording:
     """Captures a call without running it."""
 
-    def __init__(self, call: Call, options: Options, space: Workspace, stream: Stream) -> None:
-        self._framework_pool = space.framework_pool(stream.device)
+    def __init__(
+        self, call: Call, options: Options, space: Workspace, stream: Stream, observer: Observer
+    ) -> None:
+        self.space, pool = space, space.framework_pool()
         self.graph = GraphCapture(
-            None if self._framework_pool is None else self._framework_pool.anchor,
+            None if pool is None else pool.anchor,
             parallel=options.parallel,
             pool=space.pool,
             device=stream.device,
         )
-        self._copy_outputs = options.copy_outputs
-        self._guests: list[guests.Copy] = []
-        self.tenant = Tenant(self.graph)
-        self._params = [(leaf, Param(call.leaves[leaf].value)) for leaf in call.params]
-        self._inputs: list[Input] = []
-        cells: Cells = {}
+        self.copy_outputs = options.copy_outputs
+        self.slab_layout = SlabLayout(self.graph)
+        self.inputs: list[Input] = []
+        self._params = [(leaf, Param(call.leaves[leaf]._value)) for leaf in call.params()]
         try:
-            self._results = self._capture(call, options, stream, cells)
+            self.results = self._capture(call, options, stream, observer)
+            self._study(call, observer)
         except BaseException:
             self.graph.close()
             raise
-
-        # What the function reaches by itself, by allocation: static arguments, globals and such.
-        self.outside: dict[int, list[Use]] = {}
-        for use in self.graph._uses():
-            self.outside.setdefault(use.allocation, []).append(use)
-        self._returned = {out.cell for out in self._results.outputs if out.cell is not None}
-        self._to_copy = self._returned if options.copy_outputs else set()
-        self._given_back = {output.argument for output in self._results.outputs}
-        self._pointed_at: set[int] = set()
-        self._inputs = [copy for copy in self._inputs if self._study(copy)]
-        self.written = {copy.leaf: copy for copy in self._inputs if copy.written}
-        self._movable = not self.graph._foreign_operations()
-        for cell in cells.values():
-            self._claim(cell)
-        self._lodging = self._lodge(call, space)
+        self.guards = observer.guards(self.results.wanted)
+        self.results.wanted = []
         self._idle_bridge: Bridge | None = None
 
-    def require_rebuildable(self, first: Results) -> None:
-        """Refuses a result that hides arrays which differ from those of the first call's."""
-        self._results.require_same_hidden(first)
-
-    def _lodge(self, call: Call, space: Workspace) -> guests.Lodging | None:
-        graph, outputs = self.graph, self._results.guests
-        if graph._belongings is None and not call.guests and not outputs:
-            return None
-        belongings = graph._belongings or Belongings(graph.device)
-        belongings.replayed = space.released  # which follows every replay anyway
-        graph._own(belongings)
-        transparent = belongings.transparent and all(n.kind == "foreign" for n in graph.nodes)
-        return guests.Lodging(call.guests, self._guests, outputs, belongings, transparent)
-
-    def _capture(self, call: Call, options: Options, stream: Stream, cells: Cells) -> Results:
+    def _capture(self, call: Call, options: Options, stream: Stream, observer: Observer) -> Results:
         leaves = call.leaves.copy()
+        for array in call.arrays:
+            array.library.check(array.value, call.device, is_result=False)
         for leaf, param in self._params:
             leaves[leaf] = param
         for group in call.groups:
             if not group[0].in_place:
-                self._inputs += stage(group, leaves, stream)
-        cells.update((copy.cell.memory._identity(), copy.cell) for copy in self._inputs)
-        self._guests = guests.stage((each for each in call.guests if not each.in_place), leaves)
+                self.inputs += stage(group, leaves)
+        bridge = Bridge(stream, call.frameworks())
+        bridge.hand_over()
+        for copy in self.inputs:
+            if copy.library is not BUFFERS:  # a test of a tensor's values is made for real
+                copy.load(call.leaves[copy.leaf])
+        bridge.take_back()
         frozen = _freeze_host_arrays(leaves)
+        args, kwargs, containers = call.arguments(leaves)
+        handed = Handed(args, kwargs)
+
+        def known() -> list[tuple[Library, Any]]:
+            return [
+                *observer.arrays(),
+                *((each.library, each.block.memory) for each in self.inputs),
+            ]
+
         graph = self.graph
-        graph._begin(self._framework_pool, any(each.library is TORCH for each in call.guests))
+        by_handle = _reaches_by_handle(observer, stream)
         with contextlib.ExitStack() as capturing:
+            for framework in loaded() if call.device.kind == "cuda" else ():
+                capturing.enter_context(framework.holding_off_waits())
+            graph._begin(self.space.framework_pool(), Graphed(observer.frameworks(), known))
             capturing.push(graph)
-            graph._stand_in_for(stream)
-            if any(0 in each.shape for each in call.shaped):
+            session = graph._session
+            graph._stand_in_for(stream, by_handle)
+            if any(0 in array.shape for array in call.arrays):
                 zeros(1)  # there may rightly be no work, and a graph cannot be empty
             try:
-                with same_bindings(call.fn, leaves):
-                    result = call.run(leaves, to_replay=True)
+                result = observer.run(call.fn, args, kwargs, capturing=True)
             except (ValueError, BufferError) as error:
                 if frozen and re.search("read-?only", str(error)):
-                    raise CaptureError(
-                        "graphed call: the function writes to a NumPy argument, which a replay "
-                        "cannot repeat; pass a Buffer, or write to it outside the function"
-                    ) from error
+                    raise changes_argument() from error
                 raise
-        return Results(result, call, leaves, options.batch_outputs, cells)
+            except RuntimeError as error:
+                if session and session.refusal and not isinstance(error, CaptureError):
+                    raise session.refusal from error  # TorchScript keeps nothing of it
+                raise
+            if refusal := observer.refusal or (session and session.refusal):
+                raise refusal  # the function caught it, and so went another way than a plain call
+        if _reaches_by_handle(observer, stream) != by_handle:
+            raise CaptureError(
+                "graphed call: it has begun to give addresses to C code; call .reset() after that"
+            )
+        if handed.changed():
+            raise changes_argument()
+        self._read_params = [(leaf, tree.bits(p._value)) for leaf, p in self._params if p._uses]
+        if (keepalive := graph._keepalive) is not None and keepalive.conditions:
+            keepalive.kept += [leaves[copy.leaf] for copy in self.inputs]  # which those refer to
+        return Results(result, call, [*leaves, *containers], self.inputs, observer, options)
 
-    def _study(self, copy: Input) -> bool:
+    def _study(self, call: Call, observer: Observer) -> None:
+        """Works out what the graph reads and writes, of its own blocks and of the program's."""
+        graph, uses = self.graph, self.graph._uses()
+        self.keepalive = keepalive = graph._keepalive
+        self.frameworks = call.frameworks() | {
+            each.library for each in self.results.outputs if isinstance(each.library, Framework)
+        }
+        state, opaque = spans_of(observer.arrays()), bool(graph._foreign_operations())
+        self._transparent, self._changed, self._earlier = False, Spans(), Spans(state)
+        if keepalive is not None:
+            self.frameworks |= keepalive.frameworks
+            only_foreign = all(node.kind == "foreign" for node in graph.nodes)
+            self._transparent, opaque = (
+                keepalive.transparent and only_foreign,
+                not keepalive.transparent,
+            )
+            if keepalive.conditions and not self._transparent:
+                raise CaptureError(
+                    "capture: a tensor's value is tested on the host, beside work that may write "
+                    "it unseen; keep the test on the GPU"
+                )
+            uses += [Use(s, opaque or s in keepalive.written, False) for s in keepalive.memory]
+            self._changed = Spans(keepalive.changed)
+            self._earlier = Spans([*state, *keepalive.memory])
+            # The guards find these before each replay, so the graph need not keep them from going.
+            keepalive.leave_to_caller(Spans(state))
+            keepalive.replayed = self.space.released  # which follows every replay anyway
+        # An address in an integer, or in a kernel that is not PyTorch's, may be any array's.
+        exposed = [each for each in observer.arrays() if each[0] is not BUFFERS]
+        if not self._transparent:
+            uses += [Use(span, True, False) for span in (state if opaque else spans_of(exposed))]
+
+        self._pointed_at: set[int] = set()
+        self.returned = {out.block for out in self.results.outputs if out.block is not None}
+        self._given_back = {out.given for out in self.results.outputs}
+        blocks = dict.fromkeys([*(copy.block for copy in self.inputs), *self.results.blocks])
+        for block in blocks:
+            block.forget_views()
+        self.inputs = [copy for copy in self.inputs if self._study_input(copy, uses)]
+        self.written = {copy.leaf: copy for copy in self.inputs if copy.written}
+        own = Spans(block.span for block in blocks if self._claim(block, uses))
+        outside = [use for use in uses if not own.overlap(use.span)]
+        outside += [
+            Use(block.span, False, False) for block in blocks if not own.overlap(block.span)
+        ]
+        self.returns_state = any(
+            out.is_state or (out.given is None and not own.overlap(out.span))
+            for out in self.results.outputs
+        )
+        self.touches = Spans(use.span for use in outside)
+        self.writes = Spans(use.span for use in outside if use.write)
+
+    def _study_input(self, copy: Input, uses: list[Use]) -> bool:
         """Works out which of an input's bytes the graph writes, and says whether it is needed."""
-        uses = self.outside.get(copy.cell.allocation, [])
-        exposed = copy.cell.memory._sharing().exposed
-        if exposed and not uses:
-            return True  # only its address was taken, so a kernel may do anything with it
-        start, end = copy.offset, copy.offset + copy.size
-        touching = [use for use in uses if _overlap(use, start, end)]
+        start, end = span = copy.span()
+        copy.changed = self._changed.overlap(span)
+        _, exposed = copy.library.sharing(copy.block.memory)
+        if exposed and not self._transparent:
+            return True  # its address was taken, so a kernel may do anything with it
+        touching = [use for use in uses if Spans([use.span]).overlap(span)]
         if not exposed and any(use.hidden for use in touching):
             self._pointed_at.add(copy.leaf)  # by an address from before the call: the original's
-        writes = [use for use in touching if use.write]
+        writes = [use.span for use in touching if use.write]
         copy.written = range(
-            max(min((use.start for use in writes), default=end), start) - start,
-            min(max((use.end for use in writes), default=start), end) - start,
+            max(min((first for first, _ in writes), default=end), start) - start,
+            min(max((last for _, last in writes), default=start), end) - start,
         )
-        return bool(touching) or copy.cell in self._returned
+        tested = self.keepalive is not None and bool(self.keepalive.conditions)
+        return bool(touching) or tested or copy.block in self.returned
 
-    def _claim(self, cell: Cell) -> None:
-        """Makes a cell the graph's own unless the function kept it, and movable if it can be."""
-        sharing = cell.memory._sharing()
-        if sharing.other_buffers:
-            self.outside.setdefault(cell.allocation, [])
-            return
-        uses = self.outside.pop(cell.allocation, [])
-        if self._movable and uses and not sharing.exposed and not any(use.hidden for use in uses):
-            self.tenant.add(cell, is_output=cell in self._returned)
+    def _claim(self, block: Block, uses: list[Use]) -> bool:
+        """Says whether a block is the graph's alone, and lets it move if it can."""
+        others, exposed = block.library.sharing(block.memory)
+        others |= block in self.results.blocks and self._earlier.overlap(block.span)
+        if not others and not exposed and not self.graph._foreign_operations():
+            touching = [use for use in uses if Spans([use.span]).overlap(block.span)]
+            if touching and not any(use.hidden for use in touching):
+                self.slab_layout.add(block, is_output=block in self.returned)
+        return not others
 
-    def entangled(self, call: Call) -> list[Array | guests.Guest]:
+    def digest(self) -> list[object]:
+        """Returns what is the same for two captures that did the same."""
+        return [self.graph._digest(), self.results.digest()]
+
+    def entangled(self, call: Call) -> list[Array]:
         """Returns the arguments that a copy cannot stand for, as the function reaches them too."""
-        visitors = [g for g in call.guests if not g.in_place and self.reaches(g.leaf, g.span())]
-        return [*visitors, *self._entangled_buffers(call)] if call.arrays else [*visitors]
-
-    def reaches(self, leaf: int, span: Span) -> bool:
-        """Says whether a framework's array that lies there is entangled as that argument."""
-        return self._lodging is not None and self._lodging.reaches(leaf, span)
-
-    def may_reach(self, leaf: int) -> bool:
-        """Says whether `reaches` is true of any span."""
-        return self._lodging is not None and self._lodging.may_reach(leaf)
-
-    def _entangled_buffers(self, call: Call) -> list[Array]:
         return [
             array
             for array in call.arrays
-            if array.leaf in self._pointed_at
-            or (array.allocation in self.outside and not array.in_place and self._conflicts(array))
+            if not array.in_place
+            and (
+                (self.touches if array.leaf in self.written else self.writes).overlap(array.span)
+                or array.leaf in self._pointed_at
+            )
         ]
 
-    def _conflicts(self, array: Array) -> bool:
-        return any(
-            (use.write or array.leaf in self.written) and _overlap(use, array.start, array.end)
-            for use in self.outside[array.allocation]
-        )
+    def bridge(self, stream: Stream) -> Bridge:
+        if (bridge := self._idle_bridge) is None or not bridge.still_idle(stream):
+            bridge = Bridge(stream, self.frameworks)
+            self._idle_bridge = bridge if bridge.idle else None
+        return bridge
 
-    def replay(self, call: Arguments, stream: Stream) -> Any:
-        """Queues the call's effect on a stream that is not capturing, and returns its result."""
-        if call.arrays and not self._to_copy:
-            self._rescue_arguments(call, stream)
-        leaves = call.leaves
-        copies: Copies = []
-        # Whatever can run out of memory or refuse a value comes before the effect.
-        results = self._results
-        placed = results.place(call, stream, self._to_copy, copies) if results.outputs else None
+    def load(self, leaves: list[Any], bridge: Bridge) -> bool:
+        """Copies a call's arguments in, and says whether the graph is the one for their values."""
+        for leaf, value in self._read_params:  # by Python, which built it into the graph
+            if tree.bits(leaves[leaf]._value) != value:
+                return False
         for leaf, param in self._params:
-            param.value = leaves[leaf].value
-        if (lodging := self._lodging) is not None:
-            if (bridge := self._idle_bridge) is not None and bridge.still_idle(stream):
-                lodging.load(leaves, self._copy_outputs)
-            else:
-                bridge = Bridge(stream, lodging.libraries)
-                self._idle_bridge = bridge if bridge.idle else None
-                bridge.hand_over()
-                lodging.load(leaves, self._copy_outputs)
-                bridge.take_back()
-        for copy in self._inputs:
-            copy.load(leaves[copy.leaf], stream)
-        if lodging is None:
-            self.graph.replay(stream)
-        else:
-            lodging.belongings.launch(self.graph._launch, stream)
-        for leaf, copy in self.written.items():
-            copy.store(leaves[leaf], stream)
-        for target, source in copies:
-            stream.copy(target, source)
-        if placed is None:  # the device need not wait for this
-            placed = results.place(call, stream, self._to_copy, copies)
-        if lodging is None:
-            return results.assemble(placed, call, False)
-        assert bridge is not None
+            param.value = leaves[leaf]._value
         bridge.hand_over()
+        for copy in self.inputs:
+            copy.load(leaves[copy.leaf])
+        return self.fits_values()
+
+    def fits_values(self) -> bool:
+        return self.keepalive is None or all(test() for test in self.keepalive.conditions)
+
+    def launch(self, stream: Stream, bridge: Bridge) -> None:
+        bridge.take_back()
+        if self.keepalive is None:
+            self.graph._launch(stream)
+        else:
+            self.keepalive.launch(self.graph._launch, stream)
+        bridge.hand_over()
+
+    def replay(self, call: Call, stream: Stream, wanted: Sequence[Any]) -> Any:
+        """Queues the call's effect on a stream that is not capturing, and returns its result."""
+        leaves, bridge = call.leaves, self.bridge(stream)
         try:
-            lodging.store(leaves)
-            return results.assemble(placed, call, self._copy_outputs)
+            self.space.acquire(stream)
+            if not self.copy_outputs:
+                leaves = self._without_earlier_results(call, bridge)
+            if not self.load(leaves, bridge):
+                return UNFIT
+            self.launch(stream, bridge)
+            for leaf, copy in self.written.items():
+                copy.store(leaves[leaf])
+            given = [*leaves, *call.containers, *wanted]
+            try:
+                return self.results.build(given, call.rows, self.copy_outputs)
+            except Exception as error:
+                if not self.space.made_room_for(error):
+                    raise
+            return self.results.build(given, call.rows, self.copy_outputs)
         finally:
             bridge.take_back()
+            self.space.release(stream)
 
-    def _rescue_arguments(self, call: Arguments, stream: Stream) -> None:
+    def _returned_spans(self) -> Spans:
+        return Spans(block.span for block in self.returned)  # which move as slabs grow
+
+    def _without_earlier_results(self, call: Call, bridge: Bridge) -> list[Any]:
         """Copies arguments that are earlier results, if this replay would mix them with its own."""
+        leaves = call.leaves.copy()
         for array in call.arrays:
-            if (array.leaf in self.written or array.leaf in self._given_back) and any(
-                cell.allocation == array.allocation
-                for cell, _, _ in self.tenant.places
-                if cell in self._returned
-            ):
-                call.leaves[array.leaf] = empty_like(array.buffer, stream=stream)
-                stream.copy(call.leaves[array.leaf], array.buffer)
+            needed = array.leaf in self.written or array.leaf in self._given_back
+            if needed and not array.in_place and self._returned_spans().overlap(array.span):
+                bridge.hand_over()
+                leaves[array.leaf] = array.library.clone(array.value)
+        return leaves
+
+
+def _reaches_by_handle(observer: Observer, stream: Stream) -> bool:
+    """Says whether another library may queue work on the caller's stream, by a handle it kept."""
+    if stream.device.kind != "cuda" or not observer.gives_out_addresses:
+        return False
+    if stream is stream.device.default_stream and not observer.gives_out_stream:
+        raise CaptureError(
+            "graphed call: C code is given addresses but no stream, and its work on the default "
+            "stream cannot be captured; give it xr.current_stream().handle inside the function"
+        )
+    return stream is not stream.device.default_stream
 
 
 def _freeze_host_arrays(leaves: list[Any]) -> bool:
     """Puts read-only copies in place of NumPy arguments, which are keyed by value like numbers."""
-    found = [leaf for leaf, value in enumerate(leaves) if isinstance(value, np.ndarray)]
+    found = [leaf for leaf, value in enumerate(leaves) if type(value) is np.ndarray]
     for leaf in found:
         leaves[leaf] = leaves[leaf].copy("K")
         leaves[leaf].flags.writeable = False
     return bool(found)
-
-
-def _overlap(use: Use, start: int, end: int) -> bool:
-    return max(use.start, start) < min(use.end, end)

@@ -3,217 +3,337 @@
 from __future__ import annotations
 
 import copy
-import math
-from collections.abc import Container
+import gc
+import types
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from xpuruntime._executor import guests, tree
-from xpuruntime._executor.call import Arguments, Call
-from xpuruntime._executor.options import Place
-from xpuruntime._executor.storage import ALIGNMENT, Cell, Cells
-from xpuruntime._frameworks.libraries import library_of
+from xpuruntime._executor import tree
+from xpuruntime._executor.call import Call, overlapping
+from xpuruntime._executor.inputs import Input
+from xpuruntime._executor.options import Options, Place
+from xpuruntime._executor.storage import ALIGNMENT, Block
+from xpuruntime._frameworks.library import Library, Span, spans_of
+from xpuruntime._frameworks.registry import library_of
 from xpuruntime._numpy import np
-from xpuruntime.buffer import Buffer
-from xpuruntime.memory import empty
+from xpuruntime._state.observer import Observer
+from xpuruntime._state.values import PLAIN, is_value
+from xpuruntime.errors import CaptureError
+from xpuruntime.event import Event, Gate
+from xpuruntime.graph import Param
 from xpuruntime.stream import Stream
 
-# Pairs of destination and source.
-Copies = list[tuple[Buffer, Buffer]]
+_MOST_SEARCHED = 10_000  # objects; through a logger, say, one can reach all of the program
 
 
 class Output:
-    """An array among the result's leaves: part of an argument, of a cell, or of both."""
+    """An array of the result. It lies in a block of the graph's, in an array that is `given` to
+    each call, or in both."""
 
-    def __init__(self, buffer: Buffer, cut: bool) -> None:
-        self.shape, self.dtype, self.cut = buffer.shape, buffer.dtype, cut
-        self.allocation, self.start = buffer._identity()
-        self.end = self.start + buffer.nbytes
-        self.positions: list[int] = []
-        self.argument: int | None = None
-        self.argument_offset = 0
-        self.cell: Cell | None = None
+    def __init__(self, array: Any, library: Library, register: int) -> None:
+        self.library, self.register, self.layout = library, register, library.layout(array)
+        self.span, self.address = library.span(array), library.address(array)
+        self.cuts: dict[int, int] = {}  # the axes that follow the batch, with their items a row
+        self.block: Block | None = None
         self.offset = 0
+        self.given: int | None = None
+        self.given_offset = 0
+        self.is_given = False  # it is that very array
+        self.is_state = False  # which is the program's, and not an argument
 
-    def locate(self, buffer: Buffer, call: Call, seen: list[Any]) -> bool:
-        """Finds the argument that holds it, and says whether that may not be enough."""
-        for array in sorted(call.arrays, key=lambda array: seen[array.leaf] is not buffer):
-            allocation, start = seen[array.leaf]._identity()
-            end = start + seen[array.leaf].nbytes
-            if allocation == self.allocation and start <= self.start and self.end <= end:
-                self.argument, self.argument_offset = array.leaf, self.start - start
-                return array.pad_value is not None  # it may reach into the padding
-        return True
-
-    def within(self, argument: Buffer, shape: tuple[int, ...]) -> Buffer | None:
-        """Returns its place in the caller's own array, unless it reaches into the padding."""
-        if self.argument_offset + math.prod(shape) * self.dtype.itemsize > argument.nbytes:
+    def shape_for(self, rows: int | None) -> tuple[int, ...] | None:
+        """Returns its shape in a call, if that is not the graph's."""
+        if not self.cuts or rows is None:
             return None
-        if shape == argument.shape and self.dtype == argument.dtype:
-            return argument
-        return argument._window(self.argument_offset, shape, self.dtype)
+        whole = self.layout.shape
+        shape = tuple(self.cuts[a] * rows if a in self.cuts else n for a, n in enumerate(whole))
+        return None if shape == whole else shape
+
+    def as_captured(self, given: Sequence[Any]) -> Any:
+        """Returns its memory in the graph, padding included."""
+        if self.block is not None:
+            return self.block.view(self.offset, self.layout)
+        assert self.given is not None
+        return self.within(given[self.given], None)
+
+    def within(self, array: Any, shape: tuple[int, ...] | None) -> Any:
+        """Returns its place in a given array, or None if it reaches into the padding."""
+        layout = self.layout if shape is None else self.layout._replace(shape=shape)
+        if self.is_given and layout.shape == array.shape:
+            return array
+        library = self.library
+        address, (start, end) = library.address(array) + self.given_offset, library.span(array)
+        first, last = layout.span(address)
+        fits = first == last or (start <= first and last <= end)
+        return library.window(array, address, layout) if fits else None
 
 
 class Results:
-    """The result of a call in which the function saw the leaves `seen`.
+    """A program that builds a result in a list of registers.
 
-    `cells` holds the memory of its arrays; those already there are used again.
+    `given` stands for what the function was handed: its leaves, then its containers. After those,
+    a build is given the present objects for `wanted`, which are parts of the program's state.
     """
 
     def __init__(
         self,
         result: object,
         call: Call,
-        seen: list[Any],
-        batch_outputs: tuple[Place, ...] | None,
-        cells: Cells,
+        given: list[Any],
+        inputs: list[Input],
+        observer: Observer,
+        options: Options,
     ) -> None:
-        self._leaves: list[Any] = []
-        self._structure = tree.split(result, self._leaves)
-        self._params: list[tuple[int, int]] = []
-        self._owners: list[int] = []
-        self._host_arrays: list[int] = []
-        cut = _leaves_to_cut(self._structure, batch_outputs) if call.bucket is not None else ()
-        params = {id(seen[leaf]): leaf for leaf in call.params}
-        outputs: dict[tuple[int, bool], Output] = {}
-        visitors: dict[tuple[int, bool], guests.Output] = {}
-        for position, leaf in enumerate(list(self._leaves)):
-            if (library := library_of(leaf)) is not None:
-                key = id(leaf), position in cut
-                if key not in visitors:
-                    _check_cut(tuple(leaf.shape), key[1], call)
-                    visitors[key] = guests.describe(
-                        leaf, library, key[1], call.guests, seen, call.device
-                    )
-                visitors[key].positions.append(position)
-            elif (buffer := tree.as_buffer(leaf)) is not None:
-                key = id(buffer), position in cut
-                if key not in outputs:
-                    outputs[key] = _describe(buffer, position in cut, call, seen, cells)
-                outputs[key].positions.append(position)
-            elif id(leaf) in params:
-                self._params.append((position, params[id(leaf)]))
-            elif leaf is not None and leaf is getattr(call.fn, "__self__", None):
-                self._owners.append(position)  # kept as a constant, it would never be collected
-            else:
-                if isinstance(leaf, np.ndarray):
-                    self._host_arrays.append(position)
-                self._leaves[position] = _constant(leaf, seen)
-                continue
-            self._leaves[position] = None
-        self.outputs = list(outputs.values())
-        self.guests = list(visitors.values())
+        self.outputs: list[Output] = []
+        self.wanted: list[Any] = []
+        self._registers: list[Any] = []
+        self._loads: list[tuple[int, int]] = []
+        self._copies: list[int] = []
+        self._steps: list[tuple[int, tree.Shell, list[int]]] = []
+        builder = _Builder(self, call, given, inputs, observer)
+        if call.bucket is not None and options.expects_padding:
+            self._result = builder.add_batched(result, options.batch_outputs)
+        else:
+            self._result = builder.add(result, False)
+        self.blocks = builder.find_blocks()
+        own = [output for output in self.outputs if output.given is None]
+        self._groups = overlapping(own, lambda output: output.span)
+        self._given = [output for output in self.outputs if output.given is not None]
 
-    def require_same_hidden(self, other: Results) -> None:
-        """Arrays inside an ordinary object may be returned only if they are no call's own."""
-        lasting = {id(array) for leaf in other._leaves for array in tree.hidden_arrays(leaf)}
-        for leaf in self._leaves:
-            if any(id(array) not in lasting for array in tree.hidden_arrays(leaf)):
-                raise _cannot_rebuild(leaf)
+    def digest(self) -> list[object]:
+        return [tree.bits(each) for each in self._registers if is_value(each)]
 
-    def place(
-        self, call: Arguments, stream: Stream, to_copy: Container[Cell], copies: Copies
-    ) -> list[Any]:
-        """Returns leaves for `assemble`, and adds to `copies` those that fill in new Buffers."""
-        leaves = self._leaves.copy()
-        pending: dict[Cell, list[tuple[Output, tuple[int, ...]]]] = {}
-        placed: list[tuple[Output, Buffer]] = []
+    def outline(self, given: Sequence[Any]) -> Any:
+        """Returns the result with each Output in the place of its array."""
+        registers = self._registers.copy()
         for output in self.outputs:
-            shape = (call.rows or 0, *output.shape[1:]) if output.cut else output.shape
-            if output.argument is not None:
-                view = output.within(call.leaves[output.argument], shape)
-                if view is not None:
-                    placed.append((output, view))
-                    continue
-            cell = output.cell
-            assert cell is not None
-            if cell in to_copy:
-                pending.setdefault(cell, []).append((output, shape))
-            else:
-                placed.append((output, cell.memory._window(output.offset, shape, output.dtype)))
-        for cell, parts in pending.items():
-            placed += _copy_out(cell.memory, parts, stream, copies)
-        for output, array in placed:
-            for position in output.positions:
-                leaves[position] = array
-        for position, leaf in self._params:
-            leaves[position] = call.leaves[leaf]
-        for position in self._owners:
-            leaves[position] = getattr(call.fn, "__self__", None)
-        for position in self._host_arrays:
-            leaves[position] = copy.copy(leaves[position])
-        return leaves
+            registers[output.register] = output
+        return self._assemble(registers, given)
 
-    def assemble(self, leaves: list[Any], call: Arguments, copy_guests: bool) -> Any:
+    def build(self, given: Sequence[Any], rows: int | None, copied: bool) -> Any:
         """Returns a call's result, once its work is queued."""
-        for output in self.guests:
-            array = output.build(call.leaves, call.rows, copy_guests)
-            for position in output.positions:
-                leaves[position] = array
-        return tree.join(self._structure, iter(leaves))
+        registers = self._registers.copy()
+        for group in self._groups:
+            if len(group) == 1 or not copied or any(set(each.cuts) - {0} for each in group):
+                for output in group:
+                    registers[output.register] = _from_block(output, rows, copied)
+            else:
+                _copy_together(group, rows, registers)
+        for output in self._given:
+            assert output.given is not None
+            array = output.within(given[output.given], output.shape_for(rows))
+            if array is None:
+                array = _from_block(output, rows, copied)
+            elif output.is_state and copied:
+                array = output.library.clone(array)
+            registers[output.register] = array
+        return self._assemble(registers, given)
+
+    def _assemble(self, registers: list[Any], given: Sequence[Any]) -> Any:
+        for register, index in self._loads:
+            registers[register] = given[index]
+        for register in self._copies:
+            registers[register] = copy.copy(registers[register])
+        for register, shell, parts in self._steps:
+            registers[register] = shell.build([registers[part] for part in parts])
+        return registers[self._result]
 
 
-def _check_cut(shape: tuple[int, ...], cut: bool, call: Call) -> None:
-    if cut and shape[:1] != (call.bucket,):
+def _from_block(output: Output, rows: int | None, copied: bool) -> Any:
+    block, shape = output.block, output.shape_for(rows)
+    assert block is not None
+    if copied or (shape is not None and set(output.cuts) != {0}):
+        return output.library.clone(block.view(output.offset, output.layout), shape)
+    return block.new_view(output.offset, output.layout._replace(shape=shape or output.layout.shape))
+
+
+def _copy_together(group: list[Output], rows: int | None, registers: list[Any]) -> None:
+    """Makes new arrays that overlap as these do."""
+    first, library = group[0], group[0].library
+    assert first.block is not None
+    origin = first.offset + first.span[0] - first.address
+    size, skew = max(output.span[1] for output in group) - first.span[0], first.span[0] % ALIGNMENT
+    source = first.block.view(origin, size)
+    made = library.allocate(skew + size, source)  # so that each stays as aligned as it was
+    start = library.address(made) + skew
+    library.copy(library.window(made, start, size), source)
+    for output in group:
+        layout = output.layout._replace(shape=output.shape_for(rows) or output.layout.shape)
+        registers[output.register] = library.window(
+            made, start + output.address - first.span[0], layout
+        )
+
+
+class _Builder:
+    def __init__(
+        self,
+        results: Results,
+        call: Call,
+        given: list[Any],
+        inputs: list[Input],
+        observer: Observer,
+    ) -> None:
+        self._results, self._call, self._given, self._observer = results, call, given, observer
+        self._inputs = {copy.leaf: copy for copy in inputs}
+        self._indices = {id(each): index for index, each in reversed(list(enumerate(given)))}
+        self._known: dict[tuple[int, bool], int | None] = {}
+        self._arrays: list[tuple[Output, Any]] = []
+        self._state: list[tuple[Span, Library, Any]] | None = None
+
+    def add_batched(self, result: Any, places: tuple[Place, ...] | None) -> int:
+        opened = None if library_of(result) or places is None else tree.take_apart(result)
+        if opened is None:
+            return self.add(result, places is None or batched([(0,)], places)[0])
+        cuts = batched(opened[0].names(), places or ())
+        parts = [self.add(part, cut) for part, cut in zip(opened[1], cuts, strict=True)]
+        self._results._steps.append((register := self._register(None), opened[0], parts))
+        return register
+
+    def add(self, value: Any, cut: bool) -> int:
+        if type(value) in PLAIN:
+            return self._register(value)
+        if (key := (id(value), cut)) in self._known:
+            if (register := self._known[key]) is None:
+                raise _cannot_rebuild(value, "refers to itself")
+            return register
+        self._known[key] = None
+        register = self._known[key] = self._add_new(value, cut)
+        return register
+
+    def _register(self, value: Any) -> int:
+        self._results._registers.append(value)
+        return len(self._results._registers) - 1
+
+    def _add_new(self, value: Any, cut: bool) -> int:
+        results, node = self._results, self._observer.lasting(value)
+        if (library := library_of(value)) is not None:
+            return self._add_array(value, library, cut)
+        index = self._indices.get(id(value))
+        if index is None and node is not None and not node.constant:
+            index = self._want(value)
+        if index is not None and not (cut and tree.is_container(type(value))):
+            results._loads.append((register := self._register(None), index))
+            return register
+        if (node is not None and node.constant) or is_value(value):
+            return self._register(value)
+        if (opened := tree.take_apart(value)) is not None:
+            parts = [self.add(part, cut) for part in opened[1]]
+            results._steps.append((register := self._register(None), opened[0], parts))
+            return register
+        if isinstance(value, (Event, Gate, Stream, Param, Iterator)):
+            raise _cannot_rebuild(value, "each call makes anew")
+        if any(self._observer.lasting(array) is None for array in _hidden_arrays(value)):
+            raise _cannot_rebuild(value, "holds the call's own arrays")
+        if isinstance(value, (np.ndarray, bytearray)):
+            results._copies.append(len(results._registers))
+        return self._register(value)
+
+    def _want(self, value: Any) -> int:
+        self._results.wanted.append(value)
+        return len(self._given) + len(self._results.wanted) - 1
+
+    def _add_array(self, array: Any, library: Library, cut: bool) -> int:
+        library.check(array, self._call.device, is_result=id(array) not in self._indices)
+        output = Output(array, library, self._register(None))
+        if cut:
+            check_batched(output.layout.shape, self._call)
+            output.cuts = {0: 1}
+        self._results.outputs.append(output)
+        if not self._find_in_arguments(output, array) and not self._find_in_state(output, array):
+            self._arrays.append((output, array))
+        return output.register
+
+    def _find_in_arguments(self, output: Output, array: Any) -> bool:
+        for each in sorted(self._call.arrays, key=lambda a: self._given[a.leaf] is not array):
+            seen, copy = self._given[each.leaf], self._inputs.get(each.leaf)
+            if each.library is not output.library or not (each.in_place or copy is not None):
+                continue
+            if seen is array or _contains(each.library.span(seen), output.span):
+                if copy is not None:
+                    if seen is not array and not copy.exact:
+                        raise _cannot_rebuild(array, "is a view of an argument with gaps")
+                    output.block, output.offset = copy.block, output.address - copy.block.span[0]
+                _anchor(output, array, seen, each.leaf)
+                return True
+        return False
+
+    def _find_in_state(self, output: Output, array: Any) -> bool:
+        if self._state is None:
+            arrays = self._observer.arrays()
+            self._state = [(span, *each) for each in arrays for span in spans_of([each])]
+        for span, library, state in self._state:
+            found = library is output.library and (state is array or _contains(span, output.span))
+            if found and not output.cuts and not self._observer.lasting(state).constant:  # type: ignore[union-attr]
+                _anchor(output, array, state, self._want(state))
+                output.is_state = True
+                return True
+        return False
+
+    def find_blocks(self) -> list[Block]:
+        """Gives a block to the outputs that lie in memory of the graph's own."""
+        bounded = [(output.library.bounds(array), output, array) for output, array in self._arrays]
+        blocks = []
+        for group in overlapping(bounded, lambda each: each[0]):
+            ((start, _), first, array), library = group[0], group[0][1].library
+            if any(output.library is not library for _, output, _ in group):
+                raise _cannot_rebuild(array, "shares its bytes with another library's array")
+            size = max(end for (_, end), _, _ in group) - start
+            blocks.append(block := Block(library, library.window(array, start, size)))
+            for _, output, _ in group:
+                output.block, output.offset = block, output.address - block.span[0]
+                if first.span[0] == first.span[1]:
+                    output.offset = 0
+        return blocks
+
+
+def _anchor(output: Output, array: Any, whole: Any, index: int) -> None:
+    output.given, output.is_given = index, whole is array
+    output.given_offset = output.address - output.library.address(whole)
+
+
+def _contains(outer: Span, inner: Span) -> bool:
+    return outer[0] <= inner[0] < inner[1] <= outer[1]
+
+
+def batched(names: list[tuple[Any, ...]], places: tuple[Place, ...]) -> list[bool]:
+    """Says of each of a result's items whether `batch_outputs` lists it."""
+    for place in places:
+        if not any(place in each for each in names):
+            raise ValueError(
+                f"graphed call: batch_outputs lists {place!r}, but the result's items are "
+                f"{[each[-1] for each in names]}"
+            )
+    return [any(place in each for place in places) for each in names]
+
+
+def check_batched(shape: tuple[int, ...], call: Call) -> None:
+    if shape[:1] != (call.bucket,):
         raise ValueError(
             f"graphed call: an output of shape {shape} cannot be cut back from the "
             f"bucket's {call.bucket} rows; list only the batched outputs in batch_outputs"
         )
 
 
-def _describe(buffer: Buffer, cut: bool, call: Call, seen: list[Any], cells: Cells) -> Output:
-    _check_cut(buffer.shape, cut, call)
-    output = Output(buffer, cut)
-    if output.locate(buffer, call, seen):
-        whole = buffer._whole()
-        output.cell = cells.setdefault(whole._identity(), Cell(whole))
-        output.offset = output.start - whole._identity()[1]
-    return output
-
-
-def _constant(leaf: object, seen: list[Any]) -> object:
-    attributes = getattr(leaf, "__dict__", {}).values()
-    has_arrays = any(isinstance(each, Buffer) or library_of(each) for each in attributes)
-    if has_arrays and not any(leaf is s for s in seen):
-        raise _cannot_rebuild(leaf)
-    return leaf
-
-
-def _cannot_rebuild(leaf: object) -> TypeError:
-    return TypeError(
-        f"graphed call: cannot rebuild a {type(leaf).__qualname__} around each call's "
-        "arrays; return them in a tuple, list, dict or dataclass"
+def _cannot_rebuild(value: object, why: str) -> CaptureError:
+    return CaptureError(
+        f"graphed call: cannot rebuild the {type(value).__qualname__} in the result, which {why}; "
+        "return arrays and plain values, in containers or ordinary objects"
     )
 
 
-def _copy_out(
-    memory: Buffer, parts: list[tuple[Output, tuple[int, ...]]], stream: Stream, copies: Copies
-) -> list[tuple[Output, Buffer]]:
-    """Makes new arrays for outputs of one allocation, which overlap as those do."""
-    if len(parts) == 1:
-        output, shape = parts[0]
-        made = empty(shape, output.dtype, kind=memory.kind, stream=stream)
-        copies.append((made, memory._window(output.offset, shape, output.dtype)))
-        return [(output, made)]
-    start = min(output.offset for output, _ in parts)
-    end = max(output.offset + output.end - output.start for output, _ in parts)
-    origin = start - start % ALIGNMENT  # so that each stays as aligned as it was
-    made = empty(end - origin, "uint8", kind=memory.kind, stream=stream)
-    copies.append((made[start - origin :], memory[start:end]))
-    return [(o, made._window(o.offset - origin, shape, o.dtype)) for o, shape in parts]
-
-
-def _leaves_to_cut(structure: tree.Structure, places: tuple[Place, ...] | None) -> Container[int]:
-    """Returns the positions of the leaves under the listed items of a result."""
-    if places is None:
-        return range(tree.count(structure))
-    items = tree.items(structure)
-    cut: set[int] = set()
-    for place in places:
-        found = [leaves for names, leaves in items if place in names]
-        if not found:
-            raise ValueError(
-                f"graphed call: batch_outputs lists {place!r}, but the result's items are "
-                f"{[names[-1] for names, _ in items]}"
-            )
-        cut.update(found[0])
-    return cut
+def _hidden_arrays(value: object) -> Iterator[object]:
+    """Yields the device arrays that an object refers to in any way."""
+    found: list[Any] = [value]
+    seen = {id(value)}
+    for each in found:
+        kind: Any = type(each)  # `isinstance` would run the code of a proxy
+        if library_of(each):
+            yield each
+        elif len(found) < _MOST_SEARCHED and not issubclass(kind, (type, types.ModuleType)):
+            if kind is types.FunctionType:
+                referents = [each.__closure__, each.__defaults__, each.__kwdefaults__]
+            else:
+                referents = gc.get_referents(each)
+            new = {id(r): r for r in referents if id(r) not in seen and type(r) not in PLAIN}
+            seen.update(new)
+            found += new.values()

@@ -1,160 +1,164 @@
-"""Takes nested arguments and results apart into leaves, and puts them together again."""
+"""Takes nested arguments and results apart, and puts them together again.
+
+An object is rebuilt from its parts as they lie, with none of its own code, so a class that keeps
+each value twice or refuses changes, as Hugging Face's ModelOutput does, needs no special case.
+"""
 
 from __future__ import annotations
 
 import collections
 import dataclasses
-import gc
 import struct
+import sys
 import types
-from collections.abc import Hashable, Iterator
-from typing import Any
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from xpuruntime._frameworks.libraries import ARRAY_TYPES, library_of
+from xpuruntime import _core
+from xpuruntime._frameworks.registry import ARRAY_TYPES
 from xpuruntime._numpy import np
-from xpuruntime.buffer import Buffer
+from xpuruntime._state import trust
+from xpuruntime._state.values import PLAIN, c_base, cached_by_type, slots_of
 
-# None for a leaf. For a container: its type, its labels, and the Structure of each item.
-Structure = tuple[type, Any, tuple[Any, ...]] | None
-
-_EXACT = frozenset((int, bool, str, bytes, type(None)))
-PLAIN = _EXACT | {float}
-_LEAVES = PLAIN | {Buffer}
-_MOST_SEARCHED = 10_000  # objects; through a logger, say, one can reach all of the program
+_BASES: frozenset[type] = frozenset(
+    (object, tuple, list, set, frozenset, dict, types.SimpleNamespace)
+) | {collections.deque, collections.OrderedDict, collections.defaultdict}
+_CONTAINERS = (tuple, list, dict, types.SimpleNamespace, collections.UserDict, collections.UserList)
 
 
-def as_buffer(leaf: object) -> Buffer | None:
-    """Returns the memory of a leaf that is ours, and refuses an array that is no framework's."""
-    if isinstance(leaf, Buffer):
-        return leaf
-    kind = type(leaf)
-    foreign = hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__")
-    if foreign and library_of(leaf) is None and not isinstance(leaf, (np.ndarray, np.generic)):
-        raise TypeError(
-            f"graphed call: cannot capture work on a {kind.__module__}.{kind.__qualname__}; "
-            "pass a Buffer, a PyTorch tensor or a CuPy array"
-        )
-    return None
+class Shell(NamedTuple):
+    """All of an object but its parts, which are its items, its attributes and its slots."""
 
-
-def hidden_arrays(leaf: object) -> Iterator[object]:
-    """Yields the device arrays that an ordinary object refers to, the nearest first."""
-    found: list[Any] = [leaf]
-    seen = {id(leaf)}
-    for each in found:
-        kind: Any = type(each)  # `isinstance` would run the code of a proxy
-        if kind is Buffer or library_of(each):
-            yield each
-        elif len(found) < _MOST_SEARCHED and not issubclass(kind, (type, types.ModuleType)):
-            if kind is types.FunctionType:
-                referents = [each.__closure__, each.__defaults__, each.__kwdefaults__]
-            else:
-                referents = gc.get_referents(each)
-            new = {id(r): r for r in referents if id(r) not in seen and type(r) not in PLAIN}
-            seen.update(new)
-            found += new.values()
-
-
-def split(value: Any, leaves: list[Any]) -> Structure:
-    """Appends the leaves of a value to a list, and returns the hashable rest."""
-    kind = type(value)
-    if kind in _LEAVES or kind in ARRAY_TYPES:
-        leaves.append(value)
-        return None
-    labels: Any = None
-    if isinstance(value, (tuple, list)):
-        parts: Any = value
-    elif isinstance(value, dict):
-        factory = getattr(value, "default_factory", None)
-        labels, parts = (tuple(value), tuple(map(bits, value)), factory), value.values()
-    elif kind is types.SimpleNamespace or dataclasses.is_dataclass(kind):
-        fields = () if kind is types.SimpleNamespace else dataclasses.fields(kind)
-        named = {f.name: getattr(value, f.name) for f in fields} | getattr(value, "__dict__", {})
-        labels, parts = tuple(named), named.values()
-    else:
-        leaves.append(value)
-        return None
-    return kind, labels, tuple([split(part, leaves) for part in parts])
-
-
-def join(structure: Structure, leaves: Iterator[Any]) -> Any:
-    """Undoes `split`, with new containers."""
-    if structure is None:
-        return next(leaves)
     kind: Any
-    kind, labels, children = structure
-    parts = [join(child, leaves) for child in children]
-    if labels is None:
-        return kind._make(parts) if hasattr(kind, "_make") else kind(parts)
-    if issubclass(kind, dict):
-        keys, _, factory = labels
-        made = kind(factory) if issubclass(kind, collections.defaultdict) else kind()
-        made.update(zip(keys, parts, strict=True))
+    items: int
+    keys: tuple[Any, ...] = ()  # of a dict
+    key_bits: Hashable = ()
+    attributes: tuple[str, ...] = ()
+    slots: tuple[Any, ...] = ()
+    setting: Any = None  # a deque's maxlen, or a defaultdict's factory
+
+    def build(self, parts: list[Any]) -> Any:
+        kind, count = self.kind, self.items
+        if kind is tuple or kind is list:
+            return kind(parts)
+        if kind is dict:
+            return dict(zip(self.keys, parts, strict=True))
+        made = _filled(kind, self.keys, parts[:count], self.setting)
+        rest = iter(parts[count:])
+        if (space := _core.instance_dict(made) if self.attributes else None) is not None:
+            space.update(zip(self.attributes, rest, strict=False))
+        for slot in self.slots:
+            slot.__set__(made, next(rest))
         return made
-    made = kind.__new__(kind)
-    for name, item in zip(labels, parts, strict=True):
-        object.__setattr__(made, name, item)  # a dataclass may be frozen
+
+    def names(self) -> list[tuple[Any, ...]]:
+        """Lists the position and any name of each part."""
+        labels = self.keys or getattr(self.kind, "_fields", ())
+        items = [(at, *labels[at : at + 1]) for at in range(self.items)]
+        names = (*self.attributes, *(slot.__name__ for slot in self.slots))
+        if items:  # an attribute may repeat an item
+            return items + [next((i for i in items if name in i), (name,)) for name in names]
+        return list(enumerate(names))
+
+
+def _filled(kind: type, keys: tuple[Any, ...], items: list[Any], setting: Any) -> Any:
+    base: Any = c_base(kind)
+    if issubclass(base, (tuple, frozenset)):
+        return base.__new__(kind, items)
+    made = base.__new__(kind)
+    if base is collections.defaultdict:
+        base.__init__(made, setting)
+    if issubclass(base, dict):
+        for key, item in zip(keys, items, strict=True):
+            base.__setitem__(made, key, item)
+    elif base is collections.deque:
+        base.__init__(made, items, setting)
+    elif items:
+        base.__init__(made, items)
     return made
 
 
-def count(structure: Structure) -> int:
-    """Returns the number of leaves."""
-    return 1 if structure is None else sum(map(count, structure[2]))
+def take_apart(value: Any) -> tuple[Shell, Sequence[Any]] | None:
+    """Returns an object's shell and its parts, unless it holds what Python cannot set."""
+    kind = type(value)
+    if kind is tuple or kind is list:
+        return Shell(kind, len(value)), value
+    base: Any = c_base(kind)
+    named_in_c = issubclass(base, tuple) and getattr(base, "n_fields", None) == len(value)
+    if not (base in _BASES or named_in_c) or kind is object or trust.is_opaque(kind):
+        return None
+    keys: tuple[Any, ...] = ()
+    if issubclass(base, dict):
+        keys, parts = tuple(base.keys(value)), list(base.values(value))
+    else:
+        parts = list(base.__iter__(value)) if hasattr(base, "__iter__") else []
+    count, space = len(parts), _core.instance_dict(value) or {}
+    slots = tuple(slot for slot, name in slots_of(kind) if hasattr(value, name))
+    parts += (*space.values(), *(slot.__get__(value) for slot in slots))
+    setting = None
+    if base is collections.deque or base is collections.defaultdict:
+        setting = value.maxlen if base is collections.deque else value.default_factory
+    return Shell(kind, count, keys, tuple(map(bits, keys)), tuple(space), slots, setting), parts
 
 
-def items(structure: Structure) -> list[tuple[tuple[Any, ...], range]]:
-    """Lists a container's items: the position and any name of each, and which leaves are its.
+@cached_by_type
+def is_container(kind: type) -> bool:
+    """Says whether an argument's arrays are the call's own, and not the program's state."""
+    pytree = getattr(sys.modules.get("torch.utils._pytree"), "SUPPORTED_NODES", ())
+    return issubclass(kind, _CONTAINERS) or dataclasses.is_dataclass(kind) or kind in pytree
 
-    A leaf counts as its own item 0.
-    """
+
+# None for a leaf. For a container, its Shell and the Structure of each part.
+Structure = tuple[Shell, tuple[Any, ...]] | None
+
+
+def split(value: Any, leaves: list[Any], containers: list[Any]) -> Structure:
+    """Appends a value's leaves and its containers to two lists, and returns the hashable rest."""
+    kind: Any = type(value)
+    opened = None
+    if kind not in PLAIN and kind not in ARRAY_TYPES and is_container(kind):
+        opened = take_apart(value)
+    if opened is None:
+        leaves.append(value)
+        return None
+    children = tuple([split(part, leaves, containers) for part in opened[1]])
+    containers.append(value)
+    return opened[0], children
+
+
+def join(structure: Structure, leaves: Iterator[Any], containers: list[Any]) -> Any:
+    """Undoes `split`, with new containers, which it lists in the same order."""
     if structure is None:
-        return [((0,), range(1))]
-    kind, labels, children = structure
-    names = labels[0] if issubclass(kind, dict) else labels or getattr(kind, "_fields", ())
-    listed, first = [], 0
-    for position, child in enumerate(children):
-        leaves = range(first, first := first + count(child))
-        listed.append(((position, *names[position : position + 1]), leaves))
-    return listed
+        return next(leaves)
+    shell, children = structure
+    containers.append(made := shell.build([join(child, leaves, containers) for child in children]))
+    return made
 
 
 def bits(value: Any) -> Hashable:
     """Returns a key that tells apart what `==` does not: 1, 1.0 and True, or 0.0 and -0.0."""
     kind: Any = type(value)
-    if kind in _EXACT:
-        return kind, value
-    if isinstance(value, float):
+    if kind is str:
+        return value  # type: ignore[no-any-return]
+    if issubclass(kind, float):
         return kind, struct.pack("d", value)
-    if isinstance(value, complex):
+    if issubclass(kind, complex):
         return kind, struct.pack("dd", value.real, value.imag)
-    if isinstance(value, (np.generic, np.ndarray)) and not value.dtype.hasobject:
-        return kind, value.dtype, value.shape, value.tobytes()
-    if isinstance(value, bytearray):
-        return kind, bytes(value)
-    if isinstance(value, tuple):
+    if kind in PLAIN:
+        return kind, value
+    if issubclass(kind, (np.generic, np.ndarray)):
+        return kind, value.dtype, value.shape, value.strides, value.tobytes()
+    if issubclass(kind, tuple):
         return kind, tuple(map(bits, value))
-    if isinstance(value, (set, frozenset)):
-        return kind, frozenset(map(bits, value))
-    if isinstance(value, slice):
-        return kind, bits((value.start, value.stop, value.step))
-    try:
-        hash(value)
-    except TypeError:
-        raise TypeError(
-            f"graphed call: a {kind.__qualname__} is not hashable, so calls cannot be compared; "
-            "pass its parts, or list it in static_args"
-        ) from None
     return kind, value
 
 
-class Same:
-    """A key that is equal only for the very same object, which it keeps alive."""
-
-    def __init__(self, value: object) -> None:
-        self.value = value
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Same) and other.value is self.value
+@cached_by_type
+def is_keyed_by_value(kind: type) -> bool:
+    """Says whether arguments are compared by `bits`, and not looked into."""
+    if kind is np.ndarray or issubclass(kind, np.generic):
+        return True
+    compares = kind.__eq__ is not object.__eq__ and kind.__hash__ is not None
+    calls = any("__call__" in vars(base) for base in kind.__mro__)
+    in_c = c_base(kind) is kind and not issubclass(kind, (frozenset, slice))
+    return compares and not calls and (in_c or trust.is_opaque(kind))

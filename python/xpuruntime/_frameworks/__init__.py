@@ -1,15 +1,17 @@
-"""Graphs of PyTorch's and CuPy's work. Each part imports only from those above it.
+"""What we know of the libraries whose arrays and work a graph can hold, a folder for each.
 
-Neither library is ever imported here: one that the user has not imported has no work to capture.
+None is ever imported here: one that the user has not imported has no work to capture. So import a
+library's folder only once the library is imported. Each part imports only from those above it.
 
-libraries    the arrays and the current stream of each, behind one interface
-belongings   what a graph keeps of theirs, and for how long
-torch_guard  sees each PyTorch operation of a capture, and refuses what a replay cannot repeat
-torch_part   PyTorch's side of one capture: its memory pool and random numbers
-cupy_part    CuPy's side
-session      one capture's dealings with both
-streams      orders a graphed call with the libraries' own current streams
-guests       their arrays as a graphed function's arguments
+library    the interface to one library's arrays, settings, streams and memory
+buffers    our own Buffers behind that interface
+keepalive  what a graph keeps of the frameworks, and for how long
+torch      PyTorch, and so Triton
+cupy       CuPy
+numba      Numba
+registry   which libraries are imported, and whose an array is
+session    one capture's dealings with all of them
+streams    orders a graphed call with the libraries' own current streams
 """
 
 import sys

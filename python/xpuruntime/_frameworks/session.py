@@ -8,28 +8,78 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import dataclasses
 import re
 import threading
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Protocol
+from collections.abc import Callable, Collection, Generator
+from typing import Any, Protocol
 
 from xpuruntime import _frameworks, _interrupts, _native
-from xpuruntime._frameworks.belongings import Belongings, Pool
-from xpuruntime._frameworks.cupy_part import CuPyPart
+from xpuruntime._frameworks.keepalive import KeepAlive, Pool
+from xpuruntime._frameworks.library import Framework, Library, Spans, spans_of
+from xpuruntime._frameworks.registry import loaded
 from xpuruntime.errors import CaptureError, XpuRuntimeError
 from xpuruntime.stream import Stream
 
 # How the driver, PyTorch and CuPy word their own refusals.
 _REFUSAL = re.compile(r"stream ?capture|stream is capturing|graph capture|during capture", re.I)
+_SPOILED = re.compile(r"previous error during capture|capture_?invalidated|its work is lost", re.I)
+
+
+@dataclasses.dataclass
+class Graphed:
+    """Says that a capture is of a graphed function, which must do just what a plain call does."""
+
+    libraries: Collection[Library]  # that it is known to use
+    arrays: Callable[[], list[tuple[Library, Any]]]  # that it is known to reach
+
+
+class Addresses:
+    """What operations that no framework told us of were given, such as Triton's and CuPy's."""
+
+    def __init__(self) -> None:
+        self.pointers: set[int] = set()
+        self.all: set[int] = set()  # with those inside structs, which may be stale padding
+        self.unreadable = False
+
+    def __bool__(self) -> bool:
+        return bool(self.all) or self.unreadable
+
+    def discard(self, explained: Spans) -> None:
+        self.all = {address for address in self.all if address not in explained}
+        self.pointers &= self.all
+
+    def among(self, owners: dict[tuple[int, int], Any]) -> dict[tuple[int, int], Any]:
+        """Returns the owners of memory that these point into."""
+        given = Spans((address, address + 1) for address in self.all)
+        return {span: o for span, o in owners.items() if self.unreadable or given.overlap(span)}
+
+
+def dropped_error(what: str) -> CaptureError:
+    return CaptureError(
+        f"end capture: a kernel uses {what} that was dropped during the capture, so a replay would "
+        "use memory that others may have; keep it until the capture has ended"
+    )
 
 
 class Part(Protocol):
+    """One framework's side of a capture."""
+
     def current(self) -> contextlib.AbstractContextManager[None]: ...
-    def start(self, expected: bool) -> None: ...
+    def start(self) -> None: ...
     def follow_handle(self) -> None: ...
     def loop(self) -> contextlib.AbstractContextManager[None]: ...
-    def finish(self, belongings: Belongings | None, size: int) -> None: ...
+    def end(self) -> None:
+        """Ends what it began, once Go has ended the capture."""
+
+    def explain(self, addresses: Addresses, keepalive: KeepAlive) -> None:
+        """Keeps the memory that it knows the addresses to point into, and discards those."""
+
+    def search(self, addresses: Addresses, keepalive: KeepAlive) -> None:
+        """Does so for the rest, by looking through all its arrays."""
+
+    def finish(self, keepalive: KeepAlive | None) -> None: ...
 
 
 class _Thread(threading.local):
@@ -48,26 +98,27 @@ ctypes.pythonapi.Py_IncRef(ctypes.py_object(_in_force))  # and at exit, the libr
 class Session:
     """Begins once the graph has, on the same thread, and finishes after Go has ended it."""
 
-    def __init__(self, graph_id: int, stream: Stream, pool: Pool | None) -> None:
+    def __init__(
+        self, graph_id: int, stream: Stream, pool: Pool | None, graphed: Graphed | None
+    ) -> None:
+        self.graphed = graphed
         self.graph_id, self._stream, self._device = graph_id, stream, stream.device
         self.index = self._device.index if self._device.kind == "cuda" else None
         self.handle = 0  # of the stream that the frameworks use, once they do
         self.failure: CaptureError | None = None
+        self.refusal: CaptureError | None = None  # the last, even if it was caught
         self._pool = pool
-        self._nested: list[Belongings] = []
+        self._nested: list[KeepAlive] = []
         self._finished = False
         self._peers, self._owner = _thread.sessions, threading.get_ident()
         self._stack = contextlib.ExitStack()
-        self._parts: list[Part] = []
-        names = _frameworks.imported()
-        if "torch" in names:
-            from xpuruntime._frameworks.torch_part import TorchPart
+        self._addresses = Addresses()
+        self._digest: list[object] = []
+        self._accounted = 0  # how many operations have been read, or are known to a framework
+        self._opaque = False  # some had to be read
+        self._parts = [part for each in loaded() if (part := each.part_in(self)) is not None]
 
-            self._parts.append(TorchPart(self))
-        if "cupy" in names and self.index is not None:
-            self._parts.append(CuPyPart(self, self.index))
-
-    def start(self, expects_torch: bool) -> None:
+    def start(self) -> None:
         _take_down_finished()
         self._peers.append(self)
         _frameworks.on_handle_read = _handle_was_read
@@ -75,7 +126,7 @@ class Session:
             _open.add(self)
         self._make_current()
         for part in self._parts:
-            part.start(expects_torch)
+            part.start()
 
     def _make_current(self) -> None:
         _in_force.add(self._stack)
@@ -98,12 +149,46 @@ class Session:
             )
         return self.handle
 
+    @staticmethod
+    def framework(name: str) -> Framework:
+        return next(each for each in loaded() if each.name == name)
+
     def watching(self) -> bool:
         """Whether the frameworks' work on its thread is this capture's."""
         return next((s for s in reversed(self._peers) if not s._finished), None) is self
 
     def size(self) -> int:
         return int(_native.call("ForeignOperations", self.graph_id))
+
+    def read_operations(self) -> int:
+        """Notes the addresses in the operations that no framework has accounted for.
+
+        It returns how many operations there are.
+        """
+        if (size := self.size()) > self._accounted:
+            found = _native.call("ForeignArguments", self.graph_id, self._accounted)
+            addresses, self._accounted, self._opaque = self._addresses, size, True
+            addresses.pointers.update(found["Pointers"] or ())
+            addresses.all.update(found["Pointers"] or (), found["Embedded"] or ())
+            addresses.unreadable |= found["Unreadable"]
+            self._digest.append(found["Digest"])
+        return size
+
+    def account_for_operations(self) -> None:
+        """Says that a framework knows all about those since `read_operations`."""
+        self._accounted = self.size()
+
+    def is_spoiled(self) -> bool:
+        try:
+            self.size()
+        except CaptureError:
+            return True
+        return False
+
+    @staticmethod
+    def blames_another(error: BaseException) -> bool:
+        """Says whether a call failed only because an earlier one had spoiled the capture."""
+        return bool(_SPOILED.search(str(error)))
 
     def fail(self, error: CaptureError) -> CaptureError:
         """Notes the cause of a spoiled capture."""
@@ -120,31 +205,48 @@ class Session:
             f"capture: a call cannot be part of a graph ({cause}); make it outside the capture"
         )
 
-    @contextlib.contextmanager
-    def loop(self) -> Iterator[None]:
+    @_interrupts.contextmanager
+    def loop(self) -> Generator[None]:
         with contextlib.ExitStack() as stack:
             for part in self._parts:
                 stack.enter_context(part.loop())
             yield
 
-    def finish(self, succeeded: bool) -> Belongings | None:
+    def finish(self, succeeded: bool) -> KeepAlive | None:
         """Gives the frameworks back, and returns what the graph must keep, if anything."""
         self._finished = True
         with _open_lock:
             _open.discard(self)
         try:
-            size = self.size() if succeeded and (self.handle or self._nested) else 0
-            belongings = Belongings(self._device) if size else None
             for part in self._parts:
-                part.finish(belongings, size)
+                part.end()
+            size = self.size() if succeeded and (self.handle or self._nested) else 0
+            keepalive = KeepAlive(self._device) if size else None
+            with contextlib.ExitStack() as stack:  # each must finish, whatever another raises
+                for part in self._parts:
+                    stack.callback(part.finish, keepalive)
+                if keepalive is not None:
+                    self._keep(keepalive)
         finally:
             if threading.get_ident() == self._owner:
                 _take_down_finished()
-        if belongings is not None:
-            belongings.kept += [*self._nested, self._pool]
-            for nested in self._nested:
-                belongings.libraries |= nested.libraries
-        return belongings
+        return keepalive
+
+    def _keep(self, keepalive: KeepAlive) -> None:
+        keepalive.kept += [*self._nested, self._pool]
+        keepalive.transparent = not self._opaque and not self._nested
+        keepalive.digest += self._digest
+        for nested in self._nested:
+            keepalive.frameworks |= nested.frameworks
+            keepalive.checks.append(nested.check)
+        addresses = self._addresses
+        if addresses and self.graphed is not None:
+            addresses.discard(Spans(spans_of(self.graphed.arrays())))
+        for part in self._parts:
+            part.explain(addresses, keepalive)
+        for part in self._parts:
+            if addresses:
+                part.search(addresses, keepalive)
 
 
 def _take_down_finished() -> None:
@@ -162,6 +264,11 @@ def _take_down_finished() -> None:
         session._make_current()
 
 
+def any_open() -> bool:
+    """Says whether a capture is open that a wait for the whole device would spoil."""
+    return bool(_open)
+
+
 def _handle_was_read(stream: Stream) -> None:
     """Puts the frameworks on the stream whose handle others now use, so that all stay in order."""
     for session in _thread.sessions[-1:]:
@@ -171,9 +278,9 @@ def _handle_was_read(stream: Stream) -> None:
                 part.follow_handle()
 
 
-def _nest(belongings: Belongings, stream: Stream) -> None:
+def _nest(keepalive: KeepAlive, stream: Stream) -> None:
     """Has the capture of `stream` keep what a graph needs that is becoming part of it."""
-    if belongings.with_new_seed is not None:
+    if keepalive.with_new_seed is not None:
         raise CaptureError(
             "replay: a graph with PyTorch's random numbers cannot become part of another, where "
             "they would repeat; capture its code again"
@@ -182,15 +289,16 @@ def _nest(belongings: Belongings, stream: Stream) -> None:
         sessions = [session for session in _open if session._device is stream.device]
     # A forked stream does not say which capture it is in.
     for session in [each for each in sessions if each._stream is stream] or sessions:
-        session._nested.append(belongings)
+        session._nested.append(keepalive)
 
 
-def replay(belongings: Belongings | None, launch: Callable[[Stream], None], stream: Stream) -> None:
+def replay(keepalive: KeepAlive | None, launch: Callable[[Stream], None], stream: Stream) -> None:
     """Replays a graph, or makes it part of the stream's capture."""
-    if belongings is None or not isinstance(stream, Stream):
+    if keepalive is None or not isinstance(stream, Stream):
         launch(stream)  # which says what is wrong
     elif stream.is_capturing:
-        _nest(belongings, stream)
+        keepalive.check()
+        _nest(keepalive, stream)
         launch(stream)
     else:
-        belongings.replay(launch, stream)
+        keepalive.replay(launch, stream)

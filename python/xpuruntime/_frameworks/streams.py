@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Generator
 
-from xpuruntime._frameworks.libraries import Library, handle_of
+from xpuruntime import _interrupts
+from xpuruntime._frameworks.library import Framework, handle_of
 from xpuruntime.stream import Stream
 
 
@@ -17,14 +18,16 @@ class Bridge:
 
     __slots__ = ("_handle", "_index", "_on_host", "_stream", "_together", "apart", "idle")
 
-    def __init__(self, stream: Stream, libraries: Iterable[Library]) -> None:
+    def __init__(self, stream: Stream, libraries: Collection[Framework]) -> None:
         device = stream._device
         self._stream, self._index, self._on_host = stream, device.index, device.kind != "cuda"
         # Each library that is on another stream, with that stream and with ours.
         self.apart = []
         self._together = []
         self.idle = False  # it has nothing to order
-        if self._on_host:
+        if not libraries:
+            self.idle, self._on_host = True, False
+        if self._on_host or self.idle:
             return
         self._handle = handle = handle_of(stream)
         for library in libraries:
@@ -45,7 +48,7 @@ class Bridge:
     def hand_over(self) -> None:
         """Makes the libraries' later work follow ours."""
         if self._on_host:
-            self._stream.synchronize()
+            self._stream._wait_for_work()
         if len(self.apart) > 1:
             self.take_back()  # so that they follow each other too
         for library, theirs, ours in self.apart:
@@ -56,8 +59,8 @@ class Bridge:
         for library, theirs, ours in self.apart:
             library.order(theirs, ours, self._index)
 
-    @contextlib.contextmanager
-    def shared(self) -> Iterator[None]:
+    @_interrupts.contextmanager
+    def shared(self) -> Generator[None]:
         """Has the libraries use our stream, as they do in a graph."""
         self.take_back()
         try:

@@ -33,6 +33,6 @@ def use_allocator(library: Literal["torch", "cupy", "numba"]) -> None:
         module = importlib.import_module(_MODULES[library])
     except ImportError as error:
         raise ImportError(f"use_allocator: {error}; install {library} first") from error
-    adapter = importlib.import_module(f"xpuruntime.interop._{library}")
+    adapter = importlib.import_module(f"xpuruntime._frameworks.{library}.allocator")
     with _installing:
         adapter.install(module)

@@ -8,7 +8,8 @@ import threading
 from collections.abc import Generator
 
 from xpuruntime import _arguments, _interrupts
-from xpuruntime._frameworks.libraries import CUPY, LEGACY, TORCH, Library
+from xpuruntime._frameworks.library import LEGACY, Framework
+from xpuruntime._frameworks.registry import loaded
 from xpuruntime.errors import XpuRuntimeError
 from xpuruntime.stream import Stream
 
@@ -33,7 +34,7 @@ def _current_task() -> object:
         return None
 
 
-def _make_current(library: Library, stream: Stream) -> contextlib.AbstractContextManager[object]:
+def _make_current(library: Framework, stream: Stream) -> contextlib.AbstractContextManager[object]:
     # Not `handle_of`: reading the handle lends the stream, and the default one must be lent too.
     index, handle = stream.device.index, stream.handle
     theirs = library.wrap_stream(LEGACY if handle == _DRIVERS_LEGACY else handle, index, stream)
@@ -58,7 +59,7 @@ def share_stream(stream: Stream) -> Generator[Stream]:
         tasks.append(task)
         with stream, contextlib.ExitStack() as stack:
             if stream.device.kind == "cuda":
-                for library in (TORCH, CUPY):
+                for library in loaded():
                     if library.uses_gpus():
                         stack.enter_context(_make_current(library, stream))
             yield stream

@@ -4,7 +4,7 @@
 // the compiler therefore keeps them all in registers and can vectorize the loop over threads.
 #pragma once
 
-#include "../../abi.h"
+#include <abi.h>
 
 static __thread uint3 threadIdx, blockIdx;
 static __thread dim3 blockDim, gridDim;

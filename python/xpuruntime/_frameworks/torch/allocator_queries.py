@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from xpuruntime import _core, _native
-from xpuruntime._frameworks.libraries import TORCH
-from xpuruntime.interop._torch_classes import Classes
+from xpuruntime._frameworks.torch import check_version
+from xpuruntime._frameworks.torch.allocator_classes import Classes
 
 PoolID = tuple[int, int]
 
@@ -139,7 +139,7 @@ class Queries:
 
     def _set_checkpoint(self, index: int, checkpoint: _Checkpoint, *storages: list[int]) -> None:
         # Earlier releases free a block through a context object, which the hook does not make.
-        TORCH.check_version("torch.compile's CUDA graphs after use_allocator", "2.9")
+        check_version("torch.compile's CUDA graphs after use_allocator", "2.9")
         _native.call("LendToTorchAgain", index, *checkpoint.pool, json.dumps(checkpoint.live))
         with self._classes.offering(checkpoint.live):
             self._restore(index, None, *storages)

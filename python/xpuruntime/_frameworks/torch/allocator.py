@@ -6,10 +6,10 @@ import functools
 from typing import Any
 
 from xpuruntime import _core
-from xpuruntime._frameworks.libraries import TORCH
+from xpuruntime._frameworks.torch import check_version
+from xpuruntime._frameworks.torch.allocator_classes import Classes
+from xpuruntime._frameworks.torch.allocator_queries import Queries
 from xpuruntime.errors import XpuRuntimeError
-from xpuruntime.interop._torch_classes import Classes
-from xpuruntime.interop._torch_queries import Queries
 
 _HOOKS = {
     "set_record_stream_fn": "record_stream",
@@ -44,7 +44,7 @@ def install(torch: Any) -> None:
             "use_allocator: this PyTorch is not built for CUDA; install one that is"
         )
     # Earlier builds have another std::string, so the hooks could not throw OutOfMemoryError.
-    TORCH.check_version("use_allocator", "2.7")
+    check_version("use_allocator", "2.7")
     classes = Classes()
     torch.cuda.init()  # its own allocator then knows the caps that were set, by any means
     if _is_too_late(torch.cuda):

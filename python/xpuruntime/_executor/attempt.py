@@ -1,0 +1,141 @@
+"""One try at making a graph of a call."""
+
+from __future__ import annotations
+
+import enum
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from xpuruntime._executor import plain, table
+from xpuruntime._executor.budget import Budget
+from xpuruntime._executor.call import Call, Handed, changes_argument
+from xpuruntime._executor.journal import cause_of
+from xpuruntime._executor.options import Options
+from xpuruntime._executor.padding import Verified
+from xpuruntime._executor.recording import Recording
+from xpuruntime._executor.storage import Workspace
+from xpuruntime._executor.table import Entry
+from xpuruntime._frameworks.session import Session
+from xpuruntime._state.causes import Cause
+from xpuruntime._state.effects import Change
+from xpuruntime._state.nodes import spell
+from xpuruntime._state.observer import Abandoned, Lesson, Observer, site_naming
+from xpuruntime.stream import Stream
+
+
+class Verdict(enum.Enum):
+    INITIALISED = enum.auto()  # the run gave first values to things, which the next may not
+    STATEFUL = enum.auto()  # it did what a replay would not
+    REFUSED = enum.auto()  # a graph cannot hold its work
+    DISTURBED = enum.auto()  # another thread, or a lack of memory, was in the way
+
+
+class NoGraph(Exception):
+    def __init__(self, verdict: Verdict, cause: Cause) -> None:
+        self.verdict, self.cause = verdict, cause
+
+
+class Attempt:
+    """Runs the function, captures it, or does one after the other."""
+
+    def __init__(
+        self, call: Call, options: Options, stream: Stream, earlier: Lesson = (False, False)
+    ) -> None:
+        self._call, self._options, self._stream = call, options, stream
+        classes = set(map(type, call.containers))
+        self.observer = Observer(call.roots(), classes, call.frameworks(), earlier)
+        self._arguments_changed = False
+
+    def run(self) -> Any:
+        """Makes the call for real."""
+        with table.yielding_memory(self._call.device):
+            return plain.run(self._call, self._options, self._stream, self._observe)
+
+    def _observe(self, fn: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        handed = Handed(args, kwargs)
+        result = self.observer.run(fn, args, kwargs, capturing=False)
+        self._arguments_changed = handed.changed()
+        return result
+
+    def require_harmless(self) -> None:
+        """Raises unless running the function once more would go unnoticed."""
+        observer = self.observer
+        if self._arguments_changed:
+            raise NoGraph(Verdict.STATEFUL, cause_of(changes_argument()))
+        changes = observer.changes(self._call.leaves)
+        if observer.obstacle is not None:
+            # What reads a file or a clock only to set something up will not do so again.
+            initial = bool(changes) and all(change.initial for change in changes)
+            raise NoGraph(Verdict.INITIALISED if initial else Verdict.STATEFUL, observer.obstacle)
+        if changes:
+            lasting = [change for change in changes if not change.initial]
+            verdict = Verdict.STATEFUL if lasting else Verdict.INITIALISED
+            raise NoGraph(verdict, self._cause_of_change((lasting or changes)[0]))
+        if observer.imported_a_framework:
+            raise NoGraph(Verdict.INITIALISED, Cause("it imports a framework", "import it first"))
+
+    def _cause_of_change(self, change: Change) -> Cause:
+        return Cause(
+            f"it changes `{spell(change.path)}`, which a replay would not",
+            "keep state in a device array and write it in place, or change it outside the function",
+            site_naming(self.observer.codes, change.path, stores=True),
+        )
+
+    def capture(self, space: Workspace, budget: Budget) -> Entry:
+        """Leaves the program's state as it was, whether or not it raises."""
+        call, observer = self._call, self.observer
+        if observer.obstacle is not None:
+            raise NoGraph(Verdict.STATEFUL, observer.obstacle)
+        if isinstance(recording := self._record(space), tuple):
+            raise NoGraph(*recording)  # with no context, whose traceback would keep its arrays
+        if recording.guards.check(call.leaves) is None or observer.draws():
+            changes = observer.changes(call.leaves)
+            observer.undo()
+            if changes:
+                raise NoGraph(Verdict.STATEFUL, self._cause_of_change(changes[0]))
+            what = f"`{spell(recording.guards.difference().path)}` changed during its capture"
+            raise NoGraph(Verdict.DISTURBED, Cause(what, "change it between calls"))
+        return self._entry(recording, budget)
+
+    def _record(self, space: Workspace) -> Recording | tuple[Verdict, Cause]:
+        account = table.measure(space)
+        try:
+            space.busy = True
+            return Recording(self._call, self._options, space, self._stream, self.observer)
+        except BaseException as error:
+            self.observer.undo()
+            if not isinstance(error, (Exception, Abandoned)):
+                raise
+            return self._judge(error)
+        finally:
+            space.busy = False
+            account()
+
+    def _judge(self, error: BaseException) -> tuple[Verdict, Cause]:
+        if self.observer.obstacle is not None:
+            return Verdict.STATEFUL, self.observer.obstacle
+        if table.made_room_for(error):
+            cause = Cause("memory ran short in its capture", "free some, or use smaller batches")
+            return Verdict.DISTURBED, cause._replace(site=cause_of(error).site)
+        if Session.blames_another(error):
+            what = "a wait for the whole device, perhaps on another thread, spoiled its capture"
+            return Verdict.DISTURBED, Cause(what, "wait for streams or events instead")
+        return Verdict.REFUSED, cause_of(error)
+
+    def _entry(self, recording: Recording, budget: Budget) -> Entry:
+        call, arrays = self._call, self.observer.arrays()
+        entry = Entry(call.key, recording.guards, budget, self.observer.codes)
+        entry.recording, entry.arguments = recording, call.describe()
+        arguments = set(map(id, call.leaves))
+        entry.owners = [library.owner(array, id(array) in arguments) for library, array in arrays]
+        if call.bucket is not None and not self._options.expects_padding:
+            entry.verified = Verified(call.bucket)
+            entry.state = [(library, weakref.ref(array)) for library, array in arrays]
+        return entry
+
+    def refusal(self, cause: Cause, budget: Budget) -> Entry:
+        """Returns an entry that has like calls run directly, while the state is the same."""
+        entry = Entry(self._call.key, self.observer.guards(), budget, self.observer.codes)
+        entry.cause = cause
+        return entry

@@ -1,0 +1,65 @@
+"""How often it is worth trying to capture. It counts calls, not time, so every run is alike."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from xpuruntime._state.causes import Cause
+
+_ATTEMPT = 8  # what tracing and capturing a call costs
+_MOST = 10 * _ATTEMPT
+_REMEMBERED = 1024
+
+
+class Budget:
+    """Serves calls that differ only in numbers, shapes, addresses and the program's state.
+
+    Replays earn what captures cost. Once that runs out, only calls that come again earn more: a
+    graph of any other would never be used.
+    """
+
+    def __init__(self) -> None:
+        self.replays = 0  # not yet counted as credit
+        self.failures = 0  # attempts since the last replay that gave no graph
+        self.cause: Cause | None = None  # of the last attempt
+        self._credit = float(_MOST)
+        self._wasted = 0  # attempts since the last replay
+        self._seen: dict[int, None] = {}
+        self._last = 0
+        self._stateful: dict[int, tuple[int, int]] = {}  # calls to skip now, and after another try
+
+    def allows(self, key: Hashable) -> bool:
+        """Is asked about each call that no graph fits."""
+        if self.replays:
+            self._credit += self.replays
+            self.replays = self.failures = self._wasted = 0
+        mark = hash(key)
+        if mark in self._seen:
+            # The same call twice in a row promises most, unless trying it has led nowhere.
+            least = 1 / 16 / min(max(self.failures, 1), 8)
+            self._credit += max(0.5**self._wasted if mark == self._last else 0, least)
+        elif len(self._seen) >= _REMEMBERED:
+            self._seen.clear()
+            self._stateful.clear()
+        self._seen[mark], self._last, self._credit = None, mark, min(self._credit, _MOST)
+        skip, then = self._stateful.get(mark, (0, 0))
+        if skip:
+            self._stateful[mark] = skip - 1, then
+        return not skip and self._credit >= _ATTEMPT
+
+    def charge(self, same_call: bool) -> None:
+        """`same_call` says that only the program's state made an attempt necessary."""
+        self._credit = max(self._credit - _ATTEMPT, 0)
+        self._wasted += same_call
+
+    def failed(self, key: Hashable, likely_again: bool) -> None:
+        self.failures += 1
+        if not likely_again:
+            return
+        self._wasted += 1
+        self._credit /= 4
+        _, skip = self._stateful.get(hash(key), (0, 0))
+        self._stateful[hash(key)] = skip, min(4 * skip or 4, 256)
+
+    def succeeded(self, key: Hashable) -> None:
+        self._stateful.pop(hash(key), None)

@@ -1,0 +1,1 @@
+"""Numba, of which we know only how to be its `allocator`."""

@@ -1,0 +1,47 @@
+"""PyTorch, and so Triton. Each part imports only from those above it.
+
+patches     the few of its functions that must know of a capture
+conditions  tests of tensors' values that a replay can make again
+operations  what is known of each operation, and which a replay cannot repeat
+dispatch    sees each operation of a capture
+capture     its side of one capture: the memory pool, the random numbers and what to keep
+settings    its switches, and which of its modules hold the program's state
+library     its arrays, streams and memory, behind the common interface
+allocator   has it take its memory from ours, with `allocator_classes` and `allocator_queries`
+"""
+
+import contextlib
+import sys
+from typing import Any
+
+from xpuruntime.errors import XpuRuntimeError
+
+torch: Any = sys.modules["torch"]
+
+_OLDEST = "2.4"
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in version.split(".")[:2]]
+
+
+def is_supported() -> bool:
+    return _release(torch.__version__) >= _release(_OLDEST)
+
+
+def check_version(op: str, oldest: str = _OLDEST) -> None:
+    if _release(torch.__version__) < _release(oldest):
+        raise XpuRuntimeError(
+            f"{op}: PyTorch {torch.__version__} is too old for this; install {oldest} or later"
+        )
+
+
+def wrap_stream(handle: int, index: int) -> Any:
+    if handle == 0:
+        return torch.cuda.default_stream(index)
+    return torch.cuda.ExternalStream(handle, device=index)
+
+
+def using(stream: Any) -> contextlib.AbstractContextManager[object]:
+    context: contextlib.AbstractContextManager[object] = torch.cuda.stream(stream)
+    return context

@@ -1,0 +1,290 @@
+"""PyTorch's side of one capture.
+
+Only a capture that a `torch.cuda.CUDAGraph` began gets a private memory pool and random numbers
+that a replay can renew. That also stops other threads from drawing any, so it begins with the first
+operation that needs it. Go takes it over and keeps its nodes, and PyTorch ends an empty decoy. What
+is left of PyTorch's graph owns the pool, and its replay does nothing but move the seed on.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import sys
+import weakref
+from collections.abc import Callable, Generator, Iterator
+from typing import Any
+
+from xpuruntime import _interrupts, _native
+from xpuruntime._frameworks.keepalive import KeepAlive
+from xpuruntime._frameworks.library import Span, Spans, handle_of
+from xpuruntime._frameworks.session import Addresses, Session, dropped_error
+from xpuruntime._frameworks.torch import is_supported, patches, torch, using, wrap_stream
+from xpuruntime._frameworks.torch.dispatch import Recorder
+from xpuruntime._frameworks.torch.operations import span_of, storages_of
+from xpuruntime.errors import CaptureError
+from xpuruntime.stream import Stream
+
+# PyTorch keeps one seed on each GPU for all graphs, so those that write it take turns.
+_seed_lock = _interrupts.RLock()
+_seed_free: dict[int, Any] = {}
+_capturing: weakref.WeakSet[TorchPart] = weakref.WeakSet()
+
+
+@_interrupts.contextmanager
+def _turn_at_seed(stream: Any, index: int) -> Generator[None]:
+    with _seed_lock, torch.cuda.stream(stream):
+        if index not in _seed_free:
+            _seed_free[index] = torch.cuda.Event()
+        stream.wait_event(_seed_free[index])
+        try:
+            yield
+        finally:
+            stream.record_event(_seed_free[index])
+
+
+def _advance_seed(graph: Any) -> None:
+    """Replays PyTorch's empty graph, which hands ours the next random numbers.
+
+    From 2.16 the subclass notes each stream that it replays on, and waits for them when it is
+    destroyed. That would block behind later work, or spoil a capture there. Our graph keeps this
+    one until its last replay is over, which is all that the base class asks.
+    """
+    torch._C._CUDAGraph.replay(graph)
+
+
+def _with_new_seed(graph: Any, stream: Stream, launch: Callable[[], None]) -> None:
+    index = stream.device.index
+    with _turn_at_seed(wrap_stream(handle_of(stream), index), index):
+        _advance_seed(graph)
+        launch()
+
+
+@functools.cache
+def _side_stream(index: int) -> tuple[Any, Stream]:
+    """Returns a stream that is in no capture, and has nothing queued."""
+    ours = Stream(non_blocking=True, device=index)
+    return wrap_stream(_native.call("StreamHandle", ours._id), index), ours
+
+
+class TorchPart:
+    def __init__(self, session: Session) -> None:
+        self.session: Session = weakref.proxy(session)
+        self.index = session.index
+        self.loops = 0
+        self._recorder = Recorder(weakref.proxy(self), session.graphed is not None)
+        self._graph: Any = None
+        self._crowded = False  # another capture on the GPU has shared its count of random numbers
+        self._stack: contextlib.ExitStack | None = None
+        self._stream: Any = None  # the one that it made current
+        self._callers_stream: Any = None  # the one that was before
+
+    @_interrupts.contextmanager
+    def current(self) -> Generator[None]:
+        """Sends this thread's work to the capture."""
+        with contextlib.ExitStack() as self._stack:
+            self._stack.enter_context(self._recorder.installed())
+            # A cast cached earlier would not follow the weights, and one cached now never ran.
+            torch.clear_autocast_cache()
+            self._stack.callback(torch.clear_autocast_cache)
+            if self.session.graphed is None:  # nor may it run, if it is in the body of an if_
+                enabled = torch.is_autocast_cache_enabled()
+                self._stack.callback(torch.set_autocast_cache_enabled, enabled)
+                torch.set_autocast_cache_enabled(False)
+            self._stream = None
+            if self.index is not None and self.session.graphed is not None and is_supported():
+                self._pass_for_a_plain_call(self._stack)
+            if self.index is not None and torch.cuda.is_initialized():
+                self._use_stream()
+            yield
+
+    def _pass_for_a_plain_call(self, stack: contextlib.ExitStack) -> None:
+        asked = functools.partial(setattr, self._recorder, "was_asked", True)
+        stack.enter_context(patches.denying_capture(asked))
+        # This lets the recorder see the upload in torch.tensor(..., device="cuda").
+        stack.callback(torch._C._set_only_lift_cpu_tensors, torch._C._only_lift_cpu_tensors())
+        torch._C._set_only_lift_cpu_tensors(True)
+
+    def _use_stream(self) -> None:
+        assert self._stack is not None and self.index is not None
+        self._callers_stream = torch.cuda.current_stream(self.index)
+        self._stream = wrap_stream(self.session.open(), self.index)
+        self._stack.enter_context(torch.cuda.stream(self._stream))
+
+    def start(self) -> None:
+        graphed = self.session.graphed
+        expected = graphed is not None and any(each.name == "torch" for each in graphed.libraries)
+        # Compiled code allocates without the recorder's knowledge.
+        unseen = "torch._inductor.async_compile" in sys.modules
+        if self._stream is not None and (expected or unseen):
+            self.prepare()
+
+    def follow_handle(self) -> None:
+        """Moves from the anchor to the capturing stream itself, once that is lent."""
+        if self._stream is None or self.index is None:
+            return
+        session = self.session
+        if session.handle != session.pool.handle == torch._C._cuda_getCurrentRawStream(self.index):
+            torch.cuda.set_stream(wrap_stream(session.handle, self.index))
+
+    def aside(self) -> contextlib.AbstractContextManager[object]:
+        """Has operations run now, in memory that is no graph's."""
+        return using(_side_stream(self.index)[0])
+
+    def as_caller(self) -> contextlib.AbstractContextManager[object] | None:
+        """Has operations run now, after the caller's, unless its stream is in the capture."""
+        with using(self._callers_stream):
+            captured = torch._C._cuda_isCurrentStreamCapturing()
+        return None if captured else using(self._callers_stream)
+
+    def prepare(self) -> None:
+        """Gets ready for an operation on the GPU."""
+        if self._stream is None:
+            self._use_stream()
+        if self._graph is None:
+            self._begin()
+        self.follow_handle()
+
+    def _begin(self) -> None:
+        assert self.index is not None
+        session, pool = self.session, self.session.pool
+        anchor = wrap_stream(pool.handle, self.index)
+        current = torch.cuda.current_stream(self.index)
+        was_capturing = torch._C._cuda_isCurrentStreamCapturing()
+        session.read_operations()
+        _native.call("PauseForeign", session.graph_id)
+        try:
+            # The seed's tensors are made here, and must stay writable outside inference mode.
+            with _seed_lock, torch.cuda.stream(anchor), torch.inference_mode(False):
+                if self.index in _seed_free:
+                    anchor.wait_event(_seed_free[self.index])
+                graph = torch.cuda.CUDAGraph()
+                shared = pool.memory["torch"].pool() if "torch" in pool.memory else None
+                with torch.utils._python_dispatch._disable_current_modes():
+                    graph.capture_begin(shared, capture_error_mode="relaxed")
+                self._graph = graph
+                for other in _capturing:
+                    if other.index == self.index:
+                        self._crowded = other._crowded = True
+                _capturing.add(self)
+        finally:
+            _native.call("RecordForeign", session.graph_id, pool.anchor._id)
+        if was_capturing and not torch._C._cuda_isCurrentStreamCapturing():
+            current.wait_stream(anchor)  # it had forked from the capture that this one replaces
+
+    @_interrupts.contextmanager
+    def loop(self) -> Generator[None]:
+        """What is alive as a loop starts is needed on every turn, so nothing may reuse it."""
+        alive = list(self._recorder.inside.values())
+        self.loops += 1
+        try:
+            yield
+        finally:
+            self.loops -= 1
+            alive.clear()
+
+    def explain(self, addresses: Addresses, keepalive: KeepAlive) -> None:
+        recorder = self._recorder
+        keepalive.checks += recorder.host_values.checks()
+        if self._stream is None:
+            return
+        keepalive.frameworks.add(self.session.framework("torch"))
+        keepalive.written |= recorder.written
+        keepalive.changed |= recorder.changed
+        keepalive.digest += recorder.digest
+        _keep(keepalive, {span_of(each): each for each in recorder.outside.values()})
+        if recorder.conditions is not None and recorder.conditions.tests:
+            keepalive.conditions += recorder.conditions.tests
+            keepalive.kept += recorder.uploaded
+        if recorder.transformed:
+            assert self.index is not None
+            keepalive.checks.append(patches.fft_plans_check(self.index))
+            keepalive.check()
+        if addresses:
+            glimpsed = {span_of(each): each for each in recorder.glimpsed.values()}
+            _keep(keepalive, addresses.among(glimpsed))
+            addresses.discard(Spans(keepalive.memory))
+        if addresses:
+            addresses.discard(Spans(self._blocks(lambda segment, _: self._is_private(segment))))
+
+    def search(self, addresses: Addresses, keepalive: KeepAlive) -> None:
+        if self._stream is None:
+            return
+        kinds = torch.Tensor, torch.nn.Parameter
+        tensors = (each for each in gc.get_objects() if type(each) in kinds)
+        alive: dict[Span, Any] = {}
+        for tensor in tensors:
+            with contextlib.suppress(RuntimeError):  # not all have memory
+                alive.update((span_of(each), each) for each in storages_of([tensor]))
+        _keep(keepalive, found := addresses.among(alive))
+        addresses.discard(Spans(found))
+        free = Spans(self._blocks(lambda _, block: block["state"] != "active_allocated"))
+        if any(address in free for address in addresses.pointers):
+            raise dropped_error("a tensor")
+
+    def _is_private(self, segment: dict[str, Any]) -> bool:
+        owner = self.session.pool.memory.get("torch")
+        return owner is not None and tuple(segment["segment_pool_id"]) == tuple(owner.pool())
+
+    def _blocks(self, wanted: Callable[[Any, Any], bool]) -> Iterator[Span]:
+        try:
+            segments = torch.cuda.memory_snapshot()
+        except RuntimeError:  # only its own allocator tells
+            return
+        for segment in segments:
+            start = segment["address"]
+            for block in segment["blocks"]:
+                if wanted(segment, block):
+                    yield start, start + block["size"]
+                start += block["size"]
+
+    def end(self) -> None:
+        """Ends PyTorch's capture, after Go has ended the real one."""
+        if self._graph is None:
+            return
+        assert self.index is not None
+        pool = self.session.pool
+        with torch.cuda.stream(wrap_stream(pool.handle, self.index)):
+            _native.call("BeginDecoy", pool.anchor._id)
+            self._graph.capture_end()
+        pool.memory.setdefault("torch", self._graph)  # its pool lasts as long as a graph of it
+
+    def finish(self, keepalive: KeepAlive | None) -> None:
+        recorder, graph = self._recorder, self._graph
+        self._graph = None
+        recorder.forget()
+        if graph is None:
+            return
+        assert self.index is not None
+        pool = self.session.pool
+        anchor = wrap_stream(pool.handle, self.index)
+        with _turn_at_seed(anchor, self.index):
+            _capturing.discard(self)
+            if keepalive is None:
+                return
+            keepalive.kept.insert(0, graph)
+            if self._crowded and recorder.drew:
+                raise CaptureError(
+                    "end capture: PyTorch cannot keep a graph's random numbers apart while another "
+                    "of its captures is open; capture one at a time"
+                )
+            if not self._crowded and self._draws(graph):
+                keepalive.with_new_seed = functools.partial(_with_new_seed, graph)
+                pool.anchor.record_event(keepalive.replayed)
+
+    def _draws(self, graph: Any) -> bool:
+        generator = torch.cuda.default_generators[self.index]
+        before = generator.get_offset()
+        with torch.utils._python_dispatch._disable_current_modes():
+            _advance_seed(graph)
+        if generator.get_offset() == before:
+            return False
+        generator.set_offset(before)
+        return True
+
+
+def _keep(keepalive: KeepAlive, storages: dict[Span, Any]) -> None:
+    keepalive.memory.update(storages)
+    # Resizing a storage frees its memory, whoever else holds it.
+    keepalive.addresses.update((span, each.data_ptr) for span, each in storages.items())

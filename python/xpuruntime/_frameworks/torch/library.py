@@ -1,0 +1,257 @@
+"""PyTorch's arrays, streams and memory, behind the common interface."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from types import CodeType
+from typing import TYPE_CHECKING, Any
+
+from xpuruntime import _core
+from xpuruntime._frameworks.library import Framework, Layout, Read, Span, corner, misplaced
+from xpuruntime._frameworks.torch import (
+    check_version,
+    is_supported,
+    patches,
+    settings,
+    torch,
+    using,
+    wrap_stream,
+)
+from xpuruntime.errors import CaptureError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from xpuruntime._frameworks.keepalive import Pool
+    from xpuruntime._frameworks.session import Part, Session
+    from xpuruntime.device import Device
+
+Tensor, Parameter = torch.Tensor, torch.nn.Parameter
+_EXCHANGE = getattr(Tensor, "__dlpack_c_exchange_api__", None)
+_REQUIRES_GRAD = operator.attrgetter("requires_grad")
+
+
+def _is_dense(tensor: Any) -> bool:
+    return tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
+
+
+def _has_memory(tensor: Any) -> bool:
+    return _is_dense(tensor) and type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
+
+
+def _place(tensor: Any) -> Any:
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+
+
+def _grad(tensor: Any) -> Any:
+    grad = tensor.grad
+    return None if grad is None else _place(grad) if _is_dense(grad) else grad._cdata
+
+
+def _bytes(tensor: Any) -> bytes:
+    return bytes(tensor.detach().reshape(-1).contiguous().view(torch.uint8).numpy())
+
+
+class Torch(Framework):
+    name = "torch"
+    array_type = Tensor
+    value_types = (torch.dtype, torch.device, torch.layout, torch.memory_format)
+
+    check_version = staticmethod(check_version)
+    is_runtime = staticmethod(settings.is_runtime)
+    runs_compiled = staticmethod(settings.runs_compiled)
+    holding_off_waits = staticmethod(patches.holding_off_waits)
+    is_compiler = staticmethod(settings.is_compiler)
+    is_capturing = staticmethod(settings.is_capturing)
+
+    def uses_gpus(self) -> bool:
+        return bool(torch.cuda.is_available())
+
+    def traits(self, array: Any, device: Device) -> tuple[bool, Hashable]:
+        kind, index, learns = array.__class__, array.get_device(), array.requires_grad
+        if (kind is not Tensor and kind is not Parameter) or not _is_dense(array):
+            self.check(array, device, is_result=False)
+        # A copy would lack its attributes and its gradient, and a pinned one is the host's too.
+        stays = kind is Parameter or bool(array.__dict__) or (index < 0 and device.kind == "cuda")
+        stays = stays or (learns and array.is_leaf and array.grad is not None)
+        order = array.is_contiguous() or self.layout(array).order()
+        return stays, (kind, array.dtype, index, learns, array.is_conj(), array.is_neg(), order)
+
+    def check(self, array: Any, device: Device, is_result: bool) -> None:
+        from xpuruntime._frameworks.torch.operations import autograd_error
+
+        kind = type(array)
+        if kind not in (Tensor, Parameter) or not _is_dense(array):
+            raise CaptureError(
+                f"graphed call: a sparse, nested, quantized or subclassed tensor ({kind.__name__}) "
+                "cannot go in or out of a graph; use its plain dense parts"
+            )
+        if array.requires_grad and torch.is_grad_enabled():
+            raise autograd_error("graphed call: a tensor that requires grad")
+        if array.is_cuda:
+            fits = device.kind == "cuda" and array.get_device() == device.index
+        else:  # as a result, a constant; as an argument, what the GPU can reach
+            fits = array.is_cpu and (device.kind == "cpu" or array.is_pinned() != is_result)
+        if not fits:
+            raise misplaced("tensor", array.device, device)
+
+    def span(self, array: Any) -> Span:
+        start = array.data_ptr()
+        if array.is_contiguous():
+            return start, start + array.nbytes
+        return self.layout(array).span(start)
+
+    def layout(self, array: Any) -> Layout:
+        size, traits = array.element_size(), (array.dtype, array.is_conj(), array.is_neg())
+        return Layout(tuple(array.shape), tuple(s * size for s in array.stride()), size, traits)
+
+    def allocate(self, size: int, like: Any) -> Any:
+        return torch.empty(size, dtype=torch.uint8, device=like.device)
+
+    def window(self, array: Any, address: int, layout: Layout | int) -> Any:
+        if isinstance(layout, int):
+            layout = Layout((layout,), (1,), 1, (torch.uint8, False, False))
+        storage, size, (dtype, conjugate, negative) = array.untyped_storage(), *layout[2:]
+        offset = 0 if 0 in layout.shape else (address - storage.data_ptr()) // size
+        view = torch.empty(0, dtype=dtype, device=array.device)
+        view.set_(storage, offset, layout.shape, [step // size for step in layout.strides])
+        view = view.conj() if conjugate else view
+        return torch._neg_view(view) if negative else view
+
+    def copy(self, target: Any, source: Any) -> None:
+        target.copy_(source)
+
+    def fill(self, array: Any, value: Any) -> None:
+        array.fill_(value)
+
+    def clone(self, array: Any, shape: tuple[int, ...] | None = None) -> Any:
+        return array.clone() if shape is None else array[corner(shape)].clone()
+
+    def write_back(self, target: Any, source: Any, written: range, changed: bool) -> None:
+        if target.is_inference():
+            with torch.inference_mode():
+                target.copy_(source)
+        else:
+            # Through .data, autograd does not take the tensor for changed.
+            (target if changed else target.data).copy_(source)
+
+    def to_numpy(self, array: Any) -> tuple[NDArray[Any], float]:
+        array = array.detach().resolve_conj().resolve_neg()
+        if not (array.is_floating_point() or array.is_complex()):
+            return array.cpu().numpy().copy(), 0.0
+        wide = array.float() if array.element_size() < 4 else array
+        return wide.cpu().numpy().copy(), torch.finfo(array.dtype).eps
+
+    def owner(self, array: Any, is_argument: bool) -> object:
+        return array.untyped_storage() if _has_memory(array) else array
+
+    def describe(self, array: Any) -> bytes | None:
+        if _EXCHANGE is None or not _has_memory(array):
+            return None
+        return _core.describe_tensor(_EXCHANGE, array)
+
+    def probes(self, array: Any, described: bool) -> Sequence[Read]:
+        if not described and not _has_memory(array):
+            return (operator.attrgetter("_cdata", "requires_grad"),)
+        probes: list[Read] = [] if described else [_place]
+        if torch.is_grad_enabled():
+            probes.append(_REQUIRES_GRAD)
+        # Only a complex tensor, or the imaginary part of one, has these bits.
+        if array.is_complex():
+            probes.append(Tensor.is_conj)
+        if array.numel() == 1 or not array.is_contiguous() or array.is_neg():
+            probes.append(Tensor.is_neg)
+        return probes
+
+    def attribute_probes(self, array: Any) -> dict[str, Read]:
+        probes: dict[str, Read] = {"requires_grad": _REQUIRES_GRAD}
+        if array.is_leaf:
+            probes["grad"] = _grad
+        if array.is_cpu and _has_memory(array):  # these read it with no operation to be seen
+            probes.update(dict.fromkeys(("tolist", "numpy", "asarray", "array"), _bytes))
+        return probes
+
+    def holds_program(self, kind: type) -> bool:
+        return issubclass(kind, torch.nn.Module)
+
+    def only_constructs(self, code: CodeType) -> bool:
+        return code is torch.nn.Module.__init__.__code__  # as each slice of a ModuleList runs
+
+    def object_probes(self, value: Any) -> Sequence[Read]:
+        return (settings.script_state,) if issubclass(type(value), torch.jit.ScriptModule) else ()
+
+    def settings(self) -> dict[str, Callable[[], Any]]:
+        return settings.switches() if is_supported() else {}
+
+    def host_generators(self) -> dict[str, tuple[Callable[[], Any], Callable[[Any, Any], None]]]:
+        def restore(_: object, state: bytes) -> None:
+            torch.set_rng_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+
+        return {
+            "torch.default_generator": (lambda: torch.get_rng_state().numpy().tobytes(), restore)
+        }
+
+    def part_in(self, session: Session) -> Part:
+        from xpuruntime._frameworks.torch.capture import TorchPart
+
+        return TorchPart(session)
+
+    def _memory(self, device: Device) -> tuple[int, int]:
+        """Returns its reserved and its allocated bytes."""
+        if device.kind == "cuda" and torch.cuda.is_initialized():
+            with contextlib.suppress(RuntimeError, KeyError):  # not every allocator tells
+                stats = torch.cuda.memory_stats_as_nested_dict(device.index)
+                reserved, allocated = stats["reserved_bytes"], stats["allocated_bytes"]
+                return reserved["all"]["current"], allocated["all"]["current"]
+        return 0, 0
+
+    def reserved(self, device: Device, pool: Pool | None) -> int:
+        return self._memory(device)[0]
+
+    def room(self, device: Device, held: int) -> int:
+        (reserved, allocated), free = self._memory(device), device.free_memory
+        if reserved and hasattr(torch.cuda, "get_per_process_memory_fraction"):
+            cap = torch.cuda.get_per_process_memory_fraction(device.index) * device.total_memory
+            free = min(free, int(cap) - reserved)
+        return free + max(reserved - allocated - held, 0)
+
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        return isinstance(error, torch.cuda.OutOfMemoryError)
+
+    def watch_memory(self, release: Callable[[], bool]) -> None:
+        # It is told too late to save that allocation, but the program's next try will succeed.
+        with contextlib.suppress(RuntimeError):  # not every allocator tells
+            torch._C._cuda_attach_out_of_memory_observer(lambda *_: release())
+
+    def retrying(self, release: Callable[[], bool]) -> contextlib.AbstractContextManager[object]:
+        from xpuruntime._frameworks.torch.dispatch import Retrying
+
+        return Retrying(release).installed()
+
+    def empty_cache(self) -> None:
+        torch.cuda.empty_cache()
+
+    def adopt(self, array: Any) -> Any:
+        if array.is_cuda and _has_memory(array):
+            array.record_stream(torch.cuda.current_stream(array.device))
+        return array
+
+    def current_handle(self, index: int) -> int:
+        return int(torch._C._cuda_getCurrentRawStream(index))
+
+    def current_stream(self, index: int) -> Any:
+        return torch.cuda.current_stream(index)
+
+    def wrap_stream(self, handle: int, index: int, owner: object = None) -> Any:
+        return wrap_stream(handle, index)
+
+    def order(self, first: Any, then: Any, index: int) -> None:
+        then.wait_stream(first)
+
+    def using(self, stream: Any, index: int) -> contextlib.AbstractContextManager[object]:
+        return using(stream)
+
+
+LIBRARY = Torch()

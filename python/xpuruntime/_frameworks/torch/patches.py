@@ -1,0 +1,122 @@
+"""Wraps the few of PyTorch's functions that must know of a capture, and that offer no hook.
+
+Each wrapper goes in when it is first needed, and otherwise only passes the call on.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+from collections.abc import Callable, Generator
+from typing import Any
+
+from xpuruntime import _interrupts
+from xpuruntime._frameworks.torch import torch
+from xpuruntime.errors import CaptureError
+
+# After this a capture and a wait stop giving way to each other, in case one needs the other.
+_PATIENCE = 5.0
+
+_turns = threading.Condition()
+_capturing: set[int] = set()
+_on_question: dict[int, Callable[[], None]] = {}  # by thread
+_waiting: list[int] = []
+_plan_cache_epoch = 0
+
+
+def _wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
+    if (original := getattr(owner, name, None)) is not None:
+        setattr(owner, name, functools.wraps(original)(lambda *args: wrapper(original, *args)))
+
+
+def _synchronize(original: Callable[..., None], *args: object) -> None:
+    """CUDA fails a wait for the whole device during any thread's capture, and the capture too."""
+    me = threading.get_ident()
+    if me in _capturing:
+        raise CaptureError(
+            "capture: torch.cuda.synchronize() waits for the GPU, but nothing has run yet; "
+            "wait outside the function"
+        )
+    try:
+        with _turns:
+            _turns.wait_for(lambda: not _capturing, _PATIENCE)
+            _waiting.append(me)
+        original(*args)
+    finally:
+        with _turns:
+            if me in _waiting:
+                _waiting.remove(me)
+            _turns.notify_all()
+
+
+def _is_capturing(original: Callable[[], bool]) -> bool:
+    """Code that asks would take another path than in a plain call, to other kernels and bits."""
+    if (tell := _on_question.get(threading.get_ident())) is not None:
+        asker = str(sys._getframe(3).f_globals.get("__name__"))
+        if asker.partition(".")[0] not in ("torch", "triton"):
+            tell()
+            return False
+    return original()
+
+
+@functools.cache
+def _prepare_for_graphed_calls() -> None:
+    _wrap(torch._C, "_cuda_synchronize", _synchronize)
+    _wrap(torch._C, "_accelerator_synchronizeDevice", _synchronize)
+    _wrap(torch.cuda.graphs, "_cuda_isCurrentStreamCapturing", _is_capturing)
+
+
+@_interrupts.contextmanager
+def holding_off_waits() -> Generator[None]:
+    """Has other threads put off their waits for the whole device until the block's end."""
+    _prepare_for_graphed_calls()
+    me = threading.get_ident()
+    try:
+        with _turns:
+            _capturing.add(me)
+            _turns.wait_for(lambda: not _waiting, _PATIENCE)
+        yield
+    finally:
+        with _turns:
+            _capturing.discard(me)
+            _turns.notify_all()
+
+
+@_interrupts.contextmanager
+def denying_capture(asked: Callable[[], None]) -> Generator[None]:
+    """Tells the program on this thread that it is not being captured, and `asked` that it asked."""
+    _prepare_for_graphed_calls()
+    me = threading.get_ident()
+    try:
+        _on_question[me] = asked
+        yield
+    finally:
+        _on_question.pop(me, None)
+
+
+def _drop_plans(original: Callable[..., None], *args: object) -> None:
+    global _plan_cache_epoch
+    _plan_cache_epoch += 1
+    original(*args)
+
+
+@functools.cache
+def _watch_plan_cache() -> None:
+    _wrap(torch, "_cufft_clear_plan_cache", _drop_plans)
+    _wrap(torch, "_cufft_set_plan_cache_max_size", _drop_plans)
+
+
+def fft_plans_check(index: int) -> Callable[[], None]:
+    """Returns a test that the FFT plans in use now still exist. Nobody else can hold one."""
+    _watch_plan_cache()
+    cache, epoch = torch.backends.cuda.cufft_plan_cache[index], _plan_cache_epoch
+
+    def check() -> None:
+        if epoch != _plan_cache_epoch or cache.size >= cache.max_size:
+            raise CaptureError(
+                "replay: PyTorch's cache of FFT plans is full or was cleared, so the graph's plan "
+                "may be gone; raise torch.backends.cuda.cufft_plan_cache.max_size, and recapture"
+            )
+
+    return check

@@ -1,0 +1,99 @@
+"""PyTorch's switches, and which of its modules hold the program's state."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from xpuruntime._frameworks.torch import torch
+
+# By the name that users know, the function of torch._C that reads each. Old releases lack some.
+_SWITCHES = {
+    "torch.is_grad_enabled()": "is_grad_enabled",
+    "torch.is_inference_mode_enabled()": "is_inference_mode_enabled",
+    "torch.get_default_dtype()": "get_default_dtype",
+    "torch.are_deterministic_algorithms_enabled()": "_get_deterministic_algorithms",
+    "torch.backends.cudnn.enabled": "_get_cudnn_enabled",
+    "torch.backends.cudnn.benchmark": "_get_cudnn_benchmark",
+    "torch.backends.cudnn.deterministic": "_get_cudnn_deterministic",
+    "torch.backends.cuda.flash_sdp_enabled()": "_get_flash_sdp_enabled",
+    "torch.backends.cuda.mem_efficient_sdp_enabled()": "_get_mem_efficient_sdp_enabled",
+    "torch.backends.cuda.cudnn_sdp_enabled()": "_get_cudnn_sdp_enabled",
+    "torch.backends.cuda.math_sdp_enabled()": "_get_math_sdp_enabled",
+    "the order of attention kernels": "_get_sdp_priority_order",
+    "allow_fp16_bf16_reduction_math_sdp": "_get_math_sdp_allow_fp16_bf16_reduction",
+    "allow_fp16_reduced_precision_reduction": "_get_cublas_allow_fp16_reduced_precision_reduction",
+    "allow_bf16_reduced_precision_reduction": "_get_cublas_allow_bf16_reduced_precision_reduction",
+    "allow_fp16_accumulation": "_get_cublas_allow_fp16_accumulation",
+    "torch.jit.is_tracing()": "_is_tracing",
+    "the number of dispatch modes": "_len_torch_dispatch_stack",
+}
+_PUBLIC_RUNTIMES = (
+    "cuda",
+    "accelerator",
+    "library",
+    "overrides",
+    "compiler",
+    "storage",
+    "profiler",
+)
+
+
+def _function_modes() -> list[Any]:
+    """One of these is the default device."""
+    modes = map(torch._C._get_function_stack_at, range(torch._C._len_torch_function_stack()))
+    return [(type(mode), getattr(mode, "device", None)) for mode in modes]
+
+
+def _allows_tf32(precision: Callable[[str, str], str], op: str) -> bool:
+    return precision("cuda", op) == "tf32"
+
+
+def is_capturing() -> bool:
+    return bool(torch.cuda.is_initialized() and torch._C._cuda_isCurrentStreamCapturing())
+
+
+def switches() -> dict[str, Callable[[], Any]]:
+    native = torch._C
+    found = {name: getattr(native, get) for name, get in _SWITCHES.items() if hasattr(native, get)}
+    found["torch.autocast"] = native.is_autocast_enabled
+    if native.is_autocast_enabled():
+        found["the dtype of torch.autocast"] = functools.partial(torch.get_autocast_dtype, "cuda")
+    count = native._len_torch_function_stack
+    found["torch.get_default_device()"] = _function_modes if count() else count
+    if precision := getattr(native, "_get_fp32_precision_getter", None):
+        for op in ("matmul", "conv", "rnn"):
+            found[f"TF32 for {op}"] = functools.partial(_allows_tf32, precision, op)
+    else:
+        found["TF32 for matmul"] = native._get_cublas_allow_tf32
+        found["TF32 for conv"] = native._get_cudnn_allow_tf32
+    if torch.cuda.is_initialized():
+        found["preferred_blas_library()"] = native._get_blas_preferred_backend
+        found["preferred_linalg_library()"] = native._get_linalg_preferred_backend
+        found["torch.cuda.is_current_stream_capturing()"] = native._cuda_isCurrentStreamCapturing
+    return found
+
+
+def is_runtime(module: str) -> bool:
+    package, *rest = module.split(".")
+    if package != "torch":
+        return package in ("triton", "torchgen", "sympy")
+    private = any(part.startswith("_") for part in rest) and rest[0] not in ("nn", "optim", "ao")
+    return private or (bool(rest) and rest[0] in _PUBLIC_RUNTIMES)
+
+
+def is_compiler(module: str) -> bool:
+    return module.startswith(("triton.compiler", "triton.backends", "triton.runtime.driver"))
+
+
+def runs_compiled(frame: FrameType) -> bool:
+    dynamo = frame.f_globals.get("__name__") == "torch._dynamo.eval_frame"
+    return dynamo and "callback" in frame.f_code.co_freevars
+
+
+def script_state(module: Any) -> Any:
+    """TorchScript keeps a module's attributes in C++."""
+    tensors = (*module.parameters(), *module.buffers())
+    return [each.training for each in module.modules()], [each.data_ptr() for each in tensors]

@@ -1,0 +1,540 @@
+"""A graph knows what it depends on, stops being made when it is not used, and lets go."""
+
+import collections
+import contextvars
+import copy
+import dataclasses
+import dis
+import enum
+import functools
+import gc
+import inspect
+import operator
+import os
+import sys
+import threading
+import types
+import weakref
+
+import numpy as np
+import pytest
+from graph_support import Unseen, add, allocated, bump, ints, listed, plus, tally
+from support import in_thread
+
+import xpuruntime as xr
+
+pytestmark = pytest.mark.usefixtures("device")
+
+AMOUNT = 0
+SETTINGS = {"amount": 0, "step": 0}
+
+
+class Box:
+    def __init__(self, **attributes):
+        vars(self).update(attributes)
+
+
+class Slotted:
+    __slots__ = ("amount",)
+
+
+class Derived:
+    @property
+    def amount(self):
+        return self._amount
+
+    def __getitem__(self, _):
+        return self._amount
+
+    def __call__(self):
+        return self._amount
+
+
+class Delegating:
+    def __getattr__(self, name):
+        return getattr(self.inner, name)
+
+
+Level = enum.Enum("Level", "ONE TWO THREE")
+
+
+def attribute(owner, read, name="amount"):
+    return (lambda: read(owner)), functools.partial(setattr, owner, name)
+
+
+def item(container, key, read=None):
+    return (lambda: read(container) if read else container[key]), (
+        lambda value: container.__setitem__(key, value)
+    )
+
+
+def closure():
+    amount = 0
+
+    def write(value):
+        nonlocal amount
+        amount = value
+
+    return (lambda: amount), write
+
+
+def redefined(make):
+    holder = Box()
+    return (lambda: holder.function()), lambda value: setattr(holder, "function", make(value))
+
+
+def recompiled():
+    def function():
+        pass
+
+    return function, lambda value: setattr(function, "__code__", eval(f"lambda: {value}").__code__)
+
+
+def defaults():
+    def function(amount=0):
+        return amount
+
+    return function, lambda value: setattr(function, "__defaults__", (value,))
+
+
+def inherited():
+    base = type("Base", (), {})
+    instance = type("Child", (base,), {})()
+    return (lambda: instance.amount), functools.partial(setattr, base, "amount")
+
+
+def shadowed():
+    instance = type("Base", (), {"amount": 1})()
+
+    def write(value):
+        vars(instance).clear()
+        if value != 1:
+            instance.amount = value
+
+    return (lambda: instance.amount), write
+
+
+def reclassed():
+    classes = {n: type("Kind", (), {"amount": n}) for n in (1, 2, 3)}
+    instance = classes[1]()
+    return (lambda: instance.amount), lambda value: setattr(instance, "__class__", classes[value])
+
+
+def new_dict():
+    box = Box()
+    return (lambda: box.amount), lambda value: setattr(box, "__dict__", {"amount": value})
+
+
+def delegated():
+    outer = Delegating()
+    outer.inner = Box()
+    return (lambda: outer.amount), functools.partial(setattr, outer.inner, "amount")
+
+
+def imported():
+    module = sys.modules["graphed_settings"] = types.ModuleType("graphed_settings")
+
+    def read():
+        from graphed_settings import amount
+
+        return amount
+
+    return read, functools.partial(setattr, module, "amount")
+
+
+def memoized():
+    settings = functools.lru_cache(lambda: Box())
+    return (lambda: settings().amount), lambda value: setattr(settings(), "amount", value)
+
+
+def resized(container, grow):
+    def write(value):
+        container.clear()
+        for each in range(value):
+            grow(container, each)
+
+    return (lambda: len(container)), write
+
+
+def reordered():
+    order = collections.OrderedDict.fromkeys((1, 2, 3))
+
+    def write(value):
+        for key in sorted(order, key=lambda key: (key != value, key)):
+            order.move_to_end(key)
+
+    return (lambda: next(iter(order))), write
+
+
+def by_identity():
+    one, two, holder = Box(), Box(), Box()
+    choices = [None, one, two, Box()]
+    return (
+        lambda: 1 if holder.choice is one else 2 if holder.choice is two else 3,
+        lambda value: setattr(holder, "choice", choices[value]),
+    )
+
+
+def converted(make, read):
+    holder = Box()
+    return (lambda: read(holder.value)), lambda value: setattr(holder, "value", make(value))
+
+
+def context_variable():
+    variable = contextvars.ContextVar("amount")
+    return variable.get, variable.set
+
+
+def environment():
+    return (
+        lambda: int(os.getenv("GRAPHED_AMOUNT")),
+        lambda value: os.environ.update(GRAPHED_AMOUNT=str(value)),
+    )
+
+
+def weakly():
+    box = Box()
+    reference = weakref.ref(box)
+    return (lambda: reference().amount), functools.partial(setattr, box, "amount")
+
+
+def through_temporary():
+    box = Box()
+
+    def collect(found):
+        found.append(box)
+
+    def read():
+        collect(found := [])
+        return found[0].amount
+
+    return read, functools.partial(setattr, box, "amount")
+
+
+def matched(box):
+    match box:
+        case Box(amount=amount):
+            return amount
+
+
+@dataclasses.dataclass
+class Config:
+    amount: int = 0
+
+
+# Each makes a function that reads a number from some state, and one that writes it.
+PLACES = {
+    "global": lambda: (lambda: AMOUNT, lambda value: globals().update(AMOUNT=value)),
+    "globals()": lambda: (lambda: globals()["AMOUNT"], lambda v: globals().update(AMOUNT=v)),
+    "global dict": lambda: (lambda: SETTINGS["amount"], item(SETTINGS, "amount")[1]),
+    "closure": closure,
+    "attribute": lambda: attribute(Box(), lambda box: box.amount),
+    "slot": lambda: attribute(Slotted(), lambda box: box.amount),
+    "namespace": lambda: attribute(types.SimpleNamespace(), lambda box: box.amount),
+    "thread's own": lambda: attribute(threading.local(), lambda box: box.amount),
+    "property": lambda: attribute(Derived(), lambda box: box.amount, "_amount"),
+    "operator": lambda: attribute(Derived(), lambda box: box[0], "_amount"),
+    "callable": lambda: attribute(Derived(), lambda box: box(), "_amount"),
+    "getattr": lambda: attribute(Box(), lambda box: getattr(box, "amount", 0)),
+    "getattr of a variable": lambda: attribute(Box(), lambda b, n="amount": getattr(b, n)),
+    "getattr of built text": lambda: attribute(Box(), lambda b, n="t": getattr(b, f"amoun{n}")),
+    "getattr of a choice": lambda: attribute(Box(), lambda b: getattr(b, "amount" if b else "x")),
+    "vars": lambda: attribute(Box(), lambda box: sum(vars(box).values())),
+    "__dict__": lambda: attribute(Box(), lambda box: box.__dict__["amount"]),
+    "attrgetter": lambda: attribute(Box(), operator.attrgetter("amount")),
+    "match": lambda: attribute(Box(), matched),
+    "asdict": lambda: attribute(Config(), lambda c: sum(dataclasses.asdict(c).values())),
+    "deepcopy": lambda: attribute(Box(), lambda box: sum(vars(copy.deepcopy(box)).values())),
+    "__getattr__": delegated,
+    "class attribute": inherited,
+    "shadowed": shadowed,
+    "class": reclassed,
+    "new __dict__": new_dict,
+    "module": imported,
+    "memoized": memoized,
+    "list": lambda: item([0], 0),
+    "dict": lambda: item({}, "amount"),
+    "dict's values": lambda: item({}, "amount", lambda d: sum(d.values())),
+    "UserDict": lambda: item(collections.UserDict(), "amount"),
+    "deque": lambda: item(collections.deque([0]), 0),
+    "NumPy array": lambda: item(np.zeros(2, "int32"), 1),
+    "bytearray": lambda: item(bytearray(1), 0),
+    "list's length": lambda: resized([], list.append),
+    "set's length": lambda: resized(set(), set.add),
+    "order": reordered,
+    "identity": by_identity,
+    "enum": lambda: converted(Level, lambda level: level.value),
+    "tuple": lambda: converted(lambda n: (0, (n,)), lambda pair: pair[1][0]),
+    "fresh object": lambda: converted(lambda n: Box(inner=[Box(n=n)]), lambda b: b.inner[0].n),
+    "type of a number": lambda: converted(
+        lambda n: (None, 1, True, 1.0)[n], lambda one: [None, int, bool, float].index(type(one))
+    ),
+    "NumPy scalar": lambda: converted(np.int32, int),
+    "function": lambda: redefined(lambda value: lambda: value),
+    "partial": lambda: redefined(lambda value: functools.partial(int, value)),
+    "bound method": lambda: redefined(lambda value: types.MethodType(lambda n: n, value)),
+    "code": recompiled,
+    "default argument": defaults,
+    "ContextVar": context_variable,
+    "environment": environment,
+    "weak reference": weakly,
+    "through a temporary": through_temporary,
+    "Param's value": lambda: attribute(xr.Param(0), lambda param: param.value, "value"),
+}
+
+
+@pytest.mark.parametrize("name", PLACES)
+def test_a_change_of_state_takes_another_graph_and_going_back_finds_the_earlier(name):
+    read, write = PLACES[name]()
+    write(1)
+    read()
+    step = xr.graphed(lambda x: plus(x, read()))
+    for amount in (1, 1, 2, 2, 3, 1, 3, 2):
+        write(amount)
+        assert step(ints(10)).item() == 10 + amount
+    assert step.direct_count == 0, step.explain()
+    # A new code object is another function.
+    assert name == "code" or tally(step) == (3, 5, 0), step.explain()
+
+
+def test_state_that_the_function_does_not_read_may_change():
+    class Trainer:
+        rate = 1
+
+        @xr.graphed
+        def step(self, x):
+            return plus(x, getattr(self, "rate", 0) + SETTINGS["amount"] + (hasattr(self, "bias")))
+
+    trainer, SETTINGS["amount"] = Trainer(), 1
+    for turn in range(4):
+        trainer.turn = SETTINGS["step"] = globals()["AMOUNT"] = turn
+        trainer.history = [ints(turn)]
+        assert trainer.step(ints(turn)).item() == turn + 2
+    assert tally(trainer.step) == (1, 3, 0)
+
+
+def test_swapped_buffers_take_two_graphs():
+    state = Box(old=ints(0), new=ints(0))
+    step = xr.graphed(lambda: plus(state.old, out=state.new))
+    for _ in range(8):
+        step()
+        state.old, state.new = state.new, state.old
+    assert (state.old.item(), tally(step)) == (8, (2, 6, 0))
+
+
+def test_a_freed_buffer_is_an_error_as_in_a_plain_call():
+    weights = ints(1)
+    step = xr.graphed(lambda x: add(x, weights))
+    step(ints(1))
+    weights.free()
+    with pytest.raises(xr.ClosedError):
+        step(ints(1))
+
+
+def test_an_object_among_the_arguments_is_compared_by_what_is_read_of_it():
+    step = xr.graphed(lambda x, config: plus(x, config.amount))
+    for turn, amount in enumerate((1, 1, 2, 1)):
+        assert step(ints(0), Box(amount=amount, turn=turn)).item() == amount
+    assert tally(step) == (2, 2, 0)
+
+
+def test_a_param_that_python_reads_is_a_number():
+    step = xr.graphed(lambda x, read, passed: plus(plus(x, 10 * read.value), passed))
+    results = [step(ints(0), xr.Param(n // 2), xr.Param(n)).item() for n in range(4)]
+    assert (results, tally(step)) == ([0, 1, 12, 13], (2, 2, 0))
+
+
+def test_the_state_of_a_graphed_function_inside_counts_too():
+    box = Box(amount=1)
+    inner = xr.graphed(lambda x: plus(x, box.amount))
+    inner(ints(0))
+    outer = xr.graphed(lambda x: inner(inner(x)))
+    for box.amount in (1, 1, 2, 2, 1):
+        assert outer(ints(0)).item() == 2 * box.amount
+    assert tally(outer) == (2, 3, 0)
+
+
+def test_a_graph_that_the_function_replays_may_be_pointed_elsewhere():
+    a, b = ints(0), ints(10)
+    with xr.GraphCapture() as graph:
+        bump(a)
+    step = xr.graphed(graph.replay)
+    step(), step()
+    graph.replace({a: b})
+    step(), step()
+    assert (a.item(), b.item()) == (2, 12)
+
+
+def test_another_threads_change_during_the_capture_is_neither_lost_nor_built_in():
+    box, amounts = Box(amount=1), iter((1, 2))
+
+    def change():
+        in_thread(setattr, box, "amount", next(amounts, box.amount))
+
+    @xr.graphed
+    def step(x):
+        print(Unseen(change), end="")
+        return plus(x, box.amount)
+
+    assert (step(ints(0)).item(), box.amount) == (1, 2)
+    box.amount = 1
+    assert [step(ints(0)).item() for _ in range(3)] == [1, 1, 1]
+
+
+def test_explain_names_the_graphs_and_each_cause():
+    box = Box(amount=1, weights=ints(1, 1))
+    step = xr.graphed(lambda x, extra: plus(add(x, box.weights), box.amount + extra))
+    line = inspect.currentframe().f_lineno - 1
+    step(ints(0, 0), 0)
+    box.amount = 2
+    step(ints(0, 0), 0)
+    step(ints(0, 0), 7)
+    step(ints(0), 7)
+    text = step.explain()
+    assert "4 captured, 0 replayed, 0 ran directly" in text and text.count("Graph ") == 4
+    for part in ("x=Buffer(2,), extra=7", "`box.weights`", "`box.amount` has changed from 1"):
+        assert part in text
+    for part in (f"{__file__}:{line}", "`extra` is 7", "`x` has the shape (1,)", "Remedy"):
+        assert part in text
+
+
+@pytest.mark.parametrize("varying", ["number", "shape", "state"])
+def test_it_stops_capturing_what_is_not_used_again_and_tries_later(varying):
+    box = Box(amount=0)
+    step = xr.graphed(lambda x, amount: plus(x, amount + box.amount))
+
+    def call(n):
+        box.amount = n * (varying == "state")
+        x = xr.zeros(1 + n * (varying == "shape"), "int32")
+        assert step(x, n * (varying == "number"))[0].item() == n * (varying != "shape")
+
+    for n in range(300):
+        call(n)
+    assert step.capture_count <= 14 and step.direct_count == 300 - step.capture_count
+    assert "not being used again" in step.explain()
+    for _ in range(150):
+        call(1000)
+    assert step.replay_count >= 20
+
+
+def test_a_function_that_has_stopped_changing_state_is_graphed():
+    box = Box(warm_up=5)
+
+    @xr.graphed
+    def step(x):
+        box.warm_up = max(box.warm_up - 1, 0)
+        return plus(x, box.warm_up)
+
+    with pytest.warns(RuntimeWarning, match="box.warm_up"):
+        assert [step(ints(0)).item() for _ in range(400)] == [4, 3, 2, 1] + [0] * 396
+    assert step.replay_count > 100
+
+
+def test_a_graph_goes_with_the_arrays_of_the_object_that_it_was_keyed_on():
+    step = xr.graphed(lambda x, cache: add(x, bump(cache.rows)[:1]))
+    before = allocated()
+    gc.disable()
+    try:
+        for _ in range(20):
+            cache = Box(rows=xr.zeros(1 << 18, "int32"))
+            assert [step(ints(10), cache).item() for _ in range(12)] == [*range(11, 23)]
+            gone = weakref.ref(cache)
+            del cache
+            assert (gone(), step.has_graph) == (None, False)
+    finally:
+        gc.enable()
+    assert (step.capture_count, step.direct_count, allocated()) == (20, 0, before)
+
+
+def test_graphs_give_way_when_memory_runs_short(device):
+    size, memory = 1 << 20, device.memory
+    step = xr.graphed(lambda x: plus(plus(plus(x))))
+    allocated()
+    memory.empty_cache()
+    try:
+        memory.limit = memory.stats().reserved + 64 * size
+        step(xr.zeros(size, "int32"))
+        assert step.has_graph
+        device.synchronize()
+        large = xr.empty(56 * size, "uint8")
+        assert not step.has_graph
+        del large
+        assert step(xr.zeros(size, "int32"))[0].item() == 3
+    finally:
+        memory.limit = None
+
+
+@dataclasses.dataclass
+class Output(collections.OrderedDict):
+    """Keeps each value twice and refuses changes, as Hugging Face's does."""
+
+    value: object = None
+
+    def __post_init__(self):
+        self["value"] = self.value
+
+    def update(self, *args):
+        raise NotImplementedError
+
+
+def slotted(value):
+    made = Slotted()
+    made.amount = value
+    return made
+
+
+WRAPPERS = {
+    "object": (lambda y: Box(inner=Box(items=[y])), lambda box: box.inner.items[0]),
+    "slot": (slotted, lambda box: box.amount),
+    "model output": (Output, lambda output: output.value if output["value"] is output.value else 0),
+    "deque": (lambda y: collections.deque([y], 5), lambda queue: queue[queue.maxlen - 5]),
+    "set": (lambda y: {y}, lambda items: items.pop()),
+    "defaultdict": (lambda y: collections.defaultdict(list, y=y), lambda d: [*d[0], d["y"]][0]),
+    "UserDict": (lambda y: collections.UserDict(y=y), lambda mapping: mapping["y"]),
+}
+
+
+@pytest.mark.parametrize("name", WRAPPERS)
+def test_results_keep_their_types(name):
+    wrap, unwrap = WRAPPERS[name]
+    step = xr.graphed(lambda x: wrap(plus(x)))
+    results = [step(ints(i)) for i in range(3)]
+    assert {type(result) for result in results} == {type(wrap(0))}
+    assert ([unwrap(result).item() for result in results], tally(step)) == ([1, 2, 3], (1, 2, 0))
+
+
+def test_a_result_refers_to_the_programs_own_objects_and_the_callers():
+    model = Box(weights=[ints(1)])
+    step = xr.graphed(
+        lambda given, box: (add(given["x"], model.weights[0]), Box(all=[model, given, box]))
+    )
+    for turn in range(3):
+        given, box = {"x": ints(turn)}, Box()
+        total, holder = step(given, box)
+        assert listed(total) == [turn + 1]
+        assert all(map(operator.is_, holder.all, (model, given, box)))
+        holder.all.clear()
+    assert tally(step) == (1, 2, 0)
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda y: lambda: y, lambda y: iter([y]).__next__], ids=["closure", "iterator"]
+)
+def test_a_result_that_cannot_be_rebuilt_runs_directly(wrap):
+    step = xr.graphed(lambda x: wrap(plus(x)))
+    with pytest.warns(RuntimeWarning, match="cannot rebuild"):
+        assert [step(ints(i))().item() for i in range(3)] == [1, 2, 3]
+
+
+def test_the_decoder_of_bytecode_agrees_with_pythons():
+    from xpuruntime._state.bytecode import instructions
+
+    def wanted(op):
+        return dis.opmap[op] in dis.hasname or op == "LOAD_DEREF"
+
+    for module in (dataclasses, inspect, threading, np.lib.npyio, sys.modules[__name__]):
+        codes = [compile(inspect.getsource(module), "module", "exec")]
+        for code in codes:
+            codes += [each for each in code.co_consts if isinstance(each, types.CodeType)]
+            theirs = [(i.opname, i.argval) for i in dis.get_instructions(code) if wanted(i.opname)]
+            assert [(op, name) for op, _, name in instructions(code) if wanted(op)] == theirs
