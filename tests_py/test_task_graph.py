@@ -119,6 +119,15 @@ def test_a_task_that_raises(stream, gate, error):
     stream.synchronize(PATIENCE)
 
 
+def test_exceptions_after_the_first_are_logged(stream, caplog):
+    tasks = xr.TaskGraph()
+    for key in "abc":
+        tasks.add({}.__getitem__, key)
+    with pytest.raises(KeyError, match="a"):
+        tasks.run(stream)
+    assert [record.exc_info[1].args for record in caplog.records] == [("b",), ("c",)]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_random_graphs_match_a_serial_run(stream, kernels, seed):
     chance, count = random.Random(seed), 150

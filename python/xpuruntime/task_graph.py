@@ -50,6 +50,14 @@ class Task(Generic[_T]):
         return f"<Task {self._index}, {getattr(self._fn, '__name__', type(self._fn).__name__)}>"
 
 
+def _log_failure(task: Task[Any]) -> None:
+    import logging  # slow to load
+
+    logging.getLogger("xpuruntime").exception(
+        "%r failed too, and TaskGraph.run raises only the first exception", task
+    )
+
+
 class TaskGraph(_core.Handle):
     """Functions that queue work, each after those it depends on and beside all the others.
 
@@ -93,7 +101,8 @@ class TaskGraph(_core.Handle):
         """Calls every task after those it depends on, each with a stream of its own current.
 
         Their work starts after what is queued on `stream`, and `stream` then follows all of it.
-        A task that raises stops only its dependants; the first exception is raised at the end.
+        A task that raises stops only its dependants; the first exception is raised at the end,
+        and any others are logged.
         """
         op = "TaskGraph.run"
         home = _core.current_stream() if stream is None else stream
@@ -125,6 +134,8 @@ class TaskGraph(_core.Handle):
                     tasks[step >> 8]._call()
                 failed = False
             except Exception as error:
+                if failures:
+                    _log_failure(tasks[step >> 8])
                 failures.append(error)
                 failed = True
         try:
