@@ -166,6 +166,19 @@ def test_state_inside_c_code_is_noticed_by_comparing_captures():
         assert run(xr.graphed) == run(lambda function: function)
 
 
+def test_c_code_that_picks_another_buffer_each_time_is_never_replayed():
+    library, sources = ctypes.CDLL(None), [ints(n) for n in range(200)]
+    seed, draw = library.srand, library.rand
+
+    def run(wrap):
+        seed(1)
+        step = wrap(lambda: plus(sources[draw() % len(sources)]))
+        return [step().item() for _ in range(6)]
+
+    with pytest.warns(RuntimeWarning, match="two captures of it differed"):
+        assert run(xr.graphed) == run(lambda function: function)
+
+
 def test_c_code_that_gives_the_same_each_time_is_replayed():
     magnitude = ctypes.CDLL(None).abs
     step = xr.graphed(lambda x: plus(x, magnitude(-3)))

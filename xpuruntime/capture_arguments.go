@@ -94,7 +94,11 @@ func (g *GraphCapture) Digest() (uint64, error) {
 			p := n.kernel.parameters.Params[use.index]
 			clear(numbers[p.Offset:][:p.Size])
 		}
-		digest.Write(numbers)
+		if n.step.Kind == driver.KernelNode {
+			for _, p := range n.kernel.parameters.Params { // the gaps between them hold anything
+				digest.Write(numbers[p.Offset:][:p.Size])
+			}
+		}
 	}
 	return digest.Sum64(), nil
 }

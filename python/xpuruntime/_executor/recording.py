@@ -124,6 +124,7 @@ class Recording:
         }
         state, opaque = spans_of(observer.arrays()), bool(graph._foreign_operations())
         self._transparent, self._changed, self._earlier = False, Spans(), Spans(state)
+        self._state_uses = [use for use in uses if self._earlier.overlap(use.span)]
         if keepalive is not None:
             self.frameworks |= keepalive.frameworks
             only_foreign = all(node.kind == "foreign" for node in graph.nodes)
@@ -197,7 +198,7 @@ class Recording:
 
     def digest(self) -> list[object]:
         """Returns what is the same for two captures that did the same."""
-        return [self.graph._digest(), self.results.digest()]
+        return [self.graph._digest(), self._state_uses, self.results.digest()]
 
     def entangled(self, call: Call) -> list[Array]:
         """Returns the arguments that a copy cannot stand for, as the function reaches them too."""
