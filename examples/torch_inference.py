@@ -2,8 +2,9 @@
 
     python examples/torch_inference.py [--layers 12] [--batches 60]
 
-Each batch is padded up to a bucket, so four graphs serve all sizes. Every result is checked against
-eager PyTorch. Without a GPU there is nothing to capture, and the model is simply called.
+Each batch is padded up to a bucket, so four graphs serve all sizes. `@graphed` tests for itself
+that padding changes no result, and learns which axes to cut back. Every result is also checked
+against eager PyTorch. Without a GPU there is nothing to capture, and the model is simply called.
 """
 
 import argparse
@@ -59,7 +60,7 @@ def main():
     batches = [torch.randn(size, TOKENS, WIDTH, **place) for size in sizes]
     eager = encode.__wrapped__
     with device, torch.inference_mode():
-        for model in (eager, encode):  # the first call in each bucket captures its graph
+        for model in (eager, encode, encode):  # these capture the graphs, and test their padding
             serve(model, batches, device)
         expected, eager_time = serve(eager, batches, device)
         results, graphed_time = serve(encode, batches, device)
@@ -70,6 +71,7 @@ def main():
     print(f"device:  {device.name} ({device})")
     print(f"batches: {len(sizes)} of {min(sizes)} to {max(sizes)} sequences")
     print(f"graphs:  {encode.capture_count}, replayed {encode.replay_count} times")
+    print(f"direct:  {encode.direct_count} calls")
     print(f"eager:   {eager_time * 1e6:,.0f} µs a batch")
     print(f"graphed: {graphed_time * 1e6:,.0f} µs a batch")
     print("check:   every batch matches eager PyTorch")

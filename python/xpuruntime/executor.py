@@ -29,22 +29,24 @@ class GraphExecutor(Generic[Result]):
     A like call copies its arrays in, replays the graph, and copies the results and the written
     arguments out. Calls are alike when their arguments agree in shapes, dtypes and other values,
     and so does all the Python state that `fn` reached. A function that changes such state, or that
-    cannot be captured, runs directly; `explain()` says why.
+    cannot be captured, runs directly with one warning. So do calls that no graph fits, silently,
+    while graphs are not being used again. `explain()` says why.
 
     As a method, each instance has graphs and counts of its own, and positions leave out `self`.
 
     Args:
-        fn: Queues work on the current stream. Buffers, tensors and CuPy arrays go in and out in
-            any nest of containers.
+        fn: A function or a model that queues work on the current stream. Buffers, tensors and CuPy
+            arrays go in and out in any nest of containers.
         mode: "direct" only calls `fn`. "graph_only" raises `CaptureError` unless `capture` has
-            seen a like call.
+            seen a like call, with the same state.
         static_args: Positions or names of arguments to use in place, such as weights. Each
             address gets its own graph.
         buckets: Sizes to pad the first axis of the batch up to. A larger batch calls `fn`, and a
             function whose results padding would change gets a graph for each shape.
         batch_args: Positions or names of the arguments to pad. None is every array, static ones
             aside, that is as long as the first.
-        batch_outputs: Positions or names of the results to cut back.
+        batch_outputs: Positions or names of the results to cut back. None learns them from a plain
+            call, or is all of them if `pad_value` is given.
         pad_value: What the padding holds, by default 0: one value, or one for each of `batch_args`.
             This or `batch_outputs` says that `fn` is written for padding, which is then not tested.
         max_graphs: How many graphs to keep. The least recently used goes first.
@@ -102,7 +104,10 @@ class GraphExecutor(Generic[Result]):
         return result
 
     def capture(self, /, *args: Any, **kwargs: Any) -> Result:
-        """Makes a call that may capture, in "graph_only" mode too, and returns its result."""
+        """Makes a call that may capture, and returns its result.
+
+        It does so in "graph_only" mode too, and however many graphs have gone unused.
+        """
         result: Result = _entry()(self._cache, self._fn, args, kwargs, True)
         return result
 
@@ -215,7 +220,10 @@ def graphed(**options: Any) -> Callable[[Callable[..., Result]], GraphExecutor[R
 
 
 def graphed(fn: Any = None, /, **options: Any) -> Any:
-    """Makes a function or method a `GraphExecutor`, as `@graphed` or `@graphed(buckets=...)`."""
+    """Makes a function, a method or a model a `GraphExecutor`, which lists the options.
+
+    Write `@graphed`, `@graphed(buckets=...)` or `graphed(model)`.
+    """
     if fn is None:
         return functools.partial(GraphExecutor, **options)
     return GraphExecutor(fn, **options)
