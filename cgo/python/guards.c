@@ -82,7 +82,8 @@ static void stamp(Guards *self, Node *node) {
     if (watcher < 0 || PyDict_Watch(watcher, node->object) < 0) return PyErr_Clear(); /* others have taken every one */
     Stamp *stamp = &self->stamps[node->stamp];
     stamp->version = versions[self->counters[node->stamp] = counter_of(node->object)];
-    set_due(self, stamp->node, false);
+    /* Python 3.13.0 tells no watcher when an instance's attribute is set. */
+    set_due(self, stamp->node, Py_Version >> 8 == 0x030D00 && ((PyDictObject *)node->object)->ma_values);
 }
 
 static void find_written(Guards *self) {
