@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import contextvars
 import ctypes
 import dataclasses
 import functools
@@ -100,6 +101,14 @@ def drawing(generator):
     return lambda: int(generator.random() * 1000)
 
 
+def in_turn(container, rotate):
+    return lambda: (first := next(iter(container)), rotate(container, first))[0]
+
+
+def requeue(entries, key):
+    entries[key] = entries.pop(key)
+
+
 # Each makes a function that returns another number on every call.
 COUNTERS = {
     "global": through_global,
@@ -120,6 +129,15 @@ COUNTERS = {
     "queue": lambda: (lambda q: lambda: q.put(0) or q.qsize())(queue.Queue()),
     "queue in C": lambda: (lambda q: lambda: q.put(0) or q.qsize())(queue.SimpleQueue()),
     "file": lambda: (lambda f: lambda: f.write("x") and f.tell())(io.StringIO()),
+    "lines of a file": lambda: (lambda f: lambda: int(next(f)))(io.StringIO("\n".join("1234567"))),
+    "dict's order": lambda: in_turn(dict.fromkeys(range(9)), requeue),
+    "OrderedDict's order": lambda: in_turn(
+        collections.OrderedDict.fromkeys(range(9)), collections.OrderedDict.move_to_end
+    ),
+    "memoized": lambda: (lambda get: lambda: get().append(0) or len(get()))(
+        functools.cache(lambda: [])
+    ),
+    "gauss": lambda: (lambda rng: lambda: int(rng.gauss(0, 1000)))(random.Random(1)),
     "NumPy array": through_array,
     "count": lambda: through_iterator(itertools.count()),
     "generator": lambda: through_iterator(n for n in range(99)),
@@ -145,12 +163,77 @@ def test_python_effects_happen_once_a_call(name):
     assert (got, len(caught), tally(step)) == (expected, 1, (0, 0, 6))
 
 
-@pytest.mark.parametrize("read", [time.perf_counter_ns, functools.partial(os.urandom, 4)], ids=repr)
+@pytest.mark.parametrize(
+    "read",
+    [
+        time.perf_counter_ns,
+        functools.partial(os.urandom, 4),
+        lambda: random.Random().random(),
+        lambda: np.random.default_rng().random(),
+    ],
+    ids=["clock", "urandom", "new Random", "new Generator"],
+)
 def test_a_function_that_reads_a_clock_or_the_system_is_not_replayed(read):
     step = xr.graphed(lambda x: plus(x, hash(read()) % 1_000_003))
     with pytest.warns(RuntimeWarning):
         assert len({step(ints(0)).item() for _ in range(6)}) > 4
     assert step.replay_count == 0
+
+
+@pytest.mark.parametrize(
+    ("save", "load"),
+    [(np.save, np.load), (np.savetxt, np.loadtxt), (lambda to, a: a.tofile(to), np.fromfile)],
+)
+@pytest.mark.filterwarnings("ignore:graphed call")
+def test_numpy_reads_and_writes_its_file_on_every_call(save, load, tmp_path):
+    path = str(tmp_path / "amount.npy")
+    reads = xr.graphed(lambda x: plus(x, int(load(path).sum())))
+    writes = xr.graphed(lambda x, amount: save(path, np.array([amount])) or plus(x))
+    for amount in (1.0, 2.0, 1.0, 2.0):
+        writes(ints(0), amount)
+        assert reads(ints(0)).item() == amount
+
+
+@pytest.mark.parametrize(
+    "make",
+    [dict, types.SimpleNamespace, lambda **kw: [types.SimpleNamespace(inner={"deep": kw})]],
+    ids=["dict", "object", "nested"],
+)
+@pytest.mark.filterwarnings("ignore:graphed call")
+def test_what_is_stored_and_never_read_is_stored_by_each_call(make):
+    state = types.SimpleNamespace(last=make(rows=1))
+
+    @xr.graphed
+    def step(x):
+        state.last = make(rows=len(x))
+        return plus(x)
+
+    for rows in (1, 1, 2, 2, 1, 2, 1, 1):
+        step(xr.zeros(rows, "int32"))
+        assert state.last == make(rows=rows)
+    assert step.replay_count > 0
+
+
+@pytest.mark.filterwarnings("ignore:graphed call")
+def test_objects_that_look_alike_are_swapped_by_each_call():
+    first, second = [], []
+    state = types.SimpleNamespace(front=first, back=second)
+
+    @xr.graphed
+    def step(x):
+        state.front, state.back = state.back, state.front
+        return plus(x)
+
+    for front in (second, first) * 3:
+        step(ints(0))
+        assert state.front is front
+
+
+@pytest.mark.filterwarnings("ignore:graphed call")
+def test_a_context_variable_is_put_back_after_a_capture_that_does_not_count():
+    count = contextvars.ContextVar("count")
+    step = xr.graphed(lambda x: (count.set(count.get(0) + 1), plus(x, count.get()))[1])
+    assert [step(ints(0)).item() for _ in range(4)] == [1, 2, 3, 4]
 
 
 def test_state_inside_c_code_is_noticed_by_comparing_captures():

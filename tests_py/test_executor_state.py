@@ -1,6 +1,8 @@
 """A graph knows what it depends on, stops being made when it is not used, and lets go."""
 
+import builtins
 import collections
+import concurrent.futures
 import contextvars
 import copy
 import dataclasses
@@ -8,12 +10,14 @@ import dis
 import enum
 import functools
 import gc
+import importlib
 import inspect
 import operator
 import os
 import sys
 import threading
 import types
+import warnings
 import weakref
 
 import numpy as np
@@ -147,6 +151,55 @@ def memoized():
     return (lambda: settings().amount), lambda value: setattr(settings(), "amount", value)
 
 
+def module_found(find):
+    module = sys.modules["graphed_settings"] = types.ModuleType("graphed_settings")
+    write = functools.partial(setattr, module, "amount")
+    return (lambda: find("graphed_settings").amount), write
+
+
+def module_replaced():
+    modules = {n: types.ModuleType("graphed_settings") for n in (1, 2, 3)}
+
+    def write(value):
+        sys.modules["graphed_settings"], modules[value].amount = modules[value], value
+
+    return imported()[0], write
+
+
+def nested(read):
+    box = Box(inner=Box())
+    return (lambda: read(box)), functools.partial(setattr, box.inner, "amount")
+
+
+def dict_of_each(box, key="amount"):
+    for each in (box.inner, box):
+        if key in each.__dict__:
+            found = each.__dict__[key]
+    return found
+
+
+def by_address():
+    boxes, holder = {n: Box() for n in (1, 2, 3)}, Box()
+    amounts = {id(box): n for n, box in boxes.items()}
+    return (lambda: amounts[id(holder.box)]), lambda value: setattr(holder, "box", boxes[value])
+
+
+def derived_from(base):
+    kind = type("Number", (base,), {})
+    return converted({n: kind(n) for n in (1, 2, 3)}.get, int)
+
+
+def viewed():
+    amounts = {}
+    view = amounts.values()
+    return (lambda: sum(view)), functools.partial(amounts.__setitem__, "amount")
+
+
+def member():
+    preset = enum.Enum("Preset", {"SMALL": Box()}).SMALL
+    return (lambda: preset.value.amount), functools.partial(setattr, preset.value, "amount")
+
+
 def resized(container, grow):
     def write(value):
         container.clear()
@@ -251,6 +304,22 @@ PLACES = {
     "class": reclassed,
     "new __dict__": new_dict,
     "module": imported,
+    "replaced module": module_replaced,
+    "import_module": lambda: module_found(lambda name: importlib.import_module(name)),
+    "sys.modules": lambda: module_found(lambda name: sys.modules[name]),
+    "builtin": lambda: (lambda: GRAPHED, functools.partial(setattr, builtins, "GRAPHED")),  # noqa: F821
+    "dotted name": lambda: nested(
+        lambda box, path="inner.amount": functools.reduce(getattr, path.split("."), box)
+    ),
+    "list of names": lambda: nested(
+        lambda box, path=("inner", "amount"): functools.reduce(getattr, path, box)
+    ),
+    "__dict__ in a loop": lambda: nested(dict_of_each),
+    "id": by_address,
+    "subclass of float": lambda: derived_from(float),
+    "subclass of str": lambda: derived_from(str),
+    "dict's view": viewed,
+    "enum's value": member,
     "memoized": memoized,
     "list": lambda: item([0], 0),
     "dict": lambda: item({}, "amount"),
@@ -295,6 +364,100 @@ def test_a_change_of_state_takes_another_graph_and_going_back_finds_the_earlier(
     assert step.direct_count == 0, step.explain()
     # A new code object is another function.
     assert name == "code" or tally(step) == (3, 5, 0), step.explain()
+
+
+@pytest.mark.parametrize("size", [None, 4])
+def test_a_memoized_result_may_be_made_by_the_first_call_changed_and_cleared(size):
+    source = Box(start=1)
+    settings = functools.lru_cache(size)(lambda: Box(amount=source.start))
+    step = xr.graphed(lambda x: plus(x, settings().amount))
+    assert [step(ints(0)).item() for _ in range(2)] == [1, 1]
+    settings().amount = source.start = 2
+    assert [step(ints(0)).item() for _ in range(2)] == [2, 2]
+    source.start = 3
+    settings.cache_clear()
+    settings()
+    assert [step(ints(0)).item() for _ in range(2)] == [3, 3]
+    assert tally(step) == (3, 3, 0)
+    first = xr.graphed(lambda x: plus(x, settings().amount))
+    settings.cache_clear()
+    first(ints(0))
+    settings().amount = 4
+    assert first(ints(0)).item() == 4
+
+
+def test_an_attribute_that_optimised_code_sets_is_seen():
+    class Plain:
+        def __init__(self):
+            self.amount = 0
+
+    def write(box, value):
+        box.amount = value
+
+    box = Plain()
+    step = xr.graphed(lambda x: plus(x, box.amount))
+    for amount in (1, 2, 1, 2):
+        for _ in range(200):
+            write(box, 3 - amount)
+        assert step(ints(0)).item() == 3 - amount
+        write(box, amount)
+        assert step(ints(0)).item() == amount
+
+
+@pytest.mark.parametrize(
+    "identify", [threading.get_ident, lambda: threading.current_thread().ident]
+)
+def test_state_that_is_looked_up_by_thread_is_each_threads_own(identify):
+    amounts = {threading.get_ident(): 1}
+    step = xr.graphed(lambda x: plus(x, amounts.get(identify(), 2)))
+    device = xr.current_device()
+
+    def call():
+        with device:
+            return step(ints(0)).item()
+
+    assert [call(), in_thread(call), call()] == [1, 2, 1]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 13), reason="warnings.deprecated is new in 3.13")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_decorator_that_warns_hides_nothing():
+    box = Box()
+    step = xr.graphed(warnings.deprecated("old")(lambda x: plus(x, box.amount)))
+    for box.amount in (1, 1, 2):
+        assert step(ints(0)).item() == box.amount
+    assert tally(step) == (2, 1, 0)
+
+
+def test_a_progress_bar_hides_nothing():
+    tqdm, box = pytest.importorskip("tqdm").tqdm, Box()
+
+    def amounts():
+        yield box.amount
+
+    step = xr.graphed(lambda x: plus(x, sum(tqdm(amounts()))))
+    for box.amount in (1, 1, 2):
+        assert step(ints(0)).item() == box.amount
+    assert tally(step) == (2, 1, 0)
+
+
+def test_another_threads_change_to_a_container_during_the_capture_is_kept():
+    settings, requests = {"amount": 1}, []
+
+    def change():
+        settings["amount"] = 2
+        requests.append("new")
+
+    with concurrent.futures.ThreadPoolExecutor(1) as other:
+        actions = iter((int, change))
+        meanwhile = Unseen(lambda: other.submit(next(actions, int)).result())
+
+        @xr.graphed
+        def step(x):
+            print(meanwhile, end="")
+            return plus(x, settings["amount"] + len(requests))
+
+        assert [step(ints(0)).item() for _ in range(3)] == [1, 3, 3]
 
 
 def test_state_that_the_function_does_not_read_may_change():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +17,7 @@ from xpuruntime._executor.padding import Verified
 from xpuruntime._executor.recording import Recording
 from xpuruntime._executor.storage import Workspace
 from xpuruntime._executor.table import Entry
+from xpuruntime._frameworks.library import Spans, spans_of
 from xpuruntime._frameworks.session import Session
 from xpuruntime._state.causes import Cause
 from xpuruntime._state.effects import Change
@@ -45,7 +47,7 @@ class Attempt:
         self._call, self._options, self._stream = call, options, stream
         classes = set(map(type, call.containers))
         self.observer = Observer(call.roots(), classes, call.frameworks(), earlier)
-        self._arguments_changed = False
+        self._arguments_changed = self._harmless = False
 
     def run(self) -> Any:
         """Makes the call for real."""
@@ -74,6 +76,7 @@ class Attempt:
             raise NoGraph(verdict, self._cause_of_change((lasting or changes)[0]))
         if observer.imported_a_framework:
             raise NoGraph(Verdict.INITIALISED, Cause("it imports a framework", "import it first"))
+        self._harmless = True
 
     def _cause_of_change(self, change: Change) -> Cause:
         return Cause(
@@ -90,13 +93,22 @@ class Attempt:
         if isinstance(recording := self._record(space), tuple):
             raise NoGraph(*recording)  # with no context, whose traceback would keep its arrays
         if recording.guards.check(call.leaves) is None or observer.draws():
-            changes = observer.changes(call.leaves)
-            observer.undo()
-            if changes:
+            changes, theirs = observer.changes(call.leaves), self._blames_another_thread()
+            observer.undo(only_assigned=theirs)
+            if changes and not theirs:
                 raise NoGraph(Verdict.STATEFUL, self._cause_of_change(changes[0]))
-            what = f"`{spell(recording.guards.difference().path)}` changed during its capture"
+            path = changes[0].path if changes else recording.guards.difference().path
+            what = f"`{spell(path)}` changed during its capture"
             raise NoGraph(Verdict.DISTURBED, Cause(what, "change it between calls"))
         return self._entry(recording, budget)
+
+    def _blames_another_thread(self) -> bool:
+        """After a run that changed nothing, a capture differs only in that it has copies of the
+        arguments, which the function may keep where it kept the originals."""
+        state = Spans(spans_of(self.observer.arrays()))
+        keeps = any(state.overlap(each.span) for each in self._call.arrays if not each.in_place)
+        repeats = self._harmless and self.observer.repeats_itself and not keeps
+        return repeats and threading.active_count() > 1
 
     def _record(self, space: Workspace) -> Recording | tuple[Verdict, Cause]:
         account = table.measure(space)

@@ -60,7 +60,12 @@ class Names(NamedTuple):
     # For each name that it loads: the constants that it is indexed by, or None for any other use.
     keys: dict[str, frozenset[Hashable] | None]
     lookups: tuple[Lookup, ...]
-    assigned: frozenset[str] | None  # the names that it sets or deletes, or None for any
+    assigned: frozenset[str]  # the names that it sets or deletes
+    assigns_any: bool  # it may set others too
+
+    @property
+    def finds_modules(self) -> bool:
+        return "sys" in self.globals and "modules" in self.attributes
 
 
 def instructions(code: CodeType) -> list[Instruction]:
@@ -88,8 +93,8 @@ def instructions(code: CodeType) -> list[Instruction]:
         elif name.count("FAST") == 2:  # two in one
             first, second = (f"{verb}_FAST" for verb in re.findall("LOAD|STORE", name))
             decoded += (first, 0, local[arg >> 4]), (second, 0, local[arg & 15])
-        elif name.startswith("LOAD_FAST"):
-            decoded.append(("LOAD_FAST", arg, local[arg]))
+        elif name.startswith(("LOAD_FAST", "STORE_FAST")):
+            decoded.append((name[: name.index("FAST") + 4], arg, local[arg]))
         else:
             decoded.append((name, arg, None))
     return decoded
@@ -135,7 +140,10 @@ def names_of(code: CodeType) -> Names:
             texts += code.co_consts
             lookups.append(Lookup(None, None))
         elif name == "__reduce_ex__" or (name == "__dict__" and keys is None):
-            lookups.append(Lookup(_chain_before(listing, at), None))
+            # Only a frame's ends are heard, and a variable may be several objects between them.
+            chain = _chain_before(listing, at)
+            varies = chain and any(each[::2] == ("STORE_FAST", chain[0]) for each in listing)
+            lookups.append(Lookup(None if varies else chain, None))
         elif name == "__dict__":
             texts += keys or ()
         if name in (*BY_NAME, *_GETTERS) or (name == "__dict__" and name in of_others):
@@ -149,8 +157,8 @@ def names_of(code: CodeType) -> Names:
                 loaded[word] = None
     of_self = frozenset(attributes - of_others)
     found = frozenset(globals_), frozenset(attributes), of_self, tuple(imports), loaded
-    writes = None if _ASSIGNING.intersection(loaded) else frozenset(assigned)
-    return Names(*found, tuple(dict.fromkeys(lookups)), writes)
+    assigns_any = not _ASSIGNING.isdisjoint(loaded)
+    return Names(*found, tuple(dict.fromkeys(lookups)), frozenset(assigned), assigns_any)
 
 
 def _through_slot(code: CodeType, listing: list[Instruction]) -> list[Lookup]:
@@ -198,7 +206,8 @@ def _arguments(listing: list[Instruction], at: int) -> list[list[Instruction]]:
         takes_argument = number in getattr(dis, "hasarg", range(dis.HAVE_ARGUMENT, 256))
         depth = len(stack) + dis.stack_effect(number, arg if takes_argument else None)
         if depth <= 0:
-            return stack if op in ("CALL", "PRECALL", "CALL_FUNCTION") else []
+            calls = op in ("CALL", "PRECALL", "CALL_FUNCTION")
+            return stack if calls and arg == len(stack) else []  # else it is itself an argument
         if depth > len(stack):
             stack += [[instruction] for _ in range(depth - len(stack))]
         else:

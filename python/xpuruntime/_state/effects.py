@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import contextvars
 import functools
 import operator
 from collections.abc import Callable, Iterator
@@ -19,21 +20,28 @@ class Change(NamedTuple):
     initial: bool  # it gives a first value to something, as lazy initialisation does
     undo: Callable[[], object] | None
     name: str | None = None  # of an attribute or a global, which only code that names it can set
+    replaced: tuple[tuple[Any, Any], ...] = ()  # each old value, with the new
 
 
 def changes(snapshot: Snapshot) -> Iterator[Change]:
     for node in snapshot.nodes.values():
         if node.entries or (node.entries is not None and dict.__len__(node.value)):
             yield from _changed_entries(node, snapshot.attributes_of(node))
+            if node.whole and node.owner is None and not node.holds_attributes:
+                yield from _changed_order(node)
         if node.items is not None and node.entries is None and not isinstance(node.value, tuple):
             now = tuple((node.iterate or list.__iter__)(node.value))
             if not _identical(now, node.items):
                 grew = isinstance(node.value, set) and node.value.issuperset(node.items)
-                yield Change(node.path, grew, functools.partial(_restore_items, node))
+                replaced = tuple(zip(node.items, now, strict=False))
+                undo = functools.partial(_restore_items, node)
+                yield Change(node.path, grew, undo, replaced=replaced)
         for getter, (name, before) in (node.fields or {}).items():
-            if getter is not None and values.read_field(getter, node.value) is not before:
+            if getter is not None and (new := values.read_field(getter, node.value)) is not before:
                 undo = functools.partial(_restore_field, node.value, getter, before)
-                yield Change((node.path, True, name), _is_unset(before), undo)
+                yield Change(
+                    (node.path, True, name), _is_unset(before), undo, None, ((before, new),)
+                )
         if node.library is not None and node.library.describe(node.value) != node.layout:
             yield Change(node.path, False, None)
         if node.probes:
@@ -64,10 +72,25 @@ def _changed_entries(node: Node, attributes: set[str]) -> Iterator[Change]:
     for key in list({**before, **dict(dict.items(now))}):
         watched = node.whole or key in node.keys or key in attributes
         old = before.get(key, MISSING)
-        if watched and dict.get(now, key, MISSING) is not old:
+        if watched and (new := dict.get(now, key, MISSING)) is not old:
             undo = functools.partial(_restore_entry, node, key, old)
             path = node.path_to(key)
-            yield Change(path, _is_unset(old), undo, key if path[1] else None)
+            yield Change(path, _is_unset(old), undo, key if path[1] else None, ((old, new),))
+
+
+def _changed_order(node: Node) -> Iterator[Change]:
+    before = tuple(node.items or node.entries or ())
+    now = tuple((node.iterate or dict.__iter__)(node.value))
+    if not _identical(now[: len(before)], before):
+        yield Change(node.path, False, functools.partial(_restore_order, node.value, before))
+
+
+def _restore_order(target: Any, keys: tuple[Any, ...]) -> None:
+    for key in filter(functools.partial(dict.__contains__, target), keys):
+        if isinstance(target, collections.OrderedDict):
+            collections.OrderedDict.move_to_end(target, key)
+        else:
+            dict.__setitem__(target, key, dict.pop(target, key))
 
 
 def _restore_entry(node: Node, key: Any, value: object) -> None:
@@ -89,8 +112,10 @@ def _restore_items(node: Node) -> None:
 
 
 def _restore_field(owner: object, getter: Any, value: object) -> None:
-    with contextlib.suppress(AttributeError):  # it cannot be set, as a ContextVar's cannot
+    with contextlib.suppress(AttributeError):  # it cannot be set
         if value is MISSING:
             getter.__delete__(owner)
+        elif isinstance(owner, contextvars.ContextVar):
+            owner.set(value)
         else:
             getter.__set__(owner, value)

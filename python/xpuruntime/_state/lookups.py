@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any
 
 from xpuruntime import _core
@@ -30,6 +30,33 @@ def follow(frame: FrameType, names: Names, snapshot: Snapshot) -> None:
                 snapshot.widen(node)
 
 
+def follow_modules(frame: FrameType, names: Names, snapshot: Snapshot) -> None:
+    """Follows each module that a frame may take from `sys.modules`."""
+    for value in (*_at_hand(frame, names), *frame.f_code.co_consts):
+        name = value.__name__ if type(value) is ModuleType else value
+        if type(name) is str:
+            snapshot.add_module(name)
+
+
+def follow_identities(frame: FrameType, names: Names, snapshot: Snapshot) -> None:
+    """Keeps an equal object from taking the place of any whose `id` a frame may take."""
+    for value in _at_hand(frame, names):
+        node = snapshot.nodes.get(id(value))
+        if node is not None and node.distinct and not (node.constant or node.probes):
+            node.add_probe("", id)
+
+
+def _at_hand(frame: FrameType, names: Names) -> list[Any]:
+    """Lists a frame's variables, and the attributes of theirs that it names."""
+    variables = _variables(frame, names)
+    owners = [each for each in variables if type(each) not in PLAIN]
+    return variables + [_attribute(each, name) for each in owners for name in names.attributes]
+
+
+def _variables(frame: FrameType, names: Names) -> list[Any]:
+    return [*frame.f_locals.values(), *map(frame.f_globals.get, names.globals)]
+
+
 def _resolve(chain: Chain | None, variables: Any, frame: FrameType) -> Any:
     """Gives MISSING for a variable that has no value yet."""
     if chain is None:
@@ -51,12 +78,11 @@ def _attribute(value: object, name: str) -> Any:
 
 
 def _widen_all(frame: FrameType, names: Names, snapshot: Snapshot) -> None:
-    found: list[Any] = [*frame.f_locals.values(), *map(frame.f_globals.get, names.globals)]
-    seen, words = set(), []
+    found, seen, words = _variables(frame, names), set(), list[str]()
     for value in found:
         kind = type(value)
-        if kind is str and value.isidentifier():
-            words.append(value)
+        if kind is str and value.replace(".", "_").isidentifier():
+            words += value.split(".")
         if kind in PLAIN or id(value) in seen or len(found) > _MOST_SEARCHED:
             continue
         seen.add(id(value))

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import builtins
 import contextlib
 import gc
+import importlib
+import inspect
+import random
 import sys
+import threading
 import types
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -27,6 +32,8 @@ HARMLESS, ASK_AGAIN, MUTE = range(3)
 
 _BY_NAME = frozenset((*bytecode.BY_NAME, "vars", "dir"))
 _WRITERS = ("write", "writelines", "flush")
+_THREAD_IDS = ("get_ident", "get_native_id")
+_CAPTURING = frozenset(("is_capturing", "is_current_stream_capturing"))
 _ADDRESSES = frozenset(("ptr", "data_ptr", "__cuda_array_interface__", "device_ctypes_pointer"))
 _STREAMS = frozenset(("handle", "cuda_stream", "__cuda_stream__", "get_current_stream"))
 
@@ -58,7 +65,8 @@ class Observer:
         self._codes: dict[int, types.CodeType] = {}  # which keeps the answers' keys unique
         self._watched: dict[int, bytecode.Names] = {}
         self._nested: set[types.CodeType] = set()
-        self._assigned: set[str] | None = set()
+        self._assigned: set[str] = set()
+        self._assigns_any = self._has_run = False
         self._imports: list[str] = []
         self._earlier = earlier
         self._unknown_before_compiled: int | None = None  # what is found later may never have run
@@ -87,7 +95,11 @@ class Observer:
             what = "it ran inside a debugger, or started a profiler, so its state could not be seen"
             self._obstruct(Cause(what, "call it outside that"))
         with self._noting():
+            self._add_imports()
             self._snapshot.finish()
+            if not self._has_run:
+                self._snapshot.tell_apart([p for c in self._own_changes() for p in c.replaced])
+        self._has_run = True
         return result
 
     def frameworks(self) -> list[Framework]:
@@ -121,16 +133,23 @@ class Observer:
             c for n in nodes if n and n.untouched for c in effects.changed_probes(n, n.untouched)
         ]
 
-    def undo(self) -> None:
-        """Puts back what a run that must not count has changed."""
+    def undo(self, only_assigned: bool = False) -> None:
+        """Puts back what a run that must not count has changed, or just what its code assigns."""
         for change in self._own_changes() + self.draws():
-            if change.undo is not None:
+            if change.undo is not None and (change.name in self._assigned or not only_assigned):
                 change.undo()
+
+    @property
+    def repeats_itself(self) -> bool:
+        """Whether a capture changes no more than the run before it was seen to."""
+        own = (code for code in self.codes if not is_library(code.co_filename))
+        asks = any(_CAPTURING.intersection(code.co_names) for code in own)
+        return not (asks or self._snapshot.found_late or self.calls_unknown_code)
 
     def _own_changes(self) -> list[effects.Change]:
         """Leaves out what only another thread can have set."""
-        assigned, found = self._assigned, effects.changes(self._snapshot)
-        return [c for c in found if c.name is None or assigned is None or c.name in assigned]
+        found = effects.changes(self._snapshot)
+        return [c for c in found if c.name is None or self._assigns_any or c.name in self._assigned]
 
     def lasting(self, value: object) -> Node | None:
         """Returns the node of an object that was there before the runs."""
@@ -194,14 +213,14 @@ class Observer:
         level, first = trust_of(module), id(code) not in self._codes
         self._codes[id(code)] = code
         self._packages.add(str(module).partition(".")[0])
-        if level is Trust.SILENT:
-            return MUTED
-        if code is _native.exception_for.__code__:
+        if code is _native.exception_for.__code__ or code is importlib.import_module.__code__:
             return WATCHED
+        if level is Trust.SILENT and not self._passes_through(code):
+            return MUTED
         if self.obstacle is not None:
             return TRUSTED
         with self._noting(frame):
-            if level is Trust.RUNTIME:
+            if level in (Trust.RUNTIME, Trust.SILENT):
                 return self._enter_runtime(frame)
             if first and any(each.only_constructs(code) for each in self._settings):
                 return TRUSTED
@@ -212,17 +231,26 @@ class Observer:
             if first:
                 self._add_code(code, frame.f_globals, level)
                 self._find_closure(code, level)
-            if not (names.lookups or names.imports):
+            if not (names.lookups or names.imports or names.finds_modules):
                 return TRACED
             self._watched[id(code)] = names
             return self._look_up(frame)
         return TRUSTED
+
+    def _passes_through(self, code: types.CodeType) -> bool:
+        """Says whether it may run the program's code, as a progress bar or a decorator does."""
+        functions = self._snapshot.functions.get(code, ())
+        wraps = any("__wrapped__" in vars(node.value) for node in functions)
+        return wraps or bool(code.co_flags & inspect.CO_GENERATOR)
 
     def on_return(self, frame: types.FrameType, value: object) -> int:
         if id(frame.f_code) in self._watched:
             return self._look_up(frame)
         if isinstance(value, CaptureError):  # from `exception_for`
             self.refusal = CaptureError(*value.args)
+        elif isinstance(value, types.ModuleType) and trust.is_program(frame.f_back):
+            with self._noting(frame):
+                self._snapshot.add_module(value.__name__)
         return WATCHED
 
     def _look_up(self, frame: types.FrameType) -> int:
@@ -230,8 +258,11 @@ class Observer:
         try:
             if self._imports:
                 self._add_imports()
-            if self.obstacle is None and (names := self._watched[id(frame.f_code)]).lookups:
+            names = self._watched[id(frame.f_code)]
+            if self.obstacle is None and names.lookups:
                 lookups.follow(frame, names, self._snapshot)
+            if self.obstacle is None and names.finds_modules and trust.is_program(frame):
+                lookups.follow_modules(frame, names, self._snapshot)
         except Exception as error:
             self._give_up(error, frame)
         return WATCHED
@@ -246,17 +277,40 @@ class Observer:
             return MUTE
         if trust.is_console(builtin.__self__):
             return MUTE
-        if trust.reaches_outside(builtin):
-            if trust.on_behalf_of_a_runtime(frame):
-                return ASK_AGAIN
+        if trust.reaches_outside(module, name):
+            self._note_outside(frame, module, name)
+        elif frame.f_code is random.Random.seed.__code__:
+            if frame.f_locals["a"] is None:
+                self._note_outside(frame, "os", "urandom")
+        elif builtin is id or (module == "_thread" and name in _THREAD_IDS):
+            with self._noting(frame):
+                self._note_identity(frame, of_thread=builtin is not id)
+        else:
+            self._unknown_calls |= trust.is_unknown(module)
+            return HARMLESS
+        return ASK_AGAIN
+
+    def _note_outside(self, caller: types.FrameType, module: str, name: str) -> None:
+        if not trust.on_behalf_of_a_runtime(caller):
             what = f"it calls {module.lstrip('_')}.{name}(), which a replay would not"
             remedy = "make that call outside the function, and pass what it gives as a Param"
-            self._obstruct(Cause(what, remedy, site_of(frame)))
-            return ASK_AGAIN
-        self._unknown_calls |= trust.is_unknown(module)
-        return HARMLESS
+            self._obstruct(Cause(what, remedy, site_of(caller)))
+
+    def _note_identity(self, frame: types.FrameType, of_thread: bool) -> None:
+        """The program may look its state up by an object's address, or by thread."""
+        if not trust.is_program(frame.f_back if frame.f_globals is vars(threading) else frame):
+            return
+        if not of_thread:
+            lookups.follow_identities(frame, bytecode.names_of(frame.f_code), self._snapshot)
+            return
+        self._snapshot.add_root(threading, (None, True, "threading"))
+        if not (node := self._snapshot.nodes[id(threading)]).probes:
+            node.add_probe("current_thread()", lambda _: threading.current_thread())
 
     def _enter_runtime(self, frame: types.FrameType) -> int:
+        package, name = str(frame.f_globals.get("__name__")).partition(".")[0], frame.f_code.co_name
+        if trust.reaches_outside(package, name) and frame.f_back is not None:
+            self._note_outside(frame.f_back, package, name)
         self._snapshot.add_code(frame.f_code, None)
         if not any(library.runs_compiled(frame) for library in loaded()):
             return TRUSTED
@@ -282,11 +336,12 @@ class Observer:
     def _add_code(self, code: types.CodeType, space: dict[str, Any], level: Trust) -> None:
         names = bytecode.names_of(code)
         self._nested.update(each for each in code.co_consts if isinstance(each, types.CodeType))
-        if self._assigned is not None:
-            self._assigned = None if names.assigned is None else self._assigned | names.assigned
+        self._assigned |= names.assigned
+        self._assigns_any |= names.assigns_any
         self._snapshot.add_code(code, names)
         if level is Trust.PROGRAM or space.get("__name__") == "os":  # for its environ
             self._snapshot.add_globals(space, names.globals, whole="globals" in names.globals)
+            self._snapshot.add_globals(vars(builtins), names.globals, whole=False)
             package = str(space.get("__package__")).split(".")
             for name in names.imports:
                 dots = len(name) - len(name.lstrip("."))
@@ -294,10 +349,11 @@ class Observer:
                 parts += filter(None, name[dots:].split("."))
                 self._imports += ".".join(parts), parts[0]
             self._add_imports()
+            self._snapshot.found_late |= bool(self._imports)
 
     def _add_imports(self) -> None:
         for name in self._imports:
-            self._snapshot.add_root(sys.modules.get(name), (None, True, name))
+            self._snapshot.add_module(name)
         self._imports = [name for name in self._imports if name not in sys.modules]
 
     def _find_closure(self, code: types.CodeType, level: Trust) -> None:

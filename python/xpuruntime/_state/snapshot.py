@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import enum
 import functools
 import gc
+import itertools
 import operator
 import sys
 import types
@@ -25,6 +27,8 @@ from xpuruntime.graph import GraphCapture, Param
 
 # Beyond these, checking the state would cost more than a replay saves.
 _MOST_ITEMS, _MOST_BYTES = 250_000, 1 << 20
+
+_MOST_MEMOIZED = 64  # the results by which a cache is known not to have been cleared
 
 _NO_NAMES: set[str] = set()
 _CLASS_DICT = vars(type)["__dict__"].__get__
@@ -57,7 +61,9 @@ class Snapshot:
         self._queue: collections.deque[tuple[Any, Path, str | None]] = collections.deque()
         self._scanners: dict[type, Callable[[Node], None]] = {}
         self._modules: list[Node] = []  # their dicts
+        self._memoized: list[Node] = []
         self._size = 0
+        self.found_late = False  # a run may have changed an object before it was noted
 
     def close(self) -> None:
         """Breaks its own cycles, which would keep the program's objects until a collection."""
@@ -88,6 +94,15 @@ class Snapshot:
         self._follow_keys(node, None if whole else frozenset(names))
         self._drain()
 
+    def add_module(self, name: str) -> None:
+        """Notes what importing a name gives, if it has been imported."""
+        if (module := sys.modules.get(name)) is not None:
+            node = self._dict_of(sys.modules, (None, True, "sys.modules"))
+            assert node.entries is not None
+            node.entries.setdefault(name, module)
+            self._follow_keys(node, frozenset((name,)))
+            self._drain()
+
     def add_attributes(self, names: Iterable[str]) -> None:
         """Notes attributes that code may use in any way."""
         known, keys = self.module_attributes, self._keys
@@ -116,6 +131,32 @@ class Snapshot:
             if not (callable(member) or isinstance(member, (property, classmethod)))
         )
         self.add_attributes([*data, *(name for _, name in values.slots_of(kind))])
+
+    def tell_apart(self, pairs: Iterable[tuple[Any, Any]]) -> None:
+        """Takes objects that a run has replaced, each with its replacement. A replay leaves the old
+        one, so all of it must match, not just what is read. Nor can another lasting one match."""
+        pending, seen = list(pairs), set()
+        for old, new in pending:
+            node = self.nodes.get(id(old))
+            if node is None or node.constant or old is new or type(old) is not type(new):
+                continue
+            if id(old) in seen or node.library is not None:
+                continue
+            seen.add(id(old))
+            if node.distinct and id(new) in self.nodes:
+                node.constant = True
+                continue
+            if type(old) is types.FunctionType:
+                self._open_function(node)
+            if type(old) is dict:
+                self._follow_keys(node, None)
+            self.widen(node)
+            self._drain()
+            pending += ((value, dict.get(new, key)) for key, value in (node.entries or {}).items())
+            if node.items is not None:
+                pending += zip(node.items, (node.iterate or iter)(new), strict=False)
+            for getter, (_, value) in (node.fields or {}).items():
+                pending.append((value, values.read_field(getter or _core.instance_dict, new)))
 
     def _reach(self, value: object, path: Path, name: str | None = None) -> None:
         if type(value) not in PLAIN and value is not MISSING:
@@ -183,7 +224,7 @@ class Snapshot:
     def _follow_keys(self, node: Node, keys: frozenset[Hashable] | None) -> None:
         """None is all of them."""
         assert node.entries is not None
-        if node.whole:
+        if node.whole or (keys is None and node.value is sys.modules):
             return
         if keys is None:
             node.whole = True
@@ -234,22 +275,26 @@ class Snapshot:
             list: self._scan_items,
             collections.OrderedDict: self._scan_items,
             types.FunctionType: self._scan_function,
-            types.MappingProxyType: self._scan_proxy,
             types.BuiltinFunctionType: self._scan_builtin,
             types.MethodWrapperType: self._scan_builtin,
             values.MEMOIZED: self._scan_memoized,
             operator.attrgetter: self._scan_getter,
             operator.methodcaller: self._scan_getter,
         }
-        bases = (type, self._scan_class), (types.ModuleType, self._scan_module)
+        bases: tuple[tuple[Any, Callable[[Node], None]], ...] = (
+            (type, self._scan_class),
+            (types.ModuleType, self._scan_module),
+            (values.VIEWS, self._scan_view),
+        )
         inherited = (scan for base, scan in bases if issubclass(kind, base))
         return exact.get(kind) or next(inherited, self._scan_object)
 
     def _scan_dict(self, node: Node) -> None:
         value, node.followed = node.value, set()
-        node.entries = value.copy() if type(value) is dict else dict(dict.items(value))
-        if node.value is sys.modules:
-            node.entries, node.whole, node.constant = None, True, True
+        if value is sys.modules:  # that it fills is no change, so `add_module` gives it entries
+            node.entries, node.constant = {}, True
+        else:
+            node.entries = value.copy() if type(value) is dict else dict(dict.items(value))
 
     def _scan_items(self, node: Node) -> None:
         value, kind = node.value, type(node.value)
@@ -326,7 +371,7 @@ class Snapshot:
             self._add_attributes_of(space, (None, True, space.get("__name__", "")), node.value)
             self._reach(type(node.value), node.path)
 
-    def _scan_proxy(self, node: Node) -> None:
+    def _scan_view(self, node: Node) -> None:
         node.constant = True
         for inner in gc.get_referents(node.value):
             self.add_root(inner, node.path, constant=True)
@@ -351,14 +396,12 @@ class Snapshot:
             return
         own = _core.instance_dict(node.value) or {}
         self.add_root(own.get("__wrapped__"), node.path, constant=True)
-        unbounded = node.value.cache_info().maxsize is None
-        for held in gc.get_referents(node.value):
-            if held is not own and not callable(held):
-                is_cache = unbounded and type(held) is dict
-                for result in list(held.values()) if is_cache else [held]:
-                    links = type(result) is dict and not unbounded and len(result) > 0
-                    if not links or type(next(iter(result.values()))).__module__ != "functools":
-                        self.add_root(result, (node.path, False, ...), constant=True)
+        self._memoized.append(node)
+        self._add_memoized_results(node)
+
+    def _add_memoized_results(self, node: Node) -> None:
+        for result in values.memoized(node.value)[1]:
+            self.add_root(result, (node.path, False, ...), constant=True)
 
     def _scan_object(self, node: Node) -> None:
         value, kind = node.value, type(node.value)
@@ -383,6 +426,8 @@ class Snapshot:
         if kind.__name__ == "cython_function_or_method":
             return self._scan_compiled_function(node)
         wrapper = next((values.WRAPPERS[b] for b in kind.__mro__ if b in values.WRAPPERS), None)
+        if trust.is_readable(value):
+            raise Unwatchable(node.path, "is an open file", "use it outside the function")
         if trust.is_console(value) or (wrapper is None and trust.is_opaque(kind)):
             node.constant = True
             return None
@@ -412,10 +457,14 @@ class Snapshot:
         if trust.is_unknown(base.__module__):
             self.unknown.append(node)
             node.constant = True
-        elif base is not object and not (wrapped or node.fields or node.items is not None):
-            node.constant = node.entries is None  # such as a lock
+        elif issubclass(kind, enum.Enum):
+            node.constant = True
+        elif base not in (object, types.SimpleNamespace) and not wrapped:
+            # Such as a lock, or a subclass of float: some of its state is not in its attributes.
+            node.constant |= node.items is None and node.entries is None
+        # C calls a partial's function, so no tracer is told.
         unheard = kind is functools.partial and type(value.func) is types.BuiltinFunctionType
-        if unheard and trust.reaches_outside(value.func):  # C calls it, so no tracer is told
+        if unheard and trust.reaches_outside(trust.module_of(value.func), value.func.__name__):
             raise Unwatchable(node.path, "reaches outside Python", "call it outside")
 
     def _scan_ours(self, node: Node, names: tuple[str, ...]) -> None:
@@ -460,6 +509,14 @@ class Snapshot:
 
     def finish(self) -> None:
         """Adds what only the end of a run can tell."""
+        known = len(self.nodes)
+        for node in self._memoized:
+            self._add_memoized_results(node)
+            cache = values.memoized(node.value)[0]
+            if cache and not node.probes:
+                first = tuple(itertools.islice(cache.values(), _MOST_MEMOIZED))
+                node.add_probe("", functools.partial(_still_holds, cache, first))
+        self.found_late |= len(self.nodes) > known
         for node, uses in self.params:
             if node.value._uses != uses and not node.probes:
                 node.probes = node.untouched
@@ -471,6 +528,10 @@ class Snapshot:
                     with contextlib.suppress(Exception):  # an attribute may refuse to be read
                         if values.is_value(getattr(node.value, name)):
                             node.add_probe(name, operator.attrgetter(name))
+
+
+def _still_holds(cache: dict[Any, Any], first: tuple[Any, ...], _: object) -> bool:
+    return len(cache) >= len(first) and all(map(operator.is_, cache.values(), first))
 
 
 def _value_of(param: Param) -> tuple[Any, str]:

@@ -52,8 +52,14 @@ _OUTSIDE_NAMES = {
     "builtins": ("input",),
     "datetime": ("now", "utcnow", "today"),
     "_thread": ("start_new_thread", "start_joinable_thread"),
+    "numpy": (
+        *("load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "open_memmap"),
+        *("save", "savetxt", "savez", "savez_compressed", "tofile"),
+    ),
 }
-_HARMLESS = frozenset(("sleep", "fspath", "getpid", "_path_normpath", "_path_splitroot_ex"))
+_HARMLESS = frozenset(
+    ("sleep", "fspath", "getpid", "cpu_count", "_path_normpath", "_path_splitroot_ex")
+)
 
 
 def _within(module: str, packages: tuple[str, ...]) -> bool:
@@ -91,8 +97,13 @@ def is_opaque(kind: type) -> bool:
         return False
     if kind.__module__ == "dataclasses":  # its descriptions of fields
         return True
-    trust = trust_of_type(kind)
-    return trust in (Trust.RUNTIME, Trust.SILENT) or issubclass(kind, (enum.Enum, io.IOBase))
+    return trust_of_type(kind) in (Trust.RUNTIME, Trust.SILENT) or issubclass(kind, io.IOBase)
+
+
+def is_readable(value: object) -> bool:
+    """Says whether it is a file to read, which a loop does without any call that is heard."""
+    is_file = issubclass(type(value), io.IOBase) and not is_console(value)
+    return is_file and not value.closed and value.readable()  # type: ignore[attr-defined]
 
 
 def is_console(value: object) -> bool:
@@ -108,12 +119,15 @@ def module_of(builtin: Any) -> str:
     return str(next(definers, kind).__module__)
 
 
-def reaches_outside(builtin: Any) -> bool:
-    """Says whether a C function reads or changes something outside Python, such as a clock."""
-    module, name = module_of(builtin), builtin.__name__
+def reaches_outside(module: str, name: str) -> bool:
+    """Says whether a function reads or changes something outside Python, such as a clock."""
     if module in _OUTSIDE_MODULES:
         return name not in _HARMLESS
-    return name in _OUTSIDE_NAMES.get(module, ())
+    return name in _OUTSIDE_NAMES.get(module.partition(".")[0], ())
+
+
+def is_program(frame: FrameType | None) -> bool:
+    return frame is not None and trust_of(frame.f_globals.get("__name__")) is Trust.PROGRAM
 
 
 def on_behalf_of_a_runtime(frame: FrameType) -> bool:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import _random
 import collections
 import contextlib
 import contextvars
 import functools
+import gc
 import operator
 import pickle
 import sys
@@ -14,8 +14,10 @@ import threading
 import types
 import weakref
 from collections.abc import Callable
+from random import Random
 from typing import Any, TypeVar
 
+from xpuruntime import _core
 from xpuruntime._frameworks.registry import loaded
 from xpuruntime._numpy import np
 from xpuruntime._state.nodes import MISSING, Probe
@@ -58,6 +60,7 @@ CODE, DEFAULTS, KEYWORD_DEFAULTS, CLOSURE = _members(
 )[1]
 MADE_AT_RUN_TIME = 1 << 9  # a flag of types
 MEMOIZED = type(functools.lru_cache(len))
+VIEWS: tuple[type, ...] = types.MappingProxyType, *map(type, ({}.keys(), {}.values(), {}.items()))
 
 
 def is_value(value: Any) -> bool:
@@ -79,6 +82,16 @@ def read_field(getter: Any, value: object) -> Any:
         return getter(value)
     except (AttributeError, LookupError, ValueError):
         return MISSING
+
+
+def memoized(wrapper: Any) -> tuple[dict[Any, Any], list[Any]]:
+    """Returns an `lru_cache`'s dict, and objects that include all its results."""
+    own, held = _core.instance_dict(wrapper), gc.get_referents(wrapper)
+    # A bounded cache lists its keys and results first, and its dict holds only links.
+    cache = [each for each in held if type(each) is dict and each is not own][-1]
+    if wrapper.cache_info().maxsize is None:
+        return cache, list(cache.values())
+    return cache, [each for each in held if each is not cache and each is not own]
 
 
 def has_bytes(value: Any) -> bool:
@@ -121,8 +134,8 @@ def generator_state(value: Any) -> Probe | None:
     kind, random = type(value), sys.modules.get("numpy.random")
     read: Callable[[Any], Any]
     write: Callable[[Any, Any], object]
-    if issubclass(kind, _random.Random):
-        read, write = _random.Random.getstate, _random.Random.setstate
+    if issubclass(kind, Random):
+        read, write = Random.getstate, Random.setstate
     elif random and issubclass(kind, (random.RandomState, random.BitGenerator)):
         read, write = _numpy_state, _set_numpy_state
     elif random and issubclass(kind, random.Generator):
