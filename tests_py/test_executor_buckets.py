@@ -18,6 +18,13 @@ def sum_rows(x):
 
 
 @pytest.mark.parametrize("options", [{}, {"pad_value": 0}], ids=str)
+def test_an_array_that_has_the_batchs_length_by_chance_is_not_padded(options):
+    step, table = xr.graphed(lambda x, w: plus(x, len(w)), buckets=[8], **options), ints(0, 0, 0)
+    for rows in (2, 3, 4, 3):
+        assert listed(step(ints(*[0] * rows), table)) == [3] * rows
+
+
+@pytest.mark.parametrize("options", [{}, {"pad_value": 0}], ids=str)
 def test_batches_are_padded_up_and_cut_back(options):
     @xr.graphed(buckets=[8, 2, 4], **options)
     def step(x):
