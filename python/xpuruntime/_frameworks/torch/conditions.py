@@ -14,10 +14,11 @@ from collections.abc import Callable, Container, MutableMapping
 from typing import Any, NamedTuple
 
 from xpuruntime._frameworks.torch import torch
-from xpuruntime._frameworks.torch.operations import storages_of
+from xpuruntime._frameworks.torch.operations import aten, storages_of
 from xpuruntime.errors import CaptureError
 
 _MOST_STEPS, _MOST_BYTES = 24, 4096
+_FILLED = aten.ones.default, aten.zeros.default, aten.full.default
 
 
 class _Unknown(Exception):
@@ -69,11 +70,15 @@ class Conditions:
 
     def note_result(self, op: Any, args: Any, kwargs: Any, result: Any, repeatable: bool) -> None:
         for tensor in result if type(result) in (list, tuple) else (result,):
-            if type(tensor) is torch.Tensor and (op.is_view or not tensor.is_floating_point()):
+            if type(tensor) is not torch.Tensor:
+                continue
+            # Of floats, only a mask that was just made is worth the time.
+            followed = not tensor.is_floating_point() or op in _FILLED
+            if followed or op.is_view:
                 if repeatable and not op.is_view and self._written:
                     # A new storage may lie where an old one did.
                     self._written.discard(tensor.untyped_storage()._cdata)
-                simple = repeatable and tensor is result and not tensor.is_floating_point()
+                simple = repeatable and tensor is result and followed
                 step = self._step(op, args, kwargs) if simple else None
                 self._origins[id(tensor)] = weakref.ref(tensor), step
 
