@@ -440,3 +440,18 @@ def test_cuda_a_stream_of_theirs_can_be_captured(torch):
         shift(x, 2)
     run(graph)
     assert x.tolist() == [42] * 4
+
+
+def test_a_tensor_that_our_kernel_was_given_is_kept_or_not_replayed(device, kernels):
+    torch = require("torch")
+    x, y = torch.ones(4, device=device.kind), torch.zeros(4, device=device.kind)
+    with xr.GraphCapture() as graph:
+        graph.stream.launch(kernels.axpy, 1, 4, 2.0, x, y, 4)
+    x.data = torch.zeros(4, device=device.kind)  # as `model.to(...)` does
+    others = [torch.full((4,), 99.0, device=device.kind) for _ in range(50)]
+    graph.replay()
+    device.synchronize()
+    assert (y.tolist(), others[0].tolist()) == ([2] * 4, [99] * 4)
+    y.resize_(1 << 20)
+    with pytest.raises(xr.CaptureError, match="resized"):
+        graph.replay()

@@ -340,7 +340,7 @@ def test_a_familiar_call_is_still_checked_in_full(device, kernels):
         assert after_familiar_calls(full(1), scale=5.0, weights=ones, y=full(10)) == 16
         assert after_familiar_calls(full(1), full(10), ones, xr.Param(float(n))) == 11 + n
     assert step.capture_count == 7
-    with pytest.raises(BufferError, match="gradient"):
+    with pytest.raises((BufferError, RuntimeError), match="gradient"):
         after_familiar_calls(full(1).requires_grad_(), full(10), ones)
     with pytest.warns(RuntimeWarning, match="sparse"), pytest.raises(BufferError):
         after_familiar_calls(full(1).to_sparse(), full(10), ones)

@@ -163,22 +163,18 @@ static PyObject *import_dlpack(const char *op, PyObject *array, PyObject *place,
     return buffer;
 }
 
-/* No protocol tells of a mask, or of a negation that the producer has put off. Returns 0 for what
- * only looks like an array, and -1 with an exception. */
-static int check_array(const char *op, PyObject *array) {
+/* No protocol tells of a mask, or of a negation that the producer has put off. Returns the array to
+ * import, or None for what only looks like one. */
+static PyObject *check_array(const char *op, PyObject *array) {
     PyObject *check = PyObject_CallOneArg(package.check_for, (PyObject *)Py_TYPE(array));
-    bool is_array = check != Py_False;
-    if (check && is_array && check != Py_None) Py_SETREF(check, PyObject_CallFunction(check, "sO", op, array));
-    Py_XDECREF(check);
-    return check ? is_array : -1;
+    if (check == Py_None || check == Py_False)
+        Py_SETREF(check, Py_NewRef(check == Py_None ? array : Py_None));
+    else if (check)
+        Py_SETREF(check, PyObject_CallFunction(check, "sO", op, array));
+    return check;
 }
 
-PyObject *import_array(const char *op, PyObject *array, PyObject *stream) {
-    if (Py_IS_TYPE(array, package.buffer)) return Py_NewRef(array);
-    if (PyCapsule_CheckExact(array)) return import_capsule(op, array, stream);
-    if (PyType_Check(array)) Py_RETURN_NONE; /* it has its instances' methods */
-    int is_array = check_array(op, array);
-    if (is_array <= 0) return is_array < 0 ? NULL : Py_NewRef(Py_None);
+static PyObject *import_checked(const char *op, PyObject *array, PyObject *stream) {
     PyObject *ask = PyObject_GetAttr(array, device_name);
     if (!ask) {
         if (!PyErr_ExceptionMatches(PyExc_AttributeError)) return NULL;
@@ -190,6 +186,15 @@ PyObject *import_array(const char *op, PyObject *array, PyObject *stream) {
     Py_DECREF(ask);
     Py_XDECREF(place);
     return buffer;
+}
+
+PyObject *import_array(const char *op, PyObject *array, PyObject *stream) {
+    if (Py_IS_TYPE(array, package.buffer)) return Py_NewRef(array);
+    if (PyCapsule_CheckExact(array)) return import_capsule(op, array, stream);
+    if (PyType_Check(array)) Py_RETURN_NONE; /* it has its instances' methods */
+    PyObject *checked = check_array(op, array);
+    if (checked && checked != Py_None) Py_SETREF(checked, import_checked(op, checked, stream));
+    return checked;
 }
 
 static PyObject *asbuffer(PyObject *module, FAST_ARGS) {

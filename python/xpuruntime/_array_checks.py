@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
+from xpuruntime import _frameworks
 from xpuruntime._numpy import np
 
 if TYPE_CHECKING:
@@ -20,25 +21,31 @@ class UnresolvedTensorError(ValueError, BufferError):
     """A bad argument, which DLPack cannot describe either."""
 
 
-def _check_mask(op: str, array: Any) -> None:
+def _check_mask(op: str, array: Any) -> Any:
     if np.count_nonzero(np.ma.getmask(array)):
         raise ValueError(
             f"{op}: the array has masked items, which a Buffer cannot; pass array.filled(value)"
         )
+    return array
 
 
-def _check_tensor(op: str, tensor: Any) -> None:
+def _check_tensor(op: str, tensor: Any) -> Any:
     if tensor.is_neg() or tensor.is_conj():
         bit, remedy = ("conjugate", "conj") if tensor.is_conj() else ("negative", "neg")
         raise UnresolvedTensorError(
             f"{op}: the tensor has PyTorch's {bit} bit set, so its memory does not hold its "
             f"values; pass tensor.resolve_{remedy}(), which is a copy"
         )
+    if _frameworks.on_import is not None:
+        _frameworks.on_import(tensor)
+    # An export holds the tensor, not its memory, which `tensor.data = ...` would then free.
+    return tensor if tensor.requires_grad else tensor.detach()
 
 
 @functools.lru_cache(maxsize=256)
-def check_for(kind: type) -> Callable[[str, Any], None] | Literal[False] | None:
-    """Returns the check that arrays of a type need, if any. The C module asks at each import.
+def check_for(kind: type) -> Callable[[str, Any], Any] | Literal[False] | None:
+    """Returns the check that arrays of a type need, if any. The C module asks at each import,
+    and takes the array that the check returns.
 
     False says that they are no arrays: NumPy's scalars offer DLPack too, from 2.6 on.
     """

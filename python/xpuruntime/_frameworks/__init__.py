@@ -20,6 +20,8 @@ from typing import Any
 
 # Told of each stream whose handle is read, once there has been a session.
 on_handle_read: Callable[[Any], None] | None = None
+# And of each tensor that is made a Buffer.
+on_import: Callable[[Any], None] | None = None
 
 
 def imported() -> tuple[str, ...]:

@@ -234,6 +234,10 @@ class Framework(Library):
         """Returns functions of the state that one of its objects keeps where Python cannot see."""
         return ()
 
+    def watch_address(self, array: Any) -> dict[Span, Callable[[], int]]:
+        """Returns an array's memory if that can be moved, with a function that gives its start."""
+        return {}
+
     def only_constructs(self, code: CodeType) -> bool:
         """Says whether code only fills in a new object, so that its names need no following."""
         return False

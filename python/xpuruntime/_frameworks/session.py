@@ -17,7 +17,7 @@ from typing import Any, Protocol
 
 from xpuruntime import _frameworks, _interrupts, _native
 from xpuruntime._frameworks.keepalive import KeepAlive, Pool
-from xpuruntime._frameworks.library import Framework, Library, Spans, spans_of
+from xpuruntime._frameworks.library import Framework, Library, Span, Spans, spans_of
 from xpuruntime._frameworks.registry import loaded
 from xpuruntime.errors import CaptureError, XpuRuntimeError
 from xpuruntime.stream import Stream
@@ -114,6 +114,7 @@ class Session:
         self._stack = contextlib.ExitStack()
         self._addresses = Addresses()
         self._digest: list[object] = []
+        self._imports: dict[Span, Callable[[], int]] = {}  # which give their present addresses
         self._accounted = 0  # how many operations have been read, or are known to a framework
         self._opaque = False  # some had to be read
         self._parts = [part for each in loaded() if (part := each.part_in(self)) is not None]
@@ -121,7 +122,7 @@ class Session:
     def start(self) -> None:
         _take_down_finished()
         self._peers.append(self)
-        _frameworks.on_handle_read = _handle_was_read
+        _frameworks.on_handle_read, _frameworks.on_import = _handle_was_read, _was_imported
         with _open_lock:
             _open.add(self)
         self._make_current()
@@ -221,7 +222,7 @@ class Session:
             for part in self._parts:
                 part.end()
             size = self.size() if succeeded and (self.handle or self._nested) else 0
-            keepalive = KeepAlive(self._device) if size else None
+            keepalive = KeepAlive(self._device) if size or (succeeded and self._imports) else None
             with contextlib.ExitStack() as stack:  # each must finish, whatever another raises
                 for part in self._parts:
                     stack.callback(part.finish, keepalive)
@@ -236,6 +237,7 @@ class Session:
         keepalive.kept += [*self._nested, self._pool]
         keepalive.transparent = not self._opaque and not self._nested
         keepalive.digest += self._digest
+        keepalive.addresses.update(self._imports)
         for nested in self._nested:
             keepalive.frameworks |= nested.frameworks
             keepalive.checks.append(nested.check)
@@ -276,6 +278,13 @@ def _handle_was_read(stream: Stream) -> None:
             session.handle = _native.call("StreamHandle", stream._id)
             for part in session._parts:
                 part.follow_handle()
+
+
+def _was_imported(tensor: Any) -> None:
+    """A Buffer keeps a tensor's memory unless that is resized, which guards see for themselves."""
+    for session in _thread.sessions[-1:]:
+        if session.graphed is None and not session._finished:
+            session._imports.update(session.framework("torch").watch_address(tensor))
 
 
 def _nest(keepalive: KeepAlive, stream: Stream) -> None:

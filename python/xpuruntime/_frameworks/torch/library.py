@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from types import CodeType
 from typing import TYPE_CHECKING, Any
@@ -146,6 +147,13 @@ class Torch(Framework):
 
     def owner(self, array: Any, is_argument: bool) -> object:
         return array.untyped_storage() if _has_memory(array) else array
+
+    def watch_address(self, array: Any) -> dict[Span, Callable[[], int]]:
+        if not _has_memory(array) or not (storage := array.untyped_storage()).resizable():
+            return {}
+        start, held = storage.data_ptr(), weakref.ref(storage)
+        span = start, start + storage.nbytes()
+        return {span: lambda: start if (now := held()) is None else now.data_ptr()}
 
     def describe(self, array: Any) -> bytes | None:
         if _EXCHANGE is None or not _has_memory(array):
