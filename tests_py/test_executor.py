@@ -365,3 +365,30 @@ def test_timing_events_time_every_call_the_first_included():
         timed(ints(0))
         assert start.elapsed_time(end) >= 0
     assert (timed.capture_count, timed.replay_count) == (1, 2)
+
+
+@pytest.mark.parametrize("whose", ["local", "global", "argument"])
+def test_a_param_that_takes_several_values_in_one_call(whose):
+    outer = xr.Param(0)
+
+    @xr.graphed
+    def step(x, given):
+        amount = {"local": xr.Param(0), "global": outer, "argument": given}[whose]
+        for amount.value in (1, 10, 100, 0):
+            x = plus(x, amount)
+        return x
+
+    with pytest.warns(RuntimeWarning, match="changes a Param"):
+        assert [step(ints(i), xr.Param(0)).item() for i in range(3)] == [111, 112, 113]
+
+
+def test_a_param_that_is_set_to_the_value_that_it_has():
+    amount = xr.Param(1000)
+
+    @xr.graphed
+    def step(x):
+        amount.value = x.size * 1000
+        return plus(x, amount)
+
+    assert [step(ints(i)).item() for i in range(3)] == [1000, 1001, 1002]
+    assert counts(step) == (1, 2)

@@ -7,6 +7,8 @@ typedef struct {
     Py_ssize_t uses; /* how often Python has read or set it */
 } Param;
 
+static _Thread_local Py_ssize_t changes; /* how often this thread has given any Param another value */
+
 /* The GIL stays held, so that Go's value and ours cannot disagree. */
 static int param_store(Param *self, PyObject *value) {
     PyObject *kept = NULL;
@@ -29,11 +31,24 @@ static PyObject *param_get(Param *self, void *unused) {
     return NULL;
 }
 
+static bool is_same_number(PyObject *old, PyObject *value) {
+    if (old == value) return true;
+    if (!old || Py_TYPE(old) != Py_TYPE(value)) return false;
+    if (PyLong_CheckExact(old)) return PyObject_RichCompareBool(old, value, Py_EQ) > 0;
+    if (!PyFloat_Check(old)) return false;
+    double before = PyFloat_AS_DOUBLE(old), after = PyFloat_AS_DOUBLE(value);
+    return memcmp(&before, &after, sizeof before) == 0;
+}
+
 static int param_set(Param *self, PyObject *value, void *unused) {
     if (!value) return PyErr_Format(PyExc_TypeError, "a Param's value cannot be deleted"), -1;
     self->uses++;
-    return usable(&self->handle) ? param_store(self, value) : -1;
+    if (!usable(&self->handle)) return -1;
+    changes += !is_same_number(self->value, value);
+    return param_store(self, value);
 }
+
+static PyObject *param_changes(PyObject *unused, PyObject *no_arguments) { return PyLong_FromSsize_t(changes); }
 
 static void param_dealloc(PyObject *object) {
     PyObject *value = ((Param *)object)->value;
@@ -50,6 +65,7 @@ PyTypeObject ParamType = {
     .tp_dealloc = param_dealloc,
     .tp_methods = (PyMethodDef[]){
         {"_start", (PyCFunction)param_start, METH_O, "Sets the first value."},
+        {"_changes", param_changes, METH_NOARGS | METH_STATIC, "Counts this thread's changes to any Param."},
         {0},
     },
     .tp_members = (PyMemberDef[]){

@@ -73,7 +73,7 @@ class Recording:
         bridge.take_back()
         frozen = _freeze_host_arrays(leaves)
         args, kwargs, containers = call.arguments(leaves)
-        handed = Handed(args, kwargs)
+        handed, param_changes = Handed(args, kwargs), Param._changes()
 
         def known() -> list[tuple[Library, Any]]:
             return [
@@ -110,6 +110,11 @@ class Recording:
             )
         if handed.changed():
             raise changes_argument()
+        if Param._changes() != param_changes:
+            raise CaptureError(
+                "graphed call: it changes a Param's value, and a replay has one value for all its "
+                "kernels; pass them plain numbers, or set the Param outside the function"
+            )
         self._read_params = [(leaf, tree.bits(p._value)) for leaf, p in self._params if p._uses]
         if (keepalive := graph._keepalive) is not None and keepalive.conditions:
             keepalive.kept += [leaves[copy.leaf] for copy in self.inputs]  # which those refer to
