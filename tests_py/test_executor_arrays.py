@@ -1,5 +1,6 @@
 """How arrays go into and come out of a graphed function."""
 
+import array
 import collections
 import dataclasses
 import random
@@ -209,3 +210,41 @@ def test_a_returned_module_variable():
 
     results = [step() for _ in range(3)]
     assert [result.item() for result in results] == [1, 2, 3]
+
+
+def in_an_object_array(buffer):
+    holder = np.empty(1, object)
+    holder[0] = buffer
+    return holder
+
+
+@pytest.mark.parametrize("wrap", [in_an_object_array, lambda buffer: {buffer: "as a key"}])
+def test_a_result_in_a_place_that_cannot_be_rebuilt_is_not_overwritten(wrap):
+    executor = xr.graphed(lambda x: wrap(plus(x)))
+    with pytest.warns(RuntimeWarning, match="cannot rebuild"):
+        results = [executor(ints(i)) for i in range(4)]
+    assert [buffer.item() for (buffer,) in results] == [1, 2, 3, 4]
+
+
+def test_results_share_no_object_that_can_be_changed():
+    executor = xr.graphed(lambda x: (plus(x), array.array("i"), KeyError()))
+    for _ in range(3):
+        _, numbers, error = executor(ints(0))
+        assert (len(numbers), error.args) == (0, ())
+        numbers.append(1)
+        error.args = (1,)
+    assert executor.replay_count == 2
+
+
+def test_a_dict_whose_attributes_are_its_items_stays_so():
+    class Bunch(dict):
+        def __init__(self, **items):
+            super().__init__(items)
+            self.__dict__ = self
+
+    executor = xr.graphed(lambda given: Bunch(y=plus(given.x)))
+    for i in range(3):
+        result = executor(Bunch(x=ints(i)))
+        result["z"] = i
+        assert (result.y.item(), result.z) == (i + 1, i)
+    assert executor.replay_count == 2

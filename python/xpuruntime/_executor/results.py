@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import gc
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from xpuruntime._executor import tree
@@ -217,16 +217,24 @@ class _Builder:
         if (node is not None and node.constant) or is_value(value):
             return self._register(value)
         if (opened := tree.take_apart(value)) is not None:
+            for key in opened[0].keys:
+                self._require_no_new_arrays(key)
             parts = [self.add(part, cut) for part in opened[1]]
             results._steps.append((register := self._register(None), opened[0], parts))
             return register
         if isinstance(value, (Event, Gate, Stream, Param, Iterator)):
             raise _cannot_rebuild(value, "each call makes anew")
-        if any(self._observer.lasting(array) is None for array in _hidden_arrays(value)):
-            raise _cannot_rebuild(value, "holds the call's own arrays")
-        if isinstance(value, (np.ndarray, bytearray)):
+        self._require_no_new_arrays(value)
+        if not isinstance(value, Hashable) or isinstance(value, BaseException):  # it may be changed
             results._copies.append(len(results._registers))
+            value = copy.copy(value)  # if that fails, it does so before any replay
         return self._register(value)
+
+    def _require_no_new_arrays(self, value: object) -> None:
+        """Checks an object that every call's result will share."""
+        lasting = self._observer.lasting
+        if lasting(value) is None and any(lasting(a) is None for a in _hidden_arrays(value)):
+            raise _cannot_rebuild(value, "holds the call's own arrays")
 
     def _want(self, value: Any) -> int:
         self._results.wanted.append(value)
@@ -332,6 +340,8 @@ def _hidden_arrays(value: object) -> Iterator[object]:
         elif len(found) < _MOST_SEARCHED and not issubclass(kind, (type, types.ModuleType)):
             if kind is types.FunctionType:
                 referents = [each.__closure__, each.__defaults__, each.__kwdefaults__]
+            elif issubclass(kind, np.ndarray) and each.dtype.hasobject:
+                referents = [each.tolist()]  # which the collector does not see
             else:
                 referents = gc.get_referents(each)
             new = {id(r): r for r in referents if id(r) not in seen and type(r) not in PLAIN}

@@ -36,6 +36,7 @@ class Shell(NamedTuple):
     attributes: tuple[str, ...] = ()
     slots: tuple[Any, ...] = ()
     setting: Any = None  # a deque's maxlen, or a defaultdict's factory
+    is_own_dict: bool = False  # as after `self.__dict__ = self`
 
     def build(self, parts: list[Any]) -> Any:
         kind, count = self.kind, self.items
@@ -44,6 +45,8 @@ class Shell(NamedTuple):
         if kind is dict:
             return dict(zip(self.keys, parts, strict=True))
         made = _filled(kind, self.keys, parts[:count], self.setting)
+        if self.is_own_dict:
+            object.__setattr__(made, "__dict__", made)
         rest = iter(parts[count:])
         if (space := _core.instance_dict(made) if self.attributes else None) is not None:
             space.update(zip(self.attributes, rest, strict=False))
@@ -92,13 +95,15 @@ def take_apart(value: Any) -> tuple[Shell, Sequence[Any]] | None:
         keys, parts = tuple(base.keys(value)), list(base.values(value))
     else:
         parts = list(base.__iter__(value)) if hasattr(base, "__iter__") else []
-    count, space = len(parts), _core.instance_dict(value) or {}
+    count, own = len(parts), _core.instance_dict(value)
+    space = {} if own is None or own is value else own
     slots = tuple(slot for slot, name in slots_of(kind) if hasattr(value, name))
     parts += (*space.values(), *(slot.__get__(value) for slot in slots))
     setting = None
     if base is collections.deque or base is collections.defaultdict:
         setting = value.maxlen if base is collections.deque else value.default_factory
-    return Shell(kind, count, keys, tuple(map(bits, keys)), tuple(space), slots, setting), parts
+    key_bits = tuple(map(bits, keys))
+    return Shell(kind, count, keys, key_bits, tuple(space), slots, setting, own is value), parts
 
 
 @cached_by_type
