@@ -248,3 +248,12 @@ def test_a_dict_whose_attributes_are_its_items_stays_so():
         result["z"] = i
         assert (result.y.item(), result.z) == (i + 1, i)
     assert executor.replay_count == 2
+
+
+@pytest.mark.parametrize("order", ["ssoo", "ooss"])
+def test_an_argument_that_is_part_of_the_state_is_that_very_array(order):
+    arrays = {"s": (special := ints(0)), "o": ints(0)}
+    executor = xr.graphed(lambda x: plus(x, 10 if x is special else 1))
+    for name in order * 2:
+        assert executor(arrays[name]).item() == (10 if name == "s" else 1)
+    assert executor.replay_count >= 6

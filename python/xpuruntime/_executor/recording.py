@@ -128,6 +128,7 @@ class Recording:
             each.library for each in self.results.outputs if isinstance(each.library, Framework)
         }
         state, opaque = spans_of(observer.arrays()), bool(graph._foreign_operations())
+        self._state = frozenset(span for span in state if span[0] != span[1])
         self._transparent, self._changed, self._earlier = False, Spans(), Spans(state)
         self._state_uses = [use for use in uses if self._earlier.overlap(use.span)]
         if keepalive is not None:
@@ -214,6 +215,7 @@ class Recording:
             and (
                 (self.touches if array.leaf in self.written else self.writes).overlap(array.span)
                 or array.leaf in self._pointed_at
+                or array.span in self._state  # which `is` could tell from a copy
             )
         ]
 
