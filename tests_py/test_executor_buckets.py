@@ -228,3 +228,14 @@ def test_a_function_that_cannot_take_a_padded_batch_gets_exact_shapes():
     ]
     assert tally(executor) == (1, 2, 0)
     assert "exact shapes" in executor.explain()
+
+
+def test_a_small_effect_of_the_batchs_length_is_not_taken_for_rounding():
+    def function(x):
+        y = xr.zeros(2, "float64")
+        launch("put", 1e9, y)
+        launch("put", 1 / len(x), y[1:])
+        return y
+
+    executor = xr.graphed(function, buckets=[8])
+    assert [listed(executor(ints(*range(7)))) for _ in range(4)] == [[1e9, 1 / 7]] * 4

@@ -414,3 +414,10 @@ def test_cuda_a_compiled_models_state_is_followed_and_its_weights_kept(torch, on
         assert torch.equal(y, expected) and forward.replay_count >= 5, forward.explain()
     """
     run_script(script, device=on_gpu)
+
+
+def test_cuda_dividing_by_the_batchs_length_is_not_taken_for_rounding(torch):
+    executor = xr.graphed(lambda x: x / len(x), buckets=[16])
+    for _ in range(4):
+        x = torch.randn(15, 8, device="cuda", dtype=torch.bfloat16)
+        assert torch.equal(executor(x), x / 15)

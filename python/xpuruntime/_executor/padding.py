@@ -141,10 +141,12 @@ class Trial:
             self._learn_axes(output, values.shape)
         arrays = [(copy.library, leaves[copy.leaf]) for copy in recording.written.values()]
         expected += [library.to_numpy(array)[0] for library, array in (*arrays, *self._state)]
+        foreign = recording.keepalive is not None
+        share = 1 - (self._call.rows or 0) / (self._call.bucket or 1)
         for index, values in enumerate(expected):
             part = corner(values.shape)
             got, rounding = self._usual[index]
-            if not _close(got[part], values, rounding):
+            if not _close(got[part], values, rounding if foreign else 0, share):
                 raise Disagreement("a padded replay gave other values than the function did")
             for one, other in self._variants:
                 if one[index][0][part].tobytes() != other[index][0][part].tobytes():
@@ -188,13 +190,18 @@ def _pair(plain: Any, padded: Any, arrays: dict[int, Any]) -> None:
     raise Disagreement("a result that is no array depends on the length of the batch")
 
 
-def _close(got: NDArray[Any], expected: NDArray[Any], rounding: float) -> bool:
-    """A library may sum in another order for a longer batch, which only rounding shows."""
+def _close(got: NDArray[Any], expected: NDArray[Any], rounding: float, share: float) -> bool:
+    """A library may sum in another order for a longer batch, which only rounding shows. That leaves
+    the norm alone, unlike a factor made of the batch's length, of which `share` is padding."""
     if got.tobytes() == expected.tobytes() or not rounding:
         return got.tobytes() == expected.tobytes()
     got, expected = (
         each.astype(np.result_type(each, "f4") if each.dtype.kind != "V" else "f4")
         for each in (got, expected)
     )
-    scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
-    return bool(np.allclose(got, expected, 0, scale * math.sqrt(rounding), equal_nan=True))
+    finite = np.isfinite(expected)
+    scale = float(np.abs(expected[finite]).max(initial=0))
+    if not np.allclose(got, expected, 0, scale * math.sqrt(rounding), equal_nan=True):
+        return False
+    norms = (np.square(np.abs(each[finite]), dtype="f8").sum() ** 0.5 for each in (got, expected))
+    return math.isclose(*norms, rel_tol=share / 4)
