@@ -392,3 +392,19 @@ def test_a_param_that_is_set_to_the_value_that_it_has():
 
     assert [step(ints(i)).item() for i in range(3)] == [1000, 1001, 1002]
     assert counts(step) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [lambda i: [1] * (i + 1), lambda i: {str(i): 1}, lambda i: [i // 2], lambda i: [i // 5]],
+    ids=["a growing list", "new keys", "each value twice", "each value five times"],
+)
+def test_it_backs_off_from_graphs_that_do_not_repay_their_capture(setting):
+    executor, x = xr.graphed(lambda x, items: plus(x, len(items))), ints(0)
+    for i in range(400):
+        assert executor(x, setting(i)).item() == len(setting(i))
+    assert executor.capture_count <= 25
+    before, steady = executor.replay_count, setting(400)
+    for _ in range(200):
+        executor(x, steady)
+    assert executor.replay_count > before + 50

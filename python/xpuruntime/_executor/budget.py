@@ -23,7 +23,8 @@ class Budget:
         self.failures = 0  # attempts since the last replay that gave no graph
         self.cause: Cause | None = None  # of the last attempt
         self._credit = float(_MOST)
-        self._wasted = 0  # attempts since the last replay
+        self._wasted = 0.0  # attempts at calls that came twice in a row, less what replays repaid
+        self._repeated = False
         self._seen: dict[int, None] = {}
         self._last = 0
         self._stateful: dict[int, tuple[int, int]] = {}  # calls to skip now, and after another try
@@ -32,12 +33,14 @@ class Budget:
         """Is asked about each call that no graph fits."""
         if self.replays:
             self._credit += self.replays
-            self.replays = self.failures = self._wasted = 0
+            self._wasted = max(self._wasted - self.replays / _ATTEMPT, 0)
+            self.replays = self.failures = 0
         mark = hash(key)
+        self._repeated = mark == self._last
         if mark in self._seen:
             # The same call twice in a row promises most, unless trying it has led nowhere.
             least = 1 / 16 / min(max(self.failures, 1), 8)
-            self._credit += max(0.5**self._wasted if mark == self._last else 0, least)
+            self._credit += max(0.5**self._wasted if self._repeated else 0, least)
         elif len(self._seen) >= _REMEMBERED:
             self._seen.clear()
             self._stateful.clear()
@@ -47,10 +50,10 @@ class Budget:
             self._stateful[mark] = skip - 1, then
         return not skip and self._credit >= _ATTEMPT
 
-    def charge(self, same_call: bool) -> None:
-        """`same_call` says that only the program's state made an attempt necessary."""
+    def charge(self) -> None:
+        """Pays for an attempt at the call that it was last asked about."""
         self._credit = max(self._credit - _ATTEMPT, 0)
-        self._wasted += same_call
+        self._wasted += self._repeated
 
     def failed(self, key: Hashable, likely_again: bool) -> None:
         self.failures += 1

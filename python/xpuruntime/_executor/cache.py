@@ -191,7 +191,7 @@ class Cache:
         if not (budget.allows(call.key) or asked or owed):
             raise _Direct(budget.cause or _NESTED)
         if not (asked or owed):
-            budget.charge(same_call=call.key == self._last_key)
+            budget.charge()
         why, self._last_key = self._why_again(call, missed), call.key
         if why is not None:
             what = f"graphs were not being used again (lately, {why.what})"

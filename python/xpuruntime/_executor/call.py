@@ -80,11 +80,15 @@ class Call:
         return {array.library for array in self.arrays if isinstance(array.library, Framework)}
 
     def family(self) -> Hashable:
-        """Returns what calls share that differ only in numbers, shapes and addresses."""
-        count = len(self._values)
-        kinds: list[Any] = [type(leaf) for leaf in self.leaves[:count]]
+        """Returns what calls share that differ only in numbers, shapes, addresses and in how
+        many items their containers have."""
+        kinds, first = [], 0
+        for place, structure, end in self._parts:
+            leaves = frozenset(map(type, self.leaves[first:end]))
+            kinds.append((place, structure and structure[0].kind, leaves))
+            first = end
         overlap = [[array.leaf for array in group] for group in self.groups if len(group) > 1]
-        return self.device, tuple(self._parts), tuple(kinds), str(overlap), self.bucket
+        return self.device, tuple(kinds), str(overlap), self.bucket
 
     def use_in_place(self, arrays: Iterable[Array]) -> None:
         """Treats more arrays as static, which changes the key."""
