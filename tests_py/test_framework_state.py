@@ -1,6 +1,7 @@
 """Graphs of PyTorch's and CuPy's work follow the program's state, and keep what they use."""
 
 import contextlib
+import copy
 import gc
 import threading
 import types
@@ -421,3 +422,32 @@ def test_cuda_dividing_by_the_batchs_length_is_not_taken_for_rounding(torch):
     for _ in range(4):
         x = torch.randn(15, 8, device="cuda", dtype=torch.bfloat16)
         assert torch.equal(executor(x), x / 15)
+
+
+def test_cuda_an_rnn_keeps_its_weights_when_one_is_replaced(torch):
+    model = torch.nn.LSTM(8, 8, 2).cuda().eval()
+    twin, executor = copy.deepcopy(model), xr.graphed(model)
+    twin.flatten_parameters()
+    for step in range(8):
+        if step == 3:
+            weight = torch.randn_like(model.weight_hh_l0)
+            for each in (model, twin):
+                each.weight_hh_l0 = torch.nn.Parameter(weight.clone())
+        x = torch.randn(5, 3, 8, device="cuda")
+        assert torch.equal(executor(x)[0], twin(x)[0])
+    assert executor.replay_count >= 4
+
+
+def test_cuda_a_tensor_that_grows_keeps_its_values(torch):
+    @xr.graphed
+    def step(x, state):
+        if state.values.numel() < 1024:
+            state.values.resize_(1024)
+        return state.values[:4] + x
+
+    class State:
+        def __init__(self, size):
+            self.values = torch.full((size,), 7.0, device="cuda")
+
+    for state in map(State, (1024, 4)):
+        assert step(torch.ones(4, device="cuda"), state).tolist() == [8] * 4

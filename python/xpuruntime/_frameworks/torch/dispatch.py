@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import sys
 import weakref
 from collections.abc import Callable, Generator
@@ -189,6 +190,8 @@ class Recorder(Mode):
             target, tensors = target or (tensors[0].device if tensors else None), []
         self._check_autograd(op, tensors)
         if self.conditions is not None and self.capture.session.index is not None:
+            if facts.moves:
+                self._check_move(op, args, tensors)
             self.digest += self.host_values.admit(tensors)
             written = facts.written(args, kwargs) if facts.declares_writes else tensors
             if self.host_values.include(written):
@@ -215,6 +218,15 @@ class Recorder(Mode):
 
     def _is_constant(self, tensor: Any) -> bool:
         return all(storage._cdata in self.inside for storage in storages_of([tensor]))
+
+    def _check_move(self, op: Any, args: Any, tensors: list[Any]) -> None:
+        """The copy would only be recorded, and so the values lost if the capture is given up."""
+        stays = op is aten.resize_.default and math.prod(args[1]) <= args[0].numel()
+        if not stays and not all(self._is_constant(t) for t in tensors if t.numel()):
+            raise CaptureError(
+                f"capture: {op} moves a tensor to other memory, which a replay cannot repeat; "
+                "do that outside the function"
+            )
 
     def _check_autograd(self, op: Any, tensors: list[Any]) -> None:
         forward = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)

@@ -27,6 +27,7 @@ class Operation:
         self.declares_writes = self.builtin and not any(n in name for n in _QUIET_WRITERS)
         self.uses_only_shapes = self.builtin and (name.endswith("_like") or name.startswith("new_"))
         self.only_allocates = self.builtin and "empty" in name
+        self.moves = self.builtin and name in ("resize_", "_cudnn_rnn_flatten_weight")
         self.copies = op in (aten.copy_.default, aten._to_copy.default)
         self.indexes = self.builtin and name in ("index", "index_put", "index_put_")
         self.reads_value = op is aten.is_nonzero.default or torch.Tag.data_dependent_output in tags
