@@ -451,3 +451,18 @@ def test_cuda_a_tensor_that_grows_keeps_its_values(torch):
 
     for state in map(State, (1024, 4)):
         assert step(torch.ones(4, device="cuda"), state).tolist() == [8] * 4
+
+
+def test_cuda_a_capture_gets_the_memory_that_pytorch_has_cached(torch):
+    gc.collect()
+    torch.cuda.empty_cache()
+    total = torch.cuda.mem_get_info()[1]
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 2**30) / total)
+    try:
+        torch.empty(1000 << 20, dtype=torch.uint8, device="cuda")
+        executor = xr.graphed(lambda x: x.repeat(1 << 21).max())
+        for i in range(6):
+            assert executor(torch.full((16,), float(i), device="cuda")).item() == i
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert executor.replay_count >= 3

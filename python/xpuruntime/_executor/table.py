@@ -154,11 +154,16 @@ def _evict(victims: list[tuple[Table, Workspace]]) -> bool:
     evicted = bool(victims)
     while victims:
         Table.evict(*victims.pop())
+    if evicted:
+        _empty_caches()
+    return evicted
+
+
+def _empty_caches() -> None:
     # Freeing waits for the whole device.
-    if evicted and not session.any_open() and not _native.call("AnyGateClosed"):
+    if not session.any_open() and not _native.call("AnyGateClosed"):
         for framework in loaded():
             framework.empty_cache()
-    return evicted
 
 
 def release_memory() -> bool:
@@ -169,8 +174,9 @@ def release_memory() -> bool:
 def made_room_for(error: BaseException) -> bool:
     """Says whether an error was for want of memory, of which there is now more."""
     short = any(each.is_out_of_memory(error) for each in (BUFFERS, *loaded()))
-    if short:
-        release_memory()  # which the allocator's own callback may have done
+    # The allocator's own callback may have evicted them. PyTorch keeps its cache during a capture.
+    if short and not release_memory():
+        _empty_caches()
     return short
 
 
