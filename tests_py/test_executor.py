@@ -408,3 +408,11 @@ def test_it_backs_off_from_graphs_that_do_not_repay_their_capture(setting):
     for _ in range(200):
         executor(x, steady)
     assert executor.replay_count > before + 50
+
+
+def test_a_cause_inside_a_library_comes_with_the_users_line():
+    library = {"__name__": "layers"}
+    exec(compile("def read(x): return x.item()", "/site-packages/layers.py", "exec"), library)
+    executor = xr.graphed(library["read"])
+    with pytest.warns(RuntimeWarning, match=r"in layers.py:1\)\n.*executor\(ints\(7\)\)"):
+        assert executor(ints(7)) == 7

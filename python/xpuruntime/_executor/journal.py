@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import linecache
+import os
 import re
 import sys
+import traceback
 import warnings
 from collections.abc import Iterable
 
-from xpuruntime._state.causes import Cause, is_library, site_of, site_raising
+from xpuruntime._state.causes import Cause, Site, is_library, site_of, site_raising
+from xpuruntime._state.trust import Trust, trust_of
 
 _MOST_CAUSES = 32
 _OPERATION = re.compile(r"^(graphed call|(end )?capture|replay): ")
@@ -22,8 +25,19 @@ def cause_of(error: BaseException) -> Cause:
             f"its capture raised {type(error).__name__}: {what:.200}",
             "keep that line out of the function",
         )
-    site = site_raising(error.__cause__ or error) or site_raising(error)
+    site = _site_raising(error.__cause__ or error) or _site_raising(error)
     return Cause(_OPERATION.sub("", what), remedy, site)
+
+
+def _site_raising(error: BaseException) -> Site | None:
+    """Passes over a framework's own machinery, which says nothing of the program."""
+    site = site_raising(error)
+    if site is None or not is_library(site.path):
+        return site
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if trust_of(frame.f_globals.get("__name__")) is Trust.PROGRAM:
+            return Site(frame.f_code.co_filename, line)
+    return None
 
 
 def describe(cause: Cause, indent: str = "") -> str:
@@ -35,8 +49,16 @@ def describe(cause: Cause, indent: str = "") -> str:
 
 
 def located(cause: Cause) -> Cause:
-    """Falls back on the line of the call."""
-    return cause if cause.site is not None else cause._replace(site=site_of(sys._getframe()))
+    """Falls back on the line of the call, if the cause has none of the user's own."""
+    if cause.site is not None and not is_library(cause.site.path):
+        return cause
+    caller = site_of(sys._getframe())
+    if cause.site is None:
+        return cause._replace(site=caller)
+    if caller is None or is_library(caller.path):
+        return cause
+    inside = cause.site.path.rpartition(f"-packages{os.sep}")[2]
+    return Cause(f"{cause.what} (in {inside}:{cause.site.line})", cause.remedy, caller)
 
 
 class Journal:
