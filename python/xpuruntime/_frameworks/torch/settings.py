@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from types import FrameType
@@ -51,6 +52,22 @@ def _allows_tf32(precision: Callable[[str, str], str], op: str) -> bool:
     return precision("cuda", op) == "tf32"
 
 
+def _tf32_switches() -> dict[str, Callable[[], Any]]:
+    native = torch._C
+    flags = {
+        "torch.backends.cuda.matmul.allow_tf32": native._get_cublas_allow_tf32,
+        "torch.backends.cudnn.allow_tf32": native._get_cudnn_allow_tf32,
+    }
+    # The flags are quicker to read, but raise once `fp32_precision` disagrees, and in 2.9 warn.
+    if not torch.__version__.startswith("2.9."):
+        with contextlib.suppress(RuntimeError):
+            for read in flags.values():
+                read()
+            return flags
+    precision, ops = native._get_fp32_precision_getter, ("matmul", "conv", "rnn")
+    return {f"TF32 for {op}": functools.partial(_allows_tf32, precision, op) for op in ops}
+
+
 def is_capturing() -> bool:
     return bool(torch.cuda.is_initialized() and torch._C._cuda_isCurrentStreamCapturing())
 
@@ -63,15 +80,11 @@ def switches() -> dict[str, Callable[[], Any]]:
         found["the dtype of torch.autocast"] = functools.partial(torch.get_autocast_dtype, "cuda")
     count = native._len_torch_function_stack
     found["torch.get_default_device()"] = _function_modes if count() else count
-    if precision := getattr(native, "_get_fp32_precision_getter", None):
-        for op in ("matmul", "conv", "rnn"):
-            found[f"TF32 for {op}"] = functools.partial(_allows_tf32, precision, op)
-    else:
-        found["TF32 for matmul"] = native._get_cublas_allow_tf32
-        found["TF32 for conv"] = native._get_cudnn_allow_tf32
+    found.update(_tf32_switches())
     if torch.cuda.is_initialized():
-        found["preferred_blas_library()"] = native._get_blas_preferred_backend
-        found["preferred_linalg_library()"] = native._get_linalg_preferred_backend
+        # These give enums of pybind11's, which are slow to compare.
+        found["preferred_blas_library()"] = lambda: native._get_blas_preferred_backend().value
+        found["preferred_linalg_library()"] = lambda: native._get_linalg_preferred_backend().value
         found["torch.cuda.is_current_stream_capturing()"] = native._cuda_isCurrentStreamCapturing
     return found
 
