@@ -10,6 +10,7 @@ import io
 import itertools
 import logging
 import os
+import pprint
 import queue
 import random
 import sys
@@ -335,6 +336,22 @@ def test_a_capture_in_place_of_a_run_is_undone_if_it_has_effects():
     assert (x.item(), state.log) == (4, [expected.random() for _ in range(3)])
 
 
+@pytest.mark.filterwarnings("ignore:graphed call")
+def test_a_capture_in_place_of_a_run_does_not_count_if_the_function_swallows_its_end():
+    state = types.SimpleNamespace(ready=False)
+
+    @xr.graphed
+    def step(x):
+        now = 0
+        if state.ready:
+            with contextlib.suppress(BaseException):
+                now = time.time()
+        state.ready = True
+        return plus(x, int(now > 0))
+
+    assert [step(ints(0)).item() for _ in range(4)] == [0, 1, 1, 1]
+
+
 def test_what_is_put_back_or_set_to_an_equal_value_is_no_change():
     state = types.SimpleNamespace(depth=0, sizes=[1], stack=[])
 
@@ -366,7 +383,7 @@ def test_printing_logging_and_memoizing_are_not_state(caplog):
     @xr.graphed
     def step(x):
         print("shape", x.shape, file=sys.stderr)
-        sys.stdout.write("working\n")
+        sys.stdout.write(pprint.pformat({"working": os.cpu_count()}))
         logger.warning("on %s", x.device)
         warnings.warn("careful", stacklevel=1)
         return plus(x, amount())

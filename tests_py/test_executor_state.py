@@ -12,6 +12,7 @@ import functools
 import gc
 import importlib
 import inspect
+import logging
 import operator
 import os
 import sys
@@ -200,6 +201,34 @@ def member():
     return (lambda: preset.value.amount), functools.partial(setattr, preset.value, "amount")
 
 
+def with_other_globals():
+    spaces = [{"AMOUNT": 0}, {}]
+    code = (lambda: AMOUNT).__code__
+    first, second = (types.FunctionType(code, space) for space in spaces)
+    return (lambda: first() + second()), lambda value: spaces[1].update(AMOUNT=value)
+
+
+def rebound():
+    code = (lambda: AMOUNT).__code__
+    return redefined({n: types.FunctionType(code, {"AMOUNT": n}) for n in (1, 2, 3)}.get)
+
+
+def of_a_named_tuple():
+    point = collections.namedtuple("Point", "x")(0)
+    return (lambda: point.amount), functools.partial(setattr, type(point), "amount")
+
+
+def builtin_operator():
+    amounts = {}
+    table = type("Table", (), {"__getitem__": amounts.get})()
+    return (lambda: table[0]), functools.partial(amounts.__setitem__, 0)
+
+
+def log_level():
+    logger = logging.getLogger("graphed.level")
+    return (lambda: 3 - sum(map(logger.isEnabledFor, (1, 2)))), logger.setLevel
+
+
 def resized(container, grow):
     def write(value):
         container.clear()
@@ -320,6 +349,17 @@ PLACES = {
     "subclass of str": lambda: derived_from(str),
     "dict's view": viewed,
     "enum's value": member,
+    "getattr by another name": lambda: attribute(Box(), lambda b, get=getattr: get(b, "amount")),
+    "code with two globals": with_other_globals,
+    "code with other globals": rebound,
+    "named tuple's class": of_a_named_tuple,
+    "operator in C": builtin_operator,
+    "logger's level": log_level,
+    "array's attribute": lambda: attribute(np.ma.zeros(1), lambda array: array.amount),
+    "function that is not called": lambda: converted(
+        {1: lambda a: 0, 2: lambda a, b: 0, 3: lambda a, b, c: 0}.get,
+        lambda function: function.__code__.co_argcount,
+    ),
     "memoized": memoized,
     "list": lambda: item([0], 0),
     "dict": lambda: item({}, "amount"),
@@ -458,6 +498,63 @@ def test_another_threads_change_to_a_container_during_the_capture_is_kept():
             return plus(x, settings["amount"] + len(requests))
 
         assert [step(ints(0)).item() for _ in range(3)] == [1, 3, 3]
+
+
+def test_an_operator_that_a_class_gains_is_seen():
+    box = type("Plain", (), {})()
+    step = xr.graphed(lambda x: plus(x, 1 if box else 2))
+    assert step(ints(0)).item() == 1
+    type(box).__len__ = lambda _: 0
+    assert step(ints(0)).item() == 2
+
+
+def test_what_c_code_reads_of_the_data_that_it_is_given_is_seen():
+    pydantic = pytest.importorskip("pydantic")
+    inner = pydantic.create_model("Inner", amount=(int, 1))()
+    config = pydantic.create_model("Config", inner=(type(inner), ...))(inner=inner)
+    step = xr.graphed(lambda x: plus(x, sum(sum(d.values()) for d in config.model_dump().values())))
+    for inner.amount in (1, 1, 1, 1, 2):
+        assert step(ints(0)).item() == inner.amount
+    assert step.replay_count > 0
+
+
+def test_a_submodule_that_the_first_call_imports_is_no_change(tmp_path, monkeypatch):
+    (tmp_path / "graphed_lazy").mkdir()
+    (tmp_path / "graphed_lazy" / "part.py").write_text("amount = 1")
+    monkeypatch.syspath_prepend(tmp_path)
+    package = importlib.import_module("graphed_lazy")
+    package.__getattr__ = lambda name: importlib.import_module(f"graphed_lazy.{name}")
+    step = xr.graphed(lambda x: plus(x, package.part.amount))
+    try:
+        assert [step(ints(0)).item() for _ in range(2)] == [1, 1]
+        package.part.amount = 2
+        assert (step(ints(0)).item(), tally(step)) == (2, (2, 1, 0))
+    finally:
+        del sys.modules["graphed_lazy"], sys.modules["graphed_lazy.part"]
+
+
+def test_objects_outlive_a_check_during_which_python_runs():
+    class Key:
+        def __hash__(self):
+            if actions:
+                actions.pop()()
+            return 0
+
+    def drop():  # as another thread could
+        gone = weakref.ref(state.rest[0][0][0])
+        state.rest[0][0].clear()
+        alive.append(gone() is not None)
+
+    state = Box(order=[[[collections.OrderedDict.fromkeys((0, 1))]]], rest=[[[Box(amount=1)]]])
+    actions, alive = [], []
+    state.order[0][0][0][Key()] = None
+    step = xr.graphed(
+        lambda x: plus(x, len(state.order[0][0][0]) + sum(b.amount for b in state.rest[0][0]))
+    )
+    assert step(ints(0)).item() == 4
+    actions.append(drop)
+    step(ints(0))
+    assert (alive, step(ints(0)).item()) == ([True], 3)
 
 
 def test_state_that_the_function_does_not_read_may_change():

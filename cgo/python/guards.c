@@ -2,8 +2,9 @@
  *
  * The state is a list of nodes, parents first. Checking a node finds the objects of its children, so
  * no reference to the user's objects is needed, and none is held: `object` is borrowed, and is read
- * only once its parent has vouched for it in the same pass. That pass runs no Python code. A dict
- * that has not been written since it was last checked is skipped, which is most of a model. */
+ * only once its parent has vouched for it in the same pass. If that pass may run Python code, it
+ * holds them until it ends. Otherwise a dict that has not been written since it was last checked is
+ * skipped, which is most of a model. */
 #include "exchange.h"
 
 #include <wchar.h>
@@ -50,6 +51,7 @@ typedef struct {
     uint64_t *due; /* a bit for each node that the next pass must visit */
     int count, probed, dicts;
     bool moved; /* objects have been replaced by others since the last pass that succeeded */
+    int runs_python;
     int failed_node, failed_edge;
 } Guards;
 
@@ -290,8 +292,15 @@ static bool fail(Guards *self, Node *node, int edge) {
     return false;
 }
 
-static bool check_structure(Guards *self) {
+static bool hold_children(Node *node, PyObject *held) {
+    for (Edge *edge = node->edges; edge < node->edges + node->count; edge++)
+        if (edge->mode == BIND && PyList_Append(held, edge->expected) < 0) return false;
+    return true;
+}
+
+static bool check_structure(Guards *self, PyObject *held) {
     find_written(self);
+    self->moved |= held != NULL;
     for (int index = 0, end = self->count - self->probed; index < end; index++) {
         if (!self->moved) {
             uint64_t ahead = self->due[index / 64] >> index % 64;
@@ -301,6 +310,7 @@ static bool check_structure(Guards *self) {
         Node *soon = &self->nodes[index + AHEAD]; /* a pass mostly waits for memory, and like nodes come in runs */
         __builtin_prefetch(soon->object), __builtin_prefetch(soon->detail);
         int edge = check_node(self, &self->nodes[index]);
+        if (UNLIKELY(held) && edge == PASSED && !hold_children(&self->nodes[index], held)) edge = WHOLE;
         if (edge != PASSED) return fail(self, &self->nodes[index], edge);
     }
     if (self->moved && !all_distinct(self)) return fail(self, self->nodes, WHOLE);
@@ -329,11 +339,12 @@ static PyObject *guards_check(Guards *self, PyObject *roots) {
     if (!PyList_Check(roots)) return wrong_type("Guards.check", "roots", "a list", roots);
     Py_ssize_t count = PyTuple_GET_SIZE(self->wanted);
     PyObject *wanted = PyTuple_New(count), *probed = PyTuple_New(self->probed);
-    bool same = wanted && probed;
+    PyObject *held = self->runs_python ? PyList_New(0) : NULL;
+    bool same = wanted && probed && (held || !self->runs_python);
     if (same) {
         int collecting = PyGC_Disable(); /* a finalizer could free what is borrowed */
         self->nodes[0].object = roots;
-        if ((same = check_structure(self))) {
+        if ((same = check_structure(self, held))) {
             for (Py_ssize_t i = 0; i < count; i++)
                 PyTuple_SET_ITEM(wanted, i, Py_NewRef(self->nodes[PyLong_AsLong(PyTuple_GET_ITEM(self->wanted, i))].object));
             for (int i = 0; i < self->probed; i++)
@@ -343,6 +354,7 @@ static PyObject *guards_check(Guards *self, PyObject *roots) {
     }
     same = same && check_probes(self, probed);
     Py_XDECREF(probed);
+    Py_XDECREF(held);
     if (same && !PyErr_Occurred()) return wanted;
     Py_XDECREF(wanted);
     if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return NULL;
@@ -387,8 +399,8 @@ static PyObject *guards_new(PyTypeObject *type, PyObject *args, PyObject *kwargs
     Guards *self = (Guards *)type->tp_alloc(type, 0);
     if (!self) return NULL;
     self->source = Py_NewRef(args), self->moved = true;
-    if (!PyArg_ParseTuple(args, "O!O!O!O", &PyTuple_Type, &nodes, &PyTuple_Type, &edges, &PyTuple_Type, &self->wanted,
-                          &self->missing) ||
+    if (!PyArg_ParseTuple(args, "O!O!O!Op", &PyTuple_Type, &nodes, &PyTuple_Type, &edges, &PyTuple_Type, &self->wanted,
+                          &self->missing, &self->runs_python) ||
         !read_nodes(self, nodes, edges))
         Py_CLEAR(self);
     return (PyObject *)self;

@@ -138,6 +138,7 @@ class Guards:
         edges: tuple[Any, ...],
         wanted: tuple[int, ...],
         missing: object,
+        runs_python: bool,
     ) -> Self: ...
     @property
     def failed_node(self) -> int: ...

@@ -92,6 +92,9 @@ class Attempt:
             raise NoGraph(Verdict.STATEFUL, observer.obstacle)
         if isinstance(recording := self._record(space), tuple):
             raise NoGraph(*recording)  # with no context, whose traceback would keep its arrays
+        if observer.obstacle is not None:  # found at the run's end, or the function went on
+            observer.undo()
+            raise NoGraph(Verdict.STATEFUL, observer.obstacle)
         if recording.guards.check(call.leaves) is None or observer.draws():
             changes, theirs = observer.changes(call.leaves), self._blames_another_thread()
             observer.undo(only_assigned=theirs)

@@ -161,6 +161,21 @@ def names_of(code: CodeType) -> Names:
     return Names(*found, tuple(dict.fromkeys(lookups)), frozenset(assigned), assigns_any)
 
 
+@functools.lru_cache(maxsize=256)
+def chains_of(code: CodeType) -> frozenset[Chain]:
+    """Returns what code may pass on whole: in `f(a.b, c["key"])`, that is `f` and `a.b`."""
+    listing: list[Instruction] = [*instructions(code), *[("NOP", 0, None)] * 3]
+    chains = set()
+    for start, (op, _, _) in enumerate(listing):
+        if op in _VARIABLES:
+            end = start
+            while listing[end + 1][0] == "LOAD_ATTR":
+                end += 1
+            if listing[end + 1][0] not in _ATTRIBUTES and not _constant_keys(listing, end):
+                chains.add(tuple(name for _, _, name in listing[start : end + 1]))
+    return frozenset(chains)
+
+
 def _through_slot(code: CodeType, listing: list[Instruction]) -> list[Lookup]:
     """`super().__setattr__(name, ...)` takes a variable or a constant, unless text is built."""
     owner = (code.co_varnames[0],)

@@ -7,6 +7,7 @@ import contextlib
 import contextvars
 import functools
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -25,6 +26,8 @@ class Change(NamedTuple):
 
 def changes(snapshot: Snapshot) -> Iterator[Change]:
     for node in snapshot.nodes.values():
+        if node.value is sys.modules:  # which only imports fill
+            continue
         if node.entries or (node.entries is not None and dict.__len__(node.value)):
             yield from _changed_entries(node, snapshot.attributes_of(node))
             if node.whole and node.owner is None and not node.holds_attributes:

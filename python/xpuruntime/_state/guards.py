@@ -6,6 +6,7 @@ Objects are compared by their contents, so an equal one may take another's place
 from __future__ import annotations
 
 import reprlib
+import threading
 import types
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -84,7 +85,8 @@ class Guards:
             nodes.append((check.kind, check.type, check.detail, check.distinct, check.bound, count))
             edges += [each.index if type(each) is _Check else each for each in check.edges]
         indices = tuple(builder.entries[id(value)].index for value in wanted)
-        self._guards = _core.Guards(tuple(nodes), tuple(edges), indices, MISSING)
+        runs_python = any(map(_runs_python, snapshot.nodes.values()))
+        self._guards = _core.Guards(tuple(nodes), tuple(edges), indices, MISSING, runs_python)
         self.check = self._guards.check
         self._checks, self._names = checks, builder.names
 
@@ -135,6 +137,14 @@ class Guards:
         elif check.kind != NAMESPACE:
             key = edge
         return check.path, check.by_name, key if type(key) in (str, int) else ...
+
+
+def _runs_python(node: Node) -> bool:
+    """Says whether a check may call a key's `__hash__`, or a thread-local object's `__init__`."""
+    if node.entries is None or node.holds_attributes or node.owner is not None:
+        return issubclass(kind := type(node.value), threading.local) and kind is not threading.local
+    hashes = node.iterate is not None or (bool(node.keys) and not node.whole)
+    return hashes and not PLAIN.issuperset(map(type, node.entries))
 
 
 class _Builder:
@@ -190,7 +200,7 @@ class _Builder:
         """Says whether it is a function that did not run, or only stands for such."""
         kind, fields = type(node.value), node.fields or {}
         if kind is types.FunctionType:
-            return values.CODE not in fields and not self._attributes_of(node)
+            return values.GLOBALS not in fields and not self._attributes_of(node)
         inner = (self._nodes.get(id(value)) for name, value in fields.values() if name)
         return kind in (property, staticmethod, classmethod) and all(
             each is None or each.constant or self._is_idle(each) for each in inner

@@ -6,7 +6,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from xpuruntime import _core
-from xpuruntime._state.bytecode import Chain, Names
+from xpuruntime._state.bytecode import Chain, Names, chains_of
 from xpuruntime._state.nodes import MISSING
 from xpuruntime._state.snapshot import Snapshot
 from xpuruntime._state.values import PLAIN
@@ -25,36 +25,44 @@ def follow(frame: FrameType, names: Names, snapshot: Snapshot) -> None:
             snapshot.add_attributes((text,))
         elif text is _UNKNOWN:
             if (value := _resolve(owner, variables, frame)) is _UNKNOWN:
-                _widen_all(frame, names, snapshot)
+                widen_all(frame, names, snapshot)
             elif (node := snapshot.nodes.get(id(value))) is not None:
                 snapshot.widen(node)
 
 
-def follow_modules(frame: FrameType, names: Names, snapshot: Snapshot) -> None:
+def follow_modules(frame: FrameType, snapshot: Snapshot) -> None:
     """Follows each module that a frame may take from `sys.modules`."""
-    for value in (*_at_hand(frame, names), *frame.f_code.co_consts):
+    for value in (*_at_hand(frame), *frame.f_locals.values(), *frame.f_code.co_consts):
         name = value.__name__ if type(value) is ModuleType else value
         if type(name) is str:
             snapshot.add_module(name)
 
 
-def follow_identities(frame: FrameType, names: Names, snapshot: Snapshot) -> None:
+def follow_identities(frame: FrameType, snapshot: Snapshot) -> None:
     """Keeps an equal object from taking the place of any whose `id` a frame may take."""
-    for value in _at_hand(frame, names):
+    for value in _at_hand(frame):
         node = snapshot.nodes.get(id(value))
         if node is not None and node.distinct and not (node.constant or node.probes):
             node.add_probe("", id)
 
 
-def _at_hand(frame: FrameType, names: Names) -> list[Any]:
-    """Lists a frame's variables, and the attributes of theirs that it names."""
-    variables = _variables(frame, names)
-    owners = [each for each in variables if type(each) not in PLAIN]
-    return variables + [_attribute(each, name) for each in owners for name in names.attributes]
+def follow_data(frame: FrameType, snapshot: Snapshot) -> None:
+    """Follows all of the data that a frame passes on, any of which C code may read. What can be
+    called is left out, or a model would depend on its every attribute."""
+    found = _at_hand(frame)
+    for value in found:
+        node = snapshot.nodes.get(id(value))
+        if node is None or node.constant or node.library or node.given_to_c or callable(value):
+            continue
+        node.given_to_c = True
+        snapshot.widen(node)
+        found += (*(node.entries or {}).values(), *(node.items or ()))
+        found += (field for _, field in (node.fields or {}).values())
 
 
-def _variables(frame: FrameType, names: Names) -> list[Any]:
-    return [*frame.f_locals.values(), *map(frame.f_globals.get, names.globals)]
+def _at_hand(frame: FrameType) -> list[Any]:
+    variables = frame.f_locals
+    return [_resolve(chain, variables, frame) for chain in chains_of(frame.f_code)]
 
 
 def _resolve(chain: Chain | None, variables: Any, frame: FrameType) -> Any:
@@ -77,8 +85,9 @@ def _attribute(value: object, name: str) -> Any:
     return next((each[name] for each in spaces if name in each), _UNKNOWN)
 
 
-def _widen_all(frame: FrameType, names: Names, snapshot: Snapshot) -> None:
-    found, seen, words = _variables(frame, names), set(), list[str]()
+def widen_all(frame: FrameType, names: Names, snapshot: Snapshot) -> None:
+    found: list[Any] = [*frame.f_locals.values(), *map(frame.f_globals.get, names.globals)]
+    seen, words = set(), []
     for value in found:
         kind = type(value)
         if kind is str and value.replace(".", "_").isidentifier():

@@ -46,6 +46,7 @@ class Node:
     whole = False
     holds_attributes = False
     widened = False  # all its attributes are followed
+    given_to_c = False  # and all of theirs
     searched_by: tuple[object, ...] = ()  # the code that has widened what it leads to
     owner: object = None  # the class or module whose dict it is
 

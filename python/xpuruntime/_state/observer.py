@@ -7,6 +7,7 @@ import contextlib
 import gc
 import importlib
 import inspect
+import io
 import random
 import sys
 import threading
@@ -97,8 +98,8 @@ class Observer:
         with self._noting():
             self._add_imports()
             self._snapshot.finish()
-            if not self._has_run:
-                self._snapshot.tell_apart([p for c in self._own_changes() for p in c.replaced])
+        if capturing and not self._has_run:
+            self._tell_apart(self._own_changes())
         self._has_run = True
         return result
 
@@ -117,7 +118,7 @@ class Observer:
 
     def changes(self, roots: list[Any]) -> list[effects.Change]:
         """Lists what the runs have left other than it was, and not equal to that."""
-        found = self._own_changes()
+        self._tell_apart(found := self._own_changes())
         for each in self.frameworks():
             # A framework may give a switch its first value when it is first used.
             switched = effects.changed_probes(node := self._settings[each], node.probes)
@@ -125,6 +126,10 @@ class Observer:
         if found and all(c.undo for c in found) and self.guards().check(roots) is not None:
             found = []
         return found + self.draws()
+
+    def _tell_apart(self, changes: list[effects.Change]) -> None:
+        with self._noting():
+            self._snapshot.tell_apart([pair for change in changes for pair in change.replaced])
 
     def draws(self) -> list[effects.Change]:
         """Lists the changes to what later calls do not depend on, such as a generator's state."""
@@ -262,7 +267,7 @@ class Observer:
             if self.obstacle is None and names.lookups:
                 lookups.follow(frame, names, self._snapshot)
             if self.obstacle is None and names.finds_modules and trust.is_program(frame):
-                lookups.follow_modules(frame, names, self._snapshot)
+                lookups.follow_modules(frame, self._snapshot)
         except Exception as error:
             self._give_up(error, frame)
         return WATCHED
@@ -271,6 +276,9 @@ class Observer:
         if builtin.__name__ in _BY_NAME and builtin.__module__ == "builtins":
             if id(frame.f_code) in self._watched:
                 self._look_up(frame)
+            if builtin.__name__ not in frame.f_code.co_names:  # it goes by another name here
+                with self._noting(frame):
+                    lookups.widen_all(frame, bytecode.names_of(frame.f_code), self._snapshot)
             return ASK_AGAIN
         name, module = builtin.__name__, trust.module_of(builtin)
         if (module, name) in (("builtins", "print"), ("_warnings", "warn")):
@@ -278,15 +286,20 @@ class Observer:
         if trust.is_console(builtin.__self__):
             return MUTE
         if trust.reaches_outside(module, name):
-            self._note_outside(frame, module, name)
+            # One in memory is the run's own, or else the snapshot has refused it.
+            if type(builtin.__self__) not in (io.StringIO, io.BytesIO):
+                self._note_outside(frame, module, name)
         elif frame.f_code is random.Random.seed.__code__:
             if frame.f_locals["a"] is None:
                 self._note_outside(frame, "os", "urandom")
         elif builtin is id or (module == "_thread" and name in _THREAD_IDS):
             with self._noting(frame):
                 self._note_identity(frame, of_thread=builtin is not id)
+        elif trust.is_unknown(module):
+            self._unknown_calls = True
+            with self._noting(frame):
+                lookups.follow_data(frame, self._snapshot)
         else:
-            self._unknown_calls |= trust.is_unknown(module)
             return HARMLESS
         return ASK_AGAIN
 
@@ -301,7 +314,7 @@ class Observer:
         if not trust.is_program(frame.f_back if frame.f_globals is vars(threading) else frame):
             return
         if not of_thread:
-            lookups.follow_identities(frame, bytecode.names_of(frame.f_code), self._snapshot)
+            lookups.follow_identities(frame, self._snapshot)
             return
         self._snapshot.add_root(threading, (None, True, "threading"))
         if not (node := self._snapshot.nodes[id(threading)]).probes:

@@ -8,6 +8,7 @@ import enum
 import functools
 import gc
 import itertools
+import logging
 import operator
 import sys
 import types
@@ -19,7 +20,7 @@ from xpuruntime._frameworks.library import Library
 from xpuruntime._frameworks.registry import library_of, loaded
 from xpuruntime._numpy import np
 from xpuruntime._state import trust, values
-from xpuruntime._state.bytecode import Names
+from xpuruntime._state.bytecode import Names, names_of
 from xpuruntime._state.nodes import MISSING, Node, Path, Probe
 from xpuruntime._state.trust import Trust, trust_of, trust_of_type
 from xpuruntime._state.values import PLAIN
@@ -29,6 +30,9 @@ from xpuruntime.graph import GraphCapture, Param
 _MOST_ITEMS, _MOST_BYTES = 250_000, 1 << 20
 
 _MOST_MEMOIZED = 64  # the results by which a cache is known not to have been cleared
+
+# Python looks for these unasked, and does without them.
+_OPTIONAL = "__bool__", "__len__", "__eq__", "__getattr__", "__getattribute__", "__missing__"
 
 _NO_NAMES: set[str] = set()
 _CLASS_DICT = vars(type)["__dict__"].__get__
@@ -47,7 +51,7 @@ class Snapshot:
 
     def __init__(self) -> None:
         self.nodes: dict[int, Node] = {}
-        self.attributes: set[str] = set()
+        self.attributes: set[str] = set(_OPTIONAL)
         self.module_attributes: set[str] = set()  # those that may be a module's
         self.unknown: list[Node] = []  # objects and functions of C code that may do anything
         self.params: list[tuple[Node, int]] = []  # each with its count of uses
@@ -170,6 +174,8 @@ class Snapshot:
                 if (scan := self._scanners.get(kind)) is None:
                     scan = self._scanners[kind] = self._scanner_for(kind)
                 if scan == self._scan_object and values.is_value(value):
+                    if kind.__flags__ & values.MADE_AT_RUN_TIME:  # as a named tuple's is
+                        self._reach(kind, path)
                     continue
                 node = self.nodes[id(value)] = Node(value, path)
                 scan(node)
@@ -316,6 +322,7 @@ class Snapshot:
     def _scan_function(self, node: Node) -> None:
         function = node.value
         self.functions[function.__code__].append(node)
+        node.add_field(values.CODE, "__code__", function.__code__)
         if trust_of(function.__globals__.get("__name__")) is Trust.PROGRAM:
             self._scan_instance_dict(node)
         if function.__code__ in self._executed:
@@ -325,9 +332,14 @@ class Snapshot:
 
     def _open_function(self, node: Node) -> None:
         function = node.value
-        if values.CODE in (node.fields or ()):
+        if values.GLOBALS in (node.fields or ()):
             return
-        node.add_field(values.CODE, "__code__", function.__code__)
+        node.add_field(values.GLOBALS, "__globals__", space := function.__globals__)
+        if trust_of(space.get("__name__")) is Trust.PROGRAM:  # its code may have run with others
+            self._follow_keys(
+                self._dict_of(space, (None, True, ""), owner=None),
+                names_of(function.__code__).globals,
+            )
         self._add_field(node, values.DEFAULTS, "__defaults__")
         self._add_field(node, values.KEYWORD_DEFAULTS, "__kwdefaults__")
         if (cells := function.__closure__) is None:
@@ -361,7 +373,7 @@ class Snapshot:
         self._add_attributes_of(space, path, kind)
         # Operators call these without naming them.
         special = (name for name in space if name[:2] == "__" == name[-2:])
-        self._name([name for name in special if type(space[name]) is types.FunctionType])
+        self._name([name for name in special if callable(space[name])])
         for base in (*kind.__bases__, type(kind)):
             self._reach(base, path)
 
@@ -426,6 +438,9 @@ class Snapshot:
         if kind.__name__ == "cython_function_or_method":
             return self._scan_compiled_function(node)
         wrapper = next((values.WRAPPERS[b] for b in kind.__mro__ if b in values.WRAPPERS), None)
+        if issubclass(kind, logging.Logger):
+            for name in ("level", "isEnabledFor", "getEffectiveLevel"):
+                self._when_named(name, node.add_probe, "level", _level_of)
         if trust.is_readable(value):
             raise Unwatchable(node.path, "is an open file", "use it outside the function")
         if trust.is_console(value) or (wrapper is None and trust.is_opaque(kind)):
@@ -491,6 +506,7 @@ class Snapshot:
             what = "is an array on the host that would take too long to check"
             raise Unwatchable(node.path, what, "move it to the device, or pass the part needed")
         node.distinct = False
+        self._scan_instance_dict(node)
         node.add_probe("", values.read_bytes, values.write_bytes)
         if isinstance(value, np.ndarray):  # a kernel on the CPU device may be given its address
             node.add_probe("", operator.attrgetter("ctypes.data"))
@@ -507,9 +523,21 @@ class Snapshot:
             self._reach(type(array), node.path)
             self._scan_instance_dict(node)
 
+    def _add_submodules(self, node: Node) -> None:
+        """Follows those that a package has imported on first use, as NumPy does."""
+        assert node.entries is not None
+        for name in self.module_attributes.intersection(node.value).difference(node.entries):
+            part = node.value[name]
+            if part is sys.modules.get(f"{node.value.get('__name__')}.{name}", MISSING):
+                node.entries[name] = part
+                self._follow(node, name)
+        self._drain()
+
     def finish(self) -> None:
         """Adds what only the end of a run can tell."""
         known = len(self.nodes)
+        for node in list(self._modules):
+            self._add_submodules(node)
         for node in self._memoized:
             self._add_memoized_results(node)
             cache = values.memoized(node.value)[0]
@@ -532,6 +560,10 @@ class Snapshot:
 
 def _still_holds(cache: dict[Any, Any], first: tuple[Any, ...], _: object) -> bool:
     return len(cache) >= len(first) and all(map(operator.is_, cache.values(), first))
+
+
+def _level_of(logger: logging.Logger) -> tuple[int, int, bool]:
+    return logger.getEffectiveLevel(), logger.manager.disable, logger.disabled
 
 
 def _value_of(param: Param) -> tuple[Any, str]:

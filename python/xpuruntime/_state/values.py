@@ -55,8 +55,8 @@ WRAPPERS: dict[type, dict[Any, str]] = dict(
     ]
 )
 
-CODE, DEFAULTS, KEYWORD_DEFAULTS, CLOSURE = _members(
-    types.FunctionType, "__code__", "__defaults__", "__kwdefaults__", "__closure__"
+CODE, GLOBALS, DEFAULTS, KEYWORD_DEFAULTS, CLOSURE = _members(
+    types.FunctionType, "__code__", "__globals__", "__defaults__", "__kwdefaults__", "__closure__"
 )[1]
 MADE_AT_RUN_TIME = 1 << 9  # a flag of types
 MEMOIZED = type(functools.lru_cache(len))
