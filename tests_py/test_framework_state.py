@@ -466,3 +466,22 @@ def test_cuda_a_capture_gets_the_memory_that_pytorch_has_cached(torch):
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert executor.replay_count >= 3
+
+
+def test_a_tensor_that_a_given_up_capture_rebound_is_put_back(device):
+    torch = require("torch")
+    place = "cuda" if device.kind == "cuda" else "cpu"
+    front, back = torch.zeros(4, device=place), torch.ones(4, device=place)
+    state = types.SimpleNamespace(started=False)
+
+    @xr.graphed
+    def step():
+        if state.started:  # so that the second call is captured in place of being run
+            front.data, back.data = back.data, front.data
+        state.started = True
+        return xr.zeros(1)
+
+    with pytest.warns(RuntimeWarning, match="runs directly"):
+        for i in range(5):
+            step()
+            assert front.tolist() == [i % 2] * 4

@@ -190,6 +190,10 @@ class Library(abc.ABC):
     def probes(self, array: Any, described: bool) -> Sequence[Read]:
         """Returns functions of an array in the program's state, whose values a graph builds in."""
 
+    def restorer(self, array: Any) -> Callable[[], None] | None:
+        """Returns a function that points an array at its present memory again, if it can move."""
+        return None
+
     def attribute_probes(self, array: Any) -> dict[str, Read]:
         """Returns more of those, each of which matters only to code that uses the name."""
         return {}

@@ -46,9 +46,10 @@ def changes(snapshot: Snapshot) -> Iterator[Change]:
                     (node.path, True, name), _is_unset(before), undo, None, ((before, new),)
                 )
         if node.library is not None and node.library.describe(node.value) != node.layout:
-            yield Change(node.path, False, None)
+            yield Change(node.path, False, node.restore)
         if node.probes:
-            yield from changed_probes(node, node.probes)
+            for change in changed_probes(node, node.probes):
+                yield change._replace(undo=change.undo or node.restore)
 
 
 def changed_probes(node: Node, probes: tuple[Probe, ...]) -> Iterator[Change]:

@@ -56,6 +56,7 @@ class Node:
 
     library: Library | None = None  # of an array
     layout: bytes | None = None  # of an array that DLPack can describe
+    restore: Callable[[], None] | None = None  # undoes an array's move to other memory
 
     def __init__(self, value: Any, path: Path) -> None:
         self.value, self.path = value, path

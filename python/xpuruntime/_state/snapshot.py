@@ -514,7 +514,7 @@ class Snapshot:
 
     def _scan_array(self, node: Node, library: Library) -> None:
         array, node.library, node.distinct = node.value, library, False
-        node.layout = library.describe(array)
+        node.layout, node.restore = library.describe(array), library.restorer(array)
         for read in library.probes(array, described=node.layout is not None):
             node.add_probe("", read)
         for name, read in library.attribute_probes(array).items():

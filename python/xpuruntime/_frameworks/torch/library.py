@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 import weakref
 from collections.abc import Callable, Hashable, Sequence
@@ -172,6 +173,12 @@ class Torch(Framework):
         if array.numel() == 1 or not array.is_contiguous() or array.is_neg():
             probes.append(Tensor.is_neg)
         return probes
+
+    def restorer(self, array: Any) -> Callable[[], None] | None:
+        if not _has_memory(array):
+            return None
+        with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+            return functools.partial(setattr, array, "data", array.data)
 
     def attribute_probes(self, array: Any) -> dict[str, Read]:
         probes: dict[str, Read] = {"requires_grad": _REQUIRES_GRAD}
