@@ -29,8 +29,10 @@ def changes(snapshot: Snapshot) -> Iterator[Change]:
         if node.value is sys.modules:  # which only imports fill
             continue
         if node.entries or (node.entries is not None and dict.__len__(node.value)):
-            yield from _changed_entries(node, snapshot.attributes_of(node))
-            if node.whole and node.owner is None and not node.holds_attributes:
+            if rewritten := not _same_entries(node.value, node.entries):
+                yield from _changed_entries(node, snapshot.attributes_of(node))
+            ordered = node.whole and node.owner is None and not node.holds_attributes
+            if ordered and (rewritten or node.iterate):
                 yield from _changed_order(node)
         if node.items is not None and node.entries is None and not isinstance(node.value, tuple):
             now = tuple((node.iterate or list.__iter__)(node.value))
@@ -39,7 +41,7 @@ def changes(snapshot: Snapshot) -> Iterator[Change]:
                 replaced = tuple(zip(node.items, now, strict=False))
                 undo = functools.partial(_restore_items, node)
                 yield Change(node.path, grew, undo, replaced=replaced)
-        for getter, (name, before) in (node.fields or {}).items():
+        for getter, (name, before) in node.fields.items() if node.fields else ():
             if getter is not None and (new := values.read_field(getter, node.value)) is not before:
                 undo = functools.partial(_restore_field, node.value, getter, before)
                 yield Change(
@@ -69,10 +71,12 @@ def _identical(now: Any, before: Any) -> bool:
     return len(now) == len(before) and all(map(operator.is_, now, before))
 
 
+def _same_entries(now: Any, before: Any) -> bool:
+    return _identical(dict.values(now), before.values()) and _identical(dict.keys(now), before)
+
+
 def _changed_entries(node: Node, attributes: set[str]) -> Iterator[Change]:
     now, before = node.value, node.entries or {}
-    if _identical(dict.values(now), before.values()) and _identical(dict.keys(now), before):
-        return
     for key in list({**before, **dict(dict.items(now))}):
         watched = node.whole or key in node.keys or key in attributes
         old = before.get(key, MISSING)

@@ -48,7 +48,7 @@ class _Check:
     def __init__(self, kind: int, node: Node, detail: object = None) -> None:
         self.kind, self.detail, self.path = kind, detail, node.path
         self.type = None if node.value is MISSING else type(node.value)
-        self.by_name = kind in (FIELDS, PROBES) or node.path_to("")[1]
+        self.by_name = node.holds_attributes or kind in (FIELDS, PROBES) or node.owner is not None
         self.bound: Any = node.value if node.constant else MISSING
         self.edges: list[Any] = []
         self.distinct, self.index, self.is_array = False, 0, node.library is not None
@@ -75,17 +75,18 @@ class Guards:
         start.probes = tuple(settings)
         builder.add_probes(start)
         builder.run()
-        checks = sorted(builder.checks, key=lambda check: check.kind == PROBES)
+        checks = [check for check in builder.checks if check.kind != PROBES]
+        checks += [check for check in builder.checks if check.kind == PROBES]
         assert checks[0] is first
         for index, check in enumerate(checks):
             check.index = index
-        nodes, edges = [], []
-        for check in checks:
-            count = len(check.edges) // 3
-            nodes.append((check.kind, check.type, check.detail, check.distinct, check.bound, count))
-            edges += [each.index if type(each) is _Check else each for each in check.edges]
+        nodes = [(c.kind, c.type, c.detail, c.distinct, c.bound, len(c.edges) // 3) for c in checks]
+        edges = [e.index if type(e) is _Check else e for check in checks for e in check.edges]
         indices = tuple(builder.entries[id(value)].index for value in wanted)
-        runs_python = any(map(_runs_python, snapshot.nodes.values()))
+        able = (
+            node for node in snapshot.nodes.values() if node.iterate or node.keys or node.fields
+        )
+        runs_python = any(map(_runs_python, able))
         self._guards = _core.Guards(tuple(nodes), tuple(edges), indices, MISSING, runs_python)
         self.check = self._guards.check
         self._checks, self._names = checks, builder.names
@@ -176,12 +177,12 @@ class _Builder:
                 self._add_parts(node)
         # The list grows meanwhile. Its order is that of the checks, so a parent binds each first.
         for check, children in self._pending:
+            edges = check.edges
             for key, value in children:
-                check.edges += self._edge(key, value, check)
+                plain = type(value) in PLAIN
+                edges += (key, EQUAL, value) if plain else self._edge(key, value, check)
 
     def _edge(self, key: Any, value: Any, parent: _Check) -> tuple[Any, int, Any]:
-        if type(value) in PLAIN:
-            return key, EQUAL, value
         if type(value) is _Check:
             return key, BIND, value
         if (entry := self.entries.get(id(value))) is not None:
@@ -213,6 +214,8 @@ class _Builder:
     def _add_parts(self, node: Node) -> _Check | None:
         """Adds a check for each way in which an object holds state, and returns the first."""
         fields = node.fields or {}
+        if not (fields or node.probes or node.layout) and node.items is None:  # as most are
+            return None if node.entries is None else self._add_entries(node)
         children = [(getter, value) for getter, (_, value) in fields.items()]
         rarely_has_any = node.library is not None or type(node.value) is types.FunctionType
         if rarely_has_any and not self._attributes_of(node):
@@ -221,7 +224,8 @@ class _Builder:
         count += (node.layout is not None) + bool(node.probes)
         first = None
         if children or count > 1:
-            self.names.update((getter, name) for getter, (name, _) in fields.items())
+            for getter, (name, _) in fields.items():
+                self.names[getter] = name
             first = _Check(FIELDS, node)
             self.checks.append(first)
             self._pending.append((first, children))
@@ -242,7 +246,7 @@ class _Builder:
     def _add_entries(self, node: Node) -> _Check:
         entries = node.entries or {}
         if node.whole:
-            flat = [(None, each) for pair in entries.items() for each in pair]
+            flat = [(None, each) for pair in entries.items() for each in pair] if entries else []
             return self.add(_Check(MAPPING, node), flat)
         attributes = self._snapshot.attributes_of(node)
         if (names := self._name_lists.get(id(attributes))) is None:

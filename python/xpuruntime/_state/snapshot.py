@@ -7,6 +7,7 @@ import contextlib
 import enum
 import functools
 import gc
+import io
 import itertools
 import logging
 import operator
@@ -64,8 +65,10 @@ class Snapshot:
         self._waiting: dict[str, list[Any]] = collections.defaultdict(list)
         self._queue: collections.deque[tuple[Any, Path, str | None]] = collections.deque()
         self._scanners: dict[type, Callable[[Node], None]] = {}
+        self._maybe_values: set[type] = set()
         self._modules: list[Node] = []  # their dicts
         self._memoized: list[Node] = []
+        self._frameworks = loaded()  # a run that imports another is not captured
         self._size = 0
         self.found_late = False  # a run may have changed an object before it was noted
 
@@ -173,12 +176,15 @@ class Snapshot:
             if (node := self.nodes.get(id(value))) is None:
                 if (scan := self._scanners.get(kind)) is None:
                     scan = self._scanners[kind] = self._scanner_for(kind)
-                if scan == self._scan_object and values.is_value(value):
+                if kind in self._maybe_values and values.is_value(value):
                     if kind.__flags__ & values.MADE_AT_RUN_TIME:  # as a named tuple's is
                         self._reach(kind, path)
                     continue
                 node = self.nodes[id(value)] = Node(value, path)
-                scan(node)
+                if kind is collections.OrderedDict and not value:  # a layer has several, for hooks
+                    node.entries, node.whole = {}, True
+                else:
+                    scan(node)
             if kind is dict and not node.whole:
                 if name is not None:
                     self._indexed[name].append(node)
@@ -224,8 +230,9 @@ class Snapshot:
         assert node.entries is not None
         if not node.whole and key not in node.followed:
             node.followed.add(key)
-            by_name = node.holds_attributes or node.owner is not None
-            self._reach(node.entries[key], node.path_to(key), key if by_name else None)
+            if type(value := node.entries[key]) not in PLAIN:
+                path = node.path_to(key)
+                self._queue.append((value, path, key if path[1] else None))
 
     def _follow_keys(self, node: Node, keys: frozenset[Hashable] | None) -> None:
         """None is all of them."""
@@ -236,8 +243,10 @@ class Snapshot:
             node.whole = True
             self._count(node, len(node.entries))
             for key, value in node.entries.items():
-                self._reach(key, (node.path, False, ...))
-                self._reach(value, node.path_to(key))
+                if type(key) not in PLAIN:
+                    self._reach(key, (node.path, False, ...))
+                if type(value) not in PLAIN:
+                    self._reach(value, node.path_to(key))
         else:
             node.keys |= keys
             for key in keys:
@@ -293,7 +302,9 @@ class Snapshot:
             (values.VIEWS, self._scan_view),
         )
         inherited = (scan for base, scan in bases if issubclass(kind, base))
-        return exact.get(kind) or next(inherited, self._scan_object)
+        if (scan := exact.get(kind) or next(inherited, None)) is None:
+            self._maybe_values.add(kind)
+        return scan or self._scan_object
 
     def _scan_dict(self, node: Node) -> None:
         value, node.followed = node.value, set()
@@ -443,12 +454,15 @@ class Snapshot:
                 self._when_named(name, node.add_probe, "level", _level_of)
         if trust.is_readable(value):
             raise Unwatchable(node.path, "is an open file", "use it outside the function")
-        if trust.is_console(value) or (wrapper is None and trust.is_opaque(kind)):
-            node.constant = True
-            return None
-        return self._scan_instance(node, wrapper or {})
+        scan: Callable[[Node], None] = functools.partial(self._scan_instance, wrapper or {})
+        if wrapper is None and trust.is_opaque(kind):
+            scan = _scan_constant
+        if not issubclass(kind, (logging.Logger, io.IOBase, tuple)) and not trust.has_console(kind):
+            self._scanners[kind] = scan  # all the above goes for its other instances
+            self._maybe_values.discard(kind)
+        return _scan_constant(node) if trust.is_console(value) else scan(node)
 
-    def _scan_instance(self, node: Node, wrapped: dict[Any, str]) -> None:
+    def _scan_instance(self, wrapped: dict[Any, str], node: Node) -> None:
         value, kind = node.value, type(node.value)
         self._reach(kind, node.path)
         for getter, name in wrapped.items():
@@ -463,7 +477,7 @@ class Snapshot:
         self._scan_instance_dict(node)
         for getter, name in values.slots_of(kind):
             self._when_named(name, self._add_field, node, getter, name, name)
-        for library in loaded():
+        for library in self._frameworks:
             for read in library.object_probes(value):
                 node.add_probe("", read)
         base = values.c_base(kind)
@@ -556,6 +570,10 @@ class Snapshot:
                     with contextlib.suppress(Exception):  # an attribute may refuse to be read
                         if values.is_value(getattr(node.value, name)):
                             node.add_probe(name, operator.attrgetter(name))
+
+
+def _scan_constant(node: Node) -> None:
+    node.constant = True
 
 
 def _still_holds(cache: dict[Any, Any], first: tuple[Any, ...], _: object) -> bool:

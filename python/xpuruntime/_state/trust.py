@@ -106,8 +106,16 @@ def is_readable(value: object) -> bool:
     return is_file and not value.closed and value.readable()  # type: ignore[attr-defined]
 
 
+def _consoles() -> tuple[object, ...]:
+    return sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__
+
+
 def is_console(value: object) -> bool:
-    return any(value is each for each in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__))
+    return id(value) in map(id, _consoles())
+
+
+def has_console(kind: type) -> bool:
+    return kind in map(type, _consoles())
 
 
 def module_of(builtin: Any) -> str:
