@@ -10,7 +10,8 @@ trust     which modules, types and C functions hold no state, and which reach ou
 causes    why a call was not a replay, and where in the program
 nodes     the record of one object
 values    what is known of particular types
-snapshot  follows names from object to object
+walk      follows names from object to object
+snapshot  notes the state that each kind of object holds
 lookups   finds the attributes that code uses without naming them
 guards    the snapshot in a form that is quick to check
 effects   what differs from the snapshot, and how to put it back

@@ -23,8 +23,9 @@ from xpuruntime._state import bytecode, effects, lookups, trust
 from xpuruntime._state.causes import Cause, Site, is_library, is_runtime, site_of
 from xpuruntime._state.guards import Guards
 from xpuruntime._state.nodes import MISSING, Node, Path, Probe, names_in, spell
-from xpuruntime._state.snapshot import Snapshot, Unwatchable
+from xpuruntime._state.snapshot import Snapshot
 from xpuruntime._state.trust import Trust, trust_of
+from xpuruntime._state.walk import Unwatchable
 from xpuruntime.errors import CaptureError
 
 # The answers that `cgo/python/tracer.c` takes.
