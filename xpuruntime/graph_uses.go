@@ -12,30 +12,47 @@ type GraphUse struct {
 	// Allocation and the offsets are those of [Buffer.Identity].
 	Allocation uint64
 	Start, End int
-	// Address is where Start lies, or 0 for the whole of a module.
-	Address uintptr
-	Write   bool
+	Write      bool
 	// Hidden says that a kernel was not handed the address, so the bytes cannot be replaced.
 	Hidden bool
 }
 
+// LocatedUse is a [GraphUse] with the address of its first byte, or 0 for the whole of a module.
+type LocatedUse struct {
+	GraphUse
+	Address uintptr
+}
+
 // Uses returns the distinct ranges that the graph's nodes touch, apart from its temporaries.
 func (g *GraphCapture) Uses() ([]GraphUse, error) {
+	located, err := g.LocatedUses()
+	if err != nil {
+		return nil, err
+	}
+	uses := make([]GraphUse, len(located))
+	for i, use := range located {
+		uses[i] = use.GraphUse
+	}
+	return uses, nil
+}
+
+// LocatedUses is [GraphCapture.Uses] with addresses, to compare with other libraries' arrays.
+func (g *GraphCapture) LocatedUses() ([]LocatedUse, error) {
 	if err := g.lockReady(); err != nil {
 		return nil, fault.During("graph uses", err)
 	}
 	defer g.pool.mu.Unlock()
 	ledger.Lock()
 	defer ledger.Unlock()
-	uses := []GraphUse{}
-	seen := map[GraphUse]bool{}
+	uses := []LocatedUse{}
+	seen := map[LocatedUse]bool{}
 	for n := range walk(g.nodes) {
 		for _, o := range n.operands {
 			if o.size == 0 || o.memory == g.pool.arena {
 				continue
 			}
 			unseen := (n.step.Kind == driver.KernelNode || n.step.Kind == driver.ForeignNode) && o.slot == hidden
-			use := GraphUse{o.memory.identity(), o.start, o.start + o.size, o.address(), o.write, unseen}
+			use := LocatedUse{GraphUse{o.memory.identity(), o.start, o.start + o.size, o.write, unseen}, o.address()}
 			if o.size == math.MaxInt {
 				use.Address = 0
 			}

@@ -29,7 +29,7 @@ func AnyGateClosed() (status int64) {
 // GraphUses replies with the ranges of bytes that a graph touches.
 func GraphUses(graph int64) (status int64) {
 	defer rescue(&status)
-	return reply(graphs.get(graph).Uses())
+	return reply(graphs.get(graph).LocatedUses())
 }
 
 // WholeBuffer returns the id of a view of all of a buffer's allocation.
