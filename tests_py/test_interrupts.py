@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import types
+import warnings
 
 import pytest
 from support import PATIENCE, in_thread
@@ -232,6 +233,7 @@ def capture(work):
 
 def graphed(work):
     function = xr.graphed(work.plus)
+    warnings.filterwarnings("ignore", "graphed call")  # the signal's handler has effects
 
     def action():
         return [function(work.ones) for _ in range(2)]
@@ -273,7 +275,8 @@ def interrupt_everywhere(case):
     streams = [xr.Stream(non_blocking=True) for _ in range(2)]
     work = types.SimpleNamespace(plus=plus, ones=ones, streams=streams)
     case(work)[1]()  # imports are Python's own affair
-    for point in itertools.count():
+    # Tracing a function takes thousands of steps, mostly turns of the same few loops.
+    for point in itertools.count(step=5 if case is graphed else 1):
         action, check = case(work)
         interrupt = interrupt_at(point, action)  # kept with its frames, as a prompt keeps it
         try:
@@ -288,6 +291,8 @@ def interrupt_everywhere(case):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
 def test_ctrl_c_at_any_point_leaves_it_working(run_script, case):
+    if case is graphed and sys.version_info[:2] == (3, 11):
+        pytest.skip("under a profile function, Python 3.11 never gets past a signal that recurs")
     result = run_script(
         f"""
         import sys
