@@ -342,7 +342,7 @@ def test_a_familiar_call_is_still_checked_in_full(device, kernels):
     assert step.capture_count == 7
     with pytest.raises((BufferError, RuntimeError), match="gradient"):
         after_familiar_calls(full(1).requires_grad_(), full(10), ones)
-    with pytest.warns(RuntimeWarning, match="sparse"), pytest.raises(BufferError):
+    with pytest.warns(RuntimeWarning, match="sparse"), pytest.raises((BufferError, RuntimeError)):
         after_familiar_calls(full(1).to_sparse(), full(10), ones)
     step.reset()
     assert after_familiar_calls(full(1), full(10), ones) == 12

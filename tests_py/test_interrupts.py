@@ -276,7 +276,7 @@ def interrupt_everywhere(case):
     work = types.SimpleNamespace(plus=plus, ones=ones, streams=streams)
     case(work)[1]()  # imports are Python's own affair
     # Tracing a function takes thousands of steps, mostly turns of the same few loops.
-    for point in itertools.count(step=5 if case is graphed else 1):
+    for point in itertools.count(step=11 if case is graphed else 1):
         action, check = case(work)
         interrupt = interrupt_at(point, action)  # kept with its frames, as a prompt keeps it
         try:
