@@ -250,6 +250,27 @@ def test_state_inside_c_code_is_noticed_by_comparing_captures():
         assert run(xr.graphed) == run(lambda function: function)
 
 
+def test_setting_up_a_new_argument_on_every_call_is_not_tried_again(capsys):
+    class Request:
+        cache = None
+
+    @xr.graphed
+    def prefill(x, request):
+        print("ran")
+        if request.cache is None:
+            request.cache = xr.zeros(1, "int32")
+        return plus(x)
+
+    with pytest.warns(RuntimeWarning, match="request.cache"):
+        for n in range(5):
+            assert prefill(ints(n), request := Request()).item() == n + 1
+            assert request.cache.item() == 0
+    assert (tally(prefill), capsys.readouterr().out.count("ran")) == ((0, 0, 5), 5)
+    for n in range(3):
+        assert prefill(ints(n), request).item() == n + 1
+    assert prefill.replay_count >= 2
+
+
 def test_c_code_that_picks_another_buffer_each_time_is_never_replayed():
     library, sources = ctypes.CDLL(None), [ints(n) for n in range(200)]
     seed, draw = library.srand, library.rand

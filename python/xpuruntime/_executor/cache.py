@@ -148,6 +148,7 @@ class Cache:
                 continue
             if (recording := entry.recording) is None:
                 assert entry.cause is not None
+                self._journal.warn(entry.cause)
                 raise _Direct(entry.cause)
             if entangled := recording.entangled(call):
                 call.use_in_place(entangled)
@@ -301,6 +302,9 @@ class Cache:
         budget.cause = cause
         if verdict is Verdict.INITIALISED and may_defer:
             _remember(self._capture_first, call.key, None)
+            # The state that it found may come again, as with a new cache for each request.
+            if (refusal := attempt.refusal(cause, budget)).guards.check(call.leaves) is None:
+                self.table.add(refusal)
         elif verdict is Verdict.REFUSED:
             self.table.add(attempt.refusal(cause, budget))
             self._journal.warn(cause)
