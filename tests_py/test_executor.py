@@ -362,7 +362,11 @@ def test_timing_events_time_every_call_the_first_included():
         end.record()
 
     for _ in range(3):
+        before = xr.Event(enable_timing=True)
+        before.record()
         timed(ints(0))
+        end.synchronize()
+        assert before.elapsed_time(start) >= 0  # which an earlier call's time is not
         assert start.elapsed_time(end) >= 0
     assert (timed.capture_count, timed.replay_count) == (1, 2)
 
