@@ -85,6 +85,7 @@ test-install:
 lint: $(VENV)/.dev
 	@unformatted=$$(find cgo xpuruntime tests_go benchmarks examples -name _gen -prune -o -name '*.go' \
 		-exec gofmt -l {} +) && test -z "$$unformatted" || { echo "gofmt: $$unformatted"; exit 1; }
+	go mod tidy -diff
 	go vet -tags=timeslice ./...
 	go tool staticcheck -tags=timeslice ./...
 	$(BIN)/ruff check .
