@@ -199,31 +199,25 @@ class Cache:
             budget.cause = why._replace(what=what)
 
         with _collector_paused():
-            return self._attempt(call, stream, asked, budget, why, missed)
+            table.leave_room(call.device)
+            harmless = owed or self._only_arrays_changed(call, missed)
+            self.table.outlived.pop(call.key, None)
+            self._capture_first.pop(call.key, None)
+            if harmless:
+                with contextlib.suppress(NoGraph):
+                    self._record(call, stream, self._attempt_without_run(call, stream), budget, why)
+                    replays = self.replay_count + owed  # any other counts as a first call does
+                    result = self._dispatch(call, stream, asked, fresh=True)
+                    self.replay_count = min(replays, self.replay_count)
+                    return result
+            return self._run_and_record(call, stream, asked, budget, why, may_defer=not owed)
 
-    def _attempt(
-        self,
-        call: Call,
-        stream: Stream,
-        asked: bool,
-        budget: Budget,
-        why: Cause | None,
-        missed: Entry | None,
-    ) -> Any:
-        table.leave_room(call.device)
-        owed = call.key in self._capture_first
-        # Only the arrays have changed, as for a new cache, so the function is known to be harmless.
-        moved = call.key in self.table.outlived or (missed and missed.guards.difference().moved)
-        self.table.outlived.pop(call.key, None)
-        self._capture_first.pop(call.key, None)
-        if owed or (moved and not (missed and missed.recording is None)):
-            with contextlib.suppress(NoGraph):
-                self._record(call, stream, self._attempt_without_run(call, stream), budget, why)
-                replays = self.replay_count + owed  # any other counts as a first call does
-                result = self._dispatch(call, stream, asked, fresh=True)
-                self.replay_count = min(replays, self.replay_count)
-                return result
-        return self._run_and_record(call, stream, asked, budget, why, may_defer=not owed)
+    def _only_arrays_changed(self, call: Call, missed: Entry | None) -> bool:
+        """As for a new cache. The function is then known to bear a capture in place of a run."""
+        if missed is not None and missed.recording is None:
+            return False
+        moved = missed is not None and missed.guards.difference().moved
+        return moved or call.key in self.table.outlived
 
     def _why_again(self, call: Call, missed: Entry | None) -> Cause | None:
         if missed is not None:
@@ -339,7 +333,7 @@ class Cache:
         for framework in entry.recording.frameworks if call.device.kind == "cuda" else ():
             table.watch_memory(framework)
         table.leave_room(call.device)
-        if entry not in self.table.entries.get(entry.key, ()) and len(self.table.graphs()) == 0:
+        if not self.table.graphs():
             budget.cause = _NO_ROOM
         return entry
 

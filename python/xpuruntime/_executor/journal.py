@@ -6,12 +6,10 @@ import linecache
 import os
 import re
 import sys
-import traceback
 import warnings
 from collections.abc import Iterable
 
-from xpuruntime._state.causes import Cause, Site, is_library, site_of, site_raising
-from xpuruntime._state.trust import Trust, trust_of
+from xpuruntime._state.causes import Cause, is_library, site_of, site_raising
 
 _MOST_CAUSES = 32
 _OPERATION = re.compile(r"^(graphed call|(end )?capture|replay): ")
@@ -25,19 +23,8 @@ def cause_of(error: BaseException) -> Cause:
             f"its capture raised {type(error).__name__}: {what:.200}",
             "keep that line out of the function",
         )
-    site = _site_raising(error.__cause__ or error) or _site_raising(error)
+    site = site_raising(error.__cause__ or error) or site_raising(error)
     return Cause(_OPERATION.sub("", what), remedy, site)
-
-
-def _site_raising(error: BaseException) -> Site | None:
-    """Passes over a framework's own machinery, which says nothing of the program."""
-    site = site_raising(error)
-    if site is None or not is_library(site.path):
-        return site
-    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
-        if trust_of(frame.f_globals.get("__name__")) is Trust.PROGRAM:
-            return Site(frame.f_code.co_filename, line)
-    return None
 
 
 def describe(cause: Cause, indent: str = "") -> str:

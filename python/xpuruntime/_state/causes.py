@@ -10,6 +10,8 @@ import types
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from xpuruntime._state.trust import is_program
+
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -47,4 +49,9 @@ def site_of(frame: types.FrameType) -> Site | None:
 
 
 def site_raising(error: BaseException) -> Site | None:
-    return _choose(reversed(list(traceback.walk_tb(error.__traceback__))))
+    """Passes over a framework's own machinery, which says nothing of the program."""
+    lines = list(traceback.walk_tb(error.__traceback__))[::-1]
+    if (site := _choose(lines)) is None or not is_library(site.path):
+        return site
+    sites = (Site(frame.f_code.co_filename, line) for frame, line in lines if is_program(frame))
+    return next(sites, None)
