@@ -123,3 +123,12 @@ class Unseen:
 
 def tally(executor):
     return executor.capture_count, executor.replay_count, executor.direct_count
+
+
+class Box:
+    def __init__(self, **attributes):
+        vars(self).update(attributes)
+
+
+class Slotted:
+    __slots__ = ("amount",)

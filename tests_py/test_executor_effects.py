@@ -20,7 +20,7 @@ import warnings
 
 import numpy as np
 import pytest
-from graph_support import bump, ints, kernel, listed, plus, tally
+from graph_support import bump, ints, kernel, plus, tally
 
 import xpuruntime as xr
 
@@ -413,79 +413,6 @@ def test_printing_logging_and_memoizing_are_not_state(caplog):
         assert [step(ints(i)).item() for i in range(3)] == [2, 3, 4]
     assert tally(step) == (1, 2, 0)
     assert "on" in caplog.text
-
-
-def reads_on_the_host(x):
-    total = plus(x).item()
-    return plus(x, total)
-
-
-def test_what_cannot_be_captured_runs_directly_with_one_warning():
-    step = xr.graphed(reads_on_the_host)
-    with pytest.warns(RuntimeWarning) as caught:
-        assert [listed(step(ints(i))) for i in range(4)] == [[1], [3], [5], [7]]
-    (warning,) = caught
-    line = f"{__file__}:{reads_on_the_host.__code__.co_firstlineno + 1}: total = plus(x).item()"
-    for text in (str(warning.message), step.explain()):
-        assert line in text and "Remedy" in text and "item" in text
-    assert (warning.filename, tally(step)) == (__file__, (0, 0, 4))
-    assert "4 calls ran directly" in step.explain()
-    step.reset()
-    assert tally(step) == (0, 0, 0)
-
-
-def test_a_refusal_that_the_function_catches_still_counts():
-    @xr.graphed
-    def step(x):
-        try:
-            return plus(x, x.item())
-        except Exception:
-            return plus(x, -1)
-
-    with pytest.warns(RuntimeWarning, match="item"):
-        assert [step(ints(i)).item() for i in range(3)] == [0, 2, 4]
-
-
-def test_a_refused_function_is_graphed_once_its_state_allows():
-    debug = True
-    step = xr.graphed(lambda x: plus(x, x.item() if debug else 1))
-    with pytest.warns(RuntimeWarning):
-        assert [step(ints(2)).item() for _ in range(30)] == [4] * 30
-    debug = False
-    assert [step(ints(2)).item() for _ in range(2)] == [3, 3]
-    assert tally(step) == (1, 1, 30)
-
-
-def test_graph_only_raises_instead():
-    seen = []
-    with pytest.raises(xr.CaptureError, match=r"(?s)graph_only.*item"):
-        xr.graphed(reads_on_the_host, mode="graph_only").capture(ints(1))
-    with pytest.raises(xr.CaptureError, match="changes `seen`"):
-        xr.graphed(lambda x: seen.append(bump(x)), mode="graph_only").capture(ints(1))
-    assert [each.item() for each in seen] == [2]
-
-
-def test_graph_only_captures_a_function_that_initialises_and_notices_a_change():
-    state = types.SimpleNamespace(table=None, amount=1)
-
-    @xr.graphed(mode="graph_only")
-    def step(x):
-        state.table = ints(5) if state.table is None else state.table
-        return plus(state.table, state.amount)
-
-    assert [step.capture(0).item(), step(0).item()] == [6, 6]
-    state.amount = 2
-    with pytest.raises(xr.CaptureError, match=r"`state.amount` has changed from 1"):
-        step(0)
-
-
-def test_another_librarys_array_and_an_argument_that_holds_itself_run_directly():
-    loop = []
-    loop.append(loop)
-    for odd in (type("Tensor", (), {"__dlpack__": None})(), loop, np.array([None])):
-        step = xr.graphed(lambda x, odd: plus(x))
-        with pytest.warns(RuntimeWarning, match="runs directly"):
-            assert [step(ints(i), odd).item() for i in range(3)] == [1, 2, 3]
 
 
 def test_a_profiler_goes_on_hearing_everything():

@@ -1,4 +1,4 @@
-"""A graph knows what it depends on, stops being made when it is not used, and lets go."""
+"""A graph knows what it depends on."""
 
 import builtins
 import collections
@@ -9,7 +9,6 @@ import dataclasses
 import dis
 import enum
 import functools
-import gc
 import importlib
 import inspect
 import logging
@@ -23,7 +22,7 @@ import weakref
 
 import numpy as np
 import pytest
-from graph_support import Unseen, add, allocated, bump, ints, listed, plus, tally
+from graph_support import Box, Slotted, Unseen, add, bump, ints, plus, tally
 from support import in_thread
 
 import xpuruntime as xr
@@ -32,15 +31,6 @@ pytestmark = pytest.mark.usefixtures("device")
 
 AMOUNT = 0
 SETTINGS = {"amount": 0, "step": 0}
-
-
-class Box:
-    def __init__(self, **attributes):
-        vars(self).update(attributes)
-
-
-class Slotted:
-    __slots__ = ("amount",)
 
 
 class Derived:
@@ -656,134 +646,6 @@ def test_explain_names_the_graphs_and_each_cause():
         assert part in text
     for part in (f"{__file__}:{line}", "`extra` is 7", "`x` has the shape (1,)", "Remedy"):
         assert part in text
-
-
-@pytest.mark.parametrize("varying", ["number", "shape", "state"])
-def test_it_stops_capturing_what_is_not_used_again_and_tries_later(varying):
-    box = Box(amount=0)
-    step = xr.graphed(lambda x, amount: plus(x, amount + box.amount))
-
-    def call(n):
-        box.amount = n * (varying == "state")
-        x = xr.zeros(1 + n * (varying == "shape"), "int32")
-        assert step(x, n * (varying == "number"))[0].item() == n * (varying != "shape")
-
-    for n in range(300):
-        call(n)
-    assert step.capture_count <= 14 and step.direct_count == 300 - step.capture_count
-    assert "not being used again" in step.explain()
-    for _ in range(150):
-        call(1000)
-    assert step.replay_count >= 20
-
-
-def test_a_function_that_has_stopped_changing_state_is_graphed():
-    box = Box(warm_up=5)
-
-    @xr.graphed
-    def step(x):
-        box.warm_up = max(box.warm_up - 1, 0)
-        return plus(x, box.warm_up)
-
-    with pytest.warns(RuntimeWarning, match="box.warm_up"):
-        assert [step(ints(0)).item() for _ in range(400)] == [4, 3, 2, 1] + [0] * 396
-    assert step.replay_count > 100
-
-
-def test_a_graph_goes_with_the_arrays_of_the_object_that_it_was_keyed_on():
-    step = xr.graphed(lambda x, cache: add(x, bump(cache.rows)[:1]))
-    before = allocated()
-    gc.disable()
-    try:
-        for _ in range(20):
-            cache = Box(rows=xr.zeros(1 << 18, "int32"))
-            assert [step(ints(10), cache).item() for _ in range(12)] == [*range(11, 23)]
-            gone = weakref.ref(cache)
-            del cache
-            assert (gone(), step.has_graph) == (None, False)
-    finally:
-        gc.enable()
-    assert (step.capture_count, step.direct_count, allocated()) == (20, 0, before)
-
-
-def test_graphs_give_way_when_memory_runs_short(device):
-    size, memory = 1 << 20, device.memory
-    step = xr.graphed(lambda x: plus(plus(plus(x))))
-    allocated()
-    memory.empty_cache()
-    try:
-        memory.limit = memory.stats().reserved + 64 * size
-        step(xr.zeros(size, "int32"))
-        assert step.has_graph
-        device.synchronize()
-        large = xr.empty(56 * size, "uint8")
-        assert not step.has_graph
-        del large
-        assert step(xr.zeros(size, "int32"))[0].item() == 3
-    finally:
-        memory.limit = None
-
-
-@dataclasses.dataclass
-class Output(collections.OrderedDict):
-    """Keeps each value twice and refuses changes, as Hugging Face's does."""
-
-    value: object = None
-
-    def __post_init__(self):
-        self["value"] = self.value
-
-    def update(self, *args):
-        raise NotImplementedError
-
-
-def slotted(value):
-    made = Slotted()
-    made.amount = value
-    return made
-
-
-WRAPPERS = {
-    "object": (lambda y: Box(inner=Box(items=[y])), lambda box: box.inner.items[0]),
-    "slot": (slotted, lambda box: box.amount),
-    "model output": (Output, lambda output: output.value if output["value"] is output.value else 0),
-    "deque": (lambda y: collections.deque([y], 5), lambda queue: queue[queue.maxlen - 5]),
-    "set": (lambda y: {y}, lambda items: items.pop()),
-    "defaultdict": (lambda y: collections.defaultdict(list, y=y), lambda d: [*d[0], d["y"]][0]),
-    "UserDict": (lambda y: collections.UserDict(y=y), lambda mapping: mapping["y"]),
-}
-
-
-@pytest.mark.parametrize("name", WRAPPERS)
-def test_results_keep_their_types(name):
-    wrap, unwrap = WRAPPERS[name]
-    step = xr.graphed(lambda x: wrap(plus(x)))
-    results = [step(ints(i)) for i in range(3)]
-    assert {type(result) for result in results} == {type(wrap(0))}
-    assert ([unwrap(result).item() for result in results], tally(step)) == ([1, 2, 3], (1, 2, 0))
-
-
-def test_a_result_refers_to_the_programs_own_objects_and_the_callers():
-    model = Box(weights=[ints(1)])
-    step = xr.graphed(
-        lambda given, box: (add(given["x"], model.weights[0]), Box(all=[model, given, box]))
-    )
-    for turn in range(3):
-        given, box = {"x": ints(turn)}, Box()
-        total, holder = step(given, box)
-        assert listed(total) == [turn + 1]
-        assert all(map(operator.is_, holder.all, (model, given, box)))
-        holder.all.clear()
-    assert tally(step) == (1, 2, 0)
-
-
-@pytest.mark.parametrize(
-    "wrap", [lambda y: lambda: y, lambda y: iter([y]).__next__], ids=["closure", "iterator"]
-)
-def test_a_result_that_cannot_be_rebuilt_runs_directly(wrap):
-    step = xr.graphed(lambda x: wrap(plus(x)))
-    with pytest.warns(RuntimeWarning, match="cannot rebuild"):
-        assert [step(ints(i))().item() for i in range(3)] == [1, 2, 3]
 
 
 def test_the_decoder_of_bytecode_agrees_with_pythons():

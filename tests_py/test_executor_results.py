@@ -1,0 +1,74 @@
+"""A graphed call returns the types and objects that a plain call does."""
+
+import collections
+import dataclasses
+import operator
+
+import pytest
+from graph_support import Box, Slotted, add, ints, listed, plus, tally
+
+import xpuruntime as xr
+
+pytestmark = pytest.mark.usefixtures("device")
+
+
+@dataclasses.dataclass
+class Output(collections.OrderedDict):
+    """Keeps each value twice and refuses changes, as Hugging Face's does."""
+
+    value: object = None
+
+    def __post_init__(self):
+        self["value"] = self.value
+
+    def update(self, *args):
+        raise NotImplementedError
+
+
+def slotted(value):
+    made = Slotted()
+    made.amount = value
+    return made
+
+
+WRAPPERS = {
+    "object": (lambda y: Box(inner=Box(items=[y])), lambda box: box.inner.items[0]),
+    "slot": (slotted, lambda box: box.amount),
+    "model output": (Output, lambda output: output.value if output["value"] is output.value else 0),
+    "deque": (lambda y: collections.deque([y], 5), lambda queue: queue[queue.maxlen - 5]),
+    "set": (lambda y: {y}, lambda items: items.pop()),
+    "defaultdict": (lambda y: collections.defaultdict(list, y=y), lambda d: [*d[0], d["y"]][0]),
+    "UserDict": (lambda y: collections.UserDict(y=y), lambda mapping: mapping["y"]),
+}
+
+
+@pytest.mark.parametrize("name", WRAPPERS)
+def test_results_keep_their_types(name):
+    wrap, unwrap = WRAPPERS[name]
+    step = xr.graphed(lambda x: wrap(plus(x)))
+    results = [step(ints(i)) for i in range(3)]
+    assert {type(result) for result in results} == {type(wrap(0))}
+    assert ([unwrap(result).item() for result in results], tally(step)) == ([1, 2, 3], (1, 2, 0))
+
+
+def test_a_result_refers_to_the_programs_own_objects_and_the_callers():
+    model = Box(weights=[ints(1)])
+    step = xr.graphed(
+        lambda given, box: (add(given["x"], model.weights[0]), Box(all=[model, given, box]))
+    )
+    for turn in range(3):
+        given, box = {"x": ints(turn)}, Box()
+        total, holder = step(given, box)
+        assert listed(total) == [turn + 1]
+        assert all(map(operator.is_, holder.all, (model, given, box)))
+        holder.all.clear()
+    assert tally(step) == (1, 2, 0)
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda y: lambda: y, lambda y: iter([y]).__next__], ids=["closure", "iterator"]
+)
+def test_a_result_that_cannot_be_rebuilt_runs_directly(wrap):
+    step = xr.graphed(lambda x: wrap(plus(x)))
+    with pytest.warns(RuntimeWarning, match="cannot rebuild"):
+        assert [step(ints(i))().item() for i in range(3)] == [1, 2, 3]
