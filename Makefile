@@ -88,6 +88,7 @@ lint: $(VENV)/.dev
 	go mod tidy -diff
 	go vet -tags=timeslice ./...
 	go tool staticcheck -tags=timeslice ./...
+	find cgo xpuruntime -name _gen -prune -o -name '*.[ch]' -exec $(BIN)/clang-format --dry-run --Werror {} +
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

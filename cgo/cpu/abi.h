@@ -4,14 +4,14 @@
 
 // Why a CUDA thread hands its core back to the scheduler.
 enum xr_op {
-  XR_EXIT,       // this thread has returned, and so have those that its fiber ran before it
-  XR_BARRIER,    // gives the number of threads whose value is 1
-  XR_WARPS,      // a barrier over an aligned run of `operand` warps
-  XR_POLL,       // lets every other thread and block run: this one may be waiting for them
-  XR_PASS,       // lets the rest of the block run
-  XR_STEP,       // lets the rest of the warp catch up
-  XR_CONVERGE,   // gives the lanes that reach the place named by `value` together
-  XR_SHUFFLE,    // this and the rest wait for the lanes in `mask`
+  XR_EXIT,      // this thread has returned, and so have those that its fiber ran before it
+  XR_BARRIER,   // gives the number of threads whose value is 1
+  XR_WARPS,     // a barrier over an aligned run of `operand` warps
+  XR_POLL,      // lets every other thread and block run: this one may be waiting for them
+  XR_PASS,      // lets the rest of the block run
+  XR_STEP,      // lets the rest of the warp catch up
+  XR_CONVERGE,  // gives the lanes that reach the place named by `value` together
+  XR_SHUFFLE,   // this and the rest wait for the lanes in `mask`
   XR_BALLOT,
   XR_MATCH,
   XR_ADD,

@@ -59,9 +59,7 @@ struct xr_thread {
 };
 
 // Sets of lanes.
-struct xr_warp {
-  uint32_t live, ready, meeting, converging, at_warps_barrier;
-};
+struct xr_warp { uint32_t live, ready, meeting, converging, at_warps_barrier; };
 
 // All that one core needs to run blocks. Workers are pooled, so that there are only as many
 // sets of stacks as there have been cores at work at once.

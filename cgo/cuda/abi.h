@@ -92,9 +92,7 @@ typedef struct {
   unsigned char flags[8];
 } AllocationParams;
 
-typedef struct {
-  int location_type, device, access;
-} AccessParams;
+typedef struct { int location_type, device, access; } AccessParams;
 
 // Each entry is an exported name, whose suffix fixes the prototype for good, and its parameters.
 // Every driver from CUDA 12.0 has these.

@@ -41,8 +41,8 @@ static int add_conditional(Handle context, Handle graph, const Step* step, const
   return STATUS_OK;
 }
 
-static int add_step(Handle context, Handle graph, const Step* step, const Handle* after,
-                    unsigned char* args, const uint32_t* offsets, Built* built) {
+static int add_step(Handle context, Handle graph, const Step* step, const Handle* after, unsigned char* args,
+                    const uint32_t* offsets, Built* built) {
   Handle* node = &built[step->index].handle;
   size_t count = step->edge_count;
   switch (step->kind) {
@@ -51,26 +51,19 @@ static int add_step(Handle context, Handle graph, const Step* step, const Handle
       KERNEL_PARAMS(params, step, args, offsets, built);
       return CU(cuGraphAddKernelNode_v2)(node, graph, after, count, &params);
     }
-    case STEP_COPY:
-      return CU(cuGraphAddMemcpyNode)(node, graph, after, count, &step->copy, context);
-    case STEP_MEMSET:
-      return CU(cuGraphAddMemsetNode)(node, graph, after, count, &step->fill, context);
-    case STEP_EVENT:
-      return CU(cuGraphAddEventRecordNode)(node, graph, after, count, step->object);
-    case STEP_CHILD:
-      return CU(cuGraphAddChildGraphNode)(node, graph, after, count, step->object);
-    case STEP_CONDITION:
-      return IF_PRESENT(cuGraphConditionalHandleCreate, node, graph, context, 0, 0);
+    case STEP_COPY: return CU(cuGraphAddMemcpyNode)(node, graph, after, count, &step->copy, context);
+    case STEP_MEMSET: return CU(cuGraphAddMemsetNode)(node, graph, after, count, &step->fill, context);
+    case STEP_EVENT: return CU(cuGraphAddEventRecordNode)(node, graph, after, count, step->object);
+    case STEP_CHILD: return CU(cuGraphAddChildGraphNode)(node, graph, after, count, step->object);
+    case STEP_CONDITION: return IF_PRESENT(cuGraphConditionalHandleCreate, node, graph, context, 0, 0);
     case STEP_IF:
-    case STEP_WHILE:
-      return add_conditional(context, graph, step, after, built);
-    default:
-      return CU(cuGraphAddEmptyNode)(node, graph, after, count);
+    case STEP_WHILE: return add_conditional(context, graph, step, after, built);
+    default: return CU(cuGraphAddEmptyNode)(node, graph, after, count);
   }
 }
 
-static int build(Handle context, const Step* steps, size_t count, Handle* edges,
-                 unsigned char* args, const uint32_t* offsets, Built* built, Handle* graph, Handle* executable) {
+static int build(Handle context, const Step* steps, size_t count, Handle* edges, unsigned char* args,
+                 const uint32_t* offsets, Built* built, Handle* graph, Handle* executable) {
   TRY(CU(cuGraphCreate)(graph, 0));
   for (const Step* step = steps; step < steps + count; step++) {
     Handle* after = step->edge_count ? edges + step->first_edge : NULL;
@@ -80,15 +73,15 @@ static int build(Handle context, const Step* steps, size_t count, Handle* edges,
   return CU(cuGraphInstantiateWithFlags)(executable, *graph, 0);
 }
 
-int xpu_build_graph(Handle context, const Step* steps, size_t count, Handle* edges,
-                    unsigned char* args, const uint32_t* offsets, Built* built, Handle* graph, Handle* executable) {
+int xpu_build_graph(Handle context, const Step* steps, size_t count, Handle* edges, unsigned char* args,
+                    const uint32_t* offsets, Built* built, Handle* graph, Handle* executable) {
   int status = GUARDED(context, build(context, steps, count, edges, args, offsets, built, graph, executable));
   if (status != STATUS_OK) xpu_destroy_graph(context, *graph, *executable);
   return status;
 }
 
-static int update_step(Handle context, Handle executable, const Step* step,
-                       unsigned char* args, const uint32_t* offsets, const Built* built) {
+static int update_step(Handle context, Handle executable, const Step* step, unsigned char* args,
+                       const uint32_t* offsets, const Built* built) {
   Handle node = built[step->index].handle;
   switch (step->kind) {
     case STEP_KERNEL:
@@ -96,25 +89,21 @@ static int update_step(Handle context, Handle executable, const Step* step,
       KERNEL_PARAMS(params, step, args, offsets, built);
       return CU(cuGraphExecKernelNodeSetParams_v2)(executable, node, &params);
     }
-    case STEP_COPY:
-      return CU(cuGraphExecMemcpyNodeSetParams)(executable, node, &step->copy, context);
-    case STEP_MEMSET:
-      return CU(cuGraphExecMemsetNodeSetParams)(executable, node, &step->fill, context);
-    case STEP_EVENT:
-      return CU(cuGraphExecEventRecordNodeSetEvent)(executable, node, step->object);
-    default:
-      return STATUS_OK;
+    case STEP_COPY: return CU(cuGraphExecMemcpyNodeSetParams)(executable, node, &step->copy, context);
+    case STEP_MEMSET: return CU(cuGraphExecMemsetNodeSetParams)(executable, node, &step->fill, context);
+    case STEP_EVENT: return CU(cuGraphExecEventRecordNodeSetEvent)(executable, node, step->object);
+    default: return STATUS_OK;
   }
 }
 
-static int update(Handle context, Handle executable, const Step* steps, size_t count,
-                  unsigned char* args, const uint32_t* offsets, const Built* built) {
+static int update(Handle context, Handle executable, const Step* steps, size_t count, unsigned char* args,
+                  const uint32_t* offsets, const Built* built) {
   for (size_t i = 0; i < count; i++) TRY(update_step(context, executable, &steps[i], args, offsets, built));
   return STATUS_OK;
 }
 
-int xpu_update_graph(Handle context, Handle executable, const Step* steps, size_t count,
-                     unsigned char* args, const uint32_t* offsets, const Built* built) {
+int xpu_update_graph(Handle context, Handle executable, const Step* steps, size_t count, unsigned char* args,
+                     const uint32_t* offsets, const Built* built) {
   return GUARDED(context, update(context, executable, steps, count, args, offsets, built));
 }
 

@@ -4,8 +4,16 @@
 #include "call.h"
 
 enum {
-  STEP_EMPTY, STEP_KERNEL, STEP_COPY, STEP_MEMSET, STEP_EVENT, STEP_CHILD,
-  STEP_CONDITION, STEP_SETTER, STEP_IF, STEP_WHILE,
+  STEP_EMPTY,
+  STEP_KERNEL,
+  STEP_COPY,
+  STEP_MEMSET,
+  STEP_EVENT,
+  STEP_CHILD,
+  STEP_CONDITION,
+  STEP_SETTER,
+  STEP_IF,
+  STEP_WHILE,
 };
 
 typedef struct {
@@ -29,8 +37,8 @@ typedef struct {
 } Built;
 
 // On entry edges holds the indices of steps; they are replaced by those steps' nodes.
-int xpu_build_graph(Handle context, const Step* steps, size_t count, Handle* edges,
-                    unsigned char* args, const uint32_t* offsets, Built* built, Handle* graph, Handle* executable);
-int xpu_update_graph(Handle context, Handle executable, const Step* steps, size_t count,
-                     unsigned char* args, const uint32_t* offsets, const Built* built);
+int xpu_build_graph(Handle context, const Step* steps, size_t count, Handle* edges, unsigned char* args,
+                    const uint32_t* offsets, Built* built, Handle* graph, Handle* executable);
+int xpu_update_graph(Handle context, Handle executable, const Step* steps, size_t count, unsigned char* args,
+                     const uint32_t* offsets, const Built* built);
 int xpu_destroy_graph(Handle context, Handle graph, Handle executable);

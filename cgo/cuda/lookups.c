@@ -33,7 +33,7 @@ static FILE* observed_fopen(const char* path, const char* mode) {
 // A library's dynamic linking tables, as the ELF standard describes them.
 typedef struct {
   const struct link_map* map;
-  const ElfW(Sym)* symbols;
+  const ElfW(Sym) * symbols;
   const char* names;
   ElfW(Addr) protected_start, protected_end;  // the pages that the loader has made read-only
 } Tables;

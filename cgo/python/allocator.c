@@ -90,9 +90,7 @@ HOOK void xpuruntime_torch_empty_cache(void) {
 }
 
 /* A std::pair of integers, which is passed as this is. */
-typedef struct {
-    int64_t high, low;
-} PoolID;
+typedef struct { int64_t high, low; } PoolID;
 
 static void note_graph(int64_t event, int device, PoolID pool) {
     if (alive()) ignore(go.NoteForeignGraph(event, device, pool.high, pool.low));
@@ -123,9 +121,7 @@ typedef struct {
     int8_t device_type, device;
 } DataPtr;
 
-typedef struct {
-    DataPtr *begin, *end, *capacity;
-} DataPtrs;
+typedef struct { DataPtr *begin, *end, *capacity; } DataPtrs;
 
 typedef struct {
     void *freed[3];
@@ -178,7 +174,8 @@ static PyObject *lend(PyObject *module, PyObject *args) {
 }
 
 PyMethodDef allocator_functions[] = {
-    {"prepare_torch_hooks", prepare_torch_hooks, METH_O, "Takes the addresses of the C++ functions that the hooks call."},
+    {"prepare_torch_hooks", prepare_torch_hooks, METH_O,
+     "Takes the addresses of the C++ functions that the hooks call."},
     {"thread_number", get_thread_number, METH_NOARGS, "Returns the number by which loans know this thread."},
     {"lend", lend, METH_VARARGS, "Returns the address of new memory for one stream or any, and its holder."},
     {0},

@@ -25,8 +25,8 @@ static bool place_keyword(const Parameters *p, PyObject *keyword, PyObject *valu
 
 bool unpack_any(const Parameters *p, FAST_ARGS, PyObject *out[MAX_PARAMETERS]) {
     if (nargs > p->positional) {
-        PyErr_Format(PyExc_TypeError, "%s() takes at most %d positional arguments (%zd given)", p->op,
-                     p->positional, nargs);
+        PyErr_Format(PyExc_TypeError, "%s() takes at most %d positional arguments (%zd given)", p->op, p->positional,
+                     nargs);
         return false;
     }
     for (int i = 0; i < MAX_PARAMETERS; i++) out[i] = i < nargs ? args[i] : NULL;
@@ -41,8 +41,7 @@ bool unpack_any(const Parameters *p, FAST_ARGS, PyObject *out[MAX_PARAMETERS]) {
 }
 
 PyObject *wrong_type(const char *op, const char *name, const char *expected, PyObject *found) {
-    return PyErr_Format(PyExc_TypeError, "%s: %s must be %s, not %s", op, name, expected,
-                        Py_TYPE(found)->tp_name);
+    return PyErr_Format(PyExc_TypeError, "%s: %s must be %s, not %s", op, name, expected, Py_TYPE(found)->tp_name);
 }
 
 bool read_integer(const char *op, const char *name, PyObject *value, int64_t *out) {
@@ -63,8 +62,7 @@ static bool is_short_array(PyObject *value) {
     return length >= 0 && length <= 1024;
 }
 
-Py_ssize_t read_integers(const char *op, const char *name, PyObject *value, int64_t *out,
-                         Py_ssize_t limit) {
+Py_ssize_t read_integers(const char *op, const char *name, PyObject *value, int64_t *out, Py_ssize_t limit) {
     if (read_small_int(value, out)) return 1;
     if (!PyTuple_Check(value) && !PyList_Check(value) && !is_short_array(value)) {
         if (PyIndex_Check(value)) return read_integer(op, name, value, out) ? 1 : -1;
@@ -75,8 +73,7 @@ Py_ssize_t read_integers(const char *op, const char *name, PyObject *value, int6
     if (!items) return -1;
     Py_ssize_t count = PyTuple_GET_SIZE(items);
     if (count > limit) {
-        PyErr_Format(PyExc_ValueError, "%s: %s has %zd dimensions; give at most %zd", op, name, count,
-                     limit);
+        PyErr_Format(PyExc_ValueError, "%s: %s has %zd dimensions; give at most %zd", op, name, count, limit);
         count = -1;
     }
     for (Py_ssize_t i = 0; i < count; i++)

@@ -18,10 +18,9 @@ static void note_fork(void) { forked = true; }
 
 bool refuse_after_fork(void) {
     if (forked)
-        PyErr_SetString(package.ForkError,
-                        "xpuruntime cannot run in a process that was forked after its first use, "
-                        "because its threads and devices stay with the parent; start workers with "
-                        "multiprocessing.get_context(\"spawn\"), or fork before the first use");
+        PyErr_SetString(package.ForkError, "xpuruntime cannot run in a process that was forked after its first use, "
+                                           "because its threads and devices stay with the parent; start workers with "
+                                           "multiprocessing.get_context(\"spawn\"), or fork before the first use");
     return !forked;
 }
 
@@ -126,23 +125,20 @@ bool wait_again(Wait *wait) {
     char seconds[32];
     PyOS_snprintf(seconds, sizeof seconds, "%g", wait->timeout);
     PyErr_Format(PyExc_TimeoutError,
-                 "%s: not finished after %s s; the queued work goes on, so wait again or for longer",
-                 wait->op, seconds);
+                 "%s: not finished after %s s; the queued work goes on, so wait again or for longer", wait->op,
+                 seconds);
     return false;
 }
 
 static int64_t await_job(int64_t job, int64_t slice) {
     int64_t status;
-    Py_BEGIN_ALLOW_THREADS
-    status = go.AwaitJob(job, slice);
-    Py_END_ALLOW_THREADS
-    return status;
+    Py_BEGIN_ALLOW_THREADS status = go.AwaitJob(job, slice);
+    Py_END_ALLOW_THREADS return status;
 }
 
 static void abandon_job(int64_t job) {
     if (forked) return;
-    Py_BEGIN_ALLOW_THREADS
-    go.AbandonJob(job);
+    Py_BEGIN_ALLOW_THREADS go.AbandonJob(job);
     Py_END_ALLOW_THREADS
 }
 
@@ -189,8 +185,7 @@ static PyObject *wait_by_name(PyObject *module, PyObject *args) {
     PyObject *timeout;
     long long operands[3];
     Wait wait;
-    if (!PyArg_ParseTuple(args, "ssO|LLL", &name, &op, &timeout, &operands[0], &operands[1],
-                          &operands[2]) ||
+    if (!PyArg_ParseTuple(args, "ssO|LLL", &name, &op, &timeout, &operands[0], &operands[1], &operands[2]) ||
         !refuse_unless_loaded() || !wait_begin(&wait, op, timeout))
         return NULL;
 #define DISPATCH(entry, count, arguments)                                \

@@ -30,8 +30,7 @@ static void buffer_dealloc(PyObject *object) {
 bool describe_buffer(Buffer *self) {
     go_buffer_facts facts;
     if (self->shape) return true;
-    if (!usable(&self->handle) || checked(go.DescribeBuffer(self->handle.id, ADDRESS(&facts))) < 0)
-        return false;
+    if (!usable(&self->handle) || checked(go.DescribeBuffer(self->handle.id, ADDRESS(&facts))) < 0) return false;
     PyObject *shape = PyTuple_New(facts.ndim);
     for (int64_t i = 0; shape && i < facts.ndim; i++) {
         PyObject *extent = PyLong_FromLongLong(facts.shape[i]);
@@ -61,7 +60,8 @@ static PyObject *buffer_dtype(Buffer *self, void *unused) {
 static PyObject *buffer_ptr(Handle *self, void *unused) {
     if (!usable(self)) return NULL;
     int64_t address = go.BufferAddress(self->id, 0);
-    address = address == GO_STATUS_PENDING ? WITHOUT_GIL(go.BufferAddress(self->id, GO_LONGEST_SLICE)) : checked(address);
+    address =
+        address == GO_STATUS_PENDING ? WITHOUT_GIL(go.BufferAddress(self->id, GO_LONGEST_SLICE)) : checked(address);
     return address < 0 ? NULL : PyLong_FromLongLong(address);
 }
 
@@ -127,34 +127,37 @@ PyTypeObject BufferType = {
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
     .tp_dealloc = buffer_dealloc,
     .tp_as_buffer = &buffer_protocol,
-    .tp_methods = (PyMethodDef[]){
-        {"free", (PyCFunction)buffer_free, METH_NOARGS,
-         "free($self, /)\n--\n\n"
-         "Closes this buffer, and its views if it made the allocation. It never waits.\n\n"
-         "Queued work, graphs and host views keep the memory until they are done with it."},
-        FAST_METHOD("__dlpack__", buffer_dlpack,
-                    "__dlpack__($self, /, *, stream=None, max_version=None, dl_device=None, copy=None)\n--\n\n"
-                    "Returns a DLPack capsule, and makes the consumer's `stream` wait for the work on these bytes."),
-        {"__dlpack_device__", (PyCFunction)buffer_dlpack_device, METH_NOARGS,
-         "__dlpack_device__($self, /)\n--\n\nReturns DLPack's device type and index."},
-        {"_export_in_place", (PyCFunction)buffer_export_in_place, METH_NOARGS,
-         "Exports to the legacy stream. Returns the address, and whether it is read-only and has work pending."},
-        {"_span", (PyCFunction)buffer_span, METH_NOARGS,
-         "Returns where it starts and ends, which unlike `ptr` does not count as giving the address out."},
-        FAST_METHOD("_window", buffer_window, "Returns a view that starts at a byte offset."),
-        {"_reshape", (PyCFunction)buffer_reshape, METH_O, NULL},
-        {0},
-    },
-    .tp_getset = (PyGetSetDef[]){
-        {"shape", (getter)buffer_shape, NULL, "The extent of each axis."},
-        {"ndim", (getter)buffer_ndim, NULL, "The number of axes."},
-        {"size", (getter)buffer_size, NULL, "The number of items."},
-        {"nbytes", (getter)buffer_nbytes, NULL, "The size in bytes."},
-        {"kind", (getter)buffer_kind, NULL, "\"device\", \"pinned\" or \"managed\"."},
-        {"dtype", (getter)buffer_dtype, NULL, "The numpy.dtype of its items."},
-        {"ptr", (getter)buffer_ptr, NULL, "The address of its first byte."},
-        {"_is_variable", (getter)buffer_is_variable},
-        {"_closed", (getter)buffer_closed},
-        {0},
-    },
+    .tp_methods =
+        (PyMethodDef[]){
+            {"free", (PyCFunction)buffer_free, METH_NOARGS,
+             "free($self, /)\n--\n\n"
+             "Closes this buffer, and its views if it made the allocation. It never waits.\n\n"
+             "Queued work, graphs and host views keep the memory until they are done with it."},
+            FAST_METHOD(
+                "__dlpack__", buffer_dlpack,
+                "__dlpack__($self, /, *, stream=None, max_version=None, dl_device=None, copy=None)\n--\n\n"
+                "Returns a DLPack capsule, and makes the consumer's `stream` wait for the work on these bytes."),
+            {"__dlpack_device__", (PyCFunction)buffer_dlpack_device, METH_NOARGS,
+             "__dlpack_device__($self, /)\n--\n\nReturns DLPack's device type and index."},
+            {"_export_in_place", (PyCFunction)buffer_export_in_place, METH_NOARGS,
+             "Exports to the legacy stream. Returns the address, and whether it is read-only and has work pending."},
+            {"_span", (PyCFunction)buffer_span, METH_NOARGS,
+             "Returns where it starts and ends, which unlike `ptr` does not count as giving the address out."},
+            FAST_METHOD("_window", buffer_window, "Returns a view that starts at a byte offset."),
+            {"_reshape", (PyCFunction)buffer_reshape, METH_O, NULL},
+            {0},
+        },
+    .tp_getset =
+        (PyGetSetDef[]){
+            {"shape", (getter)buffer_shape, NULL, "The extent of each axis."},
+            {"ndim", (getter)buffer_ndim, NULL, "The number of axes."},
+            {"size", (getter)buffer_size, NULL, "The number of items."},
+            {"nbytes", (getter)buffer_nbytes, NULL, "The size in bytes."},
+            {"kind", (getter)buffer_kind, NULL, "\"device\", \"pinned\" or \"managed\"."},
+            {"dtype", (getter)buffer_dtype, NULL, "The numpy.dtype of its items."},
+            {"ptr", (getter)buffer_ptr, NULL, "The address of its first byte."},
+            {"_is_variable", (getter)buffer_is_variable},
+            {"_closed", (getter)buffer_closed},
+            {0},
+        },
 };

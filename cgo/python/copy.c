@@ -16,8 +16,7 @@ PyObject *stream_fill(Handle *self, FAST_ARGS) {
     PyObject *a[MAX_PARAMETERS];
     int64_t buffer;
     Wait wait;
-    if (!unpack(&parameters, args, nargs, kwnames, a) || !usable(self) ||
-        !wait_begin(&wait, parameters.op, a[2]) ||
+    if (!unpack(&parameters, args, nargs, kwnames, a) || !usable(self) || !wait_begin(&wait, parameters.op, a[2]) ||
         (buffer = id_of(parameters.op, "buffer", a[0], package.buffer)) < 0)
         return NULL;
     PyObject *conversion[] = {PyTuple_GET_ITEM(((Buffer *)a[0])->item_type, 0), a[1]};
@@ -51,8 +50,8 @@ PyObject *stream_copy(Handle *self, FAST_ARGS) {
     static const Parameters parameters = {COPY, 2, 2, {"dst", "src", "dst_region", "src_region", "timeout"}};
     PyObject *a[MAX_PARAMETERS];
     if (!unpack(&parameters, args, nargs, kwnames, a) || !usable(self)) return NULL;
-    if (Py_IS_TYPE(a[0], package.buffer) && Py_IS_TYPE(a[1], package.buffer) && !given(a[2]) &&
-        !given(a[3]) && !given(a[4])) {
+    if (Py_IS_TYPE(a[0], package.buffer) && Py_IS_TYPE(a[1], package.buffer) && !given(a[2]) && !given(a[3]) &&
+        !given(a[4])) {
         Handle *dst = (Handle *)a[0], *src = (Handle *)a[1];
         if (!usable(dst) || !usable(src)) return NULL;
         return none_from(QUEUE(NULL, go.Copy(self->id, dst->id, 0, 0, src->id, 0, 0)));
@@ -61,8 +60,10 @@ PyObject *stream_copy(Handle *self, FAST_ARGS) {
     Buffer *buffer = (Buffer *)a[upload ? 0 : 1];
     PyObject *array = a[upload ? 1 : 0];
     if (Py_IS_TYPE(buffer, package.buffer) && buffer->item_type && !given(a[2]) && !given(a[3])) {
-        go_transfer t = {.way = upload ? GO_WAY_UPLOAD : GO_WAY_DOWNLOAD, .stream = self->id,
-                         .buffer = buffer->handle.id, .item_type = plain_array_type(array, buffer, !upload)};
+        go_transfer t = {.way = upload ? GO_WAY_UPLOAD : GO_WAY_DOWNLOAD,
+                         .stream = self->id,
+                         .buffer = buffer->handle.id,
+                         .item_type = plain_array_type(array, buffer, !upload)};
         Wait wait;
         if (t.item_type && (!wait_begin(&wait, COPY, a[4]) || !usable(&buffer->handle))) return NULL;
         if (t.item_type) return none_from(run_transfer(&wait, &t, array));
@@ -72,9 +73,7 @@ PyObject *stream_copy(Handle *self, FAST_ARGS) {
     return PyObject_Vectorcall(package.copy, all, 6, NULL);
 }
 
-typedef struct {
-    int64_t axes, ranges[3 * GO_MAX_AXES];
-} Region;
+typedef struct { int64_t axes, ranges[3 * GO_MAX_AXES]; } Region;
 
 /* A converter for "O&": takes a start, a stop and a step for each axis, in one flat tuple. */
 static int read_region(PyObject *value, Region *region) {
@@ -88,12 +87,12 @@ static PyObject *copy_region(PyObject *module, PyObject *args) {
     Region to, from;
     PyObject *timeout;
     Wait wait;
-    if (!PyArg_ParseTuple(args, "O!O!O&O!O&O", &StreamType, &stream, &BufferType, &dst, read_region, &to,
-                          &BufferType, &src, read_region, &from, &timeout) ||
+    if (!PyArg_ParseTuple(args, "O!O!O&O!O&O", &StreamType, &stream, &BufferType, &dst, read_region, &to, &BufferType,
+                          &src, read_region, &from, &timeout) ||
         !wait_begin(&wait, COPY, timeout) || !usable(stream) || !usable(dst) || !usable(src))
         return NULL;
-    return none_from(QUEUE(&wait, go.Copy(stream->id, dst->id, ADDRESS(to.ranges), to.axes, src->id,
-                                             ADDRESS(from.ranges), from.axes)));
+    return none_from(QUEUE(
+        &wait, go.Copy(stream->id, dst->id, ADDRESS(to.ranges), to.axes, src->id, ADDRESS(from.ranges), from.axes)));
 }
 
 /* Asking for no format lets every dtype through, bfloat16 and datetimes too. */
@@ -116,12 +115,15 @@ static PyObject *copy_array(PyObject *module, PyObject *args) {
     PyObject *array, *timeout;
     long long item_type;
     Wait wait;
-    if (!PyArg_ParseTuple(args, "spO!O!O&OLO", &op, &upload, &StreamType, &stream, &BufferType, &buffer,
-                          read_region, &region, &array, &item_type, &timeout) ||
+    if (!PyArg_ParseTuple(args, "spO!O!O&OLO", &op, &upload, &StreamType, &stream, &BufferType, &buffer, read_region,
+                          &region, &array, &item_type, &timeout) ||
         !wait_begin(&wait, op, timeout) || !usable(stream) || !usable(buffer))
         return NULL;
-    go_transfer t = {.way = upload ? GO_WAY_UPLOAD : GO_WAY_DOWNLOAD, .stream = stream->id,
-                     .buffer = buffer->id, .region = ADDRESS(region.ranges), .region_axes = region.axes,
+    go_transfer t = {.way = upload ? GO_WAY_UPLOAD : GO_WAY_DOWNLOAD,
+                     .stream = stream->id,
+                     .buffer = buffer->id,
+                     .region = ADDRESS(region.ranges),
+                     .region_axes = region.axes,
                      .item_type = item_type};
     return none_from(run_transfer(&wait, &t, array));
 }
@@ -151,7 +153,9 @@ static PyObject *read_into(PyObject *module, PyObject *args) {
         !wait_begin(&wait, op, timeout) || !usable(&buffer->handle))
         return NULL;
     Handle *current = innermost_stream();
-    go_transfer t = {.way = GO_WAY_READ, .stream = current ? current->id : 0, .buffer = buffer->handle.id,
+    go_transfer t = {.way = GO_WAY_READ,
+                     .stream = current ? current->id : 0,
+                     .buffer = buffer->handle.id,
                      .item_type = item_type_id(buffer->item_type)};
     int64_t status = run_transfer(&wait, &t, array);
     Py_XDECREF(current);

@@ -71,8 +71,7 @@ PyObject *wrong_type(const char *op, const char *name, const char *expected, PyO
 /* Integers beyond 64 bits are clamped, which leaves them out of any range that Go accepts. */
 bool read_integer(const char *op, const char *name, PyObject *value, int64_t *out);
 /* Reads an integer, or a tuple or list of at most limit, and returns how many. */
-Py_ssize_t read_integers(const char *op, const char *name, PyObject *value, int64_t *out,
-                         Py_ssize_t limit);
+Py_ssize_t read_integers(const char *op, const char *name, PyObject *value, int64_t *out, Py_ssize_t limit);
 
 /* Reads an exact int of up to 64 bits, and says whether it was one. It raises nothing. */
 static inline bool read_small_int(PyObject *value, int64_t *out) {
@@ -186,9 +185,7 @@ static inline int64_t checked(int64_t status) { return LIKELY(status >= 0) ? sta
     })
 
 static inline PyObject *none_from(int64_t status) { return status < 0 ? NULL : Py_NewRef(Py_None); }
-static inline PyObject *bool_from(int64_t status) {
-    return status < 0 ? NULL : Py_NewRef(status ? Py_True : Py_False);
-}
+static inline PyObject *bool_from(int64_t status) { return status < 0 ? NULL : Py_NewRef(status ? Py_True : Py_False); }
 
 /* handle.c */
 
@@ -307,6 +304,4 @@ PyObject *buffer_export_in_place(Buffer *self, PyObject *unused);
         result_;                                                            \
     })
 
-static inline int64_t item_type_id(PyObject *item_type) {
-    return PyLong_AsSsize_t(PyTuple_GET_ITEM(item_type, 1));
-}
+static inline int64_t item_type_id(PyObject *item_type) { return PyLong_AsSsize_t(PyTuple_GET_ITEM(item_type, 1)); }

@@ -41,8 +41,7 @@ static PyObject *event_synchronize(Handle *self, FAST_ARGS) {
     static const Parameters parameters = {"Event.synchronize", 0, 1, {"timeout"}};
     PyObject *a[MAX_PARAMETERS];
     Wait wait;
-    if (!unpack(&parameters, args, nargs, kwnames, a) || !wait_begin(&wait, parameters.op, a[0]) ||
-        !usable(self))
+    if (!unpack(&parameters, args, nargs, kwnames, a) || !wait_begin(&wait, parameters.op, a[0]) || !usable(self))
         return NULL;
     return none_from(WAIT_FOR(&wait, go.SynchronizeEvent(self->id, wait.slice)));
 }
@@ -55,15 +54,16 @@ PyTypeObject EventType = {
     .tp_basicsize = sizeof(Handle),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
     .tp_init = event_init_slot,
-    .tp_methods = (PyMethodDef[]){
-        FAST_METHOD("record", event_record,
-                    "record($self, /, stream=None)\n--\n\n"
-                    "Marks the work queued so far on `stream`, by default its device's current one."),
-        {"query", (PyCFunction)event_query, METH_NOARGS,
-         "query($self, /)\n--\n\n"
-         "Returns whether the marked work is done. An event that was never recorded is."},
-        FAST_METHOD("synchronize", event_synchronize,
-                    "synchronize($self, /, timeout=None)\n--\n\nWaits for the marked work."),
-        {0},
-    },
+    .tp_methods =
+        (PyMethodDef[]){
+            FAST_METHOD("record", event_record,
+                        "record($self, /, stream=None)\n--\n\n"
+                        "Marks the work queued so far on `stream`, by default its device's current one."),
+            {"query", (PyCFunction)event_query, METH_NOARGS,
+             "query($self, /)\n--\n\n"
+             "Returns whether the marked work is done. An event that was never recorded is."},
+            FAST_METHOD("synchronize", event_synchronize,
+                        "synchronize($self, /, timeout=None)\n--\n\nWaits for the marked work."),
+            {0},
+        },
 };

@@ -16,7 +16,7 @@
 typedef struct {
     void *data;
     int32_t device_type, device_index, ndim;
-    uint32_t dtype; /* a byte of code, a byte of bits and two of lanes */
+    uint32_t dtype;           /* a byte of code, a byte of bits and two of lanes */
     int64_t *shape, *strides; /* strides count items */
     uint64_t byte_offset;
 } Tensor;
@@ -49,5 +49,5 @@ typedef enum { LOAN_OBJECT, LOAN_LEGACY, LOAN_VERSIONED } LoanKind;
 
 /* Returns a Buffer over array, whose owner is released once the runtime is done with it. The
  * caller gives up the owner if, and only if, *taken is set. */
-PyObject *borrow_array(Handle *stream, go_foreign_array *array, PyObject *item_type, void *owner,
-                       LoanKind kind, bool *taken);
+PyObject *borrow_array(Handle *stream, go_foreign_array *array, PyObject *item_type, void *owner, LoanKind kind,
+                       bool *taken);

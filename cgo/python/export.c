@@ -52,8 +52,13 @@ typedef struct {
 
 static void describe_tensor(Tensor *t, Buffer *buffer, const go_export_facts *facts, uint32_t dtype, int64_t *axes) {
     int32_t ndim = PyTuple_GET_SIZE(buffer->shape);
-    *t = (Tensor){buffer->bytes ? (void *)(intptr_t)facts->address : NULL, facts->device_type, facts->index,
-                  ndim, dtype, axes, axes + ndim};
+    *t = (Tensor){buffer->bytes ? (void *)(intptr_t)facts->address : NULL,
+                  facts->device_type,
+                  facts->index,
+                  ndim,
+                  dtype,
+                  axes,
+                  axes + ndim};
     uint64_t stride = 1;
     for (int32_t i = ndim - 1; i >= 0; i--) {
         t->shape[i] = PyLong_AsLongLong(PyTuple_GET_ITEM(buffer->shape, i));
@@ -103,12 +108,13 @@ static PyObject *make_capsule(Buffer *self, const Request *r) {
     if (r->versioned)
         export->versioned = (VersionedTensor){DL_MAJOR, DL_MINOR, export, delete_versioned,
                                               (facts.read_only ? DL_READ_ONLY : 0) | (r->copied ? DL_COPIED : 0)};
-    else
-        export->legacy = (LegacyTensor){.context = export, .deleter = delete_legacy};
-    describe_tensor(r->versioned ? &export->versioned.tensor : &export->legacy.tensor, self, &facts, dtype, export->axes);
+    else export->legacy = (LegacyTensor){.context = export, .deleter = delete_legacy};
+    describe_tensor(r->versioned ? &export->versioned.tensor : &export->legacy.tensor, self, &facts, dtype,
+                    export->axes);
 
     bool refused = facts.read_only && !r->versioned;
-    PyObject *capsule = refused ? NULL : PyCapsule_New(export, r->versioned ? VERSIONED_CAPSULE : LEGACY_CAPSULE, destroy_capsule);
+    PyObject *capsule =
+        refused ? NULL : PyCapsule_New(export, r->versioned ? VERSIONED_CAPSULE : LEGACY_CAPSULE, destroy_capsule);
     if (!capsule) end_export(export);
     if (refused)
         PyErr_SetString(PyExc_BufferError, OP ": the buffer is read-only, which DLPack can say only from "
@@ -122,7 +128,8 @@ static bool read_stream(PyObject *value, int64_t *out) {
     if (!read_integer(OP, "stream", value, out)) return false;
     if (*out == 0) *out = GO_DL_LEGACY; /* the standard forbids it, but PyTorch has sent it */
     if (*out >= GO_DL_UNORDERED) return true;
-    return PyErr_Format(PyExc_ValueError, OP ": stream is %R; give a stream's handle, None, or -1 for no ordering", value);
+    return PyErr_Format(PyExc_ValueError, OP ": stream is %R; give a stream's handle, None, or -1 for no ordering",
+                        value);
 }
 
 static bool read_device(Handle *buffer, int64_t out[2]) {
@@ -186,11 +193,10 @@ PyObject *buffer_export_in_place(Buffer *self, PyObject *unused) {
     if (!usable(&self->handle)) return NULL;
     PyObject *export = wrap(&HandleType, open_export(&self->handle, GO_DL_LEGACY, &facts), NULL);
     if (!export) return NULL;
-    if (self->export)
-        Py_DECREF(export);
-    else
-        self->export = export;
-    return Py_BuildValue("LNN", (long long)facts.address, PyBool_FromLong(facts.read_only), PyBool_FromLong(facts.pending));
+    if (self->export) Py_DECREF(export);
+    else self->export = export;
+    return Py_BuildValue("LNN", (long long)facts.address, PyBool_FromLong(facts.read_only),
+                         PyBool_FromLong(facts.pending));
 }
 
 /* The view belongs to a NumPy array, which keeps the memory. */

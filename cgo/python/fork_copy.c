@@ -49,8 +49,8 @@ ForkCopy *begin_fork_copy(int64_t address, int64_t bytes) {
     ForkCopy *c = handling_forks ? malloc(sizeof *c) : NULL;
     if (!c) return PyErr_NoMemory(), NULL;
     int64_t page = sysconf(_SC_PAGESIZE), start = address / page * page;
-    *c = (ForkCopy){.link = &first, .pages = (void *)(intptr_t)start,
-                    .length = (address + bytes - start + page - 1) / page * page};
+    *c = (ForkCopy){
+        .link = &first, .pages = (void *)(intptr_t)start, .length = (address + bytes - start + page - 1) / page * page};
     pthread_mutex_lock(&lock);
     if ((c->next = first)) first->link = &c->next;
     first = c;

@@ -3,7 +3,7 @@
 
 typedef struct {
     Handle handle;
-    PyObject *stream; /* the one given at creation, or NULL */
+    PyObject *stream;    /* the one given at creation, or NULL */
     char has_frameworks; /* a replay has more to do, in Python */
 } Graph;
 
@@ -44,17 +44,19 @@ PyTypeObject GraphType = {
     .tp_basicsize = sizeof(Graph),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
     .tp_dealloc = graph_dealloc,
-    .tp_methods = (PyMethodDef[]){
-        FAST_METHOD("replay", graph_replay,
-                    "replay($self, /, stream=None, *, timeout=None)\n--\n\n"
-                    "Queues the graph: by default on the stream given at creation, else the current one.\n\n"
-                    "Inside another capture it becomes part of that graph."),
-        FAST_METHOD("_launch", graph_launch, "The part of replay that Go does."),
-        {0},
-    },
-    .tp_members = (PyMemberDef[]){
-        {"_replay_stream", T_OBJECT, offsetof(Graph, stream)},
-        {"_has_frameworks", T_BOOL, offsetof(Graph, has_frameworks)},
-        {0},
-    },
+    .tp_methods =
+        (PyMethodDef[]){
+            FAST_METHOD("replay", graph_replay,
+                        "replay($self, /, stream=None, *, timeout=None)\n--\n\n"
+                        "Queues the graph: by default on the stream given at creation, else the current one.\n\n"
+                        "Inside another capture it becomes part of that graph."),
+            FAST_METHOD("_launch", graph_launch, "The part of replay that Go does."),
+            {0},
+        },
+    .tp_members =
+        (PyMemberDef[]){
+            {"_replay_stream", T_OBJECT, offsetof(Graph, stream)},
+            {"_has_frameworks", T_BOOL, offsetof(Graph, has_frameworks)},
+            {0},
+        },
 };

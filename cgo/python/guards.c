@@ -48,7 +48,7 @@ typedef struct {
     Stamp *stamps;
     wchar_t *counters; /* of each stamp's version, in a type that libc searches with vectors */
     uint64_t writes;   /* the count of those that the stamps have been compared with */
-    uint64_t *due; /* a bit for each node that the next pass must visit */
+    uint64_t *due;     /* a bit for each node that the next pass must visit */
     int count, probed, dicts;
     bool moved; /* objects have been replaced by others since the last pass that succeeded */
     int runs_python;
@@ -126,13 +126,15 @@ static bool same_bytes(PyObject *a, PyObject *b) {
 /* Unlike ==, it tells 0.0 from -0.0, and takes a NaN for itself. */
 static bool same_value(PyObject *a, PyObject *b) {
     if (!Py_IS_TYPE(a, Py_TYPE(b))) return false;
-    if (PyFloat_Check(a)) return memcmp(&((PyFloatObject *)a)->ob_fval, &((PyFloatObject *)b)->ob_fval, sizeof(double)) == 0;
+    if (PyFloat_Check(a))
+        return memcmp(&((PyFloatObject *)a)->ob_fval, &((PyFloatObject *)b)->ob_fval, sizeof(double)) == 0;
     if (PyComplex_Check(a))
         return memcmp(&((PyComplexObject *)a)->cval, &((PyComplexObject *)b)->cval, sizeof(Py_complex)) == 0;
     if (PyTuple_Check(a)) {
         Py_ssize_t i = PyTuple_GET_SIZE(a);
         if (i != PyTuple_GET_SIZE(b)) return false;
-        while (--i >= 0 && same_value(PyTuple_GET_ITEM(a, i), PyTuple_GET_ITEM(b, i))) {}
+        while (--i >= 0 && same_value(PyTuple_GET_ITEM(a, i), PyTuple_GET_ITEM(b, i))) {
+        }
         return i < 0;
     }
     return PyObject_CheckBuffer(a) ? same_bytes(a, b) : PyObject_RichCompareBool(a, b, Py_EQ) > 0;
@@ -150,7 +152,8 @@ static inline bool follow(Guards *self, Edge *edge, PyObject *value) {
 static short offset_of(PyObject *getter) {
     if (Py_IS_TYPE(getter, &PyMemberDescr_Type)) {
         PyMemberDef *member = ((PyMemberDescrObject *)getter)->d_member;
-        return (member->type == T_OBJECT || member->type == T_OBJECT_EX) && member->offset <= SHRT_MAX ? member->offset : 0;
+        return (member->type == T_OBJECT || member->type == T_OBJECT_EX) && member->offset <= SHRT_MAX ? member->offset
+                                                                                                       : 0;
     }
     if (!Py_IS_TYPE(getter, &PyGetSetDescr_Type)) return 0;
     if (PyDescr_TYPE(getter) == &PyCell_Type) return offsetof(PyCellObject, ob_ref);
@@ -169,12 +172,10 @@ static inline PyObject *field_of(Guards *self, PyObject *object, Edge *edge) {
     if (getter == Py_None) field = _PyObject_GetDictPtr(object);
     if (field && *field) return *field;
     if (field && Py_IS_TYPE(object, &PyFunction_Type) && getter != Py_None) return Py_None;
-    if (getter == Py_None)
-        value = PyObject_GenericGetDict(object, NULL);
+    if (getter == Py_None) value = PyObject_GenericGetDict(object, NULL);
     else if (Py_IS_TYPE(getter, &PyMemberDescr_Type) || Py_IS_TYPE(getter, &PyGetSetDescr_Type))
         value = Py_TYPE(getter)->tp_descr_get(getter, object, NULL);
-    else
-        value = PyObject_CallOneArg(getter, object);
+    else value = PyObject_CallOneArg(getter, object);
     if (!value) return PyErr_Clear(), self->missing;
     if (Py_REFCNT(value) == 1) return Py_DECREF(value), NULL;
     Py_DECREF(value);
@@ -262,8 +263,7 @@ static inline int check_node(Guards *self, Node *node) {
         for (int i = 0; i < length; i++) differs |= layout[i] ^ expected[i + 1];
         return differs ? WHOLE : PASSED;
     }
-    default:
-        return PASSED;
+    default: return PASSED;
     }
     stamp(self, node);
     return PASSED;
@@ -346,7 +346,8 @@ static PyObject *guards_check(Guards *self, PyObject *roots) {
         self->nodes[0].object = roots;
         if ((same = check_structure(self, held))) {
             for (Py_ssize_t i = 0; i < count; i++)
-                PyTuple_SET_ITEM(wanted, i, Py_NewRef(self->nodes[PyLong_AsLong(PyTuple_GET_ITEM(self->wanted, i))].object));
+                PyTuple_SET_ITEM(wanted, i,
+                                 Py_NewRef(self->nodes[PyLong_AsLong(PyTuple_GET_ITEM(self->wanted, i))].object));
             for (int i = 0; i < self->probed; i++)
                 PyTuple_SET_ITEM(probed, i, Py_NewRef(self->nodes[self->count - self->probed + i].object));
         }
@@ -374,10 +375,8 @@ static bool read_nodes(Guards *self, PyObject *nodes, PyObject *edges) {
         PyObject **fields = &PyTuple_GET_ITEM(edges, 3 * i);
         Edge *edge = &self->edges[i];
         *edge = (Edge){.key = fields[0], .mode = (short)PyLong_AsLong(fields[1]), .offset = offset_of(fields[0])};
-        if (edge->mode >= BIND)
-            edge->target = (int)PyLong_AsLong(fields[2]);
-        else
-            edge->expected = fields[2];
+        if (edge->mode >= BIND) edge->target = (int)PyLong_AsLong(fields[2]);
+        else edge->expected = fields[2];
     }
     for (; self->count < PyTuple_GET_SIZE(nodes); self->count++) {
         Node *node = &self->nodes[self->count];
@@ -431,15 +430,18 @@ PyTypeObject GuardsType = {
     .tp_new = guards_new,
     .tp_dealloc = (destructor)guards_dealloc,
     .tp_traverse = (traverseproc)guards_traverse,
-    .tp_methods = (PyMethodDef[]){
-        {"check", (PyCFunction)guards_check, METH_O, "Returns the wanted nodes' objects, or None if anything differs."},
-        {0},
-    },
-    .tp_members = (PyMemberDef[]){
-        {"failed_node", T_INT, offsetof(Guards, failed_node), READONLY},
-        {"failed_edge", T_INT, offsetof(Guards, failed_edge), READONLY},
-        {0},
-    },
+    .tp_methods =
+        (PyMethodDef[]){
+            {"check", (PyCFunction)guards_check, METH_O,
+             "Returns the wanted nodes' objects, or None if anything differs."},
+            {0},
+        },
+    .tp_members =
+        (PyMemberDef[]){
+            {"failed_node", T_INT, offsetof(Guards, failed_node), READONLY},
+            {"failed_edge", T_INT, offsetof(Guards, failed_edge), READONLY},
+            {0},
+        },
 };
 
 static PyObject *describe_tensor(PyObject *module, PyObject *args) {
@@ -447,7 +449,8 @@ static PyObject *describe_tensor(PyObject *module, PyObject *args) {
     int64_t layout[1 + MAX_LAYOUT];
     if (!PyArg_ParseTuple(args, "OO", &capsule, &array)) return NULL;
     Exchange *exchange = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
-    int length = exchange && exchange->major == DL_MAJOR && exchange->describe ? layout_of(exchange, array, layout + 1) : -1;
+    int length =
+        exchange && exchange->major == DL_MAJOR && exchange->describe ? layout_of(exchange, array, layout + 1) : -1;
     if (length < 0) return PyErr_Clear(), Py_NewRef(Py_None);
     layout[0] = ADDRESS(exchange);
     return PyBytes_FromStringAndSize((char *)layout, (1 + length) * sizeof *layout);
@@ -459,7 +462,9 @@ static PyObject *instance_dict(PyObject *module, PyObject *object) {
 }
 
 PyMethodDef guard_functions[] = {
-    {"instance_dict", instance_dict, METH_O, "Returns the dict of an object's attributes, or None. It runs none of its code."},
-    {"describe_tensor", describe_tensor, METH_VARARGS, "Returns the detail of a TENSOR node, or None if DLPack cannot say."},
+    {"instance_dict", instance_dict, METH_O,
+     "Returns the dict of an object's attributes, or None. It runs none of its code."},
+    {"describe_tensor", describe_tensor, METH_VARARGS,
+     "Returns the detail of a TENSOR node, or None if DLPack cannot say."},
     {0},
 };

@@ -25,8 +25,7 @@ int adopt(Handle *self, int64_t status, PyObject *device) {
     if (status < 0) return -1;
     if (self->id) {
         drop(status);
-        PyErr_Format(PyExc_TypeError, "this %s is already initialized; make a new one",
-                     Py_TYPE(self)->tp_name);
+        PyErr_Format(PyExc_TypeError, "this %s is already initialized; make a new one", Py_TYPE(self)->tp_name);
         return -1;
     }
     self->id = status;
@@ -37,10 +36,8 @@ int adopt(Handle *self, int64_t status, PyObject *device) {
 PyObject *wrap(PyTypeObject *type, int64_t status, PyObject *device) {
     if (status < 0) return NULL;
     PyObject *self = type->tp_alloc(type, 0);
-    if (self)
-        adopt((Handle *)self, status, device);
-    else
-        drop(status);
+    if (self) adopt((Handle *)self, status, device);
+    else drop(status);
     return self;
 }
 
@@ -130,9 +127,7 @@ static PyObject *handle_init_subclass(PyObject *type, PyObject *args, PyObject *
     return result;
 }
 
-static PyObject *handle_id(Handle *self, void *unused) {
-    return usable(self) ? PyLong_FromLongLong(self->id) : NULL;
-}
+static PyObject *handle_id(Handle *self, void *unused) { return usable(self) ? PyLong_FromLongLong(self->id) : NULL; }
 
 static PyObject *handle_device(Handle *self, void *unused) {
     if (self->device) return Py_NewRef(self->device);
@@ -148,19 +143,21 @@ PyTypeObject HandleType = {
     .tp_weaklistoffset = offsetof(Handle, weakrefs),
     .tp_new = PyType_GenericNew,
     .tp_dealloc = handle_dealloc,
-    .tp_methods = (PyMethodDef[]){
-        {"_adopt", (PyCFunction)handle_adopt, METH_VARARGS, "Takes ownership of an id."},
-        {"_close", (PyCFunction)handle_close, METH_NOARGS, "Closes the object in Go."},
-        {"_keep", (PyCFunction)handle_keep, METH_O, "Keeps an object until the id has been dropped."},
-        {"__reduce__", handle_reduce, METH_NOARGS, NULL},
-        {"__init_subclass__", (PyCFunction)(void (*)(void))handle_init_subclass,
-         METH_VARARGS | METH_KEYWORDS | METH_CLASS, NULL},
-        {0},
-    },
-    .tp_getset = (PyGetSetDef[]){
-        {"_id", (getter)handle_id},
-        {"_kept", (getter)handle_kept},
-        {"_device", (getter)handle_device},
-        {0},
-    },
+    .tp_methods =
+        (PyMethodDef[]){
+            {"_adopt", (PyCFunction)handle_adopt, METH_VARARGS, "Takes ownership of an id."},
+            {"_close", (PyCFunction)handle_close, METH_NOARGS, "Closes the object in Go."},
+            {"_keep", (PyCFunction)handle_keep, METH_O, "Keeps an object until the id has been dropped."},
+            {"__reduce__", handle_reduce, METH_NOARGS, NULL},
+            {"__init_subclass__", (PyCFunction)(void (*)(void))handle_init_subclass,
+             METH_VARARGS | METH_KEYWORDS | METH_CLASS, NULL},
+            {0},
+        },
+    .tp_getset =
+        (PyGetSetDef[]){
+            {"_id", (getter)handle_id},
+            {"_kept", (getter)handle_kept},
+            {"_device", (getter)handle_device},
+            {0},
+        },
 };

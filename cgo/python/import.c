@@ -6,8 +6,7 @@ static PyObject *dlpack_name, *device_name, *all_keywords, *stream_keyword, *our
 bool import_init(void) {
     PyObject *stream = PyUnicode_InternFromString("stream"), *version = PyUnicode_InternFromString("max_version");
     bool ok = stream && version && (all_keywords = PyTuple_Pack(2, stream, version)) &&
-              (stream_keyword = PyTuple_Pack(1, stream)) &&
-              (dlpack_name = PyUnicode_InternFromString("__dlpack__")) &&
+              (stream_keyword = PyTuple_Pack(1, stream)) && (dlpack_name = PyUnicode_InternFromString("__dlpack__")) &&
               (device_name = PyUnicode_InternFromString("__dlpack_device__")) &&
               (our_version = Py_BuildValue("ii", DL_MAJOR, DL_MINOR));
     Py_XDECREF(stream);
@@ -16,7 +15,8 @@ bool import_init(void) {
 }
 
 bool read_pair(const char *op, const char *name, PyObject *value, int64_t out[2]) {
-    if (!PyTuple_Check(value) || PyTuple_GET_SIZE(value) != 2) return wrong_type(op, name, "a tuple of two integers", value);
+    if (!PyTuple_Check(value) || PyTuple_GET_SIZE(value) != 2)
+        return wrong_type(op, name, "a tuple of two integers", value);
     return read_integer(op, name, PyTuple_GET_ITEM(value, 0), &out[0]) &&
            read_integer(op, name, PyTuple_GET_ITEM(value, 1), &out[1]);
 }
@@ -51,8 +51,8 @@ static bool open_capsule(const char *op, PyObject *capsule, Contents *out) {
     } else if (PyCapsule_IsValid(capsule, VERSIONED_CAPSULE)) {
         VersionedTensor *versioned = PyCapsule_GetPointer(capsule, VERSIONED_CAPSULE);
         if (versioned->major != DL_MAJOR)
-            return PyErr_Format(PyExc_BufferError, "%s: the array came as DLPack %u.%u, not %d.x; upgrade xpuruntime", op,
-                                versioned->major, versioned->minor, DL_MAJOR);
+            return PyErr_Format(PyExc_BufferError, "%s: the array came as DLPack %u.%u, not %d.x; upgrade xpuruntime",
+                                op, versioned->major, versioned->minor, DL_MAJOR);
         *out = (Contents){versioned, LOAN_VERSIONED, &versioned->tensor, versioned->flags & DL_READ_ONLY};
     } else if (PyCapsule_IsValid(capsule, USED LEGACY_CAPSULE) || PyCapsule_IsValid(capsule, USED VERSIONED_CAPSULE)) {
         return PyErr_Format(PyExc_ValueError, "%s: the DLPack capsule was already consumed; pass the array itself", op);
@@ -61,8 +61,8 @@ static bool open_capsule(const char *op, PyObject *capsule, Contents *out) {
     }
     const Tensor *t = out->tensor;
     if (t->ndim < 0 || t->ndim > GO_MAX_AXES || (t->ndim && !t->shape))
-        return PyErr_Format(PyExc_ValueError, "%s: the array has no valid shape of %d axes; give at most %d", op, t->ndim,
-                            GO_MAX_AXES);
+        return PyErr_Format(PyExc_ValueError, "%s: the array has no valid shape of %d axes; give at most %d", op,
+                            t->ndim, GO_MAX_AXES);
     return true;
 }
 
@@ -72,8 +72,11 @@ static PyObject *consume(PyObject *capsule, const Contents *c, Handle *stream, i
     int64_t strides[GO_MAX_AXES];
     for (int i = 0; t->strides && i < t->ndim; i++)
         if (__builtin_mul_overflow(t->strides[i], DL_BITS(t->dtype) / 8, &strides[i])) strides[i] = INT64_MAX;
-    go_foreign_array array = {.address = t->data ? ADDRESS(t->data) + t->byte_offset : 0, .device_type = device_type,
-                              .read_only = c->read_only, .shape = ADDRESS(t->shape), .ndim = t->ndim,
+    go_foreign_array array = {.address = t->data ? ADDRESS(t->data) + t->byte_offset : 0,
+                              .device_type = device_type,
+                              .read_only = c->read_only,
+                              .shape = ADDRESS(t->shape),
+                              .ndim = t->ndim,
                               .strides = t->strides ? ADDRESS(strides) : 0};
     bool legacy = c->kind == LOAN_LEGACY, taken = false;
     /* First, because what follows may let another thread at the capsule. */
@@ -93,7 +96,8 @@ static PyObject *import_capsule(const char *op, PyObject *capsule, PyObject *cho
     if (!open_capsule(op, capsule, &contents)) return NULL;
     int64_t device[2] = {contents.tensor->device_type, contents.tensor->device_index};
     Handle *stream = stream_for(op, chosen, device, &unused);
-    PyObject *buffer = stream && open_capsule(op, capsule, &contents) ? consume(capsule, &contents, stream, device[0]) : NULL;
+    PyObject *buffer =
+        stream && open_capsule(op, capsule, &contents) ? consume(capsule, &contents, stream, device[0]) : NULL;
     Py_XDECREF(stream);
     return buffer;
 }
@@ -117,8 +121,10 @@ static bool check_same_device(const char *op, const Tensor *t, const int64_t sai
     bool same = t->device_type == said[0] ? said[0] != GO_DL_CUDA || t->device_index == said[1]
                                           : said[0] == GO_DL_PINNED && t->device_type == GO_DL_CPU;
     if (!same)
-        PyErr_Format(PyExc_BufferError, "%s: the array's capsule is not on the device that __dlpack_device__ named; "
-                                        "pass a copy", op);
+        PyErr_Format(PyExc_BufferError,
+                     "%s: the array's capsule is not on the device that __dlpack_device__ named; "
+                     "pass a copy",
+                     op);
     return same;
 }
 
@@ -154,8 +160,7 @@ static PyObject *import_dlpack(const char *op, PyObject *array, PyObject *place,
         !(stream = stream_for(op, chosen, device, &stream_value)))
         return NULL;
     PyObject *capsule = ask_for_capsule(array, stream_value), *buffer = NULL;
-    if (!capsule && PyErr_ExceptionMatches(PyExc_BufferError))
-        buffer = import_refused(array, stream);
+    if (!capsule && PyErr_ExceptionMatches(PyExc_BufferError)) buffer = import_refused(array, stream);
     else if (capsule && open_capsule(op, capsule, &contents) && check_same_device(op, contents.tensor, device))
         buffer = consume(capsule, &contents, stream, device[0]);
     drop_capsule(capsule);
@@ -167,10 +172,8 @@ static PyObject *import_dlpack(const char *op, PyObject *array, PyObject *place,
  * import, or None for what only looks like one. */
 static PyObject *check_array(const char *op, PyObject *array) {
     PyObject *check = PyObject_CallOneArg(package.check_for, (PyObject *)Py_TYPE(array));
-    if (check == Py_None || check == Py_False)
-        Py_SETREF(check, Py_NewRef(check == Py_None ? array : Py_None));
-    else if (check)
-        Py_SETREF(check, PyObject_CallFunction(check, "sO", op, array));
+    if (check == Py_None || check == Py_False) Py_SETREF(check, Py_NewRef(check == Py_None ? array : Py_None));
+    else if (check) Py_SETREF(check, PyObject_CallFunction(check, "sO", op, array));
     return check;
 }
 

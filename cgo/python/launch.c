@@ -43,7 +43,8 @@ static bool tag_declared(Handle *stream, const char *name, PyObject *tuple, go_a
     for (Py_ssize_t i = 0; tuple && i < PyTuple_GET_SIZE(tuple); i++) {
         PyObject *item = PyTuple_GET_ITEM(tuple, i);
         out[i].tag = GO_ARG_UNSUPPORTED;
-        if (!(Py_IS_TYPE(item, package.buffer) ? tag_value(item, &out[i], kept) : tag_array(stream, item, &out[i], kept)))
+        if (!(Py_IS_TYPE(item, package.buffer) ? tag_value(item, &out[i], kept)
+                                               : tag_array(stream, item, &out[i], kept)))
             return false;
         if (out[i].tag != GO_ARG_BUFFER) return wrong_type(OP, name, "an xpuruntime.Buffer or another array", item);
     }
@@ -63,9 +64,8 @@ static bool launch(Handle *self, FAST_ARGS, PyObject **kept) {
     for (Py_ssize_t i = 0; i < leading; i++) own[i] = args[i];
     for (Py_ssize_t i = 0; i < Py_MIN(keywords, MAX_PARAMETERS + 1); i++) own[leading + i] = args[nargs + i];
     if (!unpack(&parameters, own, leading, kwnames, a) || !wait_begin(&wait, OP, a[6]) ||
-        (l.kernel = id_of(OP, "kernel", a[0], package.kernel)) < 0 ||
-        !read_extents("grid", a[1], l.grid) || !read_extents("block", a[2], l.block) ||
-        (a[3] && !read_integer(OP, "shared_mem", a[3], &l.shared_memory)) ||
+        (l.kernel = id_of(OP, "kernel", a[0], package.kernel)) < 0 || !read_extents("grid", a[1], l.grid) ||
+        !read_extents("block", a[2], l.block) || (a[3] && !read_integer(OP, "shared_mem", a[3], &l.shared_memory)) ||
         (l.read_count = list_declared("reads", a[4], &reads, kept)) < 0 ||
         (l.write_count = list_declared("writes", a[5], &writes, kept)) < 0)
         return false;
@@ -116,9 +116,10 @@ static inline bool tag_plain(PyObject *value, go_argument *out) {
 /* Reads a launch of nothing but Buffers, floats and small ints. It raises nothing and runs no
  * Python, so launch_any can start afresh on any other. */
 static inline bool read_plain_launch(Handle *self, FAST_ARGS, go_launch *l, go_argument *tagged) {
-    if (UNLIKELY(kwnames || nargs < 3 || nargs > 3 + STACK_ARGUMENTS || forked || !Py_IS_TYPE(args[0], package.kernel) ||
-                 !(l->stream = self->id) || !(l->kernel = ((Handle *)args[0])->id) ||
-                 !read_plain_extents(args[1], l->grid) || !read_plain_extents(args[2], l->block)))
+    if (UNLIKELY(kwnames || nargs < 3 || nargs > 3 + STACK_ARGUMENTS || forked ||
+                 !Py_IS_TYPE(args[0], package.kernel) || !(l->stream = self->id) ||
+                 !(l->kernel = ((Handle *)args[0])->id) || !read_plain_extents(args[1], l->grid) ||
+                 !read_plain_extents(args[2], l->block)))
         return false;
     l->shared_memory = l->read_count = l->write_count = 0;
     l->arguments = ADDRESS(tagged);

@@ -11,9 +11,7 @@ static void release(int64_t loan) {
     LegacyTensor *legacy = owner;
     VersionedTensor *versioned = owner;
     switch ((LoanKind)(loan & KIND_MASK)) {
-    case LOAN_OBJECT:
-        Py_DECREF((PyObject *)owner);
-        break;
+    case LOAN_OBJECT: Py_DECREF((PyObject *)owner); break;
     case LOAN_LEGACY:
         if (legacy->deleter) legacy->deleter(legacy);
         break;
@@ -43,18 +41,16 @@ static bool start_watching(void) {
     return watching = result != NULL;
 }
 
-PyObject *borrow_array(Handle *stream, go_foreign_array *array, PyObject *item_type, void *owner,
-                       LoanKind kind, bool *taken) {
+PyObject *borrow_array(Handle *stream, go_foreign_array *array, PyObject *item_type, void *owner, LoanKind kind,
+                       bool *taken) {
     *taken = false;
     if (!start_watching() || !usable(stream)) return NULL;
     array->stream = stream->id;
     array->item_type = item_type_id(item_type);
     array->loan = ADDRESS(owner) | kind;
     int64_t status = go.Import(ADDRESS(array), 0);
-    if (status == GO_STATUS_PENDING)
-        status = WITHOUT_GIL(go.Import(ADDRESS(array), GO_LONGEST_SLICE));
-    else
-        status = checked(status);
+    if (status == GO_STATUS_PENDING) status = WITHOUT_GIL(go.Import(ADDRESS(array), GO_LONGEST_SLICE));
+    else status = checked(status);
     if (status < 0) return NULL;
     *taken = true;
     loans_out++;
@@ -67,16 +63,20 @@ static PyObject *import_address(PyObject *module, PyObject *args) {
     long long address, device_type;
     int read_only;
     int64_t extents[GO_MAX_AXES], steps[GO_MAX_AXES], ndim, stride_count;
-    if (!PyArg_ParseTuple(args, "O!OLLOOO!p", &StreamType, &stream, &owner, &device_type, &address, &shape,
-                          &strides, &PyTuple_Type, &item_type, &read_only) ||
+    if (!PyArg_ParseTuple(args, "O!OLLOOO!p", &StreamType, &stream, &owner, &device_type, &address, &shape, &strides,
+                          &PyTuple_Type, &item_type, &read_only) ||
         (ndim = read_integers("asbuffer", "shape", shape, extents, GO_MAX_AXES)) < 0 ||
         (stride_count = given(strides) ? read_integers("asbuffer", "strides", strides, steps, GO_MAX_AXES) : ndim) < 0)
         return NULL;
     if (stride_count != ndim)
         return PyErr_Format(PyExc_ValueError, "asbuffer: strides %R do not fit shape %R; give one for each axis",
                             strides, shape);
-    go_foreign_array array = {.address = address, .device_type = device_type, .read_only = read_only, .ndim = ndim,
-                              .shape = ADDRESS(extents), .strides = given(strides) ? ADDRESS(steps) : 0};
+    go_foreign_array array = {.address = address,
+                              .device_type = device_type,
+                              .read_only = read_only,
+                              .ndim = ndim,
+                              .shape = ADDRESS(extents),
+                              .strides = given(strides) ? ADDRESS(steps) : 0};
     bool taken;
     PyObject *buffer = borrow_array(stream, &array, item_type, Py_NewRef(owner), LOAN_OBJECT, &taken);
     if (!taken) Py_DECREF(owner);

@@ -25,8 +25,7 @@ static PyObject *allocate(Wait *wait, Handle *stream, go_allocation *request, Py
     int64_t status = go.AllocateCached(ADDRESS(request));
     if (status == GO_STATUS_MISS)
         status = WITH_ONE_COLLECTION(join(wait, WAIT_FOR(wait, go.Allocate(ADDRESS(request), wait->slice))));
-    else
-        status = checked(status);
+    else status = checked(status);
     return wrap_buffer(status, stream->device, item_type);
 }
 
@@ -73,8 +72,7 @@ static PyObject *kind_number(PyObject *module, PyObject *args) {
     const char *op;
     PyObject *name;
     int64_t kind;
-    return PyArg_ParseTuple(args, "sO", &op, &name) && read_kind(op, name, &kind) ? PyLong_FromLongLong(kind)
-                                                                                  : NULL;
+    return PyArg_ParseTuple(args, "sO", &op, &name) && read_kind(op, name, &kind) ? PyLong_FromLongLong(kind) : NULL;
 }
 
 PyMethodDef memory_functions[] = {
@@ -99,17 +97,15 @@ static PyObject *manager_allocate(Handle *self, FAST_ARGS) {
     int64_t size;
     go_allocation request = {.shape = ADDRESS(&size), .ndim = 1};
     Wait wait;
-    if (!unpack(&parameters, args, nargs, kwnames, a) || !usable(self) ||
-        !read_integer(op, "nbytes", a[0], &size) || !read_kind(op, a[1], &request.kind) ||
-        (request.zero = flag(a[3])) < 0 || !wait_begin(&wait, op, a[4]) ||
+    if (!unpack(&parameters, args, nargs, kwnames, a) || !usable(self) || !read_integer(op, "nbytes", a[0], &size) ||
+        !read_kind(op, a[1], &request.kind) || (request.zero = flag(a[3])) < 0 || !wait_begin(&wait, op, a[4]) ||
         !(item_type = item_type_named("uint8", &uint8)))
         return NULL;
     Handle *stream = resolve_stream(op, a[2], self->device);
     if (stream && stream->device != self->device)
         PyErr_Format(PyExc_ValueError, "%s: the stream is on %S and the manager on %S; use one device", op,
                      stream->device, self->device);
-    else if (stream)
-        buffer = allocate(&wait, stream, &request, item_type);
+    else if (stream) buffer = allocate(&wait, stream, &request, item_type);
     Py_XDECREF(stream);
     Py_DECREF(item_type);
     return buffer;
@@ -121,10 +117,11 @@ PyTypeObject MemoryManagerType = {
     .tp_base = &HandleType,
     .tp_basicsize = sizeof(Handle),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
-    .tp_methods = (PyMethodDef[]){
-        FAST_METHOD("allocate", manager_allocate,
-                    "allocate($self, /, nbytes, *, kind='device', stream=None, zero=False, timeout=None)\n--\n\n"
-                    "Returns a uint8 Buffer. `stream` is by default this device's current one."),
-        {0},
-    },
+    .tp_methods =
+        (PyMethodDef[]){
+            FAST_METHOD("allocate", manager_allocate,
+                        "allocate($self, /, nbytes, *, kind='device', stream=None, zero=False, timeout=None)\n--\n\n"
+                        "Returns a uint8 Buffer. `stream` is by default this device's current one."),
+            {0},
+        },
 };

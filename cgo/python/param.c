@@ -63,18 +63,21 @@ PyTypeObject ParamType = {
     .tp_basicsize = sizeof(Param),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
     .tp_dealloc = param_dealloc,
-    .tp_methods = (PyMethodDef[]){
-        {"_start", (PyCFunction)param_start, METH_O, "Sets the first value."},
-        {"_changes", param_changes, METH_NOARGS | METH_STATIC, "Counts this thread's changes to any Param."},
-        {0},
-    },
-    .tp_members = (PyMemberDef[]){
-        {"_value", T_OBJECT, offsetof(Param, value), READONLY},
-        {"_uses", T_PYSSIZET, offsetof(Param, uses), READONLY},
-        {0},
-    },
-    .tp_getset = (PyGetSetDef[]){
-        {"value", (getter)param_get, (setter)param_set, "The number that later replays use."},
-        {0},
-    },
+    .tp_methods =
+        (PyMethodDef[]){
+            {"_start", (PyCFunction)param_start, METH_O, "Sets the first value."},
+            {"_changes", param_changes, METH_NOARGS | METH_STATIC, "Counts this thread's changes to any Param."},
+            {0},
+        },
+    .tp_members =
+        (PyMemberDef[]){
+            {"_value", T_OBJECT, offsetof(Param, value), READONLY},
+            {"_uses", T_PYSSIZET, offsetof(Param, uses), READONLY},
+            {0},
+        },
+    .tp_getset =
+        (PyGetSetDef[]){
+            {"value", (getter)param_get, (setter)param_set, "The number that later replays use."},
+            {0},
+        },
 };

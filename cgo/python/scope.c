@@ -68,7 +68,7 @@ PyObject *scope_enter(PyObject *owner, Handle *stream) {
 PyObject *scope_exit(PyObject *owner, PyObject *const *args, Py_ssize_t nargs) {
     Scope *first = innermost(), *scope = first;
     while (scope && scope->owner != owner) scope = scope->outer;
-    if (!scope) Py_RETURN_NONE;                       /* entered in another context */
+    if (!scope) Py_RETURN_NONE;                        /* entered in another context */
     if (scope != first) return scope_end(scope, NULL); /* left out of order, as generators do */
     return context_set((PyObject *)scope->outer) ? Py_NewRef(Py_None) : NULL;
 }
@@ -78,9 +78,7 @@ Handle *innermost_stream(void) {
     return scope ? (Handle *)Py_NewRef((PyObject *)scope->stream) : NULL;
 }
 
-static Handle *if_usable(PyObject *handle) {
-    return usable((Handle *)handle) ? (Handle *)Py_NewRef(handle) : NULL;
-}
+static Handle *if_usable(PyObject *handle) { return usable((Handle *)handle) ? (Handle *)Py_NewRef(handle) : NULL; }
 
 Handle *resolve_device(PyObject *device) {
     if (given(device)) {
@@ -118,13 +116,9 @@ static PyObject *current_stream(PyObject *module, FAST_ARGS) {
     return (PyObject *)stream;
 }
 
-static PyObject *current_device(PyObject *module, PyObject *unused) {
-    return (PyObject *)resolve_device(NULL);
-}
+static PyObject *current_device(PyObject *module, PyObject *unused) { return (PyObject *)resolve_device(NULL); }
 
-static PyObject *device_or_current(PyObject *module, PyObject *device) {
-    return (PyObject *)resolve_device(device);
-}
+static PyObject *device_or_current(PyObject *module, PyObject *device) { return (PyObject *)resolve_device(device); }
 
 static PyObject *set_default_device(PyObject *module, PyObject *device) {
     PyObject *resolved = given(device) ? (PyObject *)resolve_device(device) : NULL;
@@ -158,10 +152,11 @@ PyTypeObject ScopeType = {
     .tp_basicsize = sizeof(Scope),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_dealloc = (destructor)scope_dealloc,
-    .tp_methods = (PyMethodDef[]){
-        {"end", (PyCFunction)scope_end, METH_NOARGS, "Ends the scope, from any thread or task."},
-        {0},
-    },
+    .tp_methods =
+        (PyMethodDef[]){
+            {"end", (PyCFunction)scope_end, METH_NOARGS, "Ends the scope, from any thread or task."},
+            {0},
+        },
 };
 
 static PyObject *device_enter(PyObject *self, PyObject *unused) {
@@ -196,15 +191,17 @@ PyTypeObject DeviceType = {
     .tp_basicsize = sizeof(Device),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
     .tp_dealloc = device_dealloc,
-    .tp_methods = (PyMethodDef[]){
-        {"_open", (PyCFunction)device_open, METH_VARARGS, "Takes its own id and its default stream's."},
-        {"__enter__", device_enter, METH_NOARGS, NULL},
-        {"__exit__", (PyCFunction)(void (*)(void))scope_exit, METH_FASTCALL, NULL},
-        {0},
-    },
-    .tp_members = (PyMemberDef[]){
-        {"default_stream", T_OBJECT_EX, offsetof(Device, default_stream), READONLY,
-         "CUDA's legacy stream, which is ordered against every blocking stream."},
-        {0},
-    },
+    .tp_methods =
+        (PyMethodDef[]){
+            {"_open", (PyCFunction)device_open, METH_VARARGS, "Takes its own id and its default stream's."},
+            {"__enter__", device_enter, METH_NOARGS, NULL},
+            {"__exit__", (PyCFunction)(void (*)(void))scope_exit, METH_FASTCALL, NULL},
+            {0},
+        },
+    .tp_members =
+        (PyMemberDef[]){
+            {"default_stream", T_OBJECT_EX, offsetof(Device, default_stream), READONLY,
+             "CUDA's legacy stream, which is ordered against every blocking stream."},
+            {0},
+        },
 };

@@ -42,8 +42,7 @@ static inline PyObject *synchronize(Handle *self, bool with_callbacks, FAST_ARGS
     static const Parameters parameters = {"Stream.synchronize", 0, 1, {"timeout"}};
     PyObject *a[MAX_PARAMETERS];
     Wait wait;
-    if (!unpack(&parameters, args, nargs, kwnames, a) || !wait_begin(&wait, parameters.op, a[0]) ||
-        !usable(self))
+    if (!unpack(&parameters, args, nargs, kwnames, a) || !wait_begin(&wait, parameters.op, a[0]) || !usable(self))
         return NULL;
     PyObject *callbacks = ((Stream *)self)->callbacks;
     if (UNLIKELY(with_callbacks && callbacks && PySet_GET_SIZE(callbacks)))
@@ -52,14 +51,15 @@ static inline PyObject *synchronize(Handle *self, bool with_callbacks, FAST_ARGS
 }
 
 static PyObject *stream_synchronize(Handle *self, FAST_ARGS) { return synchronize(self, true, args, nargs, kwnames); }
-static PyObject *stream_wait_for_work(Handle *self, FAST_ARGS) { return synchronize(self, false, args, nargs, kwnames); }
+static PyObject *stream_wait_for_work(Handle *self, FAST_ARGS) {
+    return synchronize(self, false, args, nargs, kwnames);
+}
 
 static PyObject *stream_callbacks(Stream *self, void *unused) {
     PyObject *made = self->callbacks ? NULL : PySet_New(NULL);
     if (self->callbacks) /* a collection may have let another thread in */
         Py_XDECREF(made);
-    else
-        self->callbacks = made;
+    else self->callbacks = made;
     return Py_XNewRef(self->callbacks);
 }
 
@@ -170,13 +170,15 @@ PyTypeObject StreamType = {
     .tp_init = stream_init_slot,
     .tp_dealloc = stream_dealloc,
     .tp_methods = methods,
-    .tp_members = (PyMemberDef[]){
-        {"_closed", T_BOOL, offsetof(Stream, closed), READONLY},
-        {0},
-    },
-    .tp_getset = (PyGetSetDef[]){
-        {"is_capturing", (getter)stream_is_capturing, NULL, "Whether its work goes into a graph."},
-        {"_callbacks", (getter)stream_callbacks, (setter)stream_share_callbacks},
-        {0},
-    },
+    .tp_members =
+        (PyMemberDef[]){
+            {"_closed", T_BOOL, offsetof(Stream, closed), READONLY},
+            {0},
+        },
+    .tp_getset =
+        (PyGetSetDef[]){
+            {"is_capturing", (getter)stream_is_capturing, NULL, "Whether its work goes into a graph."},
+            {"_callbacks", (getter)stream_callbacks, (setter)stream_share_callbacks},
+            {0},
+        },
 };

@@ -97,24 +97,17 @@ static long kind_of(PyObject *type) {
 /* NumPy's scalars, and other rarer types. */
 static bool tag_by_type(PyObject *value, go_argument *out, PyObject **kept) {
     switch (kind_of((PyObject *)Py_TYPE(value))) {
-    case -1:
-        return false;
-    case GO_ARG_BOOL:
-        *out = (go_argument){GO_ARG_BOOL, PyObject_IsTrue(value)};
-        return out->value >= 0;
+    case -1: return false;
+    case GO_ARG_BOOL: *out = (go_argument){GO_ARG_BOOL, PyObject_IsTrue(value)}; return out->value >= 0;
     case GO_ARG_INT: {
         PyObject *integer = PyNumber_Index(value);
         if (integer) tag_int(integer, out);
         Py_XDECREF(integer);
         return integer != NULL;
     }
-    case GO_ARG_FLOAT:
-        set_double(out, GO_ARG_FLOAT, PyFloat_AsDouble(value));
-        return !PyErr_Occurred();
-    case GO_ARG_VECTOR:
-        return tag_complex(value, out, kept);
-    case GO_ARG_STRUCT:
-        return tag_struct(value, out, kept);
+    case GO_ARG_FLOAT: set_double(out, GO_ARG_FLOAT, PyFloat_AsDouble(value)); return !PyErr_Occurred();
+    case GO_ARG_VECTOR: return tag_complex(value, out, kept);
+    case GO_ARG_STRUCT: return tag_struct(value, out, kept);
     }
     return tag_unsupported(value, out, kept);
 }
@@ -126,19 +119,12 @@ bool tag_handle(PyObject *value, int64_t kind, go_argument *out) {
 
 bool tag_value(PyObject *value, go_argument *out, PyObject **kept) {
     if (Py_IS_TYPE(value, package.buffer)) return tag_handle(value, GO_ARG_BUFFER, out);
-    if (PyBool_Check(value))
-        *out = (go_argument){GO_ARG_BOOL, value == Py_True};
-    else if (PyLong_Check(value))
-        tag_int(value, out);
-    else if (PyFloat_CheckExact(value))
-        set_double(out, GO_ARG_FLOAT, PyFloat_AS_DOUBLE(value));
-    else if (value == Py_None)
-        out->tag = GO_ARG_NIL;
-    else if (PyTuple_Check(value))
-        return tag_vector(value, out, kept);
-    else if (PyObject_TypeCheck(value, &ParamType))
-        return tag_handle(value, GO_ARG_PARAM, out);
-    else
-        return tag_by_type(value, out, kept);
+    if (PyBool_Check(value)) *out = (go_argument){GO_ARG_BOOL, value == Py_True};
+    else if (PyLong_Check(value)) tag_int(value, out);
+    else if (PyFloat_CheckExact(value)) set_double(out, GO_ARG_FLOAT, PyFloat_AS_DOUBLE(value));
+    else if (value == Py_None) out->tag = GO_ARG_NIL;
+    else if (PyTuple_Check(value)) return tag_vector(value, out, kept);
+    else if (PyObject_TypeCheck(value, &ParamType)) return tag_handle(value, GO_ARG_PARAM, out);
+    else return tag_by_type(value, out, kept);
     return true;
 }

@@ -99,10 +99,8 @@ static PyObject *call_traced(PyObject *module, PyObject *arguments) {
     bool whole = !thread->tracing;
     PyObject *result = PyObject_Call(function, args, kwargs), *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
-    if (thread->c_profileobj == (PyObject *)self)
-        PyEval_SetProfile(self->outer, self->outer_object);
-    else
-        whole = false;
+    if (thread->c_profileobj == (PyObject *)self) PyEval_SetProfile(self->outer, self->outer_object);
+    else whole = false;
     PyErr_Restore(type, error, traceback);
     Py_DECREF(self);
     return result ? Py_BuildValue("NO", result, whole ? Py_True : Py_False) : NULL;

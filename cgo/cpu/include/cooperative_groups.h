@@ -15,7 +15,9 @@ struct Members {
   __XR_INLINE unsigned rank() const {
     return lanes ? __popc(lanes & ((1u << lane()) - 1)) : warps ? thread_rank() % (32 * warps) : thread_rank();
   }
-  __XR_INLINE void sync() const { lanes ? __syncwarp(lanes) : warps ? (void)suspend(XR_WARPS, 0, 0, warps) : __syncthreads(); }
+  __XR_INLINE void sync() const {
+    lanes ? __syncwarp(lanes) : warps ? (void)suspend(XR_WARPS, 0, 0, warps) : __syncthreads();
+  }
 
   __XR_INLINE unsigned lane_of(unsigned member) const {
     unsigned first = __builtin_ctz(lanes), run = lanes >> first;
@@ -84,10 +86,14 @@ class grid_group {
   static __XR_INLINE bool is_valid() { return false; }
   static __XR_INLINE void sync() { __trap(); }
   static __XR_INLINE unsigned long long num_blocks() { return 1ull * gridDim.x * gridDim.y * gridDim.z; }
-  static __XR_INLINE unsigned long long block_rank() { return blockIdx.x + gridDim.x * (blockIdx.y + 1ull * gridDim.y * blockIdx.z); }
+  static __XR_INLINE unsigned long long block_rank() {
+    return blockIdx.x + gridDim.x * (blockIdx.y + 1ull * gridDim.y * blockIdx.z);
+  }
   static __XR_INLINE unsigned long long size() { return num_blocks() * thread_block::size(); }
   static __XR_INLINE unsigned long long num_threads() { return size(); }
-  static __XR_INLINE unsigned long long thread_rank() { return block_rank() * thread_block::size() + __xr::thread_rank(); }
+  static __XR_INLINE unsigned long long thread_rank() {
+    return block_rank() * thread_block::size() + __xr::thread_rank();
+  }
   static __XR_INLINE dim3 group_dim() { return gridDim; }
   static __XR_INLINE dim3 dim_blocks() { return gridDim; }
   static __XR_INLINE dim3 block_index() { return blockIdx; }
@@ -117,10 +123,13 @@ class __partition : public thread_group {
   int all(int predicate) const { return !any(!predicate); }
   int any(int predicate) const {
     int found = __any_sync(__members.lanes ? __members.lanes : ~0u, predicate);
-    for (unsigned apart = 1; apart < __members.warps; apart *= 2) found |= __members.read(found, thread_rank() ^ 32 * apart);
+    for (unsigned apart = 1; apart < __members.warps; apart *= 2)
+      found |= __members.read(found, thread_rank() ^ 32 * apart);
     return found;
   }
-  template <class _T> unsigned match_any(_T value) const { return __members.pack(__match_any_sync(__members.lanes, value)); }
+  template <class _T> unsigned match_any(_T value) const {
+    return __members.pack(__match_any_sync(__members.lanes, value));
+  }
   template <class _T> unsigned match_all(_T value, int& predicate) const {
     return __members.pack(__match_all_sync(__members.lanes, value, &predicate));
   }
@@ -145,13 +154,17 @@ template <unsigned _Size> class thread_block_tile<_Size, void> : public __partit
   static constexpr unsigned size() { return _Size; }
   static constexpr unsigned num_threads() { return _Size; }
   static __XR_INLINE unsigned thread_rank() { return __xr::thread_rank() % _Size; }
-  template <class _T> _T shfl_xor(_T value, unsigned flip) const { return __members.read(value, (thread_rank() ^ flip) % _Size); }
+  template <class _T> _T shfl_xor(_T value, unsigned flip) const {
+    return __members.read(value, (thread_rank() ^ flip) % _Size);
+  }
 };
 
 template <unsigned _MaxBlockSize = 1024> struct block_tile_memory {};
 
 __XR_INLINE thread_block this_thread_block() { return thread_block(0); }
-template <unsigned _Size> __XR_INLINE thread_block this_thread_block(block_tile_memory<_Size>&) { return thread_block(0); }
+template <unsigned _Size> __XR_INLINE thread_block this_thread_block(block_tile_memory<_Size>&) {
+  return thread_block(0);
+}
 __XR_INLINE grid_group this_grid() { return {}; }
 __XR_INLINE thread_block_tile<1> this_thread() { return {__xr::thread_rank(), thread_block::size()}; }
 
@@ -160,7 +173,8 @@ __XR_INLINE coalesced_group coalesced_threads(unsigned __line = __builtin_LINE()
   return {{(unsigned)__xr::suspend(XR_CONVERGE, __line), 0}, 0, 1};
 }
 
-template <unsigned _Size, class _Parent> __XR_INLINE thread_block_tile<_Size, _Parent> tiled_partition(const _Parent& parent) {
+template <unsigned _Size, class _Parent>
+__XR_INLINE thread_block_tile<_Size, _Parent> tiled_partition(const _Parent& parent) {
   return {unsigned(parent.thread_rank() / _Size), unsigned((parent.size() + _Size - 1) / _Size)};
 }
 inline thread_group tiled_partition(const thread_group& parent, unsigned threads) {
@@ -184,7 +198,8 @@ template <class _Group> __XR_INLINE void synchronize(const _Group& group) { grou
 template <class _Group> __XR_INLINE auto thread_rank(const _Group& group) { return group.thread_rank(); }
 template <class _Group> __XR_INLINE auto group_size(const _Group& group) { return group.size(); }
 
-template <class _Group, class _Function, class... _Args> void invoke_one(const _Group& group, _Function&& function, _Args&&... args) {
+template <class _Group, class _Function, class... _Args>
+void invoke_one(const _Group& group, _Function&& function, _Args&&... args) {
   if (group.thread_rank() == 0) function(std::forward<_Args>(args)...);
 }
 template <class _Group, class _Function, class... _Args>

@@ -8,21 +8,33 @@ namespace xpu_probe {
 
 // In the order of signature.Scalar.
 enum {
-  xpu_void, xpu_bool, xpu_char, xpu_i8, xpu_u8, xpu_i16, xpu_u16, xpu_i32, xpu_u32, xpu_i64,
-  xpu_u64, xpu_f16, xpu_bf16, xpu_f32, xpu_f64, xpu_struct, xpu_address
+  xpu_void,
+  xpu_bool,
+  xpu_char,
+  xpu_i8,
+  xpu_u8,
+  xpu_i16,
+  xpu_u16,
+  xpu_i32,
+  xpu_u32,
+  xpu_i64,
+  xpu_u64,
+  xpu_f16,
+  xpu_bf16,
+  xpu_f32,
+  xpu_f64,
+  xpu_struct,
+  xpu_address
 };
 
 // NVRTC would make a device variable of each static constant.
 #define XPU_CODE(code) enum : unsigned long long { xpu_code = code }
 
-template <int xpu_Scalar, int xpu_Lanes = 1> struct xpu_is {
-  XPU_CODE(xpu_Scalar | xpu_Lanes << 5);
-};
+template <int xpu_Scalar, int xpu_Lanes = 1> struct xpu_is { XPU_CODE(xpu_Scalar | xpu_Lanes << 5); };
 
 template <class xpu_T, bool = __is_enum(xpu_T)> struct xpu_kind : xpu_is<xpu_struct> {};
 template <class xpu_T> struct xpu_underlying { typedef __underlying_type(xpu_T) xpu_type; };
-template <class xpu_T>
-struct xpu_kind<xpu_T, true> : xpu_kind<typename xpu_underlying<xpu_T>::xpu_type> {};
+template <class xpu_T> struct xpu_kind<xpu_T, true> : xpu_kind<typename xpu_underlying<xpu_T>::xpu_type> {};
 template <class xpu_T> struct xpu_kind<xpu_T*, false> : xpu_is<xpu_address> {};
 
 #define XPU_KIND(type, ...) template <> struct xpu_kind<type, false> : xpu_is<__VA_ARGS__> {};
@@ -79,34 +91,25 @@ XPU_WIDE_VECTORS(double, xpu_f64)
 #undef XPU_VECTOR
 #undef XPU_KIND
 
-template <class xpu_T, class = void> struct xpu_layout {
-  XPU_CODE(1ull << 10);
-};
+template <class xpu_T, class = void> struct xpu_layout { XPU_CODE(1ull << 10); };
 template <class xpu_T> struct xpu_layout<xpu_T, decltype(void(sizeof(xpu_T)))> {
   XPU_CODE(1ull * alignof(xpu_T) << 10 | 1ull * sizeof(xpu_T) << 32);
 };
 template <> struct xpu_layout<void, void> : xpu_layout<struct xpu_incomplete> {};
 
-template <class xpu_T> struct xpu_value {
-  XPU_CODE(0ull | xpu_kind<xpu_T>::xpu_code | xpu_layout<xpu_T>::xpu_code);
-};
+template <class xpu_T> struct xpu_value { XPU_CODE(0ull | xpu_kind<xpu_T>::xpu_code | xpu_layout<xpu_T>::xpu_code); };
 
 // What a pointer points to, with its qualifiers and array bounds taken off.
 template <class xpu_T> struct xpu_element : xpu_value<xpu_T> {};
 template <class xpu_T> struct xpu_element<xpu_T* __restrict__> : xpu_value<xpu_T*> {};
-template <class xpu_T, decltype(sizeof 0) xpu_N>
-struct xpu_element<xpu_T[xpu_N]> : xpu_element<xpu_T> {};
+template <class xpu_T, decltype(sizeof 0) xpu_N> struct xpu_element<xpu_T[xpu_N]> : xpu_element<xpu_T> {};
 template <class xpu_T> struct xpu_target : xpu_element<xpu_T> {};
 template <class xpu_T> struct xpu_target<volatile xpu_T> : xpu_element<xpu_T> {};
-template <class xpu_T> struct xpu_target<const xpu_T> {
-  XPU_CODE(xpu_element<xpu_T>::xpu_code | 1 << 9);
-};
+template <class xpu_T> struct xpu_target<const xpu_T> { XPU_CODE(xpu_element<xpu_T>::xpu_code | 1 << 9); };
 template <class xpu_T> struct xpu_target<const volatile xpu_T> : xpu_target<const xpu_T> {};
 
 template <class xpu_T> struct xpu_param : xpu_value<xpu_T> {};
-template <class xpu_T> struct xpu_param<xpu_T*> {
-  XPU_CODE(xpu_target<xpu_T>::xpu_code | 1 << 8);
-};
+template <class xpu_T> struct xpu_param<xpu_T*> { XPU_CODE(xpu_target<xpu_T>::xpu_code | 1 << 8); };
 template <class xpu_T> struct xpu_param<xpu_T* __restrict__> : xpu_param<xpu_T*> {};
 template <class xpu_T> struct xpu_param<xpu_T&> : xpu_param<xpu_T*> {};
 

@@ -88,8 +88,9 @@ __XR_UPDATE(atomicAdd, double, old + value)
 __XR_SCOPES(atomicExch, float, return __xr::exchange(p, value))
 // Each element is added atomically, but not the vector as a whole.
 __XR_SCOPES(atomicAdd, float2, return {atomicAdd(&p->x, value.x), atomicAdd(&p->y, value.y)})
-__XR_SCOPES(atomicAdd, float4, return {atomicAdd(&p->x, value.x), atomicAdd(&p->y, value.y),
-                                       atomicAdd(&p->z, value.z), atomicAdd(&p->w, value.w)})
+__XR_SCOPES(atomicAdd, float4,
+            return {atomicAdd(&p->x, value.x), atomicAdd(&p->y, value.y), atomicAdd(&p->z, value.z),
+                    atomicAdd(&p->w, value.w)})
 
 #undef __XR_INTEGER_ATOMICS
 #undef __XR_BITWISE_AND_ORDER

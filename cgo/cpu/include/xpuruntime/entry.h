@@ -39,7 +39,8 @@ __XR_INLINE void run_threads(unsigned x, unsigned y, unsigned z, dim3 size, unsi
   }
 }
 
-template <auto kernel, class... Params> __XR_INLINE void run_blocks(xr_work* w, unsigned first_thread, Params... params) {
+template <auto kernel, class... Params>
+__XR_INLINE void run_blocks(xr_work* w, unsigned first_thread, Params... params) {
   dim3 size(w->block[0], w->block[1], w->block[2]), grid(w->grid[0], w->grid[1], w->grid[2]);
   uint3 first = {w->first_block[0], w->first_block[1], w->first_block[2]}, start = {first_thread, 0, 0};
   if (first_thread) {
@@ -92,8 +93,8 @@ template <auto kernel, class... Params> struct Entry<kernel, void (*)(Params...)
   }
 };
 
-template <auto kernel, class... Params>
-struct Entry<kernel, void (*)(Params...) noexcept> : Entry<kernel, void (*)(Params...)> {};
+template <auto kernel, class... Params> struct Entry<kernel, void (*)(Params...) noexcept>
+    : Entry<kernel, void (*)(Params...)> {};
 }  // namespace __xr
 
 #define __XR_EXPORT extern "C" __attribute__((visibility("default"), flatten))

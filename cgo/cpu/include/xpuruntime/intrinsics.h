@@ -26,7 +26,7 @@ inline unsigned __fns(unsigned mask, unsigned base, int offset) {
 
 namespace __xr {
 __XR_INLINE unsigned long long join(unsigned low, unsigned high) { return (unsigned long long)high << 32 | low; }
-}
+}  // namespace __xr
 
 inline unsigned __byte_perm(unsigned x, unsigned y, unsigned selector) {
   unsigned result = 0;
@@ -35,14 +35,18 @@ inline unsigned __byte_perm(unsigned x, unsigned y, unsigned selector) {
 }
 
 inline unsigned __funnelshift_l(unsigned lo, unsigned hi, unsigned n) { return __xr::join(lo, hi) << n % 32 >> 32; }
-inline unsigned __funnelshift_lc(unsigned lo, unsigned hi, unsigned n) { return __xr::join(lo, hi) << min(n, 32) >> 32; }
+inline unsigned __funnelshift_lc(unsigned lo, unsigned hi, unsigned n) {
+  return __xr::join(lo, hi) << min(n, 32) >> 32;
+}
 inline unsigned __funnelshift_r(unsigned lo, unsigned hi, unsigned n) { return __xr::join(lo, hi) >> n % 32; }
 inline unsigned __funnelshift_rc(unsigned lo, unsigned hi, unsigned n) { return __xr::join(lo, hi) >> min(n, 32); }
 
 inline int __mulhi(int a, int b) { return (long long)a * b >> 32; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 inline long long __mul64hi(long long a, long long b) { return (__int128)a * b >> 64; }
-inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+  return (unsigned __int128)a * b >> 64;
+}
 inline int __mul24(int a, int b) { return unsigned(int(unsigned(a) << 8) >> 8) * unsigned(int(unsigned(b) << 8) >> 8); }
 inline unsigned __umul24(unsigned a, unsigned b) { return (a & 0xffffff) * (b & 0xffffff); }
 inline int __hadd(int a, int b) { return ((long long)a + b) >> 1; }
@@ -62,7 +66,8 @@ template <class A, class B> inline unsigned dot(unsigned a, unsigned b, unsigned
 // Applies op to each pair of parts of type T.
 template <class T, class Op> inline unsigned each_part(unsigned a, unsigned b, Op op) {
   unsigned result = 0, width = 8 * sizeof(T), low = T(-1) < 0 ? 1u << (width - 1) : 0, all = (1u << width) - 1;
-  for (unsigned at = 0; at < 32; at += width) result |= (op(T(a >> at), T(b >> at), -int(low), int(all - low)) & all) << at;
+  for (unsigned at = 0; at < 32; at += width)
+    result |= (op(T(a >> at), T(b >> at), -int(low), int(all - low)) & all) << at;
   return result;
 }
 }  // namespace __xr

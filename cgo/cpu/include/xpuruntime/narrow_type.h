@@ -166,5 +166,9 @@ __XR_INLINE _H2 __lowhigh2highlow(_H2 a) { return {a.y, a.x}; }
 
 __XR_SHUFFLES(_H)
 __XR_SHUFFLES(_H2)
-inline _H atomicAdd(_H* p, _H value) { return __xr::update(p, [=](_H old) { return old + value; }); }
-inline _H2 atomicAdd(_H2* p, _H2 value) { return __xr::update(p, [=](_H2 old) { return old + value; }); }
+inline _H atomicAdd(_H* p, _H value) {
+  return __xr::update(p, [=](_H old) { return old + value; });
+}
+inline _H2 atomicAdd(_H2* p, _H2 value) {
+  return __xr::update(p, [=](_H2 old) { return old + value; });
+}

@@ -17,13 +17,13 @@ extern "C" inline int printf(const char* format, ...) {
 
 namespace __xr {
 [[noreturn]] __attribute__((cold, noinline)) inline void fail(xr_status status, const char* file, int line,
-                                                             const char* function, const char* condition) {
+                                                              const char* function, const char* condition) {
   char message[1024];
-  __builtin_snprintf(message, sizeof message,
-                     file ? "%7$s:%8$d: %9$s: block: [%1$u,%2$u,%3$u], thread: [%4$u,%5$u,%6$u] Assertion `%10$s` failed."
-                          : "block: [%u,%u,%u], thread: [%u,%u,%u]",
-                     blockIdx.x, blockIdx.y, blockIdx.z, threadIdx.x, threadIdx.y, threadIdx.z, file, line, function,
-                     condition);
+  __builtin_snprintf(
+      message, sizeof message,
+      file ? "%7$s:%8$d: %9$s: block: [%1$u,%2$u,%3$u], thread: [%4$u,%5$u,%6$u] Assertion `%10$s` failed."
+           : "block: [%u,%u,%u], thread: [%u,%u,%u]",
+      blockIdx.x, blockIdx.y, blockIdx.z, threadIdx.x, threadIdx.y, threadIdx.z, file, line, function, condition);
   work->fail(work, status, message);
   __builtin_unreachable();
 }

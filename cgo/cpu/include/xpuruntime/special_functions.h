@@ -48,9 +48,8 @@ inline double erfcinv(double y) {
   if (y > 0.5 && y < 1.5) return __xr::erfinv_near_zero(1 - y);
   // On the logarithm of erfc, which is nearly a parabola however far out the tail is.
   double tail = log(y < 1 ? y : 2 - y);
-  double root = __xr::refine(sqrt(-tail), [=](double x) {
-    return (x * x + tail - log(erfcx(x))) * erfcx(x) * __xr::sqrt_pi / 2;
-  });
+  double root = __xr::refine(sqrt(-tail),
+                             [=](double x) { return (x * x + tail - log(erfcx(x))) * erfcx(x) * __xr::sqrt_pi / 2; });
   return y < 1 ? root : -root;
 }
 

@@ -29,7 +29,8 @@ static __thread size_t static_shared, static_shared_size, dynamic_shared, dynami
 __XR_INLINE unsigned thread_rank() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
 __XR_INLINE unsigned lane() { return thread_rank() % 32; }
 
-__XR_INLINE unsigned long long suspend(xr_op op, unsigned long long value = 0, unsigned mask = 0, unsigned operand = 0) {
+__XR_INLINE unsigned long long suspend(xr_op op, unsigned long long value = 0, unsigned mask = 0,
+                                       unsigned operand = 0) {
   unsigned x = threadIdx.x, y = threadIdx.y, z = threadIdx.z;
   value = work->suspend(work, op | thread_rank() << XR_THREAD_SHIFT, value, mask, operand);
   threadIdx.x = x, threadIdx.y = y, threadIdx.z = z;

@@ -37,6 +37,7 @@
 #endif
 
 // The functions are built in, but only globally.
+// clang-format off
 namespace std {
 using ::abs; using ::isfinite; using ::isinf; using ::isnan; using ::signbit; using ::acos;
 using ::acosf; using ::acosh; using ::acoshf; using ::asin; using ::asinf; using ::asinh;
@@ -59,3 +60,4 @@ using ::scalbn; using ::scalbnf; using ::sin; using ::sinf; using ::sinh; using 
 using ::sqrt; using ::sqrtf; using ::tan; using ::tanf; using ::tanh; using ::tanhf;
 using ::tgamma; using ::tgammaf; using ::trunc; using ::truncf;
 }
+// clang-format on

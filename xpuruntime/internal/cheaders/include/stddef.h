@@ -7,6 +7,7 @@
 #endif
 
 namespace std {
-using ::size_t; using ::ptrdiff_t;
+using ::ptrdiff_t;
+using ::size_t;
 typedef decltype(nullptr) nullptr_t;
-}
+}  // namespace std

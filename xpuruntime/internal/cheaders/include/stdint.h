@@ -30,6 +30,7 @@ typedef uint64_t uintptr_t;
 typedef int64_t intmax_t;
 typedef uint64_t uintmax_t;
 
+// clang-format off
 namespace std {
 using ::int8_t; using ::uint8_t; using ::int16_t; using ::uint16_t; using ::int32_t;
 using ::uint32_t; using ::int64_t; using ::uint64_t; using ::int_least8_t; using ::uint_least8_t;
@@ -39,6 +40,7 @@ using ::int_fast16_t; using ::uint_fast16_t; using ::int_fast32_t; using ::uint_
 using ::int_fast64_t; using ::uint_fast64_t; using ::intptr_t; using ::uintptr_t;
 using ::intmax_t; using ::uintmax_t;
 }
+// clang-format on
 
 #ifndef INT8_MAX
 #define INT8_MAX 127

@@ -3,5 +3,9 @@
 #include <stddef.h>
 
 namespace std {
-using ::malloc; using ::free; using ::abs; using ::labs; using ::llabs;
-}
+using ::abs;
+using ::free;
+using ::labs;
+using ::llabs;
+using ::malloc;
+}  // namespace std

@@ -3,5 +3,6 @@
 #include <stddef.h>
 
 namespace std {
-using ::memcpy; using ::memset;
-}
+using ::memcpy;
+using ::memset;
+}  // namespace std
