@@ -16,11 +16,11 @@ SOURCES := go.mod go.sum pyproject.toml setup.py \
 SITE_PACKAGES = $$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
 
 # These run again without the race checker, as users' programs do.
-UNCHECKED_TESTS := $(patsubst %,tests_py/test_%.py,buffers capture copies_order events streams)
+UNCHECKED_TESTS := $(wildcard $(patsubst %,tests_py/*/test_%.py,buffers capture copies_order events streams))
 
-# The frameworks, and every test file that names one or takes any library from tests_py/libraries.py.
+# The frameworks, and every test file that names one or takes any library from tests_py/helpers/libraries.py.
 FRAMEWORKS := peft timm torch torchvision transformers
-FRAMEWORK_TESTS = $(shell grep -l $(addprefix -e ,libraries $(FRAMEWORKS)) tests_py/test_*.py)
+FRAMEWORK_TESTS = $(shell grep -l $(addprefix -e ,libraries $(FRAMEWORKS)) tests_py/*/test_*.py)
 
 GPU_EXTRA := EXTRA=$(if $(DRIVER_CUDA),$(NVRTC_EXTRA))
 
@@ -63,12 +63,12 @@ test-newest:
 
 # CPython 3.14 alone runs signal handlers between an __enter__ and its block.
 test-signals:
-	$(GPU_EXTRA) scripts/test-version 3.14 -- tests_py/test_interrupts.py
+	$(GPU_EXTRA) scripts/test-version 3.14 -- tests_py/process/test_interrupts.py
 
 ## soak [DEVICE=cpu] [DURATION=seconds] [EXITS=200]: mixed work on eight threads, then many exits
 soak: $(VENV)/.built $(if $(DRIVER_CUDA),$(VENV)/.$(NVRTC_EXTRA))
-	$(BIN)/python tests_py/soak.py $(if $(DEVICE),--device "$$DEVICE") $(if $(DURATION),--seconds "$$DURATION")
-	$(BIN)/python tests_py/soak_exits.py $(if $(DEVICE),--device "$$DEVICE") $(if $(EXITS),--count "$$EXITS")
+	$(BIN)/python tests_py/helpers/soak.py $(if $(DEVICE),--device "$$DEVICE") $(if $(DURATION),--seconds "$$DURATION")
+	$(BIN)/python tests_py/helpers/soak_exits.py $(if $(DEVICE),--device "$$DEVICE") $(if $(EXITS),--count "$$EXITS")
 
 ## fuzz [DURATION=seconds]: each of the parsers in turn, then the Python API on new seeds
 fuzz: $(VENV)/.built $(VENV)/.dev
@@ -76,7 +76,7 @@ fuzz: $(VENV)/.built $(VENV)/.dev
 		echo "$$name"; \
 		go test "./$${file%/*}" -run '^$$' -fuzz "^$$name\$$" -fuzztime "$${DURATION:-30}s" || exit; \
 	done
-	$(BIN)/python tests_py/misuse.py --examples 500
+	$(BIN)/python tests_py/helpers/misuse.py --examples 500
 
 ## test-install: install from a wheel, the sdist and Git into clean environments, and run each
 test-install:

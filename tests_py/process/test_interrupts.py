@@ -10,7 +10,7 @@ import types
 import warnings
 
 import pytest
-from support import PATIENCE, in_thread
+from support import HELPERS, PATIENCE, in_thread
 
 import xpuruntime as xr
 
@@ -296,7 +296,7 @@ def test_ctrl_c_at_any_point_leaves_it_working(run_script, case):
     result = run_script(
         f"""
         import sys
-        sys.path.insert(0, {os.path.dirname(__file__)!r})
+        sys.path[:0] = {[os.path.dirname(__file__), str(HELPERS)]!r}
         import test_interrupts as t
         with xr.check_races({case is race_checker}):
             print(t.interrupt_everywhere(t.{case.__name__}))

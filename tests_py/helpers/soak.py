@@ -1,6 +1,7 @@
 """Runs mixed, checked work on eight threads, and fails unless the process stays level.
 
-It needs only the installed package: python tests_py/soak.py [--device cpu] [--seconds 600]
+It needs only the installed package:
+python tests_py/helpers/soak.py [--device cpu] [--seconds 600]
 """
 
 import argparse

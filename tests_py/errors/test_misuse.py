@@ -2,36 +2,35 @@
 
 import contextlib
 import importlib.util
-import pathlib
 import threading
 import types
 
 import numpy as np
 import pytest
 from marks import cpu_only
-from support import PATIENCE, run_python, start_thread
+from support import HELPERS, PATIENCE, run_python, start_thread
 
 import xpuruntime as xr
-
-HERE = pathlib.Path(__file__).parent
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("hypothesis"), reason="Hypothesis is missing")
 def test_no_sequence_of_calls_crashes_hangs_or_leaks(device):
-    result = run_python(HERE / "misuse.py", "--seed", 1, "--examples", 12, device=device)
+    result = run_python(HELPERS / "misuse.py", "--seed", 1, "--examples", 12, device=device)
     assert "never called:\n" in result.stdout
     assert result.stderr == ""
 
 
 @pytest.mark.parametrize("options", [[], ["--tools"]], ids=["plain", "tools"])
 def test_a_moment_of_the_soak(device, options):
-    result = run_python(HERE / "soak.py", "--seconds", 1, "--no-levels", *options, device=device)
+    result = run_python(HELPERS / "soak.py", "--seconds", 1, "--no-levels", *options, device=device)
     assert (result.stdout.splitlines()[-1], result.stderr) == ("passed", "")
 
 
 @cpu_only
 def test_a_few_of_the_soaks_exits(device):
-    result = run_python(HERE / "soak_exits.py", "--case", "everything", "--count", 2, device=device)
+    result = run_python(
+        HELPERS / "soak_exits.py", "--case", "everything", "--count", 2, device=device
+    )
     assert result.stdout.splitlines()[1].split() == ["everything", "2", "0"]
 
 

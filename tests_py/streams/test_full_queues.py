@@ -10,7 +10,7 @@ import libraries
 import numpy as np
 import pytest
 from graph_support import bump, ints
-from support import PATIENCE, run_script
+from support import HELPERS, PATIENCE, run_script
 
 import xpuruntime as xr
 
@@ -135,7 +135,7 @@ def test_more_streams_than_hardware_queues(device):
 def test_with_the_drivers_settings(on_gpu, setting):
     script = f"""
         import sys
-        sys.path.insert(0, {os.path.dirname(__file__)!r})
+        sys.path[:0] = {[os.path.dirname(__file__), str(HELPERS)]!r}
         from test_full_queues import WORK, check_work
         for name in WORK:
             check_work(name)

@@ -9,7 +9,8 @@ import sys
 import textwrap
 import threading
 
-ROOT = pathlib.Path(__file__).resolve().parent.parent
+HELPERS = pathlib.Path(__file__).resolve().parent
+ROOT = HELPERS.parent.parent
 
 # A bound on waits that should end at once, so that a bug fails its test instead of hanging.
 PATIENCE = 60

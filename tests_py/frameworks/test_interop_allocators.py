@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from libraries import require
 from marks import cpu_only, gpu_only
-from support import ROOT, run_python
+from support import HELPERS, run_python
 
 import xpuruntime as xr
 
@@ -31,7 +31,7 @@ def test_no_gpu_is_an_error(run_script):
 def test_three_libraries_work_on_one_pool(device):
     for module in ("torch", "cupy", "numba.cuda"):
         require(module)
-    run_python(ROOT / "tests_py" / "allocator_cases.py", device=device)
+    run_python(HELPERS / "allocator_cases.py", device=device)
 
 
 @gpu_only
@@ -40,14 +40,14 @@ def test_no_library_gets_a_block_that_its_own_allocator_would_keep(device, per_t
     for module in ("torch", "cupy", "numba.cuda"):
         require(module)
     env = {"CUPY_CUDA_PER_THREAD_DEFAULT_STREAM": per_thread}
-    run_python(ROOT / "tests_py" / "allocator_stream_cases.py", device=device, env=env)
+    run_python(HELPERS / "allocator_stream_cases.py", device=device, env=env)
 
 
 @gpu_only
 @pytest.mark.parametrize("group", ["figures", "compiled", "lightning", "transformers"])
 def test_training_scripts_run_unchanged(device, group):
     require(group if group in ("lightning", "transformers") else "torch")
-    run_python(ROOT / "tests_py" / "allocator_training_cases.py", group, device=device)
+    run_python(HELPERS / "allocator_training_cases.py", group, device=device)
 
 
 @gpu_only

@@ -1,6 +1,7 @@
 """Ends many interpreters in each state of exit_cases.py, and fails on a crash, a hang or any noise.
 
-It needs only the installed package: python tests_py/soak_exits.py [--device cpu] [--count 200]
+It needs only the installed package:
+python tests_py/helpers/soak_exits.py [--device cpu] [--count 200]
 """
 
 import argparse

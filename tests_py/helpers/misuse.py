@@ -1,7 +1,8 @@
 """A state machine that calls the whole public API, in any order and with any arguments.
 
 Every call must return, or raise one of the documented errors. The runtime must go on working, and
-all memory must go back. The suite runs one seed; for more: python tests_py/misuse.py --examples 500
+all memory must go back. The suite runs one seed; for more:
+python tests_py/helpers/misuse.py --examples 500
 """
 
 import argparse

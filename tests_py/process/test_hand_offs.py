@@ -5,7 +5,7 @@ import threading
 
 import dlpack_model as dl
 import pytest
-from support import PATIENCE, ROOT, in_thread, start_thread
+from support import HELPERS, PATIENCE, in_thread, start_thread
 
 import xpuruntime as xr
 
@@ -40,7 +40,7 @@ def test_the_deleter_of_an_import_alive_at_exit_runs_at_most_once(run_script):
     result = run_script(
         f"""
         import ctypes, sys
-        sys.path.insert(0, {str(ROOT / "tests_py")!r})
+        sys.path.insert(0, {str(HELPERS)!r})
         import dlpack_model as dl
         memory = xr.zeros(8)
         producer = dl.Producer(data=memory.ptr, device=memory.__dlpack_device__())
