@@ -25,7 +25,7 @@ FRAMEWORK_TESTS = $(shell grep -l $(addprefix -e ,libraries $(FRAMEWORKS)) tests
 GPU_EXTRA := EXTRA=$(if $(DRIVER_CUDA),$(NVRTC_EXTRA))
 
 .PHONY: demo soak fuzz test test-go test-python test-frameworks framework-tests test-install \
-	test-versions test-oldest test-newest test-signals lint wheel wheels gpu-bundle clean
+	test-versions test-oldest test-newest test-signals generate lint wheel wheels gpu-bundle clean
 
 ## demo [FILE=path]: count the bytes of a file on the default device
 demo: $(VENV)/.built $(if $(DRIVER_CUDA),$(VENV)/.$(NVRTC_EXTRA))
@@ -82,10 +82,17 @@ fuzz: $(VENV)/.built $(VENV)/.dev
 test-install:
 	$(GPU_EXTRA) scripts/check-install $(PYTHON)
 
+## generate: write the typed Python functions that call package bind
+GENERATE := go run ./xpuruntime/internal/bind/generate ./xpuruntime/internal/bind
+generate:
+	$(GENERATE) python/xpuruntime/_go.py
+
 lint: $(VENV)/.dev
 	@unformatted=$$(find cgo xpuruntime tests_go benchmarks examples -name _gen -prune -o -name '*.go' \
 		-exec gofmt -l {} +) && test -z "$$unformatted" || { echo "gofmt: $$unformatted"; exit 1; }
 	go mod tidy -diff
+	$(GENERATE) build/_go.py
+	@diff python/xpuruntime/_go.py build/_go.py || { echo "_go.py is out of date: make generate"; exit 1; }
 	go vet -tags=timeslice ./...
 	go tool staticcheck -tags=timeslice ./...
 	find cgo xpuruntime -name _gen -prune -o -name '*.[ch]' -exec $(BIN)/clang-format --dry-run --Werror {} +

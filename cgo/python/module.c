@@ -40,11 +40,11 @@ static bool populate(PyObject *module) {
         if (PyModule_AddFunctions(module, tables[i]) < 0) return false;
 
 #define CONSTANT(name) (PyModule_AddIntConstant(module, #name, GO_##name) == 0)
-    return CONSTANT(STATUS_PENDING) && CONSTANT(TAG_SHIFT) && CONSTANT(TAG_REPLY) && CONSTANT(MAX_SOURCE_BYTES) &&
-           CONSTANT(MAX_BINARY_BYTES) && CONSTANT(MAX_KERNELS) && CONSTANT(MAX_TEXT_BYTES) && CONSTANT(ARG_BOOL) &&
-           CONSTANT(ARG_INT) && CONSTANT(ARG_FLOAT) && CONSTANT(ARG_VECTOR) && CONSTANT(ARG_STRUCT) &&
-           CONSTANT(ARG_UNSUPPORTED) && CONSTANT(DL_CPU) && CONSTANT(DL_CUDA) && CONSTANT(DL_PINNED) &&
-           CONSTANT(DL_MANAGED) && CONSTANT(DL_INDEX_SHIFT);
+    return CONSTANT(STATUS_PENDING) && CONSTANT(MAX_SOURCE_BYTES) && CONSTANT(MAX_BINARY_BYTES) &&
+           CONSTANT(MAX_KERNELS) && CONSTANT(MAX_TEXT_BYTES) && CONSTANT(ARG_BOOL) && CONSTANT(ARG_INT) &&
+           CONSTANT(ARG_FLOAT) && CONSTANT(ARG_VECTOR) && CONSTANT(ARG_STRUCT) && CONSTANT(ARG_UNSUPPORTED) &&
+           CONSTANT(DL_CPU) && CONSTANT(DL_CUDA) && CONSTANT(DL_PINNED) && CONSTANT(DL_MANAGED) &&
+           CONSTANT(DL_INDEX_SHIFT);
 }
 
 /* It runs at every import, in any interpreter, and so before one can touch what another has set up. */

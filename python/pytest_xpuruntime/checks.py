@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 
 import xpuruntime as xr
-from xpuruntime import _native
+from xpuruntime import _go
 from xpuruntime._profiler.units import format_size
 
 # Some releases finish in the background, so what looks like a leak gets this long to go.
@@ -34,7 +34,7 @@ def _holdings() -> tuple[collections.Counter[str], collections.Counter[str]]:
     """Returns the allocated bytes by kind and device, and the open streams by name."""
     if "xpuruntime._bind" not in sys.modules:
         return collections.Counter(), collections.Counter()
-    reply = _native.call("Holdings")
+    reply = _go.holdings()
     return collections.Counter(reply["Memory"]), collections.Counter(reply["Streams"])
 
 

@@ -3,12 +3,12 @@
 import platform
 
 import xpuruntime
-from xpuruntime import _native
+from xpuruntime import _go
 
 
 def main() -> None:
     print(f"xpuruntime {xpuruntime.__version__} on Python {platform.python_version()}")
-    findings = _native.call("Diagnose")
+    findings = _go.diagnose() or []
     width = max(len(finding["Topic"]) for finding in findings)
     for finding in findings:
         lines = [*finding["Found"].splitlines(), *finding["Problem"].splitlines()]

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xpuruntime import _native, _sites
+from xpuruntime import _go, _sites
 from xpuruntime.errors import RaceError
 
 # NumPy's functions that write their first argument, and those that read no item.
@@ -23,9 +22,9 @@ _BLIND = {
 def _report(array: NDArray[Any], write: bool, offset: int | None = None) -> None:
     """Reports an access to an array, or to its one item at a byte offset."""
     if _sites.wanted and array.size and array.itemsize:
-        axes = json.dumps([array.shape, array.strides] if offset is None else [[], []])
+        axes = (array.shape, array.strides) if offset is None else ((), ())
         address = array.__array_interface__["data"][0] + (offset or 0)
-        _native.call("CheckHostAccess", address, array.itemsize, axes, write)
+        _go.check_host_access(address, array.itemsize, axes, write)
 
 
 def _report_items(array: NDArray[Any], index: Any, write: bool) -> None:

@@ -18,7 +18,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from xpuruntime import _arguments, _core, _exit, _futures, _interrupts, _native
+from xpuruntime import _arguments, _core, _exit, _futures, _go, _interrupts
 from xpuruntime._futures import Future, Outcome
 from xpuruntime.errors import XpuRuntimeError
 
@@ -35,8 +35,8 @@ class _Inbox(_core.Handle):
     __slots__ = ("_numbers", "_receivers", "descriptor")
 
     def __init__(self) -> None:
-        self._adopt(_native.call("NewInbox"))
-        self.descriptor: int = _native.call("InboxDescriptor", self._id)
+        self._adopt(_go.new_inbox())
+        self.descriptor = _go.inbox_descriptor(self._id)
         self._numbers = itertools.count(1)
         self._receivers: dict[int, _Receiver] = {}
 
@@ -44,7 +44,7 @@ class _Inbox(_core.Handle):
         number = next(self._numbers)
         self._receivers[number] = receiver
         try:
-            _native.call("Watch", self._id, number, target._id)
+            _go.watch(self._id, number, target._id)
         except BaseException:
             self._receivers.pop(number, None)
             raise
@@ -53,16 +53,16 @@ class _Inbox(_core.Handle):
     def cancel(self, number: int) -> None:
         if self._receivers.pop(number, None) is not None:
             with contextlib.suppress(XpuRuntimeError):
-                _native.call("EndWatch", self._id, number)
+                _go.end_watch(self._id, number)
 
     def deliver_one(self) -> bool:
         """Calls the receiver of the oldest finished wait, and returns whether there was one."""
-        number = _native.call("NextFinished", self._id)
+        number = _go.next_finished(self._id)
         receiver = self._receivers.pop(number, None)
         if receiver is not None:
             failure = None
             try:
-                _native.call("EndWatch", self._id, number)
+                _go.end_watch(self._id, number)
             except Exception as error:
                 failure = error
             receiver(failure)

@@ -27,8 +27,6 @@ _Array: TypeAlias = xr.Buffer | NDArray[Any] | _DLPackArray | _CudaArray
 _Argument: TypeAlias = _Array | xr.Param | complex | np.generic | tuple[Scalar, ...] | None
 
 STATUS_PENDING: int
-TAG_SHIFT: int
-TAG_REPLY: int
 MAX_SOURCE_BYTES: int
 MAX_BINARY_BYTES: int
 MAX_KERNELS: int

@@ -5,12 +5,11 @@ from __future__ import annotations
 import cmath
 import functools
 import importlib
-import json
 import numbers
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from xpuruntime import _array_checks, _core, _native
+from xpuruntime import _array_checks, _core, _go
 from xpuruntime._numpy import np
 
 if TYPE_CHECKING:
@@ -43,7 +42,7 @@ def _parse(spec: DTypeLike) -> np.dtype[Any]:
         ) from None
 
 
-def _swapped_fields(dtype: np.dtype[Any], offset: int = 0) -> Iterator[dict[str, int]]:
+def _swapped_fields(dtype: np.dtype[Any], offset: int = 0) -> Iterator[_go.Field]:
     """Yields the runs of bytes within an item that are in the other byte order."""
     if dtype.names is not None and dtype.fields is not None:
         for name in dtype.names:
@@ -73,7 +72,7 @@ def array_type_id(dtype: np.dtype[Any]) -> int:
     # Equal dtypes can print differently, so the first one seen names them all.
     name = str(item_type(dtype).dtype if swapped else dtype)
     has_fields = dtype.names is not None or dtype.kind == "c"
-    return int(_native.call("NewItemType", name, dtype.itemsize, has_fields, json.dumps(swapped)))
+    return _go.new_item_type(name, dtype.itemsize, has_fields, swapped)
 
 
 def item_type(spec: DTypeLike) -> ItemType:

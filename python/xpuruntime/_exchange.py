@@ -10,7 +10,7 @@ import types
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from xpuruntime import _arguments, _array_checks, _core, _native
+from xpuruntime import _arguments, _array_checks, _core, _go
 from xpuruntime._dtypes import ItemType, item_type
 from xpuruntime._numpy import np
 from xpuruntime.buffer import Buffer
@@ -110,7 +110,7 @@ def _locate(address: int, stream: Stream | None) -> tuple[int, int]:
     gpu = _nearest("cuda", stream)
     if not address:
         return _core.DL_CUDA, gpu.index
-    index, device_type = divmod(_native.call("Locate", gpu._id, address), 1 << _core.DL_INDEX_SHIFT)
+    index, device_type = divmod(_go.locate(gpu._id, address), 1 << _core.DL_INDEX_SHIFT)
     return device_type, index
 
 
@@ -148,7 +148,7 @@ def import_cuda_array(op: str, array: object, stream: Stream | None) -> Buffer |
     producer = Stream._over(op, 1 if handle is None else handle, consumer.device, array)
     layout = shape, interface.get("strides"), _native_item_type(dtype)
     buffer = _core.import_address(producer, array, device_type, address, *layout, read_only)
-    _native.wait("WaitBuffer", consumer._id, buffer._id, op=op, timeout=None)
+    _go.wait_buffer(consumer._id, buffer._id, op=op, timeout=None)
     if handle is not None:
         buffer._keep(producer)
     return buffer
@@ -186,7 +186,7 @@ def hold_producer_back(buffer: Buffer, stream: Stream) -> None:
     """Keeps the stream that a CUDA array interface named from running ahead of work on `stream`."""
     producer = buffer._kept
     if isinstance(producer, Stream) and not stream.is_capturing:
-        _native.wait("WaitBuffer", producer._id, buffer._id, op="Stream.launch", timeout=None)
+        _go.wait_buffer(producer._id, buffer._id, op="Stream.launch", timeout=None)
 
 
 def stream_owner(handle: int) -> object:
@@ -207,7 +207,7 @@ def clone(buffer: Buffer, on_host: bool) -> Buffer:
         return _core.asbuffer(buffer.numpy())
     stream = _core.current_stream(buffer.device)
     copy = _core.empty(buffer.shape, buffer.dtype, kind=buffer.kind, stream=stream)
-    _native.wait("WaitBuffer", stream._id, buffer._id, op="Buffer.__dlpack__", timeout=None)
+    _go.wait_buffer(stream._id, buffer._id, op="Buffer.__dlpack__", timeout=None)
     stream.copy(copy, buffer)
     return copy
 

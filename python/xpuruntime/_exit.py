@@ -13,7 +13,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from xpuruntime import _native
+from xpuruntime import _go
 
 # After Ctrl-C, exit waits this many seconds for a function of the user's that is under way.
 PATIENCE = 1.0
@@ -121,7 +121,7 @@ def _drain() -> None:
     if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not interactive:
         stopped = True  # Ctrl-C ended the script
     while unfinished and not stopped:
-        _native.call("OpenGates")
+        _go.open_gates()
         _run_unstarted()
         time.sleep(_POLL)
 

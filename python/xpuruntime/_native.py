@@ -1,4 +1,4 @@
-"""The Go library, loaded on first use, and the cold calls that gopy's extension carries."""
+"""The Go library, loaded on first use, and the routes that the functions of `_go` take."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import importlib
 import json
 import os
 import sys
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -60,9 +60,11 @@ def _library() -> ModuleType:
 
 
 def _prepare_exit() -> None:
+    from xpuruntime import _go
+
     _core.keep_signal_stack()
     with contextlib.suppress(errors.ForkError):  # the gates are the parent's
-        call("PrepareExit")
+        _go.prepare_exit()
 
 
 def load() -> None:
@@ -77,16 +79,13 @@ def _entry(function: str) -> Callable[..., int]:
     return entry
 
 
-def _take_reply(reply: int) -> Any:
+def take_reply(reply: int) -> Any:
+    """Returns the value that a reply's id stands for, once."""
     return _decode(_library().bind_TakeReply(reply))[0]
 
 
-def _result(status: int) -> Any:
-    return _take_reply(status) if status >> _core.TAG_SHIFT == _core.TAG_REPLY else status
-
-
-def call(function: str, *args: int | str, op: str = "", timeout: float | None = None) -> Any:
-    """Calls a function of package bind, waits for its job if it starts one, and decodes its reply.
+def call(function: str, *args: int | str, op: str = "", timeout: float | None = None) -> int:
+    """Calls a function of package bind, and waits for its job if it starts one.
 
     `op` names the public operation in a TimeoutError.
     """
@@ -97,7 +96,7 @@ def call(function: str, *args: int | str, op: str = "", timeout: float | None = 
     _core.note_site()
     while (status := entry(*args)) == _core.STATUS_PENDING:
         _core.check_fork()
-    return _result(_core.finish(status, op, timeout))
+    return _core.finish(status, op, timeout)
 
 
 def acquire(receiver: Callable[[int], object], function: str, *args: int | str) -> None:
@@ -112,19 +111,14 @@ def close(handle: _core.Handle) -> None:
         handle._close()
 
 
-def wait(function: str, *ids: int, op: str, timeout: float | None) -> Any:
-    """Like `call`, for a function that package bind marks as a wait."""
-    return _result(_core.wait(function, op, timeout, *ids))
-
-
-def fields(reply: dict[str, Any], names: tuple[str, ...]) -> list[Any]:
+def fields(reply: Mapping[str, object], names: tuple[str, ...]) -> list[Any]:
     """Returns a Go struct's values for Python's field names."""
     return [reply[name.title().replace("_", "")] for name in names]
 
 
 def exception_for(reply: int) -> BaseException:
     """Builds the exception that a failure describes."""
-    failure = _take_reply(reply)
+    failure = take_reply(reply)
     name = failure["Class"]
     if name == "CudaError":
         return errors.CudaError(failure["Message"], failure["Code"], failure["Name"])

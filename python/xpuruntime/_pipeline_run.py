@@ -9,7 +9,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from xpuruntime import _array_checks, _core, _native
+from xpuruntime import _array_checks, _core, _go
 from xpuruntime._dtypes import ItemType, array_type_id
 from xpuruntime._numpy import np
 from xpuruntime.buffer import Buffer
@@ -68,14 +68,14 @@ class Run(_core.Handle):
         self._uploading: collections.deque[tuple[_Form, list[Any]]] = collections.deque()
         self._staged: collections.deque[_Form] = collections.deque()
         self._failure: Exception | None = None
-        run = _native.call("StartPipeline", after._id, len(stages), depth, read_ahead)
+        run = _go.start_pipeline(after._id, len(stages), depth, read_ahead)
         self._adopt(run, after.device)
-        lent = _native.call("PipelineStreams", run)
+        lent = _go.pipeline_streams(run) or ()
         self._streams = [Stream._lent(stream_id, after.device) for stream_id in lent]
 
     def next(self, can_feed: bool = True) -> tuple[int, int]:
         """Returns the next step and the number of its batch."""
-        number, step = divmod(_native.call("NextPipelineStep", self._id, can_feed), 4)
+        number, step = divmod(_go.next_pipeline_step(self._id, can_feed), 4)
         return step, number
 
     def feed(self, number: int, take: Callable[[], object]) -> None:
@@ -83,7 +83,7 @@ class Run(_core.Handle):
         try:
             self._upload(take())
         except (StopIteration, StopAsyncIteration):
-            _native.call("EndPipelineInput", self._id, False)
+            _go.end_pipeline_input(self._id, False)
         except Exception as error:
             self.fail(error, f"in the input of a Pipeline, at batch {number}", later_too=False)
 
@@ -102,19 +102,19 @@ class Run(_core.Handle):
         item_types = [_core.resolve_item_type(item.dtype) for item in arrays]
         self._uploading.append((_Form(item_types, isinstance(batch, tuple)), arrays))
         text = array.array("B", json.dumps(layouts).encode())
-        _core.wait("FeedPipeline", self._op, self._timeout, self._id, *text.buffer_info())
+        _go.feed_pipeline(self._id, *text.buffer_info(), op=self._op, timeout=self._timeout)
 
     def fail(self, error: Exception, place: str, later_too: bool = True) -> None:
         locate(error, place)
         self._failure = error
-        _native.call("EndPipelineInput", self._id, later_too)
+        _go.end_pipeline_input(self._id, later_too)
 
     def run_stages(self, number: int) -> None:
         """Waits for a batch's upload, and queues its stages and its download."""
         place = "the upload"
         try:
             form = self._uploading[0][0]
-            value = form.pack(self._receive("PipelineInputs", form)[0])
+            value = form.pack(self._receive(_go.pipeline_inputs, form)[0])
             self._uploading.popleft()
             for index, stage in enumerate(self._stages):
                 name = getattr(stage.fn, "__name__", type(stage.fn).__name__)
@@ -141,14 +141,14 @@ class Run(_core.Handle):
         """Ends the current stage, and returns what the next one takes."""
         outputs = [self._buffer(each) for each in (value if isinstance(value, tuple) else (value,))]
         ids = array.array("q", [output._id for output in outputs])
-        _core.wait("PassPipelineStage", self._op, self._timeout, self._id, *ids.buffer_info())
+        _go.pass_pipeline_stage(self._id, *ids.buffer_info(), op=self._op, timeout=self._timeout)
         item_types = [_core.resolve_item_type(output.dtype) for output in outputs]
         form = _Form(item_types, isinstance(value, tuple))
         return form.pack(outputs), form
 
-    def _receive(self, function: str, form: _Form) -> tuple[list[Buffer], int]:
+    def _receive(self, wait: Callable[..., object], form: _Form) -> tuple[list[Buffer], object]:
         ids = array.array("q", bytes(8 * len(form.item_types)))
-        status = _core.wait(function, self._op, self._timeout, self._id, *ids.buffer_info())
+        status = wait(self._id, *ids.buffer_info(), op=self._op, timeout=self._timeout)
         pairs = zip(ids, form.item_types, strict=True)
         return [_core.adopt_buffer(i, self._device, item) for i, item in pairs], status
 
@@ -156,7 +156,7 @@ class Run(_core.Handle):
         """Waits for the oldest batch, and returns its arrays."""
         form = self._staged.popleft()
         try:
-            outputs, scarce = self._receive("PipelineResult", form)
+            outputs, scarce = self._receive(_go.pipeline_result, form)
             return form.pack([b.numpy() if scarce else b._into_array() for b in outputs])
         except Exception as error:
             locate(error, waiting_for(number))
@@ -171,18 +171,18 @@ class Run(_core.Handle):
 
     def stop(self) -> None:
         """Gives up every batch. The run is then ready once nothing of it is running."""
-        _native.call("StopPipeline", self._id)
+        _go.stop_pipeline(self._id)
         self._uploading.clear()
 
     def settle(self, patience: float | None) -> None:
         timeout = min(
             (each for each in (patience, self._timeout) if each is not None), default=None
         )
-        _core.wait("WaitForPipeline", self._op, timeout, self._id)
+        _go.wait_for_pipeline(self._id, op=self._op, timeout=timeout)
 
     def close(self) -> None:
         with contextlib.suppress(ForkError):
-            _native.call("ClosePipeline", self._id)
+            _go.close_pipeline(self._id)
         self._uploading.clear()
 
     def __del__(self) -> None:

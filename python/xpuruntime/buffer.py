@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, SupportsIndex, final
 
-from xpuruntime import _core, _native, _pickling, _sites
+from xpuruntime import _core, _go, _native, _pickling, _sites
 from xpuruntime._dtypes import item_type
 from xpuruntime._indexing import locate
 from xpuruntime._numpy import np
@@ -30,7 +30,7 @@ class _HostView(_core.Handle):
 
     def __init__(self, view: int, nbytes: int, read_only: bool, copy_on_fork: bool) -> None:
         self._adopt(view)
-        address = _native.call("HostViewAddress", view)
+        address = _go.host_view_address(view)
         if copy_on_fork and nbytes:
             self._fork_copy = _core.copy_on_fork(address, nbytes)
         self.__array_interface__ = {
@@ -62,7 +62,7 @@ class Buffer(_core.Buffer):
     @property
     def readonly(self) -> bool:
         """Whether it came from another library's array that may not be written."""
-        return bool(_native.call("IsReadOnly", self._id))
+        return _go.is_read_only(self._id)
 
     def numpy(self, *, timeout: float | None = None) -> NDArray[Any]:
         """Waits for the writes queued on these bytes, on any stream, and returns a copy."""
@@ -96,7 +96,7 @@ class Buffer(_core.Buffer):
         return self._view_on_host(None, copy_on_fork=self._device.kind == "cuda")
 
     def _view_on_host(self, timeout: float | None, copy_on_fork: bool) -> NDArray[Any]:
-        view = _native.wait("OpenHostView", self._id, op="Buffer.host_view", timeout=timeout)
+        view = _go.open_host_view(self._id, op="Buffer.host_view", timeout=timeout)
         owner = _HostView(view, self.nbytes, self.readonly, copy_on_fork)
         if self.nbytes == 0:
             return np.empty(self.shape, self.dtype)
@@ -110,7 +110,7 @@ class Buffer(_core.Buffer):
                 f"Buffer.view: a Buffer is in the native byte order, and {np.dtype(dtype)} is not; "
                 "view the result of numpy() instead"
             )
-        return _core.adopt_buffer(_native.call("View", self._id, new.id), self._device, new)
+        return _core.adopt_buffer(_go.view(self._id, new.id), self._device, new)
 
     def reshape(self, shape: SupportsIndex | Sequence[int], *more: SupportsIndex) -> Buffer:
         """Returns a view with another shape, of which one extent may be -1."""
@@ -119,10 +119,10 @@ class Buffer(_core.Buffer):
     def _whole(self) -> Buffer:
         """Returns all the bytes of its allocation."""
         uint8 = item_type("uint8")
-        return _core.adopt_buffer(_native.call("WholeBuffer", self._id), self._device, uint8)
+        return _core.adopt_buffer(_go.whole_buffer(self._id), self._device, uint8)
 
     def _sharing(self) -> _Sharing:
-        bits = _native.call("BufferSharing", self._id)
+        bits = _go.buffer_sharing(self._id)
         return _Sharing(bool(bits & 1), bool(bits & 2))
 
     def __getitem__(self, index: object) -> Buffer:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import json
 from collections.abc import Awaitable, Generator, Sequence
 from typing import TYPE_CHECKING, SupportsIndex, final
 
-from xpuruntime import _arguments, _core, _interrupts, _native
+from xpuruntime import _arguments, _core, _go, _interrupts, _native
 from xpuruntime.errors import ClosedError, XpuRuntimeError
 from xpuruntime.stream import Stream
 
@@ -44,9 +43,9 @@ class Channel(_core.Handle):
         self._shape = tuple(_arguments.clamp(op, "shape", extent) for extent in extents)
         self._item_type = _core.resolve_item_type(dtype)
         self._slots = _arguments.clamp(op, "slots", slots)
-        spec = json.dumps(self._shape), self._item_type.id, _core.kind_number(op, kind)
+        spec = self._shape, self._item_type.id, _core.kind_number(op, kind)
         stream = _core.current_stream(home)
-        self._adopt(_native.call("NewChannel", stream._id, *spec, self._slots), home)
+        self._adopt(_go.new_channel(stream._id, *spec, self._slots), home)
 
     @property
     def device(self) -> Device:
@@ -61,7 +60,7 @@ class Channel(_core.Handle):
     @property
     def filled(self) -> int:
         """How many slots wait for a consumer."""
-        return int(_native.call("ChannelLength", self._id))
+        return _go.channel_length(self._id)
 
     def produce(self, stream: Stream | None = None, *, timeout: float | None = None) -> Turn:
         """For `with` or `async with`: waits for an empty slot, and gives its Buffer to fill.
@@ -79,7 +78,7 @@ class Channel(_core.Handle):
 
     def close(self) -> None:
         """Turns producers away. Consumers still get every slot that is filled, or being filled."""
-        _native.call("CloseChannel", self._id)
+        _go.close_channel(self._id)
 
     def __enter__(self) -> Channel:
         return self
@@ -119,11 +118,11 @@ class Turn:
     def _request(self) -> _core.Handle:
         self._place = place = _core.Handle()
         ids = self._channel._id, self._stream._id
-        _native.acquire(place._adopt, "RequestTurn", *ids, self._consuming)
+        _go.request_turn(place._adopt, *ids, self._consuming)
         return place
 
     def _begin(self, place: _core.Handle, timeout: float | None) -> Buffer:
-        view = _native.wait("BeginTurn", place._id, op=self._op, timeout=timeout)
+        view = _go.begin_turn(place._id, op=self._op, timeout=timeout)
         buffer = _core.adopt_buffer(view, self._channel.device, self._channel._item_type)
         keep = functools.partial(setattr, self, "_scope")
         _interrupts.hand_to(keep, _core.make_current, self._stream)
@@ -133,7 +132,7 @@ class Turn:
         if self._scope is not None:
             self._scope.end()
         if self._place is not None:
-            _native.call("EndTurn", self._place._id, commit)
+            _go.end_turn(self._place._id, commit)
         self._place = None
 
     def _abort(self) -> None:

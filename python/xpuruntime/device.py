@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any, Literal, SupportsIndex, TypeAlias, final
 
-from xpuruntime import _core, _interrupts, _native, _pickling
+from xpuruntime import _core, _go, _interrupts, _native, _pickling
 from xpuruntime._core import current_device, current_stream
 from xpuruntime.event import Event
 from xpuruntime.memory import MemoryManager
@@ -30,7 +30,7 @@ class Device(_core.Device):
 
     __slots__ = ("_callbacks", "_facts", "_memory")
     _callbacks: set[Any]  # the futures of unfinished ones
-    _facts: dict[str, Any]
+    _facts: _go.OpenDeviceReply
     _memory: MemoryManager
 
     def __new__(cls, spec: DeviceLike = None) -> Device:
@@ -50,10 +50,10 @@ class Device(_core.Device):
     def _named(cls, spec: str = "") -> Device:
         _core.check_fork()
         if spec not in _opened:
-            reply = _native.call("OpenDevice", spec)
+            reply = _go.open_device(spec)
             device = super().__new__(cls)
-            device._facts = reply["Info"] | {"Kind": reply["Kind"], "Index": reply["Index"]}
-            device._open(reply["ID"], _native.call("DefaultStream", reply["ID"]))
+            device._facts = reply
+            device._open(reply["ID"], _go.default_stream(reply["ID"]))
             device._callbacks = set()
             device._memory = MemoryManager._of(device)
             _opened[spec] = _opened.setdefault(str(device), device)
@@ -67,42 +67,42 @@ class Device(_core.Device):
     @property
     def index(self) -> int:
         """Its number among the devices of its kind."""
-        return int(self._facts["Index"])
+        return self._facts["Index"]
 
     @property
     def name(self) -> str:
         """The name of the card or the processor."""
-        return str(self._facts["Name"])
+        return self._facts["Info"]["Name"]
 
     @property
     def total_memory(self) -> int:
         """The size of its memory, in bytes."""
-        return int(self._facts["TotalMemory"])
+        return self._facts["Info"]["TotalMemory"]
 
     @property
     def free_memory(self) -> int:
         """The bytes that no process has reserved."""
-        return int(_native.call("FreeMemory", self._id))
+        return _go.free_memory(self._id)
 
     @property
     def priority_range(self) -> tuple[int, int]:
         """The least and the most urgent stream priority."""
-        return self._facts["LeastPriority"], self._facts["GreatestPriority"]
+        return self._facts["Info"]["LeastPriority"], self._facts["Info"]["GreatestPriority"]
 
     @property
     def sm_count(self) -> int:
         """The number of its multiprocessors, or cores."""
-        return int(self._facts["Processors"])
+        return self._facts["Info"]["Processors"]
 
     @property
     def compute_capability(self) -> tuple[int, int]:
         """The major and minor version that kernels are compiled for."""
-        return self._facts["Major"], self._facts["Minor"]
+        return self._facts["Info"]["Major"], self._facts["Info"]["Minor"]
 
     @property
     def max_shared_memory(self) -> int:
         """The most shared memory that one block can have, in bytes."""
-        return int(self._facts["MaxSharedMemory"])
+        return self._facts["Info"]["MaxSharedMemory"]
 
     @property
     def memory(self) -> MemoryManager:
@@ -126,12 +126,12 @@ class Device(_core.Device):
         """
         op, device_id = "Device.synchronize", self._id
         if not self._callbacks:
-            _core.wait("SynchronizeDevice", op, timeout, device_id)
+            _go.synchronize_device(device_id, op=op, timeout=timeout)
             return
         from xpuruntime import _completion
 
         def wait_for_work(timeout: float | None) -> None:
-            _core.wait("SynchronizeDevice", op, timeout, device_id)
+            _go.synchronize_device(device_id, op=op, timeout=timeout)
 
         _completion.synchronize(op, self._callbacks, wait_for_work, timeout)
 
@@ -148,9 +148,9 @@ class Device(_core.Device):
 
 def devices() -> list[Device]:
     """Returns every GPU, and then the CPU device."""
-    return [Device(name) for name in _native.call("Devices")]
+    return [Device(name) for name in _go.devices() or ()]
 
 
 def cuda_available() -> bool:
     """Returns whether there is a GPU that can be used."""
-    return bool(_native.call("CUDAAvailable"))
+    return _go.cuda_available()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
-from xpuruntime import _arguments, _core, _native
+from xpuruntime import _arguments, _core, _go, _native
 
 if TYPE_CHECKING:
     from xpuruntime.device import Device
@@ -27,7 +27,7 @@ class Event(_core.Event):
     @property
     def enable_timing(self) -> bool:
         """Whether `elapsed_time` can use it."""
-        return bool(_native.call("DescribeEvent", self._id)["Timing"])
+        return _go.describe_event(self._id)["Timing"]
 
     def elapsed_time(self, end: Event, *, timeout: float | None = None) -> float:
         """Waits for both timing events, and returns the milliseconds from this one to `end`.
@@ -36,7 +36,7 @@ class Event(_core.Event):
         """
         op = "Event.elapsed_time"
         end_id = _arguments.require(op, "end", end, Event)._id
-        return float(_native.wait("ElapsedTime", self._id, end_id, op=op, timeout=timeout))
+        return _go.elapsed_time(self._id, end_id, op=op, timeout=timeout)
 
     def __await__(self) -> Generator[Any, None, None]:
         """Waits for the marked work. Cancelling the wait leaves the work as it is."""
@@ -51,8 +51,8 @@ class Event(_core.Event):
 
     @_native.safe_repr
     def __repr__(self) -> str:
-        facts = _native.call("DescribeEvent", self._id)
-        return ", ".join([f"on {self._device}", *(name.lower() for name in facts if facts[name])])
+        facts = _go.describe_event(self._id).items()
+        return ", ".join([f"on {self._device}", *(name.lower() for name, true in facts if true)])
 
 
 class Gate(_core.Handle):
@@ -65,7 +65,7 @@ class Gate(_core.Handle):
     __slots__ = ()
 
     def __init__(self) -> None:
-        self._adopt(_native.call("NewGate"))
+        self._adopt(_go.new_gate())
 
     def open(self) -> None:
         """Releases the streams, for good. Any thread may call it."""
@@ -74,7 +74,7 @@ class Gate(_core.Handle):
     @property
     def is_open(self) -> bool:
         """Whether it has been opened."""
-        return bool(_native.call("GateIsOpen", self._id))
+        return _go.gate_is_open(self._id)
 
     @_native.safe_repr
     def __repr__(self) -> str:

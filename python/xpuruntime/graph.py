@@ -8,9 +8,9 @@ import enum
 import functools
 import warnings
 from collections.abc import Generator, Mapping
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
-from xpuruntime import _arguments, _core, _frameworks, _interrupts, _native, _shortage
+from xpuruntime import _arguments, _core, _frameworks, _go, _interrupts, _native, _shortage
 from xpuruntime.buffer import Buffer
 from xpuruntime.errors import CaptureError, XpuRuntimeError
 from xpuruntime.stream import Stream
@@ -67,7 +67,7 @@ class GraphPool(_core.Handle):
     __slots__ = ()
 
     def __init__(self) -> None:
-        self._adopt(_native.call("NewGraphPool"))
+        self._adopt(_go.new_graph_pool())
 
     def __repr__(self) -> str:
         return f"<GraphPool at {id(self):#x}>"
@@ -113,7 +113,7 @@ class GraphCapture(_core.Graph):
             own = _arguments.require(op, "stream", stream, Stream)
             if device is not None and _core.resolve_device(device) is not own.device:
                 raise ValueError(f"{op}: the stream is on {own.device}; leave `device` out")
-        self._adopt(_native.call("NewGraph", own._id, mode, bool(parallel), pool_id), own.device)
+        self._adopt(_go.new_graph(own._id, mode, bool(parallel), pool_id), own.device)
         self._stream, self._replay_stream = own, stream
         self._scope: _core.Scope | None = None
         self._session: Session | None = None
@@ -135,7 +135,7 @@ class GraphCapture(_core.Graph):
     @property
     def state(self) -> GraphState:
         """Its present state."""
-        return GraphState[_native.call("GraphState", self._id)]
+        return GraphState[_go.graph_state(self._id)]
 
     @property
     def is_ready(self) -> bool:
@@ -149,7 +149,7 @@ class GraphCapture(_core.Graph):
     def _begin(self, pool: Pool | None = None, graphed: Graphed | None = None) -> None:
         graph, was_capturing = self._id, self._scope is not None
         try:
-            _native.call("BeginCapture", graph)
+            _go.begin_capture(graph)
             keep = functools.partial(setattr, self, "_scope")
             _interrupts.hand_to(keep, _core.make_current, self._stream)
             self._imported, self._unentered = _frameworks.imported(), {}
@@ -175,7 +175,7 @@ class GraphCapture(_core.Graph):
                 with contextlib.suppress(XpuRuntimeError):  # EndCapture reports it
                     session.read_operations()
             self._make_room()
-            escaped = _native.call("EndCapture", graph)
+            escaped = _go.end_capture(graph)
         except CaptureError:
             if session is not None and session.failure is not None:
                 raise session.failure from None
@@ -208,7 +208,7 @@ class GraphCapture(_core.Graph):
     def _make_room(self) -> None:
         """Collects garbage if the temporaries do not fit. Any error is left to EndCapture."""
         try:
-            _native.wait("ReserveTemporaries", self._id, op="end_capture", timeout=None)
+            _go.reserve_temporaries(self._id, op="end_capture", timeout=None)
         except XpuRuntimeError as error:
             if isinstance(error, MemoryError):
                 _shortage.release_memory()
@@ -245,7 +245,7 @@ class GraphCapture(_core.Graph):
 
     def _abort(self) -> None:
         with contextlib.suppress(XpuRuntimeError):  # the error that led here matters more
-            _native.call("AbortCapture", self._id)
+            _go.abort_capture(self._id)
         with contextlib.suppress(XpuRuntimeError):
             self._restore_stream()
 
@@ -279,7 +279,7 @@ class GraphCapture(_core.Graph):
 
     def reset(self) -> None:
         """Discards the graph, or an open capture, so that it can capture again."""
-        _native.call("ResetGraph", self._id)
+        _go.reset_graph(self._id)
         self._restore_stream()
         self._own(None)
 
@@ -301,7 +301,7 @@ class GraphCapture(_core.Graph):
         ids = array.array(
             "q", [_arguments.require(op, "each buffer", b, Buffer)._id for b in listed]
         )
-        _native.call("Replace", self._id, ids.buffer_info()[0], len(ids) // 2)
+        _go.replace(self._id, ids.buffer_info()[0], len(ids) // 2)
         self._revision += 1
 
     def if_(self, flag: Buffer) -> contextlib.AbstractContextManager[None]:
@@ -321,36 +321,41 @@ class GraphCapture(_core.Graph):
     @_interrupts.contextmanager
     def _body(self, graph: int, call: object, flag: Buffer, *, loop: bool) -> Generator[None]:
         self._unentered.pop(call, None)
-        _native.call("BeginBody", graph, flag._id, loop)
+        _go.begin_body(graph, flag._id, loop)
         session = self._session if loop else None
         try:
             with contextlib.nullcontext() if session is None else session.loop():
                 yield
         except BaseException:
             with contextlib.suppress(XpuRuntimeError):
-                _native.call("EndBody", self._id)
+                _go.end_body(self._id)
             raise
-        _native.call("EndBody", self._id)
+        _go.end_body(self._id)
 
     @property
     def nodes(self) -> list[GraphNode]:
         """Its operations, in capture order."""
         return [
-            GraphNode(n["Kind"], n["Name"], n["Detail"], n["Parent"] if n["Parent"] >= 0 else None)
-            for n in _native.call("GraphNodes", self._id) or ()
+            GraphNode(
+                cast(Any, n["Kind"]),
+                n["Name"],
+                n["Detail"],
+                n["Parent"] if n["Parent"] >= 0 else None,
+            )
+            for n in _go.graph_nodes(self._id) or ()
         ]
 
     @property
     def edges(self) -> list[tuple[int, int]]:
         """Pairs of indices into `nodes`. The first of a pair runs before the second."""
-        return [(first, second) for first, second in _native.call("GraphEdges", self._id) or ()]
+        return [(first, second) for first, second in _go.graph_edges(self._id) or ()]
 
     def to_dot(self) -> str:
         """Returns the graph in Graphviz's DOT language."""
-        return str(_native.call("GraphDOT", self._id))
+        return _go.graph_dot(self._id)
 
     def _uses(self) -> list[Use]:
-        uses = _native.call("GraphUses", self._id) or ()
+        uses = _go.graph_uses(self._id) or ()
         return [
             Use((u["Address"], u["Address"] + u["End"] - u["Start"]), u["Write"], u["Hidden"])
             for u in uses
@@ -358,17 +363,17 @@ class GraphCapture(_core.Graph):
         ]
 
     def _foreign_operations(self) -> int:
-        return int(_native.call("ForeignOperations", self._id))
+        return _go.foreign_operations(self._id)
 
     def _stand_in_for(self, stream: Stream, by_handle_too: bool) -> None:
         """Makes the open capture take the place of `stream` for this thread."""
-        _native.call("StandInFor", self._id, stream._id)
+        _go.stand_in_for(self._id, stream._id)
         if by_handle_too:
-            _native.call("RecordStoodFor", self._id)
+            _go.record_stood_for(self._id)
 
     def _digest(self) -> list[object]:
         """Returns what is the same for two captures of the same work."""
-        return [_native.call("GraphDigest", self._id), self._keepalive and self._keepalive.digest]
+        return [_go.graph_digest(self._id), self._keepalive and self._keepalive.digest]
 
     def _repr_svg_(self) -> str | None:
         """The picture that Jupyter shows. Without one it shows the repr."""

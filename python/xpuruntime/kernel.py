@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from xpuruntime import _arguments, _core, _native, _pickling
+from xpuruntime import _arguments, _core, _go, _native, _pickling
 from xpuruntime._dtypes import item_type
 
 if TYPE_CHECKING:
@@ -46,25 +46,26 @@ class Module(_core.Handle):
         timeout: float | None = None,
     ) -> None:
         op = "Module"
-        request = {
+        request: _go.Source = {
             "Code": _text(op, "source", source, _core.MAX_SOURCE_BYTES),
             "Names": _strings(op, "names", names),
             "Options": _strings(op, "options", options),
         }
-        self._build("Compile", json.dumps(request), names, op, device, timeout)
+        self._build(False, request, names, op, device, timeout)
 
     def _build(
         self,
-        function: str,
-        request: str,
+        binary: bool,
+        request: Any,
         names: tuple[str, ...],
         op: str,
         device: DeviceLike = None,
         timeout: float | None = None,
     ) -> None:
         home = _core.resolve_device(device)
-        self._adopt(_native.call(function, home._id, request, op=op, timeout=timeout), home)
-        self._names, self._recipe = names, (function == "Load", request)
+        build = _go.load if binary else _go.compile
+        self._adopt(build(home._id, request, op=op, timeout=timeout), home)
+        self._names, self._recipe = names, (binary, request)
         self._symbols: set[str] = set()  # the variables that the host may have set
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -72,7 +73,8 @@ class Module(_core.Handle):
         for name in self._names[:1]:
             self[name]  # a closed module raises
         variables = {name: self.symbol(name).numpy() for name in sorted(self._symbols)}
-        return _pickling.reduce("module", *self._recipe, self._names, variables)
+        binary, request = self._recipe
+        return _pickling.reduce("module", binary, json.dumps(request), self._names, variables)
 
     __copy__ = __deepcopy__ = _pickling.copy_on_own_device
 
@@ -81,7 +83,7 @@ class Module(_core.Handle):
         binary: bool, request: str, names: tuple[str, ...], variables: dict[str, Any]
     ) -> Module:
         module = Module.__new__(Module)
-        module._build("Load" if binary else "Compile", request, names, "unpickle Module")
+        module._build(binary, json.loads(request), names, "unpickle Module")
         if variables:
             stream = _core.current_stream()
             for name, contents in variables.items():
@@ -110,9 +112,7 @@ class Module(_core.Handle):
         _arguments.require("Module.symbol", "name", name, str)
         home = self._device if device is None else _core.resolve_device(device)
         uint8 = item_type("uint8")
-        found = _core.adopt_buffer(
-            _native.call("FindSymbol", self._id, name, home._id), home, uint8
-        )
+        found = _core.adopt_buffer(_go.find_symbol(self._id, name, home._id), home, uint8)
         self._symbols.add(name)
         return found
 
@@ -149,7 +149,7 @@ class Kernel(_core.Handle):
 
     def _find(self, module: Module, name: str) -> None:
         _arguments.require("Module[name]", "name", name, str)
-        self._adopt(_native.call("FindKernel", module._id, name), module._device)
+        self._adopt(_go.find_kernel(module._id, name), module._device)
         self._module, self._name = module, name
 
     @staticmethod
@@ -166,7 +166,8 @@ class Kernel(_core.Handle):
         `signature` is its C parameter list, such as "const float* x, float* y, int n".
         """
         op = "Kernel.load"
-        image = {
+        image: _go.LoadRequest = {
+            "Binary": "",
             "Name": _text(op, "name", name, _core.MAX_TEXT_BYTES),
             "Signature": _text(op, "signature", signature, _core.MAX_TEXT_BYTES),
         }
@@ -177,7 +178,7 @@ class Kernel(_core.Handle):
             raise ValueError(f"{op}: the file is longer than the limit of {limit} MiB; split it")
         image["Binary"] = binascii.b2a_base64(binary, newline=False).decode()
         module = Module.__new__(Module)
-        module._build("Load", json.dumps(image), (name,), op, device, timeout)
+        module._build(True, image, (name,), op, device, timeout)
         return module[name]
 
     @property
@@ -188,7 +189,7 @@ class Kernel(_core.Handle):
     @property
     def signature(self) -> str:
         """Its parameter types, as the compiler saw them."""
-        return str(_native.call("KernelSignature", self._id))
+        return _go.kernel_signature(self._id)
 
     @property
     def module(self) -> Module:

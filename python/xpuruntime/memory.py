@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, final
 
-from xpuruntime import _arguments, _core, _native
+from xpuruntime import _arguments, _core, _go, _native
 from xpuruntime._core import empty, zeros
 from xpuruntime._transfer import to_device
 from xpuruntime.buffer import Buffer
@@ -114,27 +114,26 @@ class MemoryManager(_core.MemoryManager):
 
     def empty_cache(self, *, timeout: float | None = None) -> None:
         """Gives all cached memory back, after waiting for work that still uses freed blocks."""
-        _native.call("EmptyCache", self._id, op="MemoryManager.empty_cache", timeout=timeout)
+        _go.empty_cache(self._id, op="MemoryManager.empty_cache", timeout=timeout)
 
     def trim_cache(self, nbytes: int, *, timeout: float | None = None) -> None:
         """Gives cached memory back until at most `nbytes` are left."""
         op = "MemoryManager.trim_cache"
         keep = _arguments.clamp(op, "nbytes", nbytes)
-        _native.call("TrimCache", self._id, keep, op=op, timeout=timeout)
+        _go.trim_cache(self._id, keep, op=op, timeout=timeout)
 
     @property
     def limit(self) -> int | None:
         """The most device memory that it may reserve, in bytes, or None."""
-        limit: int | None = _native.call("MemoryLimit", self._id)
-        return limit
+        return _go.memory_limit(self._id)
 
     @limit.setter
     def limit(self, nbytes: int | None) -> None:
         if nbytes is None:
-            _native.call("ClearMemoryLimit", self._id)
+            _go.clear_memory_limit(self._id)
         else:
             limit = _arguments.clamp("MemoryManager.limit", "the limit", nbytes)
-            _native.call("SetMemoryLimit", self._id, limit)
+            _go.set_memory_limit(self._id, limit)
 
     @property
     def allocated_size(self) -> int:
@@ -149,12 +148,12 @@ class MemoryManager(_core.MemoryManager):
     def stats(self, kind: MemoryKind = "device") -> MemoryStats:
         """Returns the sizes and counts for one kind of memory."""
         number = _core.kind_number("MemoryManager.stats", kind)
-        reply = _native.call("MemoryStats", self._id, number)
+        reply = _go.memory_stats(self._id, number)
         return MemoryStats(*_native.fields(reply, MemoryStats._fields))
 
     def reset_peak(self) -> None:
         """Starts the peaks again from the present sizes."""
-        _native.call("ResetPeak", self._id)
+        _go.reset_peak(self._id)
 
     def snapshot(self) -> list[MemorySegment]:
         """Returns every reserved segment, of every kind, with its blocks."""
@@ -165,10 +164,11 @@ class MemoryManager(_core.MemoryManager):
                 segment["Address"],
                 segment["Size"],
                 tuple(
-                    MemoryBlock(*_native.fields(b, MemoryBlock._fields)) for b in segment["Blocks"]
+                    MemoryBlock(*_native.fields(b, MemoryBlock._fields))
+                    for b in segment["Blocks"] or ()
                 ),
             )
-            for segment in _native.call("MemorySnapshot", self._id) or ()
+            for segment in _go.memory_snapshot(self._id) or ()
         ]
 
     @_native.safe_repr
@@ -226,5 +226,5 @@ def tune_transfers(
 ) -> list[TransferRate]:
     """Measures copies of arrays at several chunk sizes and thread counts, and applies the best."""
     device_id = _core.resolve_device(device)._id
-    rates = _native.call("TuneTransfers", device_id, op="tune_transfers", timeout=timeout)
+    rates = _go.tune_transfers(device_id, op="tune_transfers", timeout=timeout)
     return [TransferRate(*_native.fields(rate, TransferRate._fields)) for rate in rates or ()]

@@ -17,7 +17,7 @@ from collections.abc import (
 )
 from typing import TYPE_CHECKING, Any
 
-from xpuruntime import _arguments, _core, _native, _pickling
+from xpuruntime import _arguments, _core, _go, _native, _pickling
 from xpuruntime._numpy import np
 from xpuruntime._pipeline_run import END, FEED, STAGES, Run, Stage, locate, waiting_for
 from xpuruntime.errors import XpuRuntimeError
@@ -76,7 +76,7 @@ class Pipeline:
     ) -> None:
         self._stages = [_stage(fn) for fn in stages]
         self._depth = _arguments.clamp("Pipeline", "depth", depth)
-        _native.call("CheckPipeline", len(stages), self._depth)
+        _go.check_pipeline(len(stages), self._depth)
         self._device = _core.resolve_device(device)
         self._progress = progress
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import importlib
-import json
 import os
 import warnings
 from collections.abc import Generator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from xpuruntime import _arguments, _core, _interrupts, _native
+from xpuruntime import _arguments, _core, _go, _interrupts, _native
 from xpuruntime._profiler.records import MemorySample, Span, sample_of, span_of
 from xpuruntime._profiler.summary import ProfileSummary
 from xpuruntime._profiler.units import one_line
@@ -41,7 +40,7 @@ class Profile:
         _nvtx()  # or the first annotation would show its import
         handle = _core.Handle()
         try:
-            _native.acquire(handle._adopt, "StartProfile", self._max_spans)
+            _go.start_profile(handle._adopt, self._max_spans)
         except BaseException:
             _native.close(handle)
             raise
@@ -58,17 +57,19 @@ class Profile:
     def __exit__(self, *exception: object) -> None:
         self._stop()
 
-    def _result(self, function: str, op: str, timeout: float | None) -> Any:
+    def _finished(self, op: str, timeout: float | None) -> int:
+        """Waits for the recorded work, and returns the profile's id."""
         if self._handle is None or _recording is self:
             raise XpuRuntimeError(f"{op}: the profile has not ended; ask after its `with` block")
         timeout = self._timeout if timeout is None else timeout
-        _native.wait("AwaitProfile", self._handle._id, op=op, timeout=timeout)
-        return _native.call(function, self._handle._id)
+        _go.await_profile(self._handle._id, op=op, timeout=timeout)
+        return self._handle._id
 
     @functools.cached_property
     def _records(self) -> tuple[tuple[Span, ...], tuple[MemorySample, ...]]:
-        reply = self._result("ProfileTimeline", "Profile.spans", None)
-        return tuple(map(span_of, reply["Spans"])), tuple(map(sample_of, reply["Memory"] or ()))
+        reply = _go.profile_timeline(self._finished("Profile.spans", None))
+        spans, samples = reply["Spans"] or (), reply["Memory"] or ()
+        return tuple(map(span_of, spans)), tuple(map(sample_of, samples))
 
     @property
     def spans(self) -> tuple[Span, ...]:
@@ -82,14 +83,14 @@ class Profile:
 
     def summary(self, *, timeout: float | None = None) -> ProfileSummary:
         """Returns times by name, bandwidths, each stream's busy share and the copies' overlap."""
-        return ProfileSummary(self._result("ProfileSummary", "Profile.summary", timeout))
+        return ProfileSummary(_go.profile_summary(self._finished("Profile.summary", timeout)))
 
     def export_chrome_trace(
         self, path: str | os.PathLike[str], *, timeout: float | None = None
     ) -> None:
         """Writes a trace that Perfetto (ui.perfetto.dev) opens."""
         name = os.fspath(path)
-        text = self._result("ProfileTrace", "Profile.export_chrome_trace", timeout)
+        text = _go.profile_trace(self._finished("Profile.export_chrome_trace", timeout))
         with open(name, "w", encoding="utf-8") as file:
             file.write(text)
 
@@ -187,7 +188,7 @@ def _annotating(name: str) -> Generator[None]:
     recorded = _recording is not None
     try:
         if recorded:
-            _native.acquire(scope._adopt, "Annotate", json.dumps(name))
+            _go.annotate(scope._adopt, name)
         if nvtx:
             # Unlike pushed ranges, these may overlap, as those of asyncio tasks do.
             _interrupts.hand_to(ranges.append, nvtx.start_range, one_line(name, 1000))

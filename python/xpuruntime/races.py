@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator
 
-from xpuruntime import _arguments, _core, _interrupts, _native, _sites
+from xpuruntime import _arguments, _core, _go, _interrupts, _native, _sites
 
 # So that the last thread to switch is the last to tell the C module.
 _switching = _interrupts.RLock()
@@ -28,7 +28,7 @@ def check_races(enabled: bool = True) -> _interrupts.Block[None]:
 def _checking(enabled: bool) -> Generator[None]:
     scope = _core.Handle()
     try:
-        _native.acquire(scope._adopt, "CheckRaces", enabled)
+        _go.check_races(scope._adopt, enabled)
         _follow_go()
         yield
         scope._close()
@@ -41,4 +41,4 @@ def _checking(enabled: bool) -> Generator[None]:
 
 def _follow_go() -> None:
     with _switching:
-        _sites.want(bool(_native.call("CheckingRaces")))
+        _sites.want(_go.checking_races())

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 
-from xpuruntime import _arguments, _core, _frameworks, _interrupts, _native
+from xpuruntime import _arguments, _core, _frameworks, _go, _interrupts, _native
 from xpuruntime.buffer import Buffer
 from xpuruntime.errors import ClosedError
 
@@ -35,9 +35,6 @@ class Stream(_core.Stream):
 
     __slots__ = ()
 
-    def _setting(self, name: str) -> Any:
-        return _native.call("DescribeStream", self._id)[name]
-
     @property
     def device(self) -> Device:
         """The device that runs its work."""
@@ -46,22 +43,22 @@ class Stream(_core.Stream):
     @property
     def priority(self) -> int:
         """Its priority, after clamping."""
-        return int(self._setting("Priority"))
+        return _go.describe_stream(self._id)["Priority"]
 
     @property
     def non_blocking(self) -> bool:
         """Whether it is free of the default stream's ordering."""
-        return bool(self._setting("NonBlocking"))
+        return _go.describe_stream(self._id)["NonBlocking"]
 
     @property
     def name(self) -> str | None:
         """The name given at creation."""
-        return str(self._setting("Name")) or None
+        return _go.describe_stream(self._id)["Name"] or None
 
     @property
     def handle(self) -> int:
         """The driver's handle. It is valid until exit, and after `close` may serve a new stream."""
-        handle = int(_native.call("StreamHandle", self._id))
+        handle = _go.stream_handle(self._id)
         if _frameworks.on_handle_read is not None:
             _frameworks.on_handle_read(self)
         return handle
@@ -105,7 +102,7 @@ class Stream(_core.Stream):
         if number <= _LAST_DEFAULT_HANDLE:
             return device.default_stream
         stream = Stream.__new__(Stream)
-        stream._adopt(_native.call("ExternalStream", device._id, number), device)
+        stream._adopt(_go.external_stream(device._id, number), device)
         stream._keep(owner)
         return stream
 
@@ -161,7 +158,7 @@ class Stream(_core.Stream):
         buffer_id = _arguments.require(op, "buffer", buffer, Buffer)._id
         if _arguments.require(op, "to", to, str) not in ("device", "host"):
             raise ValueError(f'{op}: unknown place {to!r}; use "device" or "host"')
-        _native.call("Prefetch", self._id, buffer_id, to == "host")
+        _go.prefetch(self._id, buffer_id, to == "host")
 
     @_native.safe_repr
     def __repr__(self) -> str:
@@ -171,6 +168,6 @@ class Stream(_core.Stream):
             f"priority {priority}" if priority else "",
             "non-blocking" if self.non_blocking else "",
             "capturing" if self.is_capturing else "",
-            "closed" if _native.call("IsClosed", self._id) else "",
+            "closed" if _go.describe_stream(self._id)["Closed"] else "",
         ]
         return ", ".join(filter(None, facts))

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from xpuruntime import _arguments, _core, _exit, _interrupts, _native
+from xpuruntime import _arguments, _core, _exit, _go, _interrupts, _native
 from xpuruntime.errors import ClosedError, XpuRuntimeError
 from xpuruntime.event import Event
 from xpuruntime.stream import Stream
@@ -101,7 +101,7 @@ class StreamPool(_core.Handle):
         urgency = _arguments.clamp(op, "priority", priority)
         idle = int(min(idle_time, 1e9) * 1e9) or 1
         home = _core.resolve_device(device)
-        self._adopt(_native.call("NewStreamPool", home._id, size, most, urgency, idle), home)
+        self._adopt(_go.new_stream_pool(home._id, size, most, urgency, idle), home)
         self._most = most
         self._failures = _futures.Failures()
         self._in_task: dict[_Submission, int] = {}  # the thread of each task that is being called
@@ -129,7 +129,7 @@ class StreamPool(_core.Handle):
         """Returns the least loaded stream, ordered after what is queued on the current one."""
         after = self._callers_stream("StreamPool.get")
         with self._lock:
-            return self._stream(_native.call("GetPoolStream", self._id, after._id))
+            return self._stream(_go.get_pool_stream(self._id, after._id))
 
     def submit(self, fn: Callable[..., _T], /, *args: Any) -> Future[_T]:
         """Calls `fn` with an idle stream current. The future resolves when its work is done.
@@ -145,7 +145,7 @@ class StreamPool(_core.Handle):
         after = self._callers_stream(op)
         _completion.start_callbacks(op)
         start = Event.__new__(Event)
-        start._adopt(_native.call("MarkForPool", self._id, after._id), self._device)
+        start._adopt(_go.mark_for_pool(self._id, after._id), self._device)
         future = _futures.Future(fn, self._failures)
         task = _Submission(future, start, contextvars.copy_context(), fn, args)
         acquired: list[int] = []
@@ -166,7 +166,7 @@ class StreamPool(_core.Handle):
         with self._lock:
             self._callers_stream(op)  # it may have been closed meanwhile
             if not self._backlog:
-                _native.acquire(acquired.append, "TryAcquirePoolStream", self._id)
+                _go.try_acquire_pool_stream(acquired.append, self._id)
             idle = _core.finish(acquired[0], op, None) if acquired else 0
             task.future.list_in(self._unresolved)
             if not idle:
@@ -187,7 +187,7 @@ class StreamPool(_core.Handle):
             self._in_task.pop(task, None)
             if acquired and acquired[0] > 0:
                 stream = self._stream(acquired[0])
-                _native.call("PutPoolStream", self._id, stream._id)
+                _go.put_pool_stream(self._id, stream._id)
             self._end_call(task)
 
     def _end_call(self, task: _Submission) -> None:
@@ -198,11 +198,11 @@ class StreamPool(_core.Handle):
 
     def stats(self) -> StreamPoolStats:
         """Measures the pool."""
-        reply = _native.call("StreamPoolStats", self._id)
+        reply = _go.stream_pool_stats(self._id)
         with self._lock:
             self._drop_retired()
-            reply["Waiting"] = len(self._backlog)
-        return StreamPoolStats(*_native.fields(reply, StreamPoolStats._fields))
+            waiting = {"Waiting": len(self._backlog)}
+        return StreamPoolStats(*_native.fields({**reply, **waiting}, StreamPoolStats._fields))
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Waits for every task submitted so far, and for all work and callbacks on its streams."""
@@ -223,7 +223,7 @@ class StreamPool(_core.Handle):
 
         def wait_for_work(timeout: float | None) -> None:
             if not self._closed:
-                _native.wait("SynchronizeStreamPool", self._id, op=op, timeout=timeout)
+                _go.synchronize_stream_pool(self._id, op=op, timeout=timeout)
 
         _completion.synchronize(op, callbacks, wait_for_work, time_left())
 
@@ -233,7 +233,7 @@ class StreamPool(_core.Handle):
         with self._lock:
             self._closed = True
             if not self._feeding and not self._calling:
-                _native.call("CloseStreamPool", self._id)
+                _go.close_stream_pool(self._id)
                 self._streams.clear()
 
     def __enter__(self) -> StreamPool:
@@ -272,7 +272,7 @@ class StreamPool(_core.Handle):
         return stream
 
     def _drop_retired(self) -> None:
-        for stream_id in _native.call("TakeRetiredStreams", self._id):
+        for stream_id in _go.take_retired_streams(self._id) or ():
             self._streams.pop(stream_id, None)
         for stream_id in self._callbacks.keys() - self._streams.keys():
             if not self._callbacks[stream_id]:
@@ -294,7 +294,7 @@ class StreamPool(_core.Handle):
             except XpuRuntimeError as error:
                 task.resolve(outcome, error)
         finally:
-            _native.call("PutPoolStream", self._id, stream._id)
+            _go.put_pool_stream(self._id, stream._id)
         return outcome.error
 
     def _blocks_backlog(self) -> bool:
@@ -316,7 +316,7 @@ class StreamPool(_core.Handle):
         self._feeder = threading.current_thread()
         while self._has_backlog():
             try:
-                idle = _native.wait("AcquirePoolStream", self._id, op="StreamPool", timeout=0.04)
+                idle = _go.acquire_pool_stream(self._id, op="StreamPool", timeout=0.04)
             except TimeoutError:
                 continue  # the backlog may have been cancelled
             except XpuRuntimeError as error:
@@ -331,7 +331,7 @@ class StreamPool(_core.Handle):
             stream = self._stream(stream_id)
             task = self._backlog.popleft() if self._backlog and not _exit.stopped else None
         if task is None:
-            _native.call("PutPoolStream", self._id, stream_id)
+            _go.put_pool_stream(self._id, stream_id)
         else:
             self._run(task, stream)
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar, final
 
-from xpuruntime import _arguments, _core, _interrupts, _native
+from xpuruntime import _arguments, _core, _go, _interrupts, _native
 from xpuruntime.errors import XpuRuntimeError
 from xpuruntime.stream import Stream
 
@@ -68,7 +67,7 @@ class TaskGraph(_core.Handle):
     _program_attributes = ("_tasks",)  # what a graphed function that runs it depends on
 
     def __init__(self) -> None:
-        self._adopt(_native.call("NewTaskGraph"))
+        self._adopt(_go.new_task_graph())
         self._tasks: list[Task[Any]] = []
         self._sides: dict[int, Stream] = {}
         self._in_use = _interrupts.RLock()
@@ -93,7 +92,7 @@ class TaskGraph(_core.Handle):
                 index = _arguments.require(op, "each of after", task, Task)._index
                 if index >= len(self._tasks) or self._tasks[index] is not task:
                     raise ValueError(f"{op}: {task!r} is of another graph; add it to this one")
-            _native.call("AddTask", graph, json.dumps([task._index for task in earlier]))
+            _go.add_task(graph, [task._index for task in earlier])
             self._tasks.append(Task(len(self._tasks), fn, args))
             return self._tasks[-1]
 
@@ -111,13 +110,13 @@ class TaskGraph(_core.Handle):
         with self._in_use:
             nested, self._running = self._running, True  # Go refuses a run from one of its tasks
             try:
-                lent = _native.call("StartTasks", graph, home._id)
+                lent = _go.start_tasks(graph, home._id) or ()
                 self._sides = {i: Stream._lent_among(self._sides, i, home.device) for i in lent}
                 self._call_tasks([home, *self._sides.values()])
-                _native.call("FinishTasks", graph)
+                _go.finish_tasks(graph)
             except BaseException:  # not `finally`, which an interrupt could cut short
                 if not nested:
-                    _native.call("FinishTasks", graph)
+                    _go.finish_tasks(graph)
                 raise
             finally:
                 self._running = nested
@@ -128,7 +127,7 @@ class TaskGraph(_core.Handle):
             task._result = _NO_RESULT
         failures: list[Exception] = []
         failed = False
-        while step := _core.wait("NextTask", "TaskGraph.run", None, graph, failed):
+        while step := _go.next_task(graph, failed, op="TaskGraph.run", timeout=None):
             try:
                 with lanes[(step & 255) - 1]:
                     tasks[step >> 8]._call()

@@ -11,7 +11,7 @@ import pytest
 import support
 
 import xpuruntime as xr
-from xpuruntime import _native
+from xpuruntime import _go
 
 
 def test_import_loads_no_go_cuda_or_numpy_and_starts_no_thread():
@@ -27,7 +27,7 @@ def test_import_loads_no_go_cuda_or_numpy_and_starts_no_thread():
 
 def test_a_go_panic_is_an_exception(stream):
     with pytest.raises(xr.XpuRuntimeError, match="Go panic"):
-        _native.call("AddSearchPaths", "not JSON")
+        _go.add_search_paths("not JSON")
     assert stream.query()
 
 

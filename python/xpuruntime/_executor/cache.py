@@ -7,7 +7,7 @@ import gc
 from collections.abc import Callable, Generator, Hashable, Sequence
 from typing import Any, TypeVar
 
-from xpuruntime import _interrupts, _native
+from xpuruntime import _go, _interrupts
 from xpuruntime._executor import padding, plain, table
 from xpuruntime._executor.attempt import Attempt, NoGraph, Verdict
 from xpuruntime._executor.budget import Budget
@@ -372,7 +372,7 @@ class Cache:
         """Returns a plain call's result, with which a padded replay has been compared."""
         recording, verified = entry.recording, entry.verified
         assert recording is not None and verified is not None
-        if _native.call("AnyGateClosed"):
+        if _go.any_gate_closed():
             raise _Direct(_GATED)
         result = UNFIT
         try:

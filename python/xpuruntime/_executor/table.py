@@ -15,7 +15,7 @@ from collections.abc import Callable, Generator, Hashable, Sequence
 from types import CodeType
 from typing import Any
 
-from xpuruntime import _interrupts, _native, _shortage
+from xpuruntime import _go, _interrupts, _shortage
 from xpuruntime._executor.budget import Budget
 from xpuruntime._executor.padding import Verified
 from xpuruntime._executor.recording import Recording
@@ -123,7 +123,7 @@ class Table:
     def evict(self, space: Workspace) -> None:
         """Drops a device's graphs, all of which must go for their pools to come back."""
         with contextlib.suppress(XpuRuntimeError):  # this thread may be capturing
-            if not _native.call("AnyGateClosed"):
+            if not _go.any_gate_closed():
                 space.released.synchronize()
         self._spaces.pop(space.device, None)
         for entry in self.graphs(space):
@@ -161,7 +161,7 @@ def _evict(victims: list[tuple[Table, Workspace]]) -> bool:
 
 def _empty_caches() -> None:
     # Freeing waits for the whole device.
-    if not session.any_open() and not _native.call("AnyGateClosed"):
+    if not session.any_open() and not _go.any_gate_closed():
         for framework in loaded():
             framework.empty_cache()
 

@@ -15,7 +15,7 @@ import weakref
 from collections.abc import Callable, Collection, Generator
 from typing import Any, Protocol
 
-from xpuruntime import _frameworks, _interrupts, _native
+from xpuruntime import _frameworks, _go, _interrupts
 from xpuruntime._frameworks.keepalive import KeepAlive, Pool
 from xpuruntime._frameworks.library import Framework, Library, Span, Spans, spans_of
 from xpuruntime._frameworks.registry import loaded
@@ -143,11 +143,9 @@ class Session:
     def open(self) -> int:
         """Returns the handle of a stream whose work is recorded."""
         if not self.handle:
-            _native.call("RecordForeign", self.graph_id, self.pool.anchor._id)
-            lent = _native.call("IsLent", self._stream._id)
-            self.handle = (
-                _native.call("StreamHandle", self._stream._id) if lent else self.pool.handle
-            )
+            _go.record_foreign(self.graph_id, self.pool.anchor._id)
+            lent = _go.is_lent(self._stream._id)
+            self.handle = _go.stream_handle(self._stream._id) if lent else self.pool.handle
         return self.handle
 
     @staticmethod
@@ -159,7 +157,7 @@ class Session:
         return next((s for s in reversed(self._peers) if not s._finished), None) is self
 
     def size(self) -> int:
-        return int(_native.call("ForeignOperations", self.graph_id))
+        return _go.foreign_operations(self.graph_id)
 
     def read_operations(self) -> int:
         """Notes the addresses in the operations that no framework has accounted for.
@@ -167,7 +165,7 @@ class Session:
         It returns how many operations there are.
         """
         if (size := self.size()) > self._accounted:
-            found = _native.call("ForeignArguments", self.graph_id, self._accounted)
+            found = _go.foreign_arguments(self.graph_id, self._accounted)
             addresses, self._accounted, self._opaque = self._addresses, size, True
             addresses.pointers.update(found["Pointers"] or ())
             addresses.all.update(found["Pointers"] or (), found["Embedded"] or ())
@@ -275,7 +273,7 @@ def _handle_was_read(stream: Stream) -> None:
     """Puts the frameworks on the stream whose handle others now use, so that all stay in order."""
     for session in _thread.sessions[-1:]:
         if session._stream is stream and session.handle and not session._finished:
-            session.handle = _native.call("StreamHandle", stream._id)
+            session.handle = _go.stream_handle(stream._id)
             for part in session._parts:
                 part.follow_handle()
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from xpuruntime import _go
 from xpuruntime._profiler.units import NANOSECONDS_IN_MS
 
 
@@ -40,14 +41,14 @@ class MemorySample(NamedTuple):
     reserved: int
 
 
-def span_of(reply: dict[str, Any]) -> Span:
+def span_of(reply: _go.Span) -> Span:
     lane = reply["Lane"]
     start, end = reply["Start"] / NANOSECONDS_IN_MS, reply["End"] / NANOSECONDS_IN_MS
     place = lane["Device"] or None, lane["Name"], lane["ID"]
     return Span(reply["Kind"], reply["Name"], *place, start, end, reply["Bytes"])
 
 
-def sample_of(reply: dict[str, Any]) -> MemorySample:
+def sample_of(reply: _go.MemorySample) -> MemorySample:
     time_ms = reply["Time"] / NANOSECONDS_IN_MS
     return MemorySample(
         time_ms, reply["Device"], reply["Kind"], reply["Allocated"], reply["Reserved"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from xpuruntime import _go
 from xpuruntime._profiler.units import NANOSECONDS_IN_MS, format_size, format_time, one_line
 
 
@@ -51,8 +52,8 @@ class ProfileSummary:
     `dropped_samples` count the oldest entries, which are in none of the figures.
     """
 
-    def __init__(self, reply: dict[str, Any]) -> None:
-        def ms(row: dict[str, Any], *names: str) -> list[Any]:
+    def __init__(self, reply: _go.Summary) -> None:
+        def ms(row: Any, *names: str) -> list[Any]:
             return [row[name] / NANOSECONDS_IN_MS for name in names]
 
         times = "Total", "Mean", "Min", "P50", "P90", "P99", "Max"

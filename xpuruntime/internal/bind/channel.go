@@ -39,6 +39,8 @@ func CloseChannel(id int64) (status int64) {
 }
 
 // RequestTurn returns the id of a place in line for a slot.
+//
+//bind:acquire
 func RequestTurn(id, stream int64, consuming bool) (status int64) {
 	defer rescue(&status)
 	role := xr.Producing

@@ -5,12 +5,14 @@
 // negated id of a reply that describes the failure. Results that are no integer come
 // back as the id of a reply too. Every exported function starts with "defer rescue".
 //
-// Python reaches these functions through gopy's extension. Three directives, which
-// package generate reads, give the C module a cheaper route:
+// Python reaches these functions through gopy's extension, by the typed functions that
+// "make generate" writes to _go.py. Directives choose another route:
 //
-//	//bind:entry   C may call this function directly.
-//	//bind:wait    The same, for a function whose last parameter is a slice of time.
-//	//bind:shared  C needs this struct, or these constants.
+//	//bind:entry    Only C calls this function, directly.
+//	//bind:wait     Python calls it through C, which supplies the last parameter, a slice of time.
+//	//bind:acquire  Python hands its result to a receiver, so that no interrupt can lose it.
+//	//bind:loader   Only _native.py calls it.
+//	//bind:shared   C needs this struct, or these constants.
 //
 // An address passed in is borrowed until the call returns. An address of a user's array
 // is borrowed until the job that the call returned has ended.

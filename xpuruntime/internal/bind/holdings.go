@@ -18,5 +18,8 @@ func Holdings() (status int64) {
 			memory[fmt.Sprintf("%s memory on %s", kind, d)] = d.Memory().Stats(kind).Allocated
 		}
 	})
-	return reply(map[string]any{"Streams": streams, "Memory": memory}, nil)
+	return reply(struct {
+		Streams []string
+		Memory  map[string]int64
+	}{streams, memory}, nil)
 }

@@ -98,10 +98,11 @@ func ResetPeak(device int64) (status int64) {
 // MemoryLimit replies with the limit, or null.
 func MemoryLimit(device int64) (status int64) {
 	defer rescue(&status)
-	if limit, ok := devices.get(device).Memory().Limit(); ok {
-		return reply(limit, nil)
+	var limit *int64
+	if bytes, ok := devices.get(device).Memory().Limit(); ok {
+		limit = &bytes
 	}
-	return reply(nil, nil)
+	return reply(limit, nil)
 }
 
 // SetMemoryLimit limits the device's memory.

@@ -15,6 +15,8 @@ type profile struct {
 }
 
 // StartProfile returns the id of a profile that is recording. Close stops it.
+//
+//bind:acquire
 func StartProfile(maxSpans int64) (status int64) {
 	defer rescue(&status)
 	p, err := xr.StartProfile(xr.ProfileConfig{MaxSpans: int(maxSpans)})
@@ -40,7 +42,7 @@ func AwaitProfile(id, slice int64) (status int64) {
 // ProfileTimeline replies with a profile's spans and memory samples.
 func ProfileTimeline(id int64) (status int64) {
 	defer rescue(&status)
-	return reply(profiles.get(id).timeline.Load(), nil)
+	return reply(*profiles.get(id).timeline.Load(), nil)
 }
 
 // ProfileSummary replies with a profile's summary.
@@ -58,6 +60,8 @@ func ProfileTrace(id int64) (status int64) {
 }
 
 // Annotate returns the id of a scope that has a name, given as JSON, in the recording profile.
+//
+//bind:acquire
 func Annotate(name string) (status int64) {
 	defer rescue(&status)
 	return scopes.add(new(xr.AnnotateThread(decode[string](name))))

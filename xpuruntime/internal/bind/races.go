@@ -23,6 +23,8 @@ func SiteAddress() (status int64) {
 }
 
 // CheckRaces returns the id of a scope in which races are checked, or are not.
+//
+//bind:acquire
 func CheckRaces(enabled bool) (status int64) {
 	defer rescue(&status)
 	return scopes.add(new(xr.CheckRaces(enabled)))

@@ -102,6 +102,8 @@ func reply(value any, err error) int64 {
 }
 
 // TakeReply returns the JSON of a reply, once. For any other id it returns "null".
+//
+//bind:loader
 func TakeReply(id int64) (text string) {
 	defer rescueText(&text)
 	return *replies.take(id)

@@ -14,15 +14,15 @@ func NewStream(device, priority, nonBlocking, name, nameLength int64) (status in
 	}))
 }
 
-// DescribeStream replies with a stream's settings.
+// DescribeStream replies with a stream's settings and state.
 func DescribeStream(stream int64) (status int64) {
 	defer rescue(&status)
 	s := streams.get(stream)
 	return reply(struct {
-		Priority    int
-		NonBlocking bool
-		Name        string
-	}{s.Priority(), s.NonBlocking(), s.Name()}, nil)
+		Priority            int
+		NonBlocking, Closed bool
+		Name                string
+	}{s.Priority(), s.NonBlocking(), s.Closed(), s.Name()}, nil)
 }
 
 // StreamHandle returns the driver's handle, and so lends the stream.

@@ -68,6 +68,8 @@ func MarkForPool(pool, after int64) (status int64) {
 }
 
 // TryAcquirePoolStream lends an idle stream, or returns 0.
+//
+//bind:acquire
 func TryAcquirePoolStream(pool int64) (status int64) {
 	defer rescue(&status)
 	p := patternOf[*streamPool](pool)

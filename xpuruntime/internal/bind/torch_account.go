@@ -1,8 +1,6 @@
 package bind
 
 import (
-	"encoding/json"
-
 	xr "github.com/xpuruntime/xpuruntime/xpuruntime"
 )
 
@@ -29,7 +27,7 @@ func TorchLoans(index int64) (status int64) {
 	if a := torchAccount(index); a != nil {
 		return reply(a.Loans(), nil)
 	}
-	return reply(nil, nil)
+	return reply([]xr.LoanInfo(nil), nil)
 }
 
 // ResetTorchPeak starts the peaks of PyTorch's account again.
@@ -71,9 +69,5 @@ func TorchRoom(index int64) (status int64) {
 // LendToTorchAgain renews the loans of a graph's pool at a JSON list of addresses.
 func LendToTorchAgain(index, high, low int64, addresses string) (status int64) {
 	defer rescue(&status)
-	var list []uintptr
-	if err := json.Unmarshal([]byte(addresses), &list); err != nil {
-		return failed(err)
-	}
-	return statusOf(lender(index).LendAgain(xr.ForeignPoolID{uint64(high), uint64(low)}, list))
+	return statusOf(lender(index).LendAgain(xr.ForeignPoolID{uint64(high), uint64(low)}, decode[[]uintptr](addresses)))
 }

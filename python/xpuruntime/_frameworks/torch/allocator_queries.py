@@ -5,11 +5,10 @@ These replace functions of `torch._C`, because the C++ results change their layo
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from xpuruntime import _core, _native
+from xpuruntime import _core, _go
 from xpuruntime._frameworks.torch import check_version
 from xpuruntime._frameworks.torch.allocator_classes import Classes
 
@@ -33,12 +32,12 @@ class _Checkpoint(NamedTuple):
     live: list[int]
 
 
-def _tally(figures: dict[str, int]) -> dict[str, int]:
+def _tally(figures: _go.Tally) -> dict[str, object]:
     return {name.lower(): value for name, value in figures.items()}
 
 
-def _loans(index: int) -> list[dict[str, Any]]:
-    return _native.call("TorchLoans", index) or []
+def _loans(index: int) -> list[_go.LoanInfo]:
+    return _go.torch_loans(index) or []
 
 
 def _live_in(index: int, pool: PoolID) -> list[int]:
@@ -49,7 +48,7 @@ def _live_in(index: int, pool: PoolID) -> list[int]:
     ]
 
 
-def _segment(index: int, loan: dict[str, Any]) -> dict[str, Any]:
+def _segment(index: int, loan: _go.LoanInfo) -> dict[str, Any]:
     """Describes a loan as a segment of one block."""
     size, lent = loan["Size"], loan["Lent"]
     shared = {"address": loan["Address"], "requested_size": lent * loan["Requested"], "frames": []}
@@ -109,7 +108,7 @@ class Queries:
         return index
 
     def _stats(self, index: int) -> dict[str, Any]:
-        ours = _native.call("TorchStats", self._checked(index))
+        ours: Any = _go.torch_stats(self._checked(index))
         stats = self._no_stats | {"num_ooms": ours["Refusals"]}
         for name, quantity in _QUANTITIES.items():
             stats[name] = {pool: _tally(ours[size][quantity]) for pool, size in _SIZES.items()}
@@ -118,10 +117,10 @@ class Queries:
         return stats
 
     def _reset_peak(self, index: int) -> None:
-        _native.call("ResetTorchPeak", self._checked(index))
+        _go.reset_torch_peak(self._checked(index))
 
     def _reset_totals(self, index: int) -> None:
-        _native.call("ResetTorchTotals", self._checked(index))
+        _go.reset_torch_totals(self._checked(index))
 
     def _snapshot(self, request: tuple[int, ...] | None = None) -> dict[str, Any]:
         pool = tuple(request[:2]) if request else _NO_POOL
@@ -131,15 +130,15 @@ class Queries:
 
     def _set_fraction(self, fraction: float, index: int) -> None:
         total = self._cuda.get_device_properties(self._checked(index)).total_memory
-        _native.call("SetTorchCap", index, int(fraction * total))
+        _go.set_torch_cap(index, int(fraction * total))
         self._fractions[index] = fraction
 
     def _begin_scope(self, index: int, pool: PoolID) -> None:
-        _native.call("BeginForeignScope", index, *pool, _core.thread_number())
+        _go.begin_foreign_scope(index, *pool, _core.thread_number())
 
     def _set_checkpoint(self, index: int, checkpoint: _Checkpoint, *storages: list[int]) -> None:
         # Earlier releases free a block through a context object, which the hook does not make.
         check_version("torch.compile's CUDA graphs after use_allocator", "2.9")
-        _native.call("LendToTorchAgain", index, *checkpoint.pool, json.dumps(checkpoint.live))
+        _go.lend_to_torch_again(index, *checkpoint.pool, checkpoint.live)
         with self._classes.offering(checkpoint.live):
             self._restore(index, None, *storages)

@@ -16,7 +16,7 @@ import weakref
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
-from xpuruntime import _interrupts, _native
+from xpuruntime import _go, _interrupts
 from xpuruntime._frameworks.keepalive import KeepAlive
 from xpuruntime._frameworks.library import Span, Spans, handle_of
 from xpuruntime._frameworks.session import Addresses, Session, dropped_error
@@ -65,7 +65,7 @@ def _with_new_seed(graph: Any, stream: Stream, launch: Callable[[], None]) -> No
 def _side_stream(index: int) -> tuple[Any, Stream]:
     """Returns a stream that is in no capture, and has nothing queued."""
     ours = Stream(non_blocking=True, device=index)
-    return wrap_stream(_native.call("StreamHandle", ours._id), index), ours
+    return wrap_stream(_go.stream_handle(ours._id), index), ours
 
 
 class TorchPart:
@@ -153,7 +153,7 @@ class TorchPart:
         current = torch.cuda.current_stream(self.index)
         was_capturing = torch._C._cuda_isCurrentStreamCapturing()
         session.read_operations()
-        _native.call("PauseForeign", session.graph_id)
+        _go.pause_foreign(session.graph_id)
         try:
             # The seed's tensors are made here, and must stay writable outside inference mode.
             with _seed_lock, torch.cuda.stream(anchor), torch.inference_mode(False):
@@ -169,7 +169,7 @@ class TorchPart:
                         self._crowded = other._crowded = True
                 _capturing.add(self)
         finally:
-            _native.call("RecordForeign", session.graph_id, pool.anchor._id)
+            _go.record_foreign(session.graph_id, pool.anchor._id)
         if was_capturing and not torch._C._cuda_isCurrentStreamCapturing():
             current.wait_stream(anchor)  # it had forked from the capture that this one replaces
 
@@ -246,7 +246,7 @@ class TorchPart:
         assert self.index is not None
         pool = self.session.pool
         with torch.cuda.stream(wrap_stream(pool.handle, self.index)):
-            _native.call("BeginDecoy", pool.anchor._id)
+            _go.begin_decoy(pool.anchor._id)
             self._graph.capture_end()
         pool.memory.setdefault("torch", self._graph)  # its pool lasts as long as a graph of it
 

@@ -36,9 +36,30 @@ func TestBothSidesComeFromOneSource(t *testing.T) {
 	}
 }
 
+func TestPythonsTypesComeFromTheGoBodies(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "_go.py")
+	if err := generate("./testdata/good", path); err != nil {
+		t.Fatal(err)
+	}
+	text, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, line := range []string{
+		"def settle(first: int, second: int, *, op: str, timeout: float | None) -> int:",
+		`TypedDict("DescribeCPUBoxReply", {"Shape": list[int] | None})`,
+		"def describe_cpu_box(box: int, axes: Sequence[int]) -> DescribeCPUBoxReply:",
+		`return take_reply(call("DescribeCPUBox", box, dumps(axes)))`,
+	} {
+		if !strings.Contains(string(text), line) {
+			t.Errorf("%q is not in\n%s", line, text)
+		}
+	}
+}
+
 func TestWhatCouldCrashIsRefused(t *testing.T) {
 	err := generate("./testdata/bad", t.TempDir())
-	for _, culprit := range []string{"padded.flag", "Unguarded", "Named", "Endless"} {
+	for _, culprit := range []string{"padded.flag", "Unguarded", "Named", "Fickle", "Endless"} {
 		if err == nil || !strings.Contains(err.Error(), culprit) {
 			t.Errorf("%s was not refused: %v", culprit, err)
 		}

@@ -1,7 +1,7 @@
-// Command generate writes the direct route from C into package bind: entries.go, which
-// exports the marked functions, and include/entries.h, which describes them to C.
+// Command generate writes what C and Python need to call package bind.
 //
-// Usage: generate PACKAGE FOLDER
+//	generate PACKAGE FOLDER   entries.go, which exports the marked functions, and include/entries.h
+//	generate PACKAGE FILE.py  a typed Python function for each of the others, and for each wait
 package main
 
 import (
@@ -14,7 +14,7 @@ import (
 
 func main() {
 	if len(os.Args) != 3 {
-		fmt.Fprintln(os.Stderr, "usage: generate PACKAGE FOLDER")
+		fmt.Fprintln(os.Stderr, "usage: generate PACKAGE FOLDER|FILE.py")
 		os.Exit(2)
 	}
 	if err := generate(os.Args[1], os.Args[2]); err != nil {
@@ -23,18 +23,21 @@ func main() {
 	}
 }
 
-func generate(pattern, folder string) error {
-	b, err := readBorder(pattern)
+func generate(pattern, target string) error {
+	b, err := readFFI(pattern)
 	if err != nil {
 		return err
 	}
-	if err := write(filepath.Join(folder, "entries.go"), goEntries, b); err != nil {
+	if filepath.Ext(target) == ".py" {
+		return write(target, pythonModule, b)
+	}
+	if err := write(filepath.Join(target, "entries.go"), goEntries, b); err != nil {
 		return err
 	}
-	return write(filepath.Join(folder, "include", "entries.h"), cHeader, b)
+	return write(filepath.Join(target, "include", "entries.h"), cHeader, b)
 }
 
-func write(path string, t *template.Template, b *border) error {
+func write(path string, t *template.Template, b *ffi) error {
 	var text bytes.Buffer
 	if err := t.Execute(&text, b); err != nil {
 		return err

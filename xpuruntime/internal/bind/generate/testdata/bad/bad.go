@@ -5,6 +5,16 @@ type padded struct{ flag bool }
 
 func rescue(*int64) {}
 
+func truth(bool, error) int64 { return 0 }
+
+func Fickle(id int64) (status int64) {
+	defer rescue(&status)
+	if id == 0 {
+		return truth(false, nil)
+	}
+	return id
+}
+
 func Unguarded() int64 { return 0 }
 
 //bind:entry

@@ -17,6 +17,14 @@ func Settle(first, second, slice int64) (status int64) {
 	return 0
 }
 
+func reply(any, error) int64         { return 0 }
+func decode[T any](string) (value T) { return value }
+
+func DescribeCPUBox(box int64, axes string) (status int64) {
+	defer rescue(&status)
+	return reply(struct{ Shape []int }{decode[[]int](axes)}, nil)
+}
+
 func Cold(name string) (status int64) {
 	defer rescue(&status)
 	return 0

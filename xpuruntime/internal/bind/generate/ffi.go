@@ -11,12 +11,16 @@ import (
 	"golang.org/x/tools/go/packages"
 )
 
-// A border is all that C and Go must agree on.
-type border struct {
+// An ffi is all that C and Python must agree on with Go.
+type ffi struct {
 	Path      string
 	Constants []constant
 	Structs   []structure
 	Entries   []entry
+	Functions []function
+	Dicts     []string // the TypedDicts of their JSON
+
+	info *types.Info
 }
 
 type constant struct{ Name, Value string }
@@ -40,8 +44,8 @@ type entry struct {
 // Operands lists the parameters of a wait, less its slice of time.
 func (e entry) Operands() []string { return e.Params[:len(e.Params)-1] }
 
-func readBorder(pattern string) (*border, error) {
-	mode := packages.NeedName | packages.NeedSyntax | packages.NeedTypes
+func readFFI(pattern string) (*ffi, error) {
+	mode := packages.NeedName | packages.NeedSyntax | packages.NeedTypes | packages.NeedTypesInfo
 	loaded, err := packages.Load(&packages.Config{Mode: mode}, pattern)
 	if err != nil {
 		return nil, err
@@ -49,7 +53,7 @@ func readBorder(pattern string) (*border, error) {
 	if packages.PrintErrors(loaded) > 0 || len(loaded) != 1 {
 		return nil, fmt.Errorf("%s is not one package that compiles", pattern)
 	}
-	b, scope := &border{Path: loaded[0].PkgPath}, loaded[0].Types.Scope()
+	b, scope := &ffi{Path: loaded[0].PkgPath, info: loaded[0].TypesInfo}, loaded[0].Types.Scope()
 	for _, file := range loaded[0].Syntax {
 		for _, decl := range file.Decls {
 			switch decl := decl.(type) {
@@ -69,7 +73,7 @@ func marked(doc *ast.CommentGroup, directive string) bool {
 
 func isInt64(t types.Type) bool { return types.Identical(t, types.Typ[types.Int64]) }
 
-func (b *border) addFunction(decl *ast.FuncDecl, scope *types.Scope) error {
+func (b *ffi) addFunction(decl *ast.FuncDecl, scope *types.Scope) error {
 	if decl.Recv != nil || !decl.Name.IsExported() {
 		return nil
 	}
@@ -77,10 +81,13 @@ func (b *border) addFunction(decl *ast.FuncDecl, scope *types.Scope) error {
 	if !startsWithRescue(decl.Body) {
 		return fmt.Errorf("%s must start with defer rescue, or a panic would abort the interpreter", e.Name)
 	}
-	if !e.Wait && !marked(decl.Doc, "entry") {
+	signature := scope.Lookup(e.Name).(*types.Func).Signature()
+	if marked(decl.Doc, "loader") {
 		return nil
 	}
-	signature := scope.Lookup(e.Name).(*types.Func).Signature()
+	if !e.Wait && !marked(decl.Doc, "entry") {
+		return b.addPython(decl, signature)
+	}
 	if results := signature.Results(); results.Len() != 1 || !isInt64(results.At(0).Type()) {
 		return fmt.Errorf("%s must return one int64", e.Name)
 	}
@@ -93,7 +100,9 @@ func (b *border) addFunction(decl *ast.FuncDecl, scope *types.Scope) error {
 	if e.Wait && (len(e.Params) == 0 || e.Params[len(e.Params)-1] != "slice") {
 		return fmt.Errorf("%s is a wait, so its last parameter must be slice", e.Name)
 	}
-	b.Entries = append(b.Entries, e)
+	if b.Entries = append(b.Entries, e); e.Wait {
+		return b.addPython(decl, signature)
+	}
 	return nil
 }
 
@@ -105,7 +114,7 @@ func startsWithRescue(body *ast.BlockStmt) bool {
 	return ok && strings.HasPrefix(types.ExprString(deferred.Call.Fun), "rescue")
 }
 
-func (b *border) addShared(decl *ast.GenDecl, scope *types.Scope) error {
+func (b *ffi) addShared(decl *ast.GenDecl, scope *types.Scope) error {
 	if !marked(decl.Doc, "shared") {
 		return nil
 	}
@@ -129,7 +138,7 @@ func (b *border) addShared(decl *ast.GenDecl, scope *types.Scope) error {
 }
 
 // addStruct accepts only int64 fields and arrays of them, which both languages lay out alike.
-func (b *border) addStruct(named types.Object) error {
+func (b *ffi) addStruct(named types.Object) error {
 	fields, ok := named.Type().Underlying().(*types.Struct)
 	if !ok {
 		return fmt.Errorf("%s is shared, so it must be a struct", named.Name())
