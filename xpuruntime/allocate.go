@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/pool"
 )
@@ -81,7 +82,7 @@ func (s *Stream) checkSpec(spec BufferSpec) (size int, err error) {
 	if spec.Kind > ManagedMemory {
 		return 0, fault.New(ErrValue, "%d is no kind of memory; use device, pinned or managed", spec.Kind)
 	}
-	return byteSize(spec.Shape, spec.DType)
+	return dtype.ByteSize(spec.Shape, spec.DType)
 }
 
 func (s *Stream) newBuffer(spec BufferSpec, size int, block *pool.Block) *Buffer {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 )
 
@@ -54,7 +55,7 @@ func (g *GraphCapture) beginBody(kind driver.NodeKind, flag *Buffer) error {
 	case flag.dtype != Int32:
 		return fault.New(ErrType, "the flag is %s; use a buffer of one int32", flag.dtype)
 	case flag.Size() != 1:
-		return fault.New(ErrValue, "the flag has shape %s; use a buffer of one int32", formatShape(flag.shape))
+		return fault.New(ErrValue, "the flag has shape %s; use a buffer of one int32", dtype.FormatShape(flag.shape))
 	case flag.address()%uintptr(Int32.Size()) != 0:
 		return errMisaligned(Int32.Size())
 	}

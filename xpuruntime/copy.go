@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/layout"
 )
@@ -35,7 +36,7 @@ func checkAlike(dstShape []int, dstType DType, srcShape []int, srcType DType) er
 	}
 	if !slices.Equal(dstShape, srcShape) {
 		return fault.New(ErrValue, "the destination has shape %s and the source %s; reshape one, or give a region",
-			formatShape(dstShape), formatShape(srcShape))
+			dtype.FormatShape(dstShape), dtype.FormatShape(srcShape))
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/cpukernel"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver/cuda"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernelcache"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/toolkit"
 )
@@ -57,5 +58,5 @@ func (n deviceName) describe() (string, error) {
 	if n.backend == cudaBackend {
 		processors = fmt.Sprintf("%d multiprocessors, compute capability %d.%d", info.Processors, info.Major, info.Minor)
 	}
-	return fmt.Sprintf("%s, %s, %s", info.Name, formatBytes(int(info.TotalMemory)), processors), nil
+	return fmt.Sprintf("%s, %s, %s", info.Name, dtype.FormatBytes(int(info.TotalMemory)), processors), nil
 }

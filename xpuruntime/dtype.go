@@ -1,83 +1,36 @@
 package xpuruntime
 
-import (
-	"sync"
-
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/signature"
-)
+import "github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
 
 // DType is the type of a buffer's items. Equal types compare equal. The zero DType is invalid.
-type DType struct{ facts *dtypeFacts }
-
-type dtypeFacts struct {
-	name   string
-	size   int
-	scalar signature.Scalar // what a kernel sees each part of an item as: Void if it is opaque
-}
-
-var dtypes sync.Map // from dtypeKey to DType
-
-type dtypeKey struct {
-	name   string
-	size   int
-	opaque bool
-}
+type DType = dtype.Type
 
 // The types that kernels have scalars for, under NumPy's names.
 var (
-	Bool       = internDType("bool", 1, signature.Bool)
-	Int8       = internDType("int8", 1, signature.Int8)
-	Uint8      = internDType("uint8", 1, signature.Uint8)
-	Int16      = internDType("int16", 2, signature.Int16)
-	Uint16     = internDType("uint16", 2, signature.Uint16)
-	Int32      = internDType("int32", 4, signature.Int32)
-	Uint32     = internDType("uint32", 4, signature.Uint32)
-	Int64      = internDType("int64", 8, signature.Int64)
-	Uint64     = internDType("uint64", 8, signature.Uint64)
-	Float16    = internDType("float16", 2, signature.Float16)
-	BFloat16   = internDType("bfloat16", 2, signature.BFloat16)
-	Float32    = internDType("float32", 4, signature.Float32)
-	Float64    = internDType("float64", 8, signature.Float64)
-	Complex64  = internDType("complex64", 8, signature.Float32)
-	Complex128 = internDType("complex128", 16, signature.Float64)
+	Bool       = DType(dtype.Bool)
+	Int8       = DType(dtype.Int8)
+	Uint8      = DType(dtype.Uint8)
+	Int16      = DType(dtype.Int16)
+	Uint16     = DType(dtype.Uint16)
+	Int32      = DType(dtype.Int32)
+	Uint32     = DType(dtype.Uint32)
+	Int64      = DType(dtype.Int64)
+	Uint64     = DType(dtype.Uint64)
+	Float16    = DType(dtype.Float16)
+	BFloat16   = DType(dtype.BFloat16)
+	Float32    = DType(dtype.Float32)
+	Float64    = DType(dtype.Float64)
+	Complex64  = DType(dtype.Complex64)
+	Complex128 = DType(dtype.Complex128)
 )
-
-func internDType(name string, size int, scalar signature.Scalar) DType {
-	dtype, _ := dtypes.LoadOrStore(dtypeKey{name, size, scalar == signature.Void}, DType{&dtypeFacts{name, size, scalar}})
-	return dtype.(DType)
-}
 
 // DTypeNamed returns the type with that name and item size in bytes. Any name but those above
 // gives a struct, which kernels take as void* or as a pointer to a struct of that size.
-func DTypeNamed(name string, size int) DType { return internDType(name, size, signature.Struct) }
+func DTypeNamed(name string, size int) DType { return DType(dtype.Named(name, size)) }
 
 // OpaqueDType is [DTypeNamed] for items without fields, such as strings or 8-bit floats. Kernels take
 // them as void* or as a pointer to a struct of any size.
-func OpaqueDType(name string, size int) DType {
-	if known, found := dtypes.Load(dtypeKey{name: name, size: size}); found && known.(DType).facts.scalar != signature.Struct {
-		return known.(DType)
-	}
-	return internDType(name, size, signature.Void)
-}
-
-// Size returns the bytes of one item.
-func (t DType) Size() int {
-	if t.facts == nil {
-		return 0
-	}
-	return t.facts.size
-}
-
-func (t DType) String() string {
-	if t.facts == nil {
-		return "invalid"
-	}
-	return t.facts.name
-}
-
-func (t DType) isComplex() bool { return t == Complex64 || t == Complex128 }
-
-func (t DType) hasFields() bool { return t.facts.scalar == signature.Struct || t.isComplex() }
+func OpaqueDType(name string, size int) DType { return DType(dtype.Opaque(name, size)) }
 
 // Number is a Go type that has a [DType].
 type Number interface {

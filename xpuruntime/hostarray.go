@@ -3,6 +3,7 @@ package xpuruntime
 import (
 	"unsafe"
 
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/layout"
 )
@@ -30,8 +31,8 @@ func Host[T Number](values []T, shape ...int) HostArray {
 		shape = []int{len(values)}
 	}
 	array := HostArray{Data: unsafe.Pointer(unsafe.SliceData(values)), Shape: shape, DType: DTypeOf[T]()}
-	if size, err := byteSize(shape, array.DType); err != nil || size != len(values)*array.DType.Size() {
-		array.invalid = fault.New(ErrValue, "%d values do not have shape %s", len(values), formatShape(shape))
+	if size, err := dtype.ByteSize(shape, array.DType); err != nil || size != len(values)*array.DType.Size() {
+		array.invalid = fault.New(ErrValue, "%d values do not have shape %s", len(values), dtype.FormatShape(shape))
 	}
 	return array
 }
@@ -41,7 +42,7 @@ func (a HostArray) layout() (layout.Host, error) {
 	if a.invalid != nil {
 		return layout.Host{}, a.invalid
 	}
-	size, err := byteSize(a.Shape, a.DType)
+	size, err := dtype.ByteSize(a.Shape, a.DType)
 	if err != nil {
 		return layout.Host{}, err
 	}
@@ -55,9 +56,9 @@ func (a HostArray) layout() (layout.Host, error) {
 	}
 	strided := layout.Strided{Shape: a.Shape, Strides: a.Strides, ItemSize: a.DType.Size()}
 	if a.Strides == nil {
-		strided = contiguous(a.Shape, a.DType.Size())
+		strided = dtype.Contiguous(a.Shape, a.DType.Size())
 	} else if len(a.Strides) != len(a.Shape) {
-		return layout.Host{}, fault.New(ErrValue, "the array has %d strides for shape %s", len(a.Strides), formatShape(a.Shape))
+		return layout.Host{}, fault.New(ErrValue, "the array has %d strides for shape %s", len(a.Strides), dtype.FormatShape(a.Shape))
 	}
 	return layout.Host{Data: a.Data, Strided: strided, Swapped: a.Swapped}, nil
 }

@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 )
 
@@ -86,13 +87,13 @@ func (a *ForeignArray) checkLayout(size int) error {
 		return nil
 	}
 	if len(a.Strides) != len(a.Shape) {
-		return fault.New(ErrValue, "the array has %d strides for shape %s; give one for each axis", len(a.Strides), formatShape(a.Shape))
+		return fault.New(ErrValue, "the array has %d strides for shape %s; give one for each axis", len(a.Strides), dtype.FormatShape(a.Shape))
 	}
 	expected := a.DType.Size()
 	for axis := len(a.Shape) - 1; axis >= 0; axis-- {
 		if a.Shape[axis] > 1 && a.Strides[axis] != expected {
 			return fault.New(ErrValue, "the array is not C-contiguous (shape %s, strides %s in bytes), and a buffer always is; "+
-				"pass a contiguous copy, as from .contiguous() or ascontiguousarray()", formatShape(a.Shape), formatShape(a.Strides))
+				"pass a contiguous copy, as from .contiguous() or ascontiguousarray()", dtype.FormatShape(a.Shape), dtype.FormatShape(a.Strides))
 		}
 		expected *= a.Shape[axis]
 	}

@@ -3,6 +3,7 @@ package xpuruntime
 import (
 	"strings"
 
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/signature"
 )
@@ -18,7 +19,7 @@ const (
 
 func checkBytes(what string, size, limit int, remedy string) error {
 	if size > limit {
-		return fault.New(ErrValue, "%s is longer than the limit of %s; %s", what, formatBytes(limit), remedy)
+		return fault.New(ErrValue, "%s is longer than the limit of %s; %s", what, dtype.FormatBytes(limit), remedy)
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
 )
 
 // A node is one recorded operation of a graph.
@@ -149,9 +150,9 @@ func (n *node) describe() GraphNode {
 		return described
 	case driver.CopyNode:
 		described.Kind = "copy"
-		described.Detail = fmt.Sprintf("%s, %s to %s", formatBytes(n.bytes), n.operands[1].memory.kind, n.operands[0].memory.kind)
+		described.Detail = fmt.Sprintf("%s, %s to %s", dtype.FormatBytes(n.bytes), n.operands[1].memory.kind, n.operands[0].memory.kind)
 	case driver.FillNode:
-		described.Kind, described.Detail = "fill", formatBytes(n.bytes)
+		described.Kind, described.Detail = "fill", dtype.FormatBytes(n.bytes)
 	case driver.ForeignNode:
 		described.Kind, described.Detail = "foreign", fmt.Sprintf("%d operation(s) of other libraries", n.step.Piece.Size())
 	case driver.EventNode:

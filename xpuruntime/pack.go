@@ -78,21 +78,21 @@ func errMisaligned(align int) error {
 }
 
 // pointsTo reports whether a pointer parameter takes a buffer of the type.
-func pointsTo(p *signature.Param, dtype DType) bool {
+func pointsTo(p *signature.Param, item DType) bool {
 	switch p.Scalar {
 	case signature.Void, signature.Struct:
 		return true
 	case signature.Char:
-		return dtype == Int8 || dtype == Uint8
+		return item == Int8 || item == Uint8
 	case signature.Address:
-		return dtype == Uint64 || dtype == Int64
+		return item == Uint64 || item == Int64
 	}
-	return p.Scalar == dtype.facts.scalar && (p.Lanes == 2 || !dtype.isComplex())
+	return p.Scalar == item.Scalar() && (p.Lanes == 2 || !item.IsComplex())
 }
 
 // fitsStruct reports whether each item that has fields is one of the structs pointed to, if their size is known.
-func fitsStruct(p *signature.Param, dtype DType) bool {
-	return p.Scalar != signature.Struct || p.Size == 0 || !dtype.hasFields() || dtype.Size() == p.Size
+func fitsStruct(p *signature.Param, item DType) bool {
+	return p.Scalar != signature.Struct || p.Size == 0 || !item.HasFields() || item.Size() == p.Size
 }
 
 // packValue writes an argument that is passed by value to the start of dst.

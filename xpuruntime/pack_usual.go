@@ -15,7 +15,7 @@ type usualArg struct {
 	write bool
 
 	offset, align int32
-	dtype         DType  // of a buffer
+	item          DType  // of a buffer
 	least, span   uint64 // the bits of a number are at most span above least
 }
 
@@ -35,9 +35,9 @@ func usualArgOf(p *signature.Param) usualArg {
 	switch {
 	case p.Pointer:
 		u.kind, u.store, u.write = bufferArg, storeAddress, !p.Const
-		for _, dtype := range [...]DType{Float32, Float64, Float16, BFloat16, Int32, Int64, Uint8, Uint32} {
-			if pointsTo(p, dtype) {
-				u.dtype = dtype
+		for _, item := range [...]DType{Float32, Float64, Float16, BFloat16, Int32, Int64, Uint8, Uint32} {
+			if pointsTo(p, item) {
+				u.item = item
 				break
 			}
 		}
@@ -68,7 +68,7 @@ func (w *work) packUsual(d *Device, usual []usualArg, args []Arg, index int) int
 		if u.store == storeAddress {
 			b := (*Buffer)(arg.ref)
 			bits = uint64(b.address())
-			if b.memory.device != d || b.dtype != u.dtype || bits&uint64(u.align-1) != 0 {
+			if b.memory.device != d || b.dtype != u.item || bits&uint64(u.align-1) != 0 {
 				break
 			}
 			w.addOperand().set(b, u.write, u.offset, u.align)

@@ -19,10 +19,10 @@ func TestAUsualArgumentIsPackedAsAnyOtherWouldBe(t *testing.T) {
 	for _, value := range []float64{0, 0.1, 1e-50, math.MaxFloat32, 3.5e38, math.Inf(1), math.NaN()} {
 		args = append(args, FloatArg(value), FloatArg(-value))
 	}
-	for _, dtype := range []DType{Float32, Float64, Float16, Int32, Int64, Uint8, Complex64} {
+	for _, item := range []DType{Float32, Float64, Float16, Int32, Int64, Uint8, Complex64} {
 		for _, offset := range []int{0, 1, 4, 16} {
 			for _, d := range []*Device{here, elsewhere} {
-				args = append(args, BufferArg(&Buffer{memory: &allocation{device: d, address: 4096}, offset: offset, bytes: 64, dtype: dtype}))
+				args = append(args, BufferArg(&Buffer{memory: &allocation{device: d, address: 4096}, offset: offset, bytes: 64, dtype: item}))
 			}
 		}
 	}

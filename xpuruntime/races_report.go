@@ -5,6 +5,7 @@ import (
 	"go/token"
 	"strings"
 
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/races"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/site"
@@ -20,7 +21,7 @@ func raceError(race *races.Race, inGraph bool) error {
 	case memory.code != nil:
 		what = "a module's variable on " + memory.device.String()
 	default:
-		what = fmt.Sprintf("%s of %s memory on %s", formatBytes(memory.size), memory.kind, memory.device)
+		what = fmt.Sprintf("%s of %s memory on %s", dtype.FormatBytes(memory.size), memory.kind, memory.device)
 	}
 	if memory == &foreignSpace || memory.code != nil { // its offsets are addresses
 		shift := min(race.Earlier.Start, race.Later.Start)

@@ -1,6 +1,7 @@
 package xpuruntime
 
 import (
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/layout"
 )
@@ -19,16 +20,16 @@ type region struct {
 // region selects ranges of the leading axes, and all of the others.
 func (b *Buffer) region(ranges []Range) (region, error) {
 	if len(ranges) > len(b.shape) {
-		return region{}, fault.New(ErrIndex, "%d indices for a buffer of shape %s", len(ranges), formatShape(b.shape))
+		return region{}, fault.New(ErrIndex, "%d indices for a buffer of shape %s", len(ranges), dtype.FormatShape(b.shape))
 	}
-	r := region{buffer: b, Strided: contiguous(b.Shape(), b.dtype.Size()), start: b.offset, extent: b.dtype.Size()}
+	r := region{buffer: b, Strided: dtype.Contiguous(b.Shape(), b.dtype.Size()), start: b.offset, extent: b.dtype.Size()}
 	for axis, selected := range ranges {
 		if selected.Step < 1 {
 			return region{}, fault.New(ErrValue, "axis %d has step %d; a buffer takes only positive steps", axis, selected.Step)
 		}
 		if selected.Start < 0 || selected.Stop < selected.Start || selected.Stop > b.shape[axis] {
 			return region{}, fault.New(ErrIndex, "%d:%d is outside axis %d of shape %s",
-				selected.Start, selected.Stop, axis, formatShape(b.shape))
+				selected.Start, selected.Stop, axis, dtype.FormatShape(b.shape))
 		}
 		r.start += selected.Start * r.Strides[axis]
 		if r.Shape[axis] = selected.Stop - selected.Start; r.Shape[axis] > 0 {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 )
 
@@ -102,7 +103,7 @@ func pairUp(old, replacements []*Buffer) ([]*move, error) {
 }
 
 func (b *Buffer) describe() string {
-	return b.dtype.String() + " " + formatShape(b.shape) + " in " + b.Kind().String() + " memory of " + b.Device().String()
+	return b.dtype.String() + " " + dtype.FormatShape(b.shape) + " in " + b.Kind().String() + " memory of " + b.Device().String()
 }
 
 // holdTargets adds a hold on each new buffer's memory, if all the buffers are open.

@@ -1,4 +1,4 @@
-package xpuruntime
+package dtype
 
 import (
 	"math/bits"
@@ -12,19 +12,19 @@ const (
 	maxBytes      = 1 << 60
 )
 
-// byteSize checks a shape and a type, and returns the bytes of such an array.
-func byteSize(shape []int, dtype DType) (int, error) {
-	if dtype.Size() <= 0 {
-		return 0, fault.New(ErrType, "dtype %s has no size; use one whose items have at least one byte", dtype)
+// ByteSize checks a shape and a type, and returns the bytes of such an array.
+func ByteSize(shape []int, item Type) (int, error) {
+	if item.Size() <= 0 {
+		return 0, fault.New(fault.Type, "dtype %s has no size; use one whose items have at least one byte", item)
 	}
 	if len(shape) > maxDimensions {
-		return 0, fault.New(ErrValue, "a shape has at most %d dimensions, not %d", maxDimensions, len(shape))
+		return 0, fault.New(fault.Value, "a shape has at most %d dimensions, not %d", maxDimensions, len(shape))
 	}
-	size, empty, huge := uint64(dtype.Size()), false, false
+	size, empty, huge := uint64(item.Size()), false, false
 	for _, extent := range shape {
 		switch {
 		case extent < 0:
-			return 0, fault.New(ErrValue, "shape %s has a negative size", formatShape(shape))
+			return 0, fault.New(fault.Value, "shape %s has a negative size", FormatShape(shape))
 		case extent == 0:
 			empty = true
 		default:
@@ -37,14 +37,14 @@ func byteSize(shape []int, dtype DType) (int, error) {
 		return 0, nil
 	}
 	if huge {
-		return 0, fault.New(ErrOutOfMemory, "shape %s of %s needs more memory than any device has; ask for less",
-			formatShape(shape), dtype)
+		return 0, fault.New(fault.OutOfMemory, "shape %s of %s needs more memory than any device has; ask for less",
+			FormatShape(shape), item)
 	}
 	return int(size), nil
 }
 
-// contiguous returns the C-order layout of a shape.
-func contiguous(shape []int, itemSize int) layout.Strided {
+// Contiguous returns the C-order layout of a shape.
+func Contiguous(shape []int, itemSize int) layout.Strided {
 	strides := make([]int, len(shape))
 	stride := itemSize
 	for axis := len(shape) - 1; axis >= 0; axis-- {

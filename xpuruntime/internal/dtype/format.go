@@ -1,4 +1,4 @@
-package xpuruntime
+package dtype
 
 import (
 	"fmt"
@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// formatShape writes a shape as NumPy does.
-func formatShape(shape []int) string {
+// FormatShape writes a shape as NumPy does.
+func FormatShape(shape []int) string {
 	parts := make([]string, len(shape))
 	for axis, extent := range shape {
 		parts[axis] = strconv.Itoa(extent)
@@ -19,7 +19,7 @@ func formatShape(shape []int) string {
 	return "(" + strings.Join(parts, ", ") + ")"
 }
 
-func formatBytes(n int) string {
+func FormatBytes(n int) string {
 	if n < 1<<10 {
 		return fmt.Sprintf("%d B", n)
 	}
