@@ -66,27 +66,27 @@ HOOK void *xpuruntime_torch_allocate(size_t size, int device, void *stream) {
     char text[512];
     const char *message = "xpuruntime cannot allocate in a forked process; start workers with spawn";
     if (!forked) {
-        int64_t result = go.LendToTorch(device, Py_MIN(size, INT64_MAX), ADDRESS(stream), thread_number(),
-                                        ADDRESS(text), sizeof text);
-        if (result > GO_LEND_FAILED) return (void *)(intptr_t)result;
+        int64_t result = go.AllocateForTorch(device, Py_MIN(size, INT64_MAX), ADDRESS(stream), thread_number(),
+                                             ADDRESS(text), sizeof text);
+        if (result > GO_TORCH_FAILED) return (void *)(intptr_t)result;
         ignore(result);
         message = result < 0 ? "xpuruntime cannot open the device; run `python -m xpuruntime` to see why" : text;
-        if (result == GO_LEND_OUT_OF_MEMORY && cxx.make_error) throw_out_of_memory(message);
+        if (result == GO_TORCH_OUT_OF_MEMORY && cxx.make_error) throw_out_of_memory(message);
     }
     cxx.fail("allocate", "xpuruntime", 0, message);
     __builtin_unreachable();
 }
 
 HOOK void xpuruntime_torch_free(void *address, size_t size, int device, void *stream) {
-    if (address && alive()) ignore(go.TakeBack(ADDRESS(address)));
+    if (address && alive()) ignore(go.FreeExternal(ADDRESS(address)));
 }
 
 HOOK void xpuruntime_torch_record_stream(void *address, void *stream) {
-    if (alive()) ignore(go.UseLoanOn(ADDRESS(address), ADDRESS(stream)));
+    if (alive()) ignore(go.RecordExternalUse(ADDRESS(address), ADDRESS(stream)));
 }
 
 HOOK void xpuruntime_torch_empty_cache(void) {
-    if (alive()) ignore(go.EmptyLenders());
+    if (alive()) ignore(go.EmptyExternalCaches());
 }
 
 /* A std::pair of integers, which is passed as this is. */
@@ -130,7 +130,7 @@ typedef struct {
 
 #define TORCH_CUDA 1
 
-/* The loans that this thread's next restore_pool hands to PyTorch. */
+/* The blocks that this thread's next restore_pool hands to PyTorch. */
 static __thread void **renewed;
 static __thread size_t renewed_count;
 
@@ -160,23 +160,24 @@ static PyObject *prepare_torch_hooks(PyObject *module, PyObject *addresses) {
     Py_RETURN_NONE;
 }
 
-static PyObject *lend(PyObject *module, PyObject *args) {
+static PyObject *allocate_external(PyObject *module, PyObject *args) {
     long long index, size, stream = GO_ANY_STREAM;
     int64_t address, thread = thread_number();
     PyObject *stream_owner = Py_None;
     if (!PyArg_ParseTuple(args, "LL|LO", &index, &size, &stream, &stream_owner) || !refuse_unless_loaded()) return NULL;
-    int64_t status =
-        WITH_ONE_COLLECTION(WITHOUT_GIL(go.Lend(index, size, stream, thread, ADDRESS(&address), GO_LONGEST_SLICE)));
-    Handle *loan = (Handle *)wrap(&HandleType, status, NULL);
-    if (!loan) return NULL;
-    loan->kept = Py_NewRef(stream_owner);
-    return Py_BuildValue("LN", (long long)address, loan);
+    int64_t status = WITH_ONE_COLLECTION(
+        WITHOUT_GIL(go.AllocateExternal(index, size, stream, thread, ADDRESS(&address), GO_LONGEST_SLICE)));
+    Handle *owner = (Handle *)wrap(&HandleType, status, NULL);
+    if (!owner) return NULL;
+    owner->kept = Py_NewRef(stream_owner);
+    return Py_BuildValue("LN", (long long)address, owner);
 }
 
 PyMethodDef allocator_functions[] = {
     {"prepare_torch_hooks", prepare_torch_hooks, METH_O,
      "Takes the addresses of the C++ functions that the hooks call."},
-    {"thread_number", get_thread_number, METH_NOARGS, "Returns the number by which loans know this thread."},
-    {"lend", lend, METH_VARARGS, "Returns the address of new memory for one stream or any, and its holder."},
+    {"thread_number", get_thread_number, METH_NOARGS, "Returns the number by which the allocator knows this thread."},
+    {"allocate_external", allocate_external, METH_VARARGS,
+     "Returns the address of new memory for one stream or any, and its owner."},
     {0},
 };

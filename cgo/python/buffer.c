@@ -71,7 +71,7 @@ static PyObject *buffer_closed(Handle *self, void *unused) {
 
 static PyObject *buffer_free(Handle *self, PyObject *unused) {
     if (!usable(self) || checked(go.Close(self->id)) < 0) return NULL;
-    settle_loans();
+    release_import_owners();
     Py_RETURN_NONE;
 }
 

@@ -22,12 +22,12 @@
 
 /* module.c */
 
-/* X(field, name) for what the Python package lends us through connect(). */
+/* X(field, name) for what the Python package gives us through connect(). */
 #define EACH_CLASS(X)                                                                              \
     X(stream, "Stream") X(event, "Event") X(gate, "Gate") X(buffer, "Buffer") X(kernel, "Kernel")
 #define EACH_EXCHANGE_HOOK(X)                                                                      \
     X(dlpack_code) X(dlpack_item_type) X(stream_for_array) X(import_ndarray) X(import_cuda_array) \
-    X(hold_producer_back) X(stream_owner) X(clone) X(watch_loans) X(check_for)
+    X(make_producer_wait) X(stream_owner) X(clone) X(watch_import_owners) X(check_for)
 #define EACH_HOOK(X)                                                                               \
     X(ClosedError) X(ForkError) X(exception_for) X(open_device) X(default_device) X(item_types)   \
     X(item_type) X(item_bytes) X(cached_item_bytes) X(argument_kind) X(copy) X(release_memory) EACH_EXCHANGE_HOOK(X)
@@ -94,14 +94,14 @@ static inline int strict_flag(const char *op, const char *name, PyObject *argume
     return flag(argument);
 }
 
-/* loans.c */
+/* import_owners.c */
 
-extern Py_ssize_t loans_out; /* imported arrays whose owners we still hold */
+extern Py_ssize_t live_imports; /* imported arrays whose owners we still hold */
 void release_returned(void);
 
 /* Follows whatever may end our need of an imported array. It may run Python, and keeps any exception. */
-static inline void settle_loans(void) {
-    if (UNLIKELY(loans_out)) release_returned();
+static inline void release_import_owners(void) {
+    if (UNLIKELY(live_imports)) release_returned();
 }
 
 /* site.c */
@@ -132,11 +132,11 @@ ForkCopy *begin_fork_copy(int64_t address, int64_t bytes);
 /* It needs no GIL, and takes NULL. */
 void end_fork_copy(ForkCopy *copy);
 
-/* border.c */
+/* ffi.c */
 
 extern go_entries go;
 extern bool forked; /* this is the child of a process that had loaded Go */
-extern PyMethodDef border_functions[];
+extern PyMethodDef ffi_functions[];
 
 typedef struct {
     const char *op;
@@ -172,7 +172,7 @@ static inline int64_t checked(int64_t status) { return LIKELY(status >= 0) ? sta
             status_ = (call);                                       \
             PyEval_RestoreThread(thread_);                          \
         } while (status_ == GO_STATUS_PENDING && wait_again(wait)); \
-        if ((Wait *)(wait) != NULL) settle_loans();                 \
+        if ((Wait *)(wait) != NULL) release_import_owners();                 \
         checked(status_);                                           \
     })
 #define WITHOUT_GIL(call) WAIT_FOR(NULL, call)
@@ -220,12 +220,6 @@ static inline int64_t id_of(const char *op, const char *name, PyObject *argument
     return id_of_any(op, name, argument, type);
 }
 
-/* context.c: one value, which may be NULL, for each thread and task. It is read as borrowed. */
-
-bool context_init(void);
-PyObject *context_get(void);
-bool context_set(PyObject *value);
-
 /* scope.c */
 
 typedef struct {
@@ -242,6 +236,7 @@ typedef struct {
 extern PyTypeObject ScopeType, DeviceType;
 extern PyMethodDef scope_functions[];
 
+bool scope_init(void);
 PyObject *scope_enter(PyObject *owner, Handle *stream);
 PyObject *scope_exit(PyObject *owner, PyObject *const *args, Py_ssize_t nargs);
 /* Returns a new reference to the stream of the innermost `with`, or NULL and no exception. */
@@ -286,7 +281,7 @@ bool describe_buffer(Buffer *self);
 
 /* import.c, export.c, allocator.c */
 
-extern PyMethodDef import_functions[], loan_functions[], allocator_functions[];
+extern PyMethodDef import_functions[], import_owner_functions[], allocator_functions[];
 extern PyBufferProcs buffer_protocol;
 
 bool import_init(void);

@@ -43,11 +43,11 @@ static inline bool alive(void) { return !forked && Py_IsInitialized(); }
 /* Reads a tuple of two integers, such as a DLPack device or version. */
 bool read_pair(const char *op, const char *name, PyObject *value, int64_t out[2]);
 
-/* loans.c */
+/* import_owners.c */
 
-typedef enum { LOAN_OBJECT, LOAN_LEGACY, LOAN_VERSIONED } LoanKind;
+typedef enum { OWNER_OBJECT, OWNER_LEGACY, OWNER_VERSIONED } OwnerKind;
 
 /* Returns a Buffer over array, whose owner is released once the runtime is done with it. The
  * caller gives up the owner if, and only if, *taken is set. */
-PyObject *borrow_array(Handle *stream, go_foreign_array *array, PyObject *item_type, void *owner, LoanKind kind,
-                       bool *taken);
+PyObject *import_with_owner(Handle *stream, go_foreign_array *array, PyObject *item_type, void *owner, OwnerKind kind,
+                            bool *taken);

@@ -103,7 +103,7 @@ static PyObject *make_capsule(Buffer *self, const Request *r) {
     if (r->copied && facts.device_type == GO_DL_PINNED && self->bytes &&
         !(export->copy = begin_fork_copy(facts.address, self->bytes)))
         return end_export(export), NULL;
-    if (facts.borrowed && !keep_stream(export, r->stream)) return end_export(export), NULL;
+    if (facts.on_foreign_stream && !keep_stream(export, r->stream)) return end_export(export), NULL;
     if (r->on_host) facts.device_type = GO_DL_CPU, facts.index = 0;
     if (r->versioned)
         export->versioned = (VersionedTensor){DL_MAJOR, DL_MINOR, export, delete_versioned,

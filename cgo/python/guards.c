@@ -292,7 +292,7 @@ static bool fail(Guards *self, Node *node, int edge) {
     return false;
 }
 
-static bool hold_children(Node *node, PyObject *held) {
+static bool keep_children(Node *node, PyObject *held) {
     for (Edge *edge = node->edges; edge < node->edges + node->count; edge++)
         if (edge->mode == BIND && PyList_Append(held, edge->expected) < 0) return false;
     return true;
@@ -310,7 +310,7 @@ static bool check_structure(Guards *self, PyObject *held) {
         Node *soon = &self->nodes[index + AHEAD]; /* a pass mostly waits for memory, and like nodes come in runs */
         __builtin_prefetch(soon->object), __builtin_prefetch(soon->detail);
         int edge = check_node(self, &self->nodes[index]);
-        if (UNLIKELY(held) && edge == PASSED && !hold_children(&self->nodes[index], held)) edge = WHOLE;
+        if (UNLIKELY(held) && edge == PASSED && !keep_children(&self->nodes[index], held)) edge = WHOLE;
         if (edge != PASSED) return fail(self, &self->nodes[index], edge);
     }
     if (self->moved && !all_distinct(self)) return fail(self, self->nodes, WHOLE);

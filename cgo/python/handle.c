@@ -66,7 +66,7 @@ void handle_dealloc(PyObject *object) {
     Handle *self = (Handle *)object;
     if (self->weakrefs) PyObject_ClearWeakRefs(object);
     drop(self->id);
-    settle_loans();
+    release_import_owners();
     Py_XDECREF(self->kept);
     Py_XDECREF(self->device);
     Py_TYPE(self)->tp_free(object);
@@ -81,7 +81,7 @@ static PyObject *handle_adopt(Handle *self, PyObject *args) {
 
 static PyObject *handle_close(Handle *self, PyObject *unused) {
     if (!usable(self) || WITHOUT_GIL(go.Close(self->id)) < 0) return NULL;
-    settle_loans();
+    release_import_owners();
     Py_RETURN_NONE;
 }
 

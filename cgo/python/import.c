@@ -39,7 +39,7 @@ static Handle *stream_for(const char *op, PyObject *chosen, const int64_t device
 
 typedef struct {
     void *managed;
-    LoanKind kind;
+    OwnerKind kind;
     const Tensor *tensor;
     bool read_only;
 } Contents;
@@ -47,13 +47,13 @@ typedef struct {
 static bool open_capsule(const char *op, PyObject *capsule, Contents *out) {
     if (PyCapsule_IsValid(capsule, LEGACY_CAPSULE)) {
         LegacyTensor *legacy = PyCapsule_GetPointer(capsule, LEGACY_CAPSULE);
-        *out = (Contents){legacy, LOAN_LEGACY, &legacy->tensor, false};
+        *out = (Contents){legacy, OWNER_LEGACY, &legacy->tensor, false};
     } else if (PyCapsule_IsValid(capsule, VERSIONED_CAPSULE)) {
         VersionedTensor *versioned = PyCapsule_GetPointer(capsule, VERSIONED_CAPSULE);
         if (versioned->major != DL_MAJOR)
             return PyErr_Format(PyExc_BufferError, "%s: the array came as DLPack %u.%u, not %d.x; upgrade xpuruntime",
                                 op, versioned->major, versioned->minor, DL_MAJOR);
-        *out = (Contents){versioned, LOAN_VERSIONED, &versioned->tensor, versioned->flags & DL_READ_ONLY};
+        *out = (Contents){versioned, OWNER_VERSIONED, &versioned->tensor, versioned->flags & DL_READ_ONLY};
     } else if (PyCapsule_IsValid(capsule, USED LEGACY_CAPSULE) || PyCapsule_IsValid(capsule, USED VERSIONED_CAPSULE)) {
         return PyErr_Format(PyExc_ValueError, "%s: the DLPack capsule was already consumed; pass the array itself", op);
     } else {
@@ -78,12 +78,12 @@ static PyObject *consume(PyObject *capsule, const Contents *c, Handle *stream, i
                               .shape = ADDRESS(t->shape),
                               .ndim = t->ndim,
                               .strides = t->strides ? ADDRESS(strides) : 0};
-    bool legacy = c->kind == LOAN_LEGACY, taken = false;
+    bool legacy = c->kind == OWNER_LEGACY, taken = false;
     /* First, because what follows may let another thread at the capsule. */
     PyCapsule_SetName(capsule, legacy ? USED LEGACY_CAPSULE : USED VERSIONED_CAPSULE);
     PyObject *code = PyLong_FromUnsignedLong(t->dtype);
     PyObject *item_type = code ? PyObject_CallOneArg(package.dlpack_item_type, code) : NULL;
-    PyObject *buffer = item_type ? borrow_array(stream, &array, item_type, c->managed, c->kind, &taken) : NULL;
+    PyObject *buffer = item_type ? import_with_owner(stream, &array, item_type, c->managed, c->kind, &taken) : NULL;
     if (!taken) PyCapsule_SetName(capsule, legacy ? LEGACY_CAPSULE : VERSIONED_CAPSULE);
     Py_XDECREF(code);
     Py_XDECREF(item_type);

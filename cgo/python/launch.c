@@ -10,11 +10,11 @@ static bool tag_array(Handle *stream, PyObject *value, go_argument *out, PyObjec
     return keep(kept, buffer) && (buffer == Py_None || tag_handle(buffer, GO_ARG_BUFFER, out));
 }
 
-static bool hold_producers_back(Handle *stream, PyObject *kept) {
+static bool make_producers_wait(Handle *stream, PyObject *kept) {
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(kept); i++) {
         PyObject *item = PyList_GET_ITEM(kept, i);
         if (!Py_IS_TYPE(item, package.buffer) || !((Handle *)item)->kept) continue;
-        PyObject *result = PyObject_CallFunctionObjArgs(package.hold_producer_back, item, stream, NULL);
+        PyObject *result = PyObject_CallFunctionObjArgs(package.make_producer_wait, item, stream, NULL);
         if (!result) return false;
         Py_DECREF(result);
     }
@@ -89,7 +89,7 @@ static bool launch(Handle *self, FAST_ARGS, PyObject **kept) {
 
 static __attribute__((noinline)) PyObject *launch_any(Handle *self, FAST_ARGS) {
     PyObject *kept = NULL;
-    bool launched = launch(self, args, nargs, kwnames, &kept) && (!kept || hold_producers_back(self, kept));
+    bool launched = launch(self, args, nargs, kwnames, &kept) && (!kept || make_producers_wait(self, kept));
     Py_XDECREF(kept);
     return launched ? Py_NewRef(Py_None) : NULL;
 }

@@ -3,7 +3,7 @@
 
 Package package;
 
-static bool borrow(PyObject *names, const char *name, PyObject **field) {
+static bool look_up(PyObject *names, const char *name, PyObject **field) {
     Py_XSETREF(*field, PyMapping_GetItemString(names, name));
     return *field != NULL;
 }
@@ -11,7 +11,7 @@ static bool borrow(PyObject *names, const char *name, PyObject **field) {
 static PyObject *connect(PyObject *module, PyObject *args, PyObject *names) {
     if (!names) return PyErr_Format(PyExc_TypeError, "connect takes keyword arguments");
 #define CLASS(field, name) \
-    if (!borrow(names, name, (PyObject **)&package.field)) return NULL;
+    if (!look_up(names, name, (PyObject **)&package.field)) return NULL;
 #define HOOK(field) CLASS(field, #field)
     EACH_CLASS(CLASS)
     EACH_HOOK(HOOK)
@@ -30,8 +30,8 @@ static PyMethodDef functions[] = {
 static bool populate(PyObject *module) {
     PyTypeObject *types[] = {&HandleType, &ScopeType,  &DeviceType,        &StreamType, &EventType, &ParamType,
                              &GraphType,  &BufferType, &MemoryManagerType, &TracerType, &GuardsType};
-    PyMethodDef *tables[] = {border_functions,    scope_functions, cleanup_functions,   buffer_functions,
-                             memory_functions,    copy_functions,  import_functions,    loan_functions,
+    PyMethodDef *tables[] = {ffi_functions,       scope_functions, cleanup_functions,   buffer_functions,
+                             memory_functions,    copy_functions,  import_functions,    import_owner_functions,
                              allocator_functions, site_functions,  fork_copy_functions, tracer_functions,
                              guard_functions};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)
@@ -56,7 +56,7 @@ static int execute(PyObject *module) {
                         "use it from the main interpreter, or in a process of its own");
         return -1;
     }
-    if (!initialized) initialized = import_init() && context_init();
+    if (!initialized) initialized = import_init() && scope_init();
     return initialized && populate(module) ? 0 : -1;
 }
 

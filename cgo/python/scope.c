@@ -13,6 +13,17 @@ typedef struct Scope {
 } Scope;
 
 static PyObject *default_device;
+static PyObject *current; /* a ContextVar: the innermost Scope, or None */
+
+bool scope_init(void) { return (current = PyContextVar_New("xpuruntime.current", NULL)) != NULL; }
+
+static bool set_innermost(Scope *scope) {
+    PyObject *value = Py_NewRef(scope ? (PyObject *)scope : Py_None); /* a collection could drop a borrowed one */
+    PyObject *token = PyContextVar_Set(current, value);
+    Py_DECREF(value);
+    Py_XDECREF(token);
+    return token != NULL;
+}
 
 static Scope *skip_ended(Scope *scope) {
     while (scope && !scope->stream) scope = scope->outer;
@@ -21,7 +32,9 @@ static Scope *skip_ended(Scope *scope) {
 
 /* Returns the innermost scope or NULL, borrowed from the context. */
 static Scope *innermost(void) {
-    PyObject *value = context_get();
+    PyObject *value = NULL;
+    PyContextVar_Get(current, NULL, &value); /* fails only on what is no ContextVar */
+    Py_XDECREF(value);
     return value && Py_IS_TYPE(value, &ScopeType) ? skip_ended((Scope *)value) : NULL;
 }
 
@@ -31,7 +44,7 @@ static Scope *push(PyObject *owner, Handle *stream) {
     scope->outer = (Scope *)Py_XNewRef((PyObject *)innermost());
     scope->owner = Py_XNewRef(owner);
     scope->stream = (Handle *)Py_NewRef((PyObject *)stream);
-    if (!context_set((PyObject *)scope)) Py_CLEAR(scope);
+    if (!set_innermost(scope)) Py_CLEAR(scope);
     return scope;
 }
 
@@ -70,7 +83,7 @@ PyObject *scope_exit(PyObject *owner, PyObject *const *args, Py_ssize_t nargs) {
     while (scope && scope->owner != owner) scope = scope->outer;
     if (!scope) Py_RETURN_NONE;                        /* entered in another context */
     if (scope != first) return scope_end(scope, NULL); /* left out of order, as generators do */
-    return context_set((PyObject *)scope->outer) ? Py_NewRef(Py_None) : NULL;
+    return set_innermost(scope->outer) ? Py_NewRef(Py_None) : NULL;
 }
 
 Handle *innermost_stream(void) {

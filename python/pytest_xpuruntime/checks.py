@@ -30,11 +30,11 @@ class RaceCheck:
             yield
 
 
-def _holdings() -> tuple[collections.Counter[str], collections.Counter[str]]:
+def _usage() -> tuple[collections.Counter[str], collections.Counter[str]]:
     """Returns the allocated bytes by kind and device, and the open streams by name."""
     if "xpuruntime._bind" not in sys.modules:
         return collections.Counter(), collections.Counter()
-    reply = _go.holdings()
+    reply = _go.usage()
     return collections.Counter(reply["Memory"]), collections.Counter(reply["Streams"])
 
 
@@ -45,12 +45,12 @@ class LeakCheck:
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         if item.get_closest_marker("xpu_allow_leaks") is not None:
             return (yield)
-        if any(map(collections.Counter.total, _holdings())):
+        if any(map(collections.Counter.total, _usage())):
             gc.collect()  # or earlier garbage, collected meanwhile, would hide a leak
-        memory_before, streams_before = _holdings()
+        memory_before, streams_before = _usage()
 
         def leaks() -> list[str]:
-            memory, streams = _holdings()
+            memory, streams = _usage()
             sizes = [f"{format_size(n)} of {what}" for what, n in (memory - memory_before).items()]
             return [*sizes, *(streams - streams_before).elements()]
 

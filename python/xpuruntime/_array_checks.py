@@ -29,7 +29,7 @@ def _check_mask(op: str, array: Any) -> Any:
     return array
 
 
-def _check_tensor(op: str, tensor: Any) -> Any:
+def _check_tensor(op: str, tensor: Any) -> None:
     if tensor.is_neg() or tensor.is_conj():
         bit, remedy = ("conjugate", "conj") if tensor.is_conj() else ("negative", "neg")
         raise UnresolvedTensorError(
@@ -38,6 +38,10 @@ def _check_tensor(op: str, tensor: Any) -> Any:
         )
     if _frameworks.on_import is not None:
         _frameworks.on_import(tensor)
+
+
+def _tensor_to_import(op: str, tensor: Any) -> Any:
+    _check_tensor(op, tensor)
     # An export holds the tensor, not its memory, which `tensor.data = ...` would then free.
     return tensor if tensor.requires_grad else tensor.detach()
 
@@ -55,14 +59,16 @@ def check_for(kind: type) -> Callable[[str, Any], Any] | Literal[False] | None:
     if issubclass(kind, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
         return _check_mask
     if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):
-        return _check_tensor
+        return _tensor_to_import
     return None
 
 
 def check(op: str, array: object) -> None:
     """Raises unless an array's memory holds its values."""
     kind: type = type(array)
-    if needed := check_for(kind):
+    if (needed := check_for(kind)) is _tensor_to_import:
+        _check_tensor(op, array)
+    elif needed:
         needed(op, array)
 
 

@@ -182,7 +182,7 @@ def _as_ndarray(array: Any) -> object:
     return np.asarray(owner).view(buffer.dtype).reshape(buffer.shape)
 
 
-def hold_producer_back(buffer: Buffer, stream: Stream) -> None:
+def make_producer_wait(buffer: Buffer, stream: Stream) -> None:
     """Keeps the stream that a CUDA array interface named from running ahead of work on `stream`."""
     producer = buffer._kept
     if isinstance(producer, Stream) and not stream.is_capturing:
@@ -217,6 +217,6 @@ def _release_owners() -> None:
         _core.await_returned()
 
 
-def watch_loans() -> None:
+def watch_import_owners() -> None:
     """Starts the thread that releases imported arrays whose work ends while nobody calls us."""
     threading.Thread(target=_release_owners, name="xpuruntime-imports", daemon=True).start()

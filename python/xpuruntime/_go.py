@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     LocatedUse = TypedDict("LocatedUse", {"Allocation": int, "Start": int, "End": int, "Write": bool, "Hidden": bool, "Address": int})
     ForeignArguments = TypedDict("ForeignArguments", {"Pointers": list[int] | None, "Embedded": list[int] | None, "Digest": int, "Unreadable": bool})
     Node = TypedDict("Node", {"Kind": str, "Name": str, "Detail": str, "Parent": int})
-    HoldingsReply = TypedDict("HoldingsReply", {"Streams": list[str] | None, "Memory": dict[str, int]})
     Source = TypedDict("Source", {"Code": str, "Names": Sequence[str], "Options": Sequence[str]})
     LoadRequest = TypedDict("LoadRequest", {"Binary": str, "Name": str, "Signature": str})
     Stats = TypedDict("Stats", {"Allocated": int, "Cached": int, "Reserved": int, "PeakAllocated": int, "PeakReserved": int, "AllocationCount": int, "DeallocationCount": int})
@@ -41,6 +40,7 @@ if TYPE_CHECKING:
     LoanStats = TypedDict("LoanStats", {"Count": Tally, "Bytes": Tally, "Requested": Tally})
     AccountStats = TypedDict("AccountStats", {"All": LoanStats, "Small": LoanStats, "Large": LoanStats, "Reserved": Tally, "Refusals": int})
     LoanInfo = TypedDict("LoanInfo", {"Address": int, "Stream": int, "Size": int, "Requested": int, "Lent": bool, "Pools": list[Sequence[int]] | None})
+    UsageReply = TypedDict("UsageReply", {"Streams": list[str] | None, "Memory": dict[str, int]})
 
 def new_item_type(name: str, size: int, has_fields: bool, swapped: Sequence[Field]) -> int:
     return call("NewItemType", name, size, has_fields, dumps(swapped))
@@ -116,6 +116,8 @@ def open_gates() -> None:
     call("OpenGates")
 def prepare_exit() -> None:
     call("PrepareExit")
+def begin_foreign_scope(index: int, high: int, low: int, thread: int) -> None:
+    call("BeginForeignScope", index, high, low, thread)
 def record_foreign(graph: int, stream: int) -> None:
     call("RecordForeign", graph, stream)
 def pause_foreign(graph: int) -> None:
@@ -124,10 +126,10 @@ def foreign_operations(graph: int) -> int:
     return call("ForeignOperations", graph)
 def foreign_arguments(graph: int, first: int) -> ForeignArguments:
     return take_reply(call("ForeignArguments", graph, first))
-def begin_decoy(stream: int) -> None:
-    call("BeginDecoy", stream)
-def is_lent(stream: int) -> bool:
-    return call("IsLent", stream) != 0
+def begin_empty_capture(stream: int) -> None:
+    call("BeginEmptyCapture", stream)
+def is_exported(stream: int) -> bool:
+    return call("IsExported", stream) != 0
 def new_graph_pool() -> int:
     return call("NewGraphPool")
 def new_graph(stream: int, mode: str, parallel: bool, pool: int) -> int:
@@ -156,8 +158,6 @@ def begin_body(graph: int, flag: int, loop: bool) -> None:
     call("BeginBody", graph, flag, loop)
 def end_body(graph: int) -> None:
     call("EndBody", graph)
-def holdings() -> HoldingsReply:
-    return take_reply(call("Holdings"))
 def new_inbox() -> int:
     return call("NewInbox")
 def inbox_descriptor(id: int) -> int:
@@ -178,8 +178,6 @@ def find_symbol(module: int, name: str, device: int) -> int:
     return call("FindSymbol", module, name, device)
 def kernel_signature(kernel: int) -> str:
     return take_reply(call("KernelSignature", kernel))
-def begin_foreign_scope(index: int, high: int, low: int, thread: int) -> None:
-    call("BeginForeignScope", index, high, low, thread)
 def memory_stats(device: int, kind: int) -> Stats:
     return take_reply(call("MemoryStats", device, kind))
 def memory_snapshot(device: int) -> list[Segment] | None:
@@ -274,13 +272,15 @@ def finish_tasks(graph: int) -> None:
     call("FinishTasks", graph)
 def torch_stats(index: int) -> AccountStats:
     return take_reply(call("TorchStats", index))
-def torch_loans(index: int) -> list[LoanInfo] | None:
-    return take_reply(call("TorchLoans", index))
+def torch_blocks(index: int) -> list[LoanInfo] | None:
+    return take_reply(call("TorchBlocks", index))
 def reset_torch_peak(index: int) -> None:
     call("ResetTorchPeak", index)
 def reset_torch_totals(index: int) -> None:
     call("ResetTorchTotals", index)
 def set_torch_cap(index: int, bytes: int) -> None:
     call("SetTorchCap", index, bytes)
-def lend_to_torch_again(index: int, high: int, low: int, addresses: Sequence[int]) -> None:
-    call("LendToTorchAgain", index, high, low, dumps(addresses))
+def reallocate_for_torch(index: int, high: int, low: int, addresses: Sequence[int]) -> None:
+    call("ReallocateForTorch", index, high, low, dumps(addresses))
+def usage() -> UsageReply:
+    return take_reply(call("Usage"))

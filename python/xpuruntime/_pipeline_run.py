@@ -70,8 +70,8 @@ class Run(_core.Handle):
         self._failure: Exception | None = None
         run = _go.start_pipeline(after._id, len(stages), depth, read_ahead)
         self._adopt(run, after.device)
-        lent = _go.pipeline_streams(run) or ()
-        self._streams = [Stream._lent(stream_id, after.device) for stream_id in lent]
+        ids = _go.pipeline_streams(run) or ()
+        self._streams = [Stream._from_id(stream_id, after.device) for stream_id in ids]
 
     def next(self, can_feed: bool = True) -> tuple[int, int]:
         """Returns the next step and the number of its batch."""

@@ -50,7 +50,7 @@ def copy(
     _copy(stream, sides[0], sides[1], dst_region, src_region, timeout)
     for given, side in zip((dst, src), sides, strict=True):
         if side is not given and isinstance(side, Buffer):
-            _exchange.hold_producer_back(side, stream)
+            _exchange.make_producer_wait(side, stream)
 
 
 def _copy(

@@ -1,4 +1,4 @@
-"""Lends the C module the classes that it makes and the functions that it falls back on."""
+"""Gives the C module the classes that it makes and the functions that it falls back on."""
 
 from xpuruntime import (
     _array_checks,
@@ -41,9 +41,9 @@ def connect() -> None:
         stream_for_array=_exchange.stream_for_array,
         import_ndarray=_exchange.import_ndarray,
         import_cuda_array=_exchange.import_cuda_array,
-        hold_producer_back=_exchange.hold_producer_back,
+        make_producer_wait=_exchange.make_producer_wait,
         stream_owner=_exchange.stream_owner,
         clone=_exchange.clone,
-        watch_loans=_exchange.watch_loans,
+        watch_import_owners=_exchange.watch_import_owners,
         check_for=_array_checks.check_for,
     )

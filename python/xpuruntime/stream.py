@@ -136,15 +136,15 @@ class Stream(_core.Stream):
         _completion.synchronize("Stream.synchronize", self._callbacks, self._wait_for_work, timeout)
 
     @staticmethod
-    def _lent(stream_id: int, device: Device) -> Stream:
+    def _from_id(stream_id: int, device: Device) -> Stream:
         """Returns the Stream that owns an id which Go has made."""
         stream = Stream.__new__(Stream)
         stream._adopt(stream_id, device)
         return stream
 
     @staticmethod
-    def _lent_among(streams: dict[int, Stream], stream_id: int, device: Device) -> Stream:
-        """Like `_lent`, for an id that Go lends again, and that no interrupt may therefore drop."""
+    def _from_id_among(streams: dict[int, Stream], stream_id: int, device: Device) -> Stream:
+        """Like `_from_id`, for an id that Go gives again, so that no interrupt may drop it."""
         stream = streams.setdefault(stream_id, Stream.__new__(Stream))
         try:
             stream._id  # noqa: B018

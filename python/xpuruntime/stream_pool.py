@@ -265,7 +265,7 @@ class StreamPool(_core.Handle):
 
     def _stream(self, stream_id: int) -> Stream:
         known = stream_id in self._streams
-        stream = Stream._lent_among(self._streams, stream_id, self._device)
+        stream = Stream._from_id_among(self._streams, stream_id, self._device)
         self._callbacks[stream_id] = stream._callbacks
         if not known:
             self._drop_retired()

@@ -110,8 +110,8 @@ class TaskGraph(_core.Handle):
         with self._in_use:
             nested, self._running = self._running, True  # Go refuses a run from one of its tasks
             try:
-                lent = _go.start_tasks(graph, home._id) or ()
-                self._sides = {i: Stream._lent_among(self._sides, i, home.device) for i in lent}
+                ids = _go.start_tasks(graph, home._id) or ()
+                self._sides = {i: Stream._from_id_among(self._sides, i, home.device) for i in ids}
                 self._call_tasks([home, *self._sides.values()])
                 _go.finish_tasks(graph)
             except BaseException:  # not `finally`, which an interrupt could cut short
@@ -121,7 +121,7 @@ class TaskGraph(_core.Handle):
             finally:
                 self._running = nested
 
-    def _call_tasks(self, lanes: list[Stream]) -> None:
+    def _call_tasks(self, streams: list[Stream]) -> None:
         graph, tasks = self._id, self._tasks
         for task in tasks:
             task._result = _NO_RESULT
@@ -129,7 +129,7 @@ class TaskGraph(_core.Handle):
         failed = False
         while step := _go.next_task(graph, failed, op="TaskGraph.run", timeout=None):
             try:
-                with lanes[(step & 255) - 1]:
+                with streams[(step & 255) - 1]:
                     tasks[step >> 8]._call()
                 failed = False
             except Exception as error:

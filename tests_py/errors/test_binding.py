@@ -119,7 +119,6 @@ def test_a_generator_may_leave_its_block_out_of_order(device):
 
 @pytest.mark.parametrize("other_variables", [0, 1, 100])
 def test_a_copied_context_never_sees_later_blocks(device, other_variables):
-    """The current stream is changed in place while no copy of the context can see that."""
     rng = random.Random(other_variables)
     variables = [contextvars.ContextVar(str(number)) for number in range(other_variables)]
     streams = [xr.Stream() for _ in range(4)]

@@ -37,7 +37,7 @@ class Recording:
     ) -> None:
         self.space, pool = space, space.framework_pool()
         self.graph = GraphCapture(
-            None if pool is None else pool.anchor,
+            None if pool is None else pool.origin_stream,
             parallel=options.parallel,
             pool=space.pool,
             device=stream.device,
@@ -85,7 +85,7 @@ class Recording:
         by_handle = _reaches_by_handle(observer, stream)
         with contextlib.ExitStack() as capturing:
             for framework in loaded() if call.device.kind == "cuda" else ():
-                capturing.enter_context(framework.holding_off_waits())
+                capturing.enter_context(framework.blocking_device_waits())
             graph._begin(self.space.framework_pool(), Graphed(observer.frameworks(), known))
             capturing.push(graph)
             session = graph._session

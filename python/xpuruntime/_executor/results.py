@@ -261,7 +261,7 @@ class _Builder:
                     if seen is not array and not copy.exact:
                         raise _cannot_rebuild(array, "is a view of an argument with gaps")
                     output.block, output.offset = copy.block, output.address - copy.block.span[0]
-                _anchor(output, array, seen, each.leaf)
+                _make_view_of(output, array, seen, each.leaf)
                 return True
         return False
 
@@ -272,7 +272,7 @@ class _Builder:
         for span, library, state in self._state:
             found = library is output.library and (state is array or _contains(span, output.span))
             if found and not output.cuts and not self._observer.lasting(state).constant:  # type: ignore[union-attr]
-                _anchor(output, array, state, self._want(state))
+                _make_view_of(output, array, state, self._want(state))
                 output.is_state = True
                 return True
         return False
@@ -294,7 +294,7 @@ class _Builder:
         return blocks
 
 
-def _anchor(output: Output, array: Any, whole: Any, index: int) -> None:
+def _make_view_of(output: Output, array: Any, whole: Any, index: int) -> None:
     output.given, output.is_given = index, whole is array
     output.given_offset = output.address - output.library.address(whole)
 

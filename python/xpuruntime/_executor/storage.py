@@ -88,9 +88,9 @@ class Workspace:
         self.held = 0  # bytes that its captures took, and that only its end gives back for sure
         self._framework_pool: Pool | None = None
         self._last_user = stream
-        self.vacate()
+        self.trim()
 
-    def vacate(self) -> None:
+    def trim(self) -> None:
         """Gives up what only graphs had a use for. The frameworks' pools will serve the next."""
         self.pool = GraphPool()
         self._slabs: dict[SlabKey, Buffer] = {}

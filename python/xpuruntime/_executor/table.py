@@ -118,7 +118,7 @@ class Table:
         else:
             self.entries.pop(entry.key, None)
         if entry.recording is not None and not self.graphs(entry.recording.space):
-            entry.recording.space.vacate()
+            entry.recording.space.trim()
 
     def evict(self, space: Workspace) -> None:
         """Drops a device's graphs, all of which must go for their pools to come back."""

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from xpuruntime.device import Device
 
 # The frameworks tie memory to a stream for good, so these are used again.
-_idle_anchors: dict[Device, list[tuple[Stream, int]]] = collections.defaultdict(list)
+_idle_origin_streams: dict[Device, list[tuple[Stream, int]]] = collections.defaultdict(list)
 
 
 class Pool:
@@ -28,19 +28,19 @@ class Pool:
     """
 
     def __init__(self, device: Device) -> None:
-        idle = _idle_anchors[device]
+        idle = _idle_origin_streams[device]
         try:
-            self.anchor, self.handle = idle.pop()
+            self.origin_stream, self.handle = idle.pop()
         except IndexError:
-            self.anchor = Stream(non_blocking=True, device=device)
-            self.handle = self.anchor.handle
+            self.origin_stream = Stream(non_blocking=True, device=device)
+            self.handle = self.origin_stream.handle
         self._idle = idle
         self.memory: dict[str, Any] = {}  # by framework, what holds its pool
 
     def __del__(self) -> None:
         self.memory = {}
         if hasattr(self, "_idle"):
-            self._idle.append((self.anchor, self.handle))
+            self._idle.append((self.origin_stream, self.handle))
 
 
 class KeepAlive:

@@ -261,7 +261,7 @@ class Framework(Library):
     @abc.abstractmethod
     def part_in(self, session: Session) -> Part | None: ...
 
-    def holding_off_waits(self) -> contextlib.AbstractContextManager[object]:
+    def blocking_device_waits(self) -> contextlib.AbstractContextManager[object]:
         """Keeps other threads from waiting for the whole device, which would spoil a capture."""
         return contextlib.nullcontext()
 

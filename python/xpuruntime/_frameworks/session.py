@@ -1,6 +1,6 @@
 """One capture's dealings with the frameworks that are imported.
 
-Their current stream is the capturing one if that is lent. Otherwise it is the pool's anchor, so
+Their current stream is the capturing one if its handle is exported, else the pool's origin, so
 that the user's stream stays as it was, and the legacy stream stays usable beside a blocking one.
 """
 
@@ -143,9 +143,9 @@ class Session:
     def open(self) -> int:
         """Returns the handle of a stream whose work is recorded."""
         if not self.handle:
-            _go.record_foreign(self.graph_id, self.pool.anchor._id)
-            lent = _go.is_lent(self._stream._id)
-            self.handle = _go.stream_handle(self._stream._id) if lent else self.pool.handle
+            _go.record_foreign(self.graph_id, self.pool.origin_stream._id)
+            exported = _go.is_exported(self._stream._id)
+            self.handle = _go.stream_handle(self._stream._id) if exported else self.pool.handle
         return self.handle
 
     @staticmethod

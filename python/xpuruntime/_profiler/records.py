@@ -42,9 +42,9 @@ class MemorySample(NamedTuple):
 
 
 def span_of(reply: _go.Span) -> Span:
-    lane = reply["Lane"]
+    track = reply["Lane"]
     start, end = reply["Start"] / NANOSECONDS_IN_MS, reply["End"] / NANOSECONDS_IN_MS
-    place = lane["Device"] or None, lane["Name"], lane["ID"]
+    place = track["Device"] or None, track["Name"], track["ID"]
     return Span(reply["Kind"], reply["Name"], *place, start, end, reply["Bytes"])
 
 

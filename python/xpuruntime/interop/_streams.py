@@ -35,7 +35,7 @@ def _current_task() -> object:
 
 
 def _make_current(library: Framework, stream: Stream) -> contextlib.AbstractContextManager[object]:
-    # Not `handle_of`: reading the handle lends the stream, and the default one must be lent too.
+    # Not `handle_of`: reading the handle exports the stream, as the default one must be too.
     index, handle = stream.device.index, stream.handle
     theirs = library.wrap_stream(LEGACY if handle == _DRIVERS_LEGACY else handle, index, stream)
     return library.using(theirs, index)

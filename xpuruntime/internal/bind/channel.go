@@ -38,7 +38,7 @@ func CloseChannel(id int64) (status int64) {
 	return statusOK
 }
 
-// RequestTurn returns the id of a place in line for a slot.
+// RequestTurn returns the id of a turn that waits for a slot.
 //
 //bind:acquire
 func RequestTurn(id, stream int64, consuming bool) (status int64) {

@@ -47,7 +47,7 @@ func DLPackDevice(buffer int64) (status int64) {
 }
 
 //bind:shared
-type exportFacts struct{ address, deviceType, index, readOnly, pending, borrowed int64 }
+type exportFacts struct{ address, deviceType, index, readOnly, pending, onForeignStream int64 }
 
 // Export returns the id of an export for a DLPack stream value, and fills in an exportFacts.
 //
@@ -65,7 +65,7 @@ func Export(buffer, stream, facts, slice int64) (status int64) {
 		e, err := b.Export(ctx, to)
 		if err == nil {
 			f.address, f.readOnly, f.pending = int64(e.Address()), truth(b.ReadOnly(), nil), truth(e.Pending(), nil)
-			f.borrowed = truth(e.OnForeignStream(), nil)
+			f.onForeignStream = truth(e.OnForeignStream(), nil)
 		}
 		return exports.made(e, err)
 	}
@@ -129,7 +129,7 @@ func StreamForProducer(stream, deviceType, index int64) (status int64) {
 type foreignArray struct {
 	stream, address, itemType, deviceType, readOnly int64
 	shape, strides, ndim                            int64 // strides count bytes, and may be missing
-	loan                                            int64 // what TakeReturned gives back
+	owner                                           int64 // what TakeReturned gives back
 }
 
 // Import returns the id of a buffer over a foreignArray.
@@ -138,10 +138,10 @@ type foreignArray struct {
 func Import(request, slice int64) (status int64) {
 	defer rescue(&status)
 	f := at[foreignArray](request)
-	s, loan := streams.get(f.stream), f.loan
+	s, owner := streams.get(f.stream), f.owner
 	array := xr.ForeignArray{
 		Address: uintptr(f.address), Shape: arrayAt[int](f.shape, f.ndim), DType: itemTypes.get(f.itemType).dtype,
-		ReadOnly: f.readOnly != 0, Pending: f.deviceType != dlCPU, Release: func() { returned.add(loan) },
+		ReadOnly: f.readOnly != 0, Pending: f.deviceType != dlCPU, Release: func() { returned.add(owner) },
 	}
 	if f.strides != 0 {
 		array.Strides = arrayAt[int](f.strides, f.ndim)
@@ -158,20 +158,20 @@ func Import(request, slice int64) (status int64) {
 	return within(slice, func(ctx context.Context) int64 { return buffers.made(s.Import(ctx, array)) })
 }
 
-// returned holds the loans whose owners may go. Only C can release them, because that runs Python.
-var returned = loanList{news: make(chan struct{}, 1)}
+// returned holds the owners of imports that may go. Only C can release them, because that runs Python.
+var returned = ownerList{news: make(chan struct{}, 1)}
 
-type loanList struct {
+type ownerList struct {
 	mu     sync.Mutex
-	loans  []int64
+	owners []int64
 	takers int // calls of TakeReturned in progress, which spare the waiting thread its waking
 	news   chan struct{}
 }
 
-func (l *loanList) add(loan int64) {
+func (l *ownerList) add(owner int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.loans = append(l.loans, loan); l.takers == 0 {
+	if l.owners = append(l.owners, owner); l.takers == 0 {
 		select {
 		case l.news <- struct{}{}:
 		default:
@@ -179,7 +179,7 @@ func (l *loanList) add(loan int64) {
 	}
 }
 
-// TakeReturned moves up to limit returned loans to an array, and returns how many. It never blocks.
+// TakeReturned moves up to limit returned owners to an array, and returns how many. It never blocks.
 //
 //bind:entry
 func TakeReturned(array, limit int64) (status int64) {
@@ -192,13 +192,13 @@ func TakeReturned(array, limit int64) (status int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.takers--
-	rest := max(len(l.loans)-int(limit), 0)
-	taken := copy(arrayAt[int64](array, limit), l.loans[rest:])
-	l.loans = l.loans[:rest]
+	rest := max(len(l.owners)-int(limit), 0)
+	taken := copy(arrayAt[int64](array, limit), l.owners[rest:])
+	l.owners = l.owners[:rest]
 	return int64(taken)
 }
 
-// AwaitReturned blocks until a loan has been returned in the background.
+// AwaitReturned blocks until an owner has been returned in the background.
 //
 //bind:entry
 func AwaitReturned() (status int64) {

@@ -24,14 +24,14 @@ func ForeignArguments(graph, first int64) (status int64) {
 	return reply(graphs.get(graph).ForeignArguments(int(first)))
 }
 
-// BeginDecoy begins a driver capture on a stream that holds nothing.
-func BeginDecoy(stream int64) (status int64) {
+// BeginEmptyCapture begins a driver capture on a stream that holds nothing.
+func BeginEmptyCapture(stream int64) (status int64) {
 	defer rescue(&status)
 	return statusOf(streams.get(stream).BeginDecoy())
 }
 
-// IsLent returns 1 if a stream's handle has been read.
-func IsLent(stream int64) (status int64) {
+// IsExported returns 1 if a stream's handle has been read.
+func IsExported(stream int64) (status int64) {
 	defer rescue(&status)
 	return truth(streams.get(stream).Lent(), nil)
 }

@@ -24,7 +24,7 @@ const (
 	tagGraph
 	tagGraphPool
 	tagExport
-	tagLoan
+	tagExternalBlock
 	tagScope
 	tagProfile
 
@@ -32,24 +32,24 @@ const (
 )
 
 var (
-	replies    = table[string]{tag: tagReply}
-	jobs       = table[job]{tag: tagJob}
-	devices    = table[xr.Device]{tag: tagDevice}
-	itemTypes  = table[itemType]{tag: tagItemType}
-	streams    = table[xr.Stream]{tag: tagStream}
-	events     = table[xr.Event]{tag: tagEvent}
-	gates      = table[xr.Gate]{tag: tagGate}
-	buffers    = table[xr.Buffer]{tag: tagBuffer}
-	hostViews  = table[xr.HostView]{tag: tagHostView}
-	modules    = table[xr.Module]{tag: tagModule}
-	kernels    = table[xr.Kernel]{tag: tagKernel}
-	params     = table[xr.Param]{tag: tagParam}
-	graphs     = table[xr.GraphCapture]{tag: tagGraph}
-	exports    = table[xr.Export]{tag: tagExport}
-	lentBlocks = table[uintptr]{tag: tagLoan}
-	graphPools = table[xr.GraphPool]{tag: tagGraphPool}
-	scopes     = table[func()]{tag: tagScope} // what ends a race check or an annotation
-	profiles   = table[profile]{tag: tagProfile}
+	replies        = table[string]{tag: tagReply}
+	jobs           = table[job]{tag: tagJob}
+	devices        = table[xr.Device]{tag: tagDevice}
+	itemTypes      = table[itemType]{tag: tagItemType}
+	streams        = table[xr.Stream]{tag: tagStream}
+	events         = table[xr.Event]{tag: tagEvent}
+	gates          = table[xr.Gate]{tag: tagGate}
+	buffers        = table[xr.Buffer]{tag: tagBuffer}
+	hostViews      = table[xr.HostView]{tag: tagHostView}
+	modules        = table[xr.Module]{tag: tagModule}
+	kernels        = table[xr.Kernel]{tag: tagKernel}
+	params         = table[xr.Param]{tag: tagParam}
+	graphs         = table[xr.GraphCapture]{tag: tagGraph}
+	exports        = table[xr.Export]{tag: tagExport}
+	externalBlocks = table[uintptr]{tag: tagExternalBlock}
+	graphPools     = table[xr.GraphPool]{tag: tagGraphPool}
+	scopes         = table[func()]{tag: tagScope} // what ends a race check or an annotation
+	profiles       = table[profile]{tag: tagProfile}
 )
 
 // Drop gives up whatever a status names: an object, a reply or a failure. It never blocks.
@@ -72,8 +72,8 @@ func Drop(id int64) (status int64) {
 		buffers.take(id).Release()
 	case tagHostView:
 		hostViews.take(id).Close()
-	case tagLoan:
-		xr.TakeBack(*lentBlocks.take(id))
+	case tagExternalBlock:
+		xr.TakeBack(*externalBlocks.take(id))
 	case tagExport:
 		exports.take(id).Close()
 	case tagModule:

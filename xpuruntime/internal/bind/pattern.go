@@ -15,14 +15,14 @@ func addPattern(p pattern, err error) int64 { return patterns.made(&p, err) }
 
 func patternOf[T any](id int64) T { return (*patterns.get(id)).(T) }
 
-// loans gives one lasting id to each stream that a pattern made. Python owns the id from the
+// streamIDs gives one lasting id to each stream that a pattern made. Python owns the id from the
 // first time that it sees it.
-type loans struct {
+type streamIDs struct {
 	mu  sync.Mutex
 	ids map[*xr.Stream]int64
 }
 
-func (l *loans) lend(s *xr.Stream) int64 {
+func (l *streamIDs) of(s *xr.Stream) int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.ids[s] == 0 {
@@ -34,11 +34,11 @@ func (l *loans) lend(s *xr.Stream) int64 {
 	return l.ids[s]
 }
 
-// lendOnly lends streams, and forgets all others.
-func (l *loans) lendOnly(streams []*xr.Stream) []int64 {
+// only returns the ids of streams, and forgets all others.
+func (l *streamIDs) only(streams []*xr.Stream) []int64 {
 	ids, kept := make([]int64, len(streams)), map[*xr.Stream]int64{}
 	for i, s := range streams {
-		ids[i] = l.lend(s)
+		ids[i] = l.of(s)
 		kept[s] = ids[i]
 	}
 	l.mu.Lock()
@@ -48,7 +48,7 @@ func (l *loans) lendOnly(streams []*xr.Stream) []int64 {
 }
 
 // forget returns the id that a stream had, or 0.
-func (l *loans) forget(s *xr.Stream) int64 {
+func (l *streamIDs) forget(s *xr.Stream) int64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	id := l.ids[s]

@@ -28,7 +28,7 @@ func StartPipeline(after, stages, depth int64, readAhead bool) (status int64) {
 // PipelineStreams replies with new ids for the stages' streams.
 func PipelineStreams(run int64) (status int64) {
 	defer rescue(&status)
-	return reply(new(loans).lendOnly(patternOf[pipelineRun](run).Streams()), nil)
+	return reply(new(streamIDs).only(patternOf[pipelineRun](run).Streams()), nil)
 }
 
 // NextPipelineStep returns the number of the next step's batch times 4, plus the step.

@@ -25,7 +25,7 @@ func DescribeStream(stream int64) (status int64) {
 	}{s.Priority(), s.NonBlocking(), s.Closed(), s.Name()}, nil)
 }
 
-// StreamHandle returns the driver's handle, and so lends the stream.
+// StreamHandle returns the driver's handle, and so exports the stream.
 func StreamHandle(stream int64) (status int64) {
 	defer rescue(&status)
 	return number(streams.get(stream).Handle())

@@ -10,7 +10,7 @@ import (
 
 type streamPool struct {
 	*xr.StreamPool
-	loans loans
+	ids streamIDs
 
 	mu      sync.Mutex
 	retired []*xr.Stream // left open, since a user may still have one
@@ -19,12 +19,12 @@ type streamPool struct {
 // drop leaves open the streams that Python has, which outlive a pool that was never closed.
 func (p *streamPool) drop() { p.close(false) }
 
-func (p *streamPool) close(lentToo bool) {
+func (p *streamPool) close(pythonsToo bool) {
 	p.Close()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, s := range p.retired {
-		if lent := p.loans.forget(s) != 0; lentToo || !lent {
+		if pythons := p.ids.forget(s) != 0; pythonsToo || !pythons {
 			s.Release()
 		}
 	}
@@ -47,18 +47,18 @@ func NewStreamPool(device, size, maxSize, priority, idleTime int64) (status int6
 	return addPattern(p, err)
 }
 
-func (p *streamPool) lent(s *xr.Stream, err error) int64 {
+func (p *streamPool) idOf(s *xr.Stream, err error) int64 {
 	if s == nil || err != nil {
 		return statusOf(err)
 	}
-	return p.loans.lend(s)
+	return p.ids.of(s)
 }
 
-// GetPoolStream lends the least loaded stream, ordered after another.
+// GetPoolStream returns the least loaded stream, ordered after another.
 func GetPoolStream(pool, after int64) (status int64) {
 	defer rescue(&status)
 	p := patternOf[*streamPool](pool)
-	return p.lent(p.Get(streams.get(after)))
+	return p.idOf(p.Get(streams.get(after)))
 }
 
 // MarkForPool returns the id of an event that stands for what is queued on a stream.
@@ -67,22 +67,22 @@ func MarkForPool(pool, after int64) (status int64) {
 	return events.made(patternOf[*streamPool](pool).Mark(streams.get(after)))
 }
 
-// TryAcquirePoolStream lends an idle stream, or returns 0.
+// TryAcquirePoolStream returns an idle stream, or 0.
 //
 //bind:acquire
 func TryAcquirePoolStream(pool int64) (status int64) {
 	defer rescue(&status)
 	p := patternOf[*streamPool](pool)
-	return p.lent(p.TryAcquire())
+	return p.idOf(p.TryAcquire())
 }
 
-// AcquirePoolStream waits for an idle stream, and lends it.
+// AcquirePoolStream waits for an idle stream, and returns its id.
 //
 //bind:wait
 func AcquirePoolStream(pool, slice int64) (status int64) {
 	defer rescue(&status)
 	p := patternOf[*streamPool](pool)
-	return within(slice, func(ctx context.Context) int64 { return p.lent(p.Acquire(ctx)) })
+	return within(slice, func(ctx context.Context) int64 { return p.idOf(p.Acquire(ctx)) })
 }
 
 // PutPoolStream gives an acquired stream back.
@@ -100,7 +100,7 @@ func TakeRetiredStreams(pool int64) (status int64) {
 	defer p.mu.Unlock()
 	ids := []int64{}
 	for _, s := range p.retired {
-		ids = append(ids, p.loans.forget(s))
+		ids = append(ids, p.ids.forget(s))
 	}
 	p.retired = nil
 	return reply(ids, nil)

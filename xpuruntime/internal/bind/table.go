@@ -84,7 +84,7 @@ func (t *table[T]) slot(id int64) *slot[T] {
 
 // get returns the object with this id. It panics with errStale, for rescue, if there is none.
 func (t *table[T]) get(id int64) *T {
-	// Reading the id last proves that the value is not a later tenant's.
+	// Reading the id last proves that the value is not that of a later object in this slot.
 	s := &t.first[id&(chunkSlots-1)]
 	if value := s.value.Load(); s.id.Load() == id && id != 0 {
 		return value

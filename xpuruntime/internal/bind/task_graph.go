@@ -11,7 +11,7 @@ type taskGraph struct {
 	xr.TaskGraph
 	tasks []*xr.Task
 	run   *xr.TaskRun
-	loans loans
+	ids   streamIDs
 }
 
 func (g *taskGraph) drop() { g.Close() }
@@ -37,7 +37,7 @@ func AddTask(graph int64, after string) (status int64) {
 	return statusOf(err)
 }
 
-// StartTasks begins a run, and replies with the streams that it lends for the lanes after the first.
+// StartTasks begins a run, and replies with the streams that it uses after the first.
 func StartTasks(graph, stream int64) (status int64) {
 	defer rescue(&status)
 	g := patternOf[*taskGraph](graph)
@@ -46,10 +46,10 @@ func StartTasks(graph, stream int64) (status int64) {
 		return failed(err)
 	}
 	g.run = run
-	return reply(g.loans.lendOnly(run.Streams()[1:]), nil)
+	return reply(g.ids.only(run.Streams()[1:]), nil)
 }
 
-// NextTask returns the next task's index times 256, plus one more than its lane, or 0 at the end.
+// NextTask returns the next task's index times 256, plus one more than its stream's, or 0 at the end.
 // failed says that the last one raised.
 //
 //bind:wait
@@ -60,11 +60,11 @@ func NextTask(graph, failed, slice int64) (status int64) {
 		run.Fail()
 	}
 	return within(slice, func(ctx context.Context) int64 {
-		task, lane, err := run.Next(ctx)
+		task, streamIndex, err := run.Next(ctx)
 		if task == nil {
 			return statusOf(err)
 		}
-		return int64(task.Index()<<8 + lane + 1)
+		return int64(task.Index()<<8 + streamIndex + 1)
 	})
 }
 

@@ -6,7 +6,7 @@ import (
 
 // torchAccount returns PyTorch's account on a device, or nil, so that a question opens no device.
 func torchAccount(index int64) *xr.Account {
-	if m := lenders[byte(index)].Load(); m != nil {
+	if m := externalAllocators[byte(index)].Load(); m != nil {
 		return m.torch
 	}
 	return nil
@@ -21,8 +21,8 @@ func TorchStats(index int64) (status int64) {
 	return reply(xr.AccountStats{}, nil)
 }
 
-// TorchLoans replies with the blocks that PyTorch holds on a device, or null.
-func TorchLoans(index int64) (status int64) {
+// TorchBlocks replies with the blocks that PyTorch holds on a device, or null.
+func TorchBlocks(index int64) (status int64) {
 	defer rescue(&status)
 	if a := torchAccount(index); a != nil {
 		return reply(a.Loans(), nil)
@@ -51,7 +51,7 @@ func ResetTorchTotals(index int64) (status int64) {
 // SetTorchCap bounds what PyTorch may hold of a device.
 func SetTorchCap(index, bytes int64) (status int64) {
 	defer rescue(&status)
-	return statusOf(lender(index).torch.SetCap(bytes))
+	return statusOf(allocatorOf(index).torch.SetCap(bytes))
 }
 
 // TorchRoom returns the most that PyTorch could allocate at once.
@@ -59,15 +59,15 @@ func SetTorchCap(index, bytes int64) (status int64) {
 //bind:entry
 func TorchRoom(index int64) (status int64) {
 	defer rescue(&status)
-	room, err := lender(index).torch.Room()
+	room, err := allocatorOf(index).torch.Room()
 	if err != nil {
 		return failed(err)
 	}
 	return room
 }
 
-// LendToTorchAgain renews the loans of a graph's pool at a JSON list of addresses.
-func LendToTorchAgain(index, high, low int64, addresses string) (status int64) {
+// ReallocateForTorch allocates again the blocks of a graph's pool at a JSON list of addresses.
+func ReallocateForTorch(index, high, low int64, addresses string) (status int64) {
 	defer rescue(&status)
-	return statusOf(lender(index).LendAgain(xr.ForeignPoolID{uint64(high), uint64(low)}, decode[[]uintptr](addresses)))
+	return statusOf(allocatorOf(index).LendAgain(xr.ForeignPoolID{uint64(high), uint64(low)}, decode[[]uintptr](addresses)))
 }

@@ -25,12 +25,12 @@ def _allocator(cuda: Any) -> Callable[[int], Any]:
             return pointer(cuda.Memory(0), 0)
         index, stream = current_device(), current_stream()
         try:
-            address, loan = _core.lend(index, size, stream.ptr or default, stream)
+            address, owner = _core.allocate_external(index, size, stream.ptr or default, stream)
         except OutOfMemoryError as error:
             manager = MemoryManager(index)
             used, limit = manager.allocated_size, manager.limit or 0
             raise cuda.memory.OutOfMemoryError(size, used, limit) from error
-        return pointer(unowned(address, size, loan, index), 0)
+        return pointer(unowned(address, size, owner, index), 0)
 
     return allocate
 

@@ -108,7 +108,7 @@ class CuPyPart:
         self._plans.start()
 
     def follow_handle(self) -> None:
-        """Moves from the anchor to the capturing stream itself, once that is lent."""
+        """Moves from the origin stream to the capturing one, once its handle is exported."""
         handle = self._session.handle
         if self._stream.ptr != handle and cuda.get_current_stream(self._index) is self._stream:
             self._stream.__exit__(None, None, None)
@@ -122,7 +122,7 @@ class CuPyPart:
             session.refusal = CaptureError(refusal)  # the program may catch it
             raise CaptureError(refusal)
         if not self._graphed:
-            self._hold_earlier()  # as `x = x + 1` drops one that the graph reads
+            self._keep_earlier()  # as `x = x + 1` drops one that the graph reads
         # The program may fill an `empty` array between replays, so no temporary may have its bytes.
         apart = not self._graphed and _asks_for_empty(sys._getframe(1))
         if "cupy" not in session.pool.memory:
@@ -138,7 +138,7 @@ class CuPyPart:
         self._leases.add(lease := _Lease(block))
         return cuda.MemoryPointer(cuda.UnownedMemory(block.ptr, size, lease, self._index), 0)
 
-    def _hold_earlier(self) -> dict[Span, Any]:
+    def _keep_earlier(self) -> dict[Span, Any]:
         if self._earlier is None:
             self._earlier, own = {}, Spans(self._leased)
             plans = _Plans.types()
@@ -168,7 +168,7 @@ class CuPyPart:
         addresses.discard(Spans(self._leased))
 
     def search(self, addresses: Addresses, keepalive: KeepAlive) -> None:
-        keepalive.memory.update(found := addresses.among(self._hold_earlier()))
+        keepalive.memory.update(found := addresses.among(self._keep_earlier()))
         keepalive.kept += self._plans.uncached()
         addresses.discard(Spans(found))
         freed = Spans(self._frees.spans)

@@ -23,9 +23,9 @@ def _manager_class(cuda: Any) -> type:
 
         def memalloc(self, size: int) -> Any:
             # Numba names no stream, and its own free waits for the whole device.
-            address, loan = _core.lend(self.context.device.id, max(size, 1))
+            address, owner = _core.allocate_external(self.context.device.id, max(size, 1))
             return cuda.MemoryPointer(
-                self.context, ctypes.c_void_p(address), size, finalizer=[loan].clear
+                self.context, ctypes.c_void_p(address), size, finalizer=[owner].clear
             )
 
         def get_memory_info(self) -> Any:

@@ -107,7 +107,7 @@ class Classes:
 
     @contextlib.contextmanager
     def offering(self, addresses: list[int]) -> Iterator[None]:
-        """Has a restored checkpoint in the block make PyTorch the owner of those loans."""
+        """Has a restored checkpoint in the block make PyTorch the owner of those blocks."""
         array = (ctypes.c_void_p * len(addresses))(*addresses)
         try:
             self.hooks.xpuruntime_torch_offer(array, ctypes.c_size_t(len(array)))

@@ -36,32 +36,36 @@ def _tally(figures: _go.Tally) -> dict[str, object]:
     return {name.lower(): value for name, value in figures.items()}
 
 
-def _loans(index: int) -> list[_go.LoanInfo]:
-    return _go.torch_loans(index) or []
+def _blocks(index: int) -> list[_go.LoanInfo]:
+    return _go.torch_blocks(index) or []
 
 
 def _live_in(index: int, pool: PoolID) -> list[int]:
     return [
-        loan["Address"]
-        for loan in _loans(index)
-        if loan["Lent"] and list(pool) in (loan["Pools"] or ())
+        block["Address"]
+        for block in _blocks(index)
+        if block["Lent"] and list(pool) in (block["Pools"] or ())
     ]
 
 
-def _segment(index: int, loan: _go.LoanInfo) -> dict[str, Any]:
-    """Describes a loan as a segment of one block."""
-    size, lent = loan["Size"], loan["Lent"]
-    shared = {"address": loan["Address"], "requested_size": lent * loan["Requested"], "frames": []}
+def _segment(index: int, block: _go.LoanInfo) -> dict[str, Any]:
+    """Describes a block as a segment of its own."""
+    size, in_use = block["Size"], block["Lent"]
+    shared = {
+        "address": block["Address"],
+        "requested_size": in_use * block["Requested"],
+        "frames": [],
+    }
     return shared | {
         "device": index,
         "total_size": size,
-        "allocated_size": lent * size,
-        "active_size": lent * size,
-        "stream": loan["Stream"],
+        "allocated_size": in_use * size,
+        "active_size": in_use * size,
+        "stream": block["Stream"],
         "segment_type": "small" if size <= _LARGEST_SMALL else "large",
-        "segment_pool_id": tuple((loan["Pools"] or [_NO_POOL])[0]),
+        "segment_pool_id": tuple((block["Pools"] or [_NO_POOL])[0]),
         "is_expandable": False,
-        "blocks": [shared | {"size": size, "state": "active_allocated" if lent else "inactive"}],
+        "blocks": [shared | {"size": size, "state": "active_allocated" if in_use else "inactive"}],
     }
 
 
@@ -124,7 +128,7 @@ class Queries:
 
     def _snapshot(self, request: tuple[int, ...] | None = None) -> dict[str, Any]:
         pool = tuple(request[:2]) if request else _NO_POOL
-        segments = [_segment(index, loan) for index in self._devices for loan in _loans(index)]
+        segments = [_segment(index, block) for index in self._devices for block in _blocks(index)]
         wanted = (each for each in segments if pool in (_NO_POOL, each["segment_pool_id"]))
         return self._no_snapshot | {"segments": sorted(wanted, key=lambda each: each["address"])}
 
@@ -139,6 +143,6 @@ class Queries:
     def _set_checkpoint(self, index: int, checkpoint: _Checkpoint, *storages: list[int]) -> None:
         # Earlier releases free a block through a context object, which the hook does not make.
         check_version("torch.compile's CUDA graphs after use_allocator", "2.9")
-        _go.lend_to_torch_again(index, *checkpoint.pool, checkpoint.live)
+        _go.reallocate_for_torch(index, *checkpoint.pool, checkpoint.live)
         with self._classes.offering(checkpoint.live):
             self._restore(index, None, *storages)

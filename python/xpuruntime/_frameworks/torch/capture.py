@@ -2,7 +2,7 @@
 
 Only a capture that a `torch.cuda.CUDAGraph` began gets a private memory pool and random numbers
 that a replay can renew. That also stops other threads from drawing any, so it begins with the first
-operation that needs it. Go takes it over and keeps its nodes, and PyTorch ends an empty decoy. What
+operation that needs it. Go takes it over and keeps its nodes, and PyTorch ends an empty one. What
 is left of PyTorch's graph owns the pool, and its replay does nothing but move the seed on.
 """
 
@@ -121,7 +121,7 @@ class TorchPart:
             self.prepare()
 
     def follow_handle(self) -> None:
-        """Moves from the anchor to the capturing stream itself, once that is lent."""
+        """Moves from the origin stream to the capturing one, once its handle is exported."""
         if self._stream is None or self.index is None:
             return
         session = self.session
@@ -149,16 +149,16 @@ class TorchPart:
     def _begin(self) -> None:
         assert self.index is not None
         session, pool = self.session, self.session.pool
-        anchor = wrap_stream(pool.handle, self.index)
+        origin = wrap_stream(pool.handle, self.index)
         current = torch.cuda.current_stream(self.index)
         was_capturing = torch._C._cuda_isCurrentStreamCapturing()
         session.read_operations()
         _go.pause_foreign(session.graph_id)
         try:
             # The seed's tensors are made here, and must stay writable outside inference mode.
-            with _seed_lock, torch.cuda.stream(anchor), torch.inference_mode(False):
+            with _seed_lock, torch.cuda.stream(origin), torch.inference_mode(False):
                 if self.index in _seed_free:
-                    anchor.wait_event(_seed_free[self.index])
+                    origin.wait_event(_seed_free[self.index])
                 graph = torch.cuda.CUDAGraph()
                 shared = pool.memory["torch"].pool() if "torch" in pool.memory else None
                 with torch.utils._python_dispatch._disable_current_modes():
@@ -169,9 +169,9 @@ class TorchPart:
                         self._crowded = other._crowded = True
                 _capturing.add(self)
         finally:
-            _go.record_foreign(session.graph_id, pool.anchor._id)
+            _go.record_foreign(session.graph_id, pool.origin_stream._id)
         if was_capturing and not torch._C._cuda_isCurrentStreamCapturing():
-            current.wait_stream(anchor)  # it had forked from the capture that this one replaces
+            current.wait_stream(origin)  # it had forked from the capture that this one replaces
 
     @_interrupts.contextmanager
     def loop(self) -> Generator[None]:
@@ -246,7 +246,7 @@ class TorchPart:
         assert self.index is not None
         pool = self.session.pool
         with torch.cuda.stream(wrap_stream(pool.handle, self.index)):
-            _go.begin_decoy(pool.anchor._id)
+            _go.begin_empty_capture(pool.origin_stream._id)
             self._graph.capture_end()
         pool.memory.setdefault("torch", self._graph)  # its pool lasts as long as a graph of it
 
@@ -258,8 +258,8 @@ class TorchPart:
             return
         assert self.index is not None
         pool = self.session.pool
-        anchor = wrap_stream(pool.handle, self.index)
-        with _turn_at_seed(anchor, self.index):
+        origin = wrap_stream(pool.handle, self.index)
+        with _turn_at_seed(origin, self.index):
             _capturing.discard(self)
             if keepalive is None:
                 return
@@ -271,7 +271,7 @@ class TorchPart:
                 )
             if not self._crowded and self._draws(graph):
                 keepalive.with_new_seed = functools.partial(_with_new_seed, graph)
-                pool.anchor.record_event(keepalive.replayed)
+                pool.origin_stream.record_event(keepalive.replayed)
 
     def _draws(self, graph: Any) -> bool:
         generator = torch.cuda.default_generators[self.index]

@@ -64,7 +64,7 @@ class Torch(Framework):
     check_version = staticmethod(check_version)
     is_runtime = staticmethod(settings.is_runtime)
     runs_compiled = staticmethod(settings.runs_compiled)
-    holding_off_waits = staticmethod(patches.holding_off_waits)
+    blocking_device_waits = staticmethod(patches.blocking_device_waits)
     is_compiler = staticmethod(settings.is_compiler)
     is_capturing = staticmethod(settings.is_capturing)
 

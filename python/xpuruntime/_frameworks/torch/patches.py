@@ -68,7 +68,7 @@ def _prepare_for_graphed_calls() -> None:
 
 
 @_interrupts.contextmanager
-def holding_off_waits() -> Generator[None]:
+def blocking_device_waits() -> Generator[None]:
     """Has other threads put off their waits for the whole device until the block's end."""
     _prepare_for_graphed_calls()
     me = threading.get_ident()

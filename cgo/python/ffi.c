@@ -1,4 +1,4 @@
-/* The border with Go: loading it, the fork flag, statuses, and waiting in slices. */
+/* The foreign function interface to Go: loading it, the fork flag, statuses, and waiting in slices. */
 #include "core.h"
 
 #include <dlfcn.h>
@@ -176,7 +176,7 @@ static PyObject *finish(PyObject *module, PyObject *args) {
     Wait wait;
     if (!PyArg_ParseTuple(args, "LsO", &status, &op, &timeout) || !refuse_unless_loaded()) return NULL;
     PyObject *result = wait_begin(&wait, op, timeout) ? integer_from(join(&wait, checked(status))) : NULL;
-    settle_loans();
+    release_import_owners();
     return result;
 }
 
@@ -203,7 +203,7 @@ static PyObject *check_timeout(PyObject *module, PyObject *args) {
     Py_RETURN_NONE;
 }
 
-PyMethodDef border_functions[] = {
+PyMethodDef ffi_functions[] = {
     {"check_fork", check_fork, METH_NOARGS, "Raises ForkError where Go must not be entered."},
     {"watch_forks", watch_forks, METH_NOARGS, "Says that Go is about to load."},
     {"keep_signal_stack", keep_signal_stack, METH_NOARGS, "Gives this thread and the main one a lasting signal stack."},

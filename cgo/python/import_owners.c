@@ -1,32 +1,32 @@
 /* The owners of imported arrays. Releasing one may run Python, so Go only says when. */
 #include "exchange.h"
 
-#define KIND_MASK 3 /* a loan is its owner's address, with its kind in the low bits */
+#define KIND_MASK 3 /* an owner is passed to Go as its address, with its kind in the low bits */
 #define BATCH 32
 
-Py_ssize_t loans_out;
+Py_ssize_t live_imports;
 
-static void release(int64_t loan) {
-    void *owner = (void *)(intptr_t)(loan & ~KIND_MASK);
+static void release(int64_t tagged) {
+    void *owner = (void *)(intptr_t)(tagged & ~KIND_MASK);
     LegacyTensor *legacy = owner;
     VersionedTensor *versioned = owner;
-    switch ((LoanKind)(loan & KIND_MASK)) {
-    case LOAN_OBJECT: Py_DECREF((PyObject *)owner); break;
-    case LOAN_LEGACY:
+    switch ((OwnerKind)(tagged & KIND_MASK)) {
+    case OWNER_OBJECT: Py_DECREF((PyObject *)owner); break;
+    case OWNER_LEGACY:
         if (legacy->deleter) legacy->deleter(legacy);
         break;
-    case LOAN_VERSIONED:
+    case OWNER_VERSIONED:
         if (versioned->deleter) versioned->deleter(versioned);
     }
 }
 
 void release_returned(void) {
-    int64_t loans[BATCH], count = BATCH;
-    while (count == BATCH && !forked && (count = go.TakeReturned(ADDRESS(loans), BATCH)) > 0) {
+    int64_t owners[BATCH], count = BATCH;
+    while (count == BATCH && !forked && (count = go.TakeReturned(ADDRESS(owners), BATCH)) > 0) {
         PyObject *type, *error, *traceback;
         PyErr_Fetch(&type, &error, &traceback);
-        loans_out -= count;
-        for (int64_t i = 0; i < count; i++) release(loans[i]);
+        live_imports -= count;
+        for (int64_t i = 0; i < count; i++) release(owners[i]);
         PyErr_Restore(type, error, traceback);
     }
 }
@@ -36,24 +36,24 @@ static bool start_watching(void) {
     static bool watching;
     if (watching) return true;
     watching = true;
-    PyObject *result = PyObject_CallNoArgs(package.watch_loans);
+    PyObject *result = PyObject_CallNoArgs(package.watch_import_owners);
     Py_XDECREF(result);
     return watching = result != NULL;
 }
 
-PyObject *borrow_array(Handle *stream, go_foreign_array *array, PyObject *item_type, void *owner, LoanKind kind,
-                       bool *taken) {
+PyObject *import_with_owner(Handle *stream, go_foreign_array *array, PyObject *item_type, void *owner, OwnerKind kind,
+                            bool *taken) {
     *taken = false;
     if (!start_watching() || !usable(stream)) return NULL;
     array->stream = stream->id;
     array->item_type = item_type_id(item_type);
-    array->loan = ADDRESS(owner) | kind;
+    array->owner = ADDRESS(owner) | kind;
     int64_t status = go.Import(ADDRESS(array), 0);
     if (status == GO_STATUS_PENDING) status = WITHOUT_GIL(go.Import(ADDRESS(array), GO_LONGEST_SLICE));
     else status = checked(status);
     if (status < 0) return NULL;
     *taken = true;
-    loans_out++;
+    live_imports++;
     return wrap_buffer(status, stream->device, item_type);
 }
 
@@ -78,7 +78,7 @@ static PyObject *import_address(PyObject *module, PyObject *args) {
                               .shape = ADDRESS(extents),
                               .strides = given(strides) ? ADDRESS(steps) : 0};
     bool taken;
-    PyObject *buffer = borrow_array(stream, &array, item_type, Py_NewRef(owner), LOAN_OBJECT, &taken);
+    PyObject *buffer = import_with_owner(stream, &array, item_type, Py_NewRef(owner), OWNER_OBJECT, &taken);
     if (!taken) Py_DECREF(owner);
     return buffer;
 }
@@ -89,7 +89,7 @@ static PyObject *await_returned(PyObject *module, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
-PyMethodDef loan_functions[] = {
+PyMethodDef import_owner_functions[] = {
     {"import_address", import_address, METH_VARARGS, "Returns a Buffer over memory that an object owns."},
     {"await_returned", await_returned, METH_NOARGS, "Waits for owners that may go, and releases them."},
     {0},

@@ -6,8 +6,8 @@ import (
 	xr "github.com/xpuruntime/xpuruntime/xpuruntime"
 )
 
-// Holdings replies with the open streams, and the allocated bytes of each device and kind of memory.
-func Holdings() (status int64) {
+// Usage replies with the open streams, and the allocated bytes of each device and kind of memory.
+func Usage() (status int64) {
 	defer rescue(&status)
 	streams, memory := []string{}, map[string]int64{}
 	for _, s := range xr.OpenStreams() {
