@@ -36,7 +36,6 @@ test: lint test-go test-python
 
 test-go: $(VENV)/.$(NVRTC_EXTRA)
 	XPURUNTIME_SEARCH_PATH="$(SITE_PACKAGES)" go test -race ./...
-	go test -tags=timeslice -ldflags=-checklinkname=0 ./xpuruntime/internal/timeslice
 
 test-python: $(VENV)/.built $(VENV)/.dev $(VENV)/.$(NVRTC_EXTRA)
 	$(BIN)/python -m pytest -q --xpu-check-races
@@ -93,8 +92,8 @@ lint: $(VENV)/.dev
 	go mod tidy -diff
 	$(GENERATE) build/_go.py
 	@diff python/xpuruntime/_go.py build/_go.py || { echo "_go.py is out of date: make generate"; exit 1; }
-	go vet -tags=timeslice ./...
-	go tool staticcheck -tags=timeslice ./...
+	go vet ./...
+	go tool staticcheck ./...
 	find cgo xpuruntime -name _gen -prune -o -name '*.[ch]' -exec $(BIN)/clang-format --dry-run --Werror {} +
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

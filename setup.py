@@ -99,8 +99,7 @@ class BuildExtensions(build_ext):
             super().build_extension(ext)
             return
         library = GENERATED / "library.so"
-        # xpuruntime/internal/timeslice says why it needs the tag and -checklinkname.
-        go_flags = ["-buildmode=c-shared", "-tags=timeslice", "-ldflags=-s -w -checklinkname=0"]
+        go_flags = ["-buildmode=c-shared", "-ldflags=-s -w"]
         run("go", "build", *go_flags, f"-o={library}", ".", cwd=GENERATED)
         target = Path(self.get_ext_fullpath(ext.name))
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,6 @@ import (
 	"runtime/debug"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/timeslice"
 )
 
 //bind:shared
@@ -63,7 +62,6 @@ func failed(err error) int64 {
 
 // rescue ends every call. It turns a panic, which would abort the interpreter, into a failure.
 func rescue(status *int64) {
-	timeslice.Renew()
 	if cause := recover(); cause != nil {
 		*status = panicked(cause)
 	}
