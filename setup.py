@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -84,6 +85,8 @@ class BuildExtensions(build_ext):
     """Builds the Go library with `go build`, and the C module as usual."""
 
     def build_extensions(self) -> None:
+        if (machine := platform.machine()) != "x86_64":
+            raise CompileError(f"xpuruntime runs only on x86-64 processors, and this is {machine}")
         if shutil.which("go") is None:
             raise CompileError("xpuruntime needs Go to build: install it from https://go.dev/dl")
         # Some Pythons add their own folder to the search path of all that they link.

@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"slices"
 	"strings"
 
@@ -195,7 +194,7 @@ func (b *builder) compile(code rewrite.Result, names []string) error {
 	flags := slices.Concat(b.flags, compileFlags, gccFlags)
 	if b.tools.clang {
 		flags = slices.Concat(b.flags, compileFlags, clangFlags)
-	} else if runtime.GOARCH == "amd64" {
+	} else {
 		// Otherwise GCC calls __tls_get_addr in every turn of a loop that uses shared memory.
 		flags = append(flags, "-mtls-dialect=gnu2")
 	}

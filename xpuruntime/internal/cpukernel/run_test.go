@@ -148,9 +148,6 @@ func TestFaultsAreErrorsAndLeaveTheRuntimeSound(t *testing.T) {
 		{719, "trapped"},
 		{719, "trapped in block: [5,0,0]"},
 	} {
-		if how == 4 && runtime.GOARCH != "amd64" {
-			continue // only x86 traps a division by zero
-		}
 		err := Run(p.launch("faulty", 8, 64, how, array[int32](t, 2), uint64(0)))
 		wantError(t, err, fault.Device, "faulty", want.text)
 		if e, _ := errors.AsType[*fault.Error](err); e.Code != want.code || !e.Sticky {

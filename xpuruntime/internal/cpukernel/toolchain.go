@@ -10,7 +10,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -93,9 +92,6 @@ func locate(name string) (path string, found bool) {
 // probe asks for the predefined macros, which name the compiler and every feature that it will use.
 func probe(command []string) (*toolchain, error) {
 	tools := &toolchain{command: command, target: []string{"-march=native"}}
-	if runtime.GOARCH == "arm64" {
-		tools.target = []string{"-mcpu=native"}
-	}
 	ask := []string{"-std=c++17", "-x", "c++", "-dM", "-E", os.DevNull}
 	macros, err := tools.run(context.Background(), "", slices.Concat(tools.target, ask)...)
 	if err != nil {

@@ -5,11 +5,7 @@ extern "C" int fesetround(int) noexcept;
 
 namespace __xr {
 // The values are those of <fenv.h>.
-#ifdef __x86_64__
 enum Rounding { rn = 0, rd = 0x400, ru = 0x800, rz = 0xc00 };
-#else
-enum Rounding { rn = 0, ru = 0x400000, rd = 0x800000, rz = 0xc00000 };
-#endif
 
 template <class T> __XR_INLINE T whole(Rounding mode, T x) {
   return mode == rn ? rint(x) : mode == rz ? trunc(x) : mode == ru ? ceil(x) : floor(x);
