@@ -26,9 +26,11 @@ type settings struct {
 	lanes              int // the ring's size
 	// From these sizes on, the host's writes to the ring, and to a destination, bypass its cache.
 	uncachedRing, uncachedDestination int
-	// From this size on, given cachedThreads, cacheChoice decides for the ring instead. A smaller
-	// upload would spend much of its time bringing the ring into the cache.
-	choiceFrom int
+	// cachedRing has an upload of cachedFrom bytes or more, given cachedThreads, fill the ring through
+	// the cache after all. That is faster where the ring stays there, which depends on the host.
+	// A smaller upload would spend much of its time bringing the ring in.
+	cachedRing bool
+	cachedFrom int
 	// The end of such an upload bypasses the cache either way. No later work would push it out of
 	// the workers' own caches (2 MiB each), which the link reads at a quarter of its speed.
 	uncachedTail int
@@ -44,7 +46,8 @@ var defaults = settings{
 	lanes:               4,
 	uncachedRing:        64 << 10,
 	uncachedDestination: 16 << 20,
-	choiceFrom:          128 << 20,
+	cachedRing:          true,
+	cachedFrom:          128 << 20,
 	uncachedTail:        32 << 20,
 }
 
@@ -67,7 +70,6 @@ type Engine struct {
 	cores          func() int
 	lanes          *lanePool
 	settings       atomic.Pointer[settings]
-	cache          cacheChoice
 	sharing        atomic.Int32 // the staged transfers that want helpers
 	created        time.Time
 	lastEnd        atomic.Int64 // when the last transfer that could use helpers ended, since created
@@ -86,7 +88,7 @@ func New(device driver.Device) *Engine {
 // Upload copies src to dst, which has as many bytes and no queued work that conflicts. It returns
 // once they have arrived. After an error some may have, and neither side is touched any more.
 func (e *Engine) Upload(ctx context.Context, dst layout.Device, kind driver.MemoryKind, src layout.Host) error {
-	return e.run(ctx, &transfer{host: src, device: dst, upload: true, teaches: true}, kind, e.settings.Load())
+	return e.run(ctx, &transfer{host: src, device: dst, upload: true}, kind, e.settings.Load())
 }
 
 type whenReadKey struct{}
@@ -163,6 +165,9 @@ func (t *transfer) plan(direct bool) {
 		// The link caps the useful workers only while they do nothing but copy plain memory.
 		t.threads = min(t.threads, s.threads)
 		t.piece = min(max(floorPowerOfTwo(t.size/t.threads/piecesPerThread), s.minPiece), s.maxPiece)
+		if t.upload && !direct && s.cachedRing && t.threads >= cachedThreads && t.size >= s.cachedFrom {
+			t.uncached, t.uncachedTail = false, s.uncachedTail
+		}
 	}
 	t.pieces = (t.skew + t.size + t.piece - 1) / t.piece
 }

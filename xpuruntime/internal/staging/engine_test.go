@@ -272,6 +272,31 @@ func TestWorkersFollowTheCoresAndOtherTransfers(t *testing.T) {
 	}
 }
 
+func TestOnlyLargeUploadsWithManyThreadsFillTheRingThroughTheCache(t *testing.T) {
+	e := newEngine(t, newRemote(t))
+	base := *e.settings.Load()
+	for _, c := range []struct {
+		size, threads int
+		setting, want bool
+	}{
+		{base.cachedFrom, cachedThreads, true, true},
+		{base.cachedFrom, cachedThreads, false, false},
+		{base.cachedFrom - 1, cachedThreads, true, false},
+		{base.cachedFrom, cachedThreads - 1, true, false},
+	} {
+		s, array := base, noise(c.threads, c.size)
+		s.cachedRing, s.threads = c.setting, c.threads
+		upload := &transfer{host: onHost(array), device: allocate(t, e.device, onDevice, c.size), upload: true}
+		must(t, e.run(t.Context(), upload, onDevice, &s))
+		if !bytes.Equal(contents(upload.device), array) {
+			t.Fatalf("%+v: the upload is wrong", c)
+		}
+		if tail := c.size - s.uncachedTail; upload.uncachedAt(tail-1) == c.want || !upload.uncachedAt(tail) {
+			t.Errorf("%+v: the upload took the other way, or its tail went through the cache", c)
+		}
+	}
+}
+
 func TestTuneAppliesTheRowItChooses(t *testing.T) {
 	e := newEngine(t, newRemote(t))
 	e.cores = func() int { return 2 }

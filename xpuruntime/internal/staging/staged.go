@@ -40,7 +40,6 @@ type staged struct {
 	link     link
 	finished int    // pieces, with none missing before them
 	shares   bool   // it counts in the engine's sharing
-	crowded  bool   // another transfer has counted there beside it
 	read     func() // from WhenRead, until it is called
 }
 
@@ -67,35 +66,11 @@ func (t *transfer) stage() {
 		defer s.leaveCores()
 		s.team = crew.NewTeam(s.help)
 	}
-	if t.upload && !t.slowPieces() && t.threads >= cachedThreads && t.size >= t.settings.choiceFrom {
-		s.moveLargeUpload()
-	} else {
-		s.move()
-	}
-}
-
-func (s *staged) move() {
 	s.lead()
 	if s.team != nil {
 		s.team.Join()
 	}
 	s.check(s.link.drain())
-}
-
-// moveLargeUpload fills the ring in the way that the engine chooses, and tells it how that went.
-func (s *staged) moveLargeUpload() {
-	choice := &s.engine.cache
-	s.uncachedTail = s.settings.uncachedTail
-	if !s.teaches {
-		s.uncached = s.uncached && !choice.helps()
-		s.move()
-		return
-	}
-	s.uncached = !choice.next()
-	start := time.Now()
-	if s.move(); !s.failed() && !s.crowded {
-		choice.record(!s.uncached, s.size, time.Since(start))
-	}
 }
 
 // leaveCores gives the transfer's share of the cores to the others.
@@ -204,7 +179,6 @@ func (s *staged) tend() bool {
 	for int(s.done[s.finished%len(s.done)].Load()) == s.finished+1 {
 		s.finished++
 	}
-	s.crowded = s.crowded || s.engine.sharing.Load() > 1
 	moved, lead := s.pieceStart(s.finished), 0
 	if s.upload {
 		lead = s.ring.size()

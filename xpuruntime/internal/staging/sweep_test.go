@@ -45,11 +45,10 @@ func BenchmarkSweep(b *testing.B) {
 		func(c *settings, n int) { c.minPiece, c.maxPiece = n, n })
 	s.vary("lanes", []int{1, 2, 4, 8}, 64*mib, sweepBytes, func(c *settings, n int) { c.lanes = n })
 	s.vary("uncached from", []int{0, sweepBytes + 1}, 64*kib, sweepBytes,
-		func(c *settings, n int) { c.uncachedRing, c.uncachedDestination, c.choiceFrom = n, n, sweepBytes+1 })
-	if s.engine.cache.helps() { // otherwise all of an upload is uncached
-		s.vary("uncachedTail", []int{0, 16 * mib, 32 * mib, 64 * mib}, sweepBytes, sweepBytes,
-			func(c *settings, n int) { c.uncachedTail = n })
-	}
+		func(c *settings, n int) { c.uncachedRing, c.uncachedDestination, c.cachedRing = n, n, false })
+	s.vary("cachedRing", []int{0, 1}, sweepBytes, sweepBytes, func(c *settings, n int) { c.cachedRing = n == 1 })
+	s.vary("uncachedTail", []int{0, 16 * mib, 32 * mib, 64 * mib}, sweepBytes, sweepBytes,
+		func(c *settings, n int) { c.cachedRing, c.uncachedTail = true, n })
 }
 
 type sweep struct {
@@ -80,7 +79,6 @@ func newSweep(b *testing.B) *sweep {
 	if !bytes.Equal(s.array, want) {
 		b.Fatal("a round trip changed the bytes")
 	}
-	must(b, s.engine.tryBothWays(b.Context(), layout.Device{Address: s.device, Strided: flat(sweepBytes)}, onHost(s.array), &defaults))
 	return s
 }
 

@@ -17,7 +17,6 @@ type transfer struct {
 	host     layout.Host
 	device   layout.Device
 	upload   bool
-	teaches  bool // its rate may inform the engine's cacheChoice, since it is no trial of other settings
 	size     int
 
 	cores, threads int

@@ -35,8 +35,8 @@ type Rate struct {
 // roundTrip is the rate of an upload and a download of equal size.
 func (r Rate) roundTrip() float64 { return 2 / (1/r.Upload + 1/r.Download) }
 
-// Tune measures chunk sizes and thread counts, and applies the best. It changes nothing if it
-// fails. It frees its own device memory at the end, so it may block like Memory.Free.
+// Tune measures both ways to fill the ring, then chunk sizes and thread counts, and applies the best.
+// It changes nothing if it fails. It frees device memory at the end, so it may block like Memory.Free.
 func (e *Engine) Tune(ctx context.Context) ([]Rate, error) {
 	available, err := e.device.Available()
 	if err != nil {
@@ -55,7 +55,7 @@ func (e *Engine) Tune(ctx context.Context) ([]Rate, error) {
 	if err := b.improve(ctx, new(rates[len(rates)-1])); err != nil {
 		return nil, err
 	}
-	if err := e.tryBothWays(ctx, b.device, b.host, &defaults); err != nil {
+	if b.base.cachedRing, err = b.cacheHelps(ctx); err != nil {
 		return nil, err
 	}
 	for round, start := 0, time.Now(); round < trialRounds && time.Since(start) < tuningTime; round++ {
@@ -67,19 +67,23 @@ func (e *Engine) Tune(ctx context.Context) ([]Rate, error) {
 	}
 	best := &rates[choose(rates)]
 	best.Chosen = true
-	e.settings.Store(best.settings())
+	e.settings.Store(b.settings(best))
 	return rates, nil
 }
 
-// tryBothWays lets cacheChoice learn before settings are compared, since the best depends on its way.
-func (e *Engine) tryBothWays(ctx context.Context, dst layout.Device, src layout.Host, s *settings) error {
-	for range firstTrials {
-		upload := &transfer{host: src, device: dst, upload: true, teaches: true}
-		if err := e.run(ctx, upload, driver.DeviceMemory, s); err != nil {
-			return err
+// cacheHelps reports whether uploads are faster with cachedRing. The best of the other settings
+// depends on that.
+func (b *trial) cacheHelps(ctx context.Context) (bool, error) {
+	best, s := map[bool]float64{}, defaults
+	for i := range 2 * trialRounds {
+		s.cachedRing = i%2 == 0
+		rate, err := b.measure(ctx, &s, true)
+		if err != nil {
+			return false, err
 		}
+		best[s.cachedRing] = max(best[s.cachedRing], rate)
 	}
-	return nil
+	return best[true] > best[false], nil
 }
 
 // candidates lists the settings to try, fewest threads first.
@@ -106,8 +110,8 @@ func choose(rates []Rate) (best int) {
 	return best
 }
 
-func (r Rate) settings() *settings {
-	s := defaults
+func (b *trial) settings(r *Rate) *settings {
+	s := b.base
 	s.maxChunk, s.threads = r.ChunkBytes, r.Threads
 	return &s
 }
@@ -115,7 +119,8 @@ func (r Rate) settings() *settings {
 // trial is a pair of arrays to time transfers between.
 type trial struct {
 	engine *Engine
-	memory []byte // mapped, so that it goes back at once and not when the collector next runs
+	base   settings // what a Rate does not set
+	memory []byte   // mapped, so that it goes back at once and not when the collector next runs
 	host   layout.Host
 	device layout.Device
 }
@@ -134,6 +139,7 @@ func newTrial(e *Engine, size int) (*trial, error) {
 	shape := layout.Strided{Shape: []int{size}, Strides: []int{1}, ItemSize: 1}
 	return &trial{
 		engine: e,
+		base:   defaults,
 		memory: memory,
 		host:   layout.Host{Data: unsafe.Pointer(&memory[0]), Strided: shape},
 		device: layout.Device{Address: address, Strided: shape},
@@ -142,11 +148,11 @@ func newTrial(e *Engine, size int) (*trial, error) {
 
 // improve measures r's setting once more, and keeps the best rates seen.
 func (b *trial) improve(ctx context.Context, r *Rate) error {
-	download, err := b.measure(ctx, r.settings(), false)
+	download, err := b.measure(ctx, b.settings(r), false)
 	if err != nil {
 		return err
 	}
-	upload, err := b.measure(ctx, r.settings(), true)
+	upload, err := b.measure(ctx, b.settings(r), true)
 	r.Upload, r.Download = max(r.Upload, upload), max(r.Download, download)
 	return err
 }
