@@ -1,12 +1,9 @@
 package pool
 
 import (
-	"unsafe"
-
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/freelist"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hostmem"
 )
 
 // Block is a stretch of memory. Its owner may read the exported fields until it frees the block.
@@ -83,13 +80,6 @@ func (p *Pool) heapFor(kind driver.MemoryKind, size int64) *heap {
 		return &p.heaps[kind][small]
 	}
 	return &p.heaps[kind][large]
-}
-
-// prefetch takes a nil b too.
-func (b *Block) prefetch() {
-	if b != nil {
-		hostmem.Prefetch(unsafe.Pointer(b), unsafe.Sizeof(*b))
-	}
 }
 
 func (b *Block) end() uintptr { return b.Address + uintptr(b.Size) }

@@ -110,7 +110,6 @@ func (p *Pool) takeCached(kind driver.MemoryKind, size int64, line *access.Timel
 
 // Free takes b back. Pending holds the last operation of each line that may still touch it.
 func (p *Pool) Free(b *Block, pending []access.Point) {
-	b.prefetch() // its cache lines together, and not one after another
 	p.mu.Lock()
 	if b.state != allocated {
 		p.mu.Unlock()

@@ -25,9 +25,6 @@ func (p *Pool) keepRecent(b *Block, pending []access.Point) {
 		b.Inherited = pending[0]
 	}
 	p.recent = b
-	// Among many live blocks the neighbours are far from the cache. They arrive before the merge.
-	b.prev.prefetch()
-	b.next.prefetch()
 }
 
 func (p *Pool) shelveRecent() {
