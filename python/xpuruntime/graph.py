@@ -380,7 +380,7 @@ class GraphCapture(_core.Graph):
         from xpuruntime import _picture
 
         try:
-            return _picture.svg(self.to_dot(), self.nodes, self.edges)
+            return _picture.svg(self.to_dot())
         except XpuRuntimeError:
             return None
 

@@ -51,6 +51,7 @@ def test_dot_has_names_sizes_and_edges(graph):
 @pytest.mark.parametrize("graphviz", ["installed", "absent", "broken"])
 def test_the_picture_always_shows(graph, graphviz, monkeypatch, tmp_path):
     if graphviz != "installed":
+        pytest.importorskip("pygraphviz", reason="PyGraphviz is not installed")
         monkeypatch.setenv("PATH", str(tmp_path))
     elif not shutil.which("dot"):
         pytest.skip("Graphviz's dot program is not installed")
@@ -58,12 +59,22 @@ def test_the_picture_always_shows(graph, graphviz, monkeypatch, tmp_path):
         (tmp_path / "dot").write_text("#!/bin/sh\nexit 1\n")
         (tmp_path / "dot").chmod(0o755)
     svg = graph._repr_svg_()
-    assert ('id="graph0"' in svg) == (graphviz == "installed")
+    assert 'id="graph0"' in svg
     texts = [text.text for text in ElementTree.fromstring(svg).findall(".//{*}text")]
     assert {"nop<int>", "grid 2\u00d73, block 64", "while", "if", "append", "copy"} <= set(texts)
 
 
+def test_without_graphviz_a_warning_says_what_to_install(graph, monkeypatch, tmp_path):
+    (tmp_path / "pygraphviz.py").write_text("raise ImportError")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with pytest.warns(RuntimeWarning, match=r"pip install .xpuruntime\[plot\]"):
+        assert graph._repr_svg_() is None
+
+
 def test_a_large_graph_has_a_picture():
+    if not shutil.which("dot"):
+        pytest.importorskip("pygraphviz", reason="neither dot nor PyGraphviz is installed")
     x = ints(0)
     with xr.GraphCapture() as graph:
         for _ in range(1500):
