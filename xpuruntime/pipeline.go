@@ -68,29 +68,29 @@ func (p *Pipeline) Map(ctx context.Context, after *Stream, batches iter.Seq[[]Ho
 func (p *Pipeline) drive(ctx context.Context, run *PipelineRun, pull func() ([]HostArray, bool),
 	yield func([]*Buffer, error) bool) (wanted bool, failure error) {
 	for ctx.Err() == nil {
-		switch step, batch := run.Next(true); step {
+		var outputs []*Buffer
+		var err error
+		step, batch := run.Next(true)
+		stage := -1
+		switch step {
 		case StepFeed:
-			if arrays, ok := pull(); !ok {
-				run.EndInput()
-			} else if err := run.Feed(ctx, arrays); err != nil {
-				failure = &PipelineError{batch, -1, err}
+			if arrays, ok := pull(); ok {
+				err = run.Feed(ctx, arrays)
+			} else {
 				run.EndInput()
 			}
 		case StepStages:
-			if stage, err := p.runStages(ctx, run); err != nil {
-				failure = &PipelineError{batch, stage, err}
-				run.Fail()
-			}
+			stage, err = p.runStages(ctx, run)
 		case StepResult:
-			outputs, _, err := run.Result(ctx)
-			if err != nil && ctx.Err() == nil {
-				return true, &PipelineError{batch, -1, err}
-			}
-			if err == nil && !yield(outputs, nil) {
+			if outputs, _, err = run.Result(ctx); err == nil && !yield(outputs, nil) {
 				return false, nil
 			}
 		default:
 			return true, failure
+		}
+		if err != nil {
+			failure = &PipelineError{batch, stage, err}
+			run.FailStep()
 		}
 	}
 	return true, ctx.Err()

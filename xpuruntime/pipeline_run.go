@@ -274,6 +274,12 @@ func (r *PipelineRun) Result(ctx context.Context) (outputs []*Buffer, scarce boo
 // Fail gives up the batch that is in the stages and all later ones. Earlier results still come.
 func (r *PipelineRun) Fail() { r.dropFrom(r.staged) }
 
+// FailStep gives up the batch of the step that Next gave, and all later ones. Earlier results still
+// come, so at StepEnd the last failure is the one to report.
+func (r *PipelineRun) FailStep() {
+	r.dropFrom([...]int{StepFeed: len(r.window), StepStages: r.staged, StepResult: 0, StepEnd: 0}[r.step])
+}
+
 func (r *PipelineRun) dropFrom(first int) {
 	for _, b := range r.window[first:] {
 		b.cancel()

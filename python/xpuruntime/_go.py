@@ -212,8 +212,10 @@ def pipeline_result(run: int, ids: int, count: int, *, op: str, timeout: float |
     return wait("PipelineResult", op, timeout, run, ids, count) != 0
 def wait_for_pipeline(run: int, *, op: str, timeout: float | None) -> None:
     wait("WaitForPipeline", op, timeout, run)
-def end_pipeline_input(run: int, failed: bool) -> None:
-    call("EndPipelineInput", run, failed)
+def end_pipeline_input(run: int) -> None:
+    call("EndPipelineInput", run)
+def fail_pipeline_step(run: int) -> None:
+    call("FailPipelineStep", run)
 def stop_pipeline(run: int) -> None:
     call("StopPipeline", run)
 def close_pipeline(run: int) -> None:

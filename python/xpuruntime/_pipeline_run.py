@@ -42,7 +42,7 @@ class _Form(NamedTuple):
         return tuple(items) if self.is_tuple else items[0]
 
 
-def locate(error: BaseException, place: str) -> None:
+def _locate(error: BaseException, place: str) -> None:
     """Makes an exception say where it arose, and leaves its type as it is."""
     if len(error.args) == 1 and isinstance(error.args[0], str) and str(error) == error.args[0]:
         error.args = (f"{error} ({place})",)
@@ -52,8 +52,6 @@ def locate(error: BaseException, place: str) -> None:
 
 class Run(_core.Handle):
     """The batches in flight. A failure is kept until the results before it have been taken."""
-
-    __slots__ = ("_failure", "_op", "_staged", "_stages", "_streams", "_timeout", "_uploading")
 
     def __init__(
         self,
@@ -73,19 +71,37 @@ class Run(_core.Handle):
         ids = _go.pipeline_streams(run) or ()
         self._streams = [Stream._from_id(stream_id, after.device) for stream_id in ids]
 
-    def next(self, can_feed: bool = True) -> tuple[int, int]:
-        """Returns the next step and the number of its batch."""
-        number, step = divmod(_go.next_pipeline_step(self._id, can_feed), 4)
-        return step, number
+    def next(self, can_feed: bool = True) -> int:
+        """Returns the next step."""
+        self._batch, self._step = divmod(_go.next_pipeline_step(self._id, can_feed), 4)
+        self._place = "the input" if self._step == FEED else "the upload"
+        return self._step
 
-    def feed(self, number: int, take: Callable[[], object]) -> None:
-        """Starts the upload of what `take` returns, or ends the input if it raises."""
+    def perform(self, take: Callable[[], object]) -> list[Any]:
+        """Takes that step, and returns its result if it has one. `take` gives the next batch."""
+        try:
+            if self._step == RESULT:
+                return [self._result()]
+            if self._step == STAGES:
+                self._run_stages()
+            else:
+                self._feed(take)
+        except Exception as error:
+            self.fail(error)
+        return []
+
+    def fail(self, error: Exception) -> None:
+        place = f"in {self._place} of a Pipeline, at batch {self._batch}"
+        waiting = f"waiting for batch {self._batch} of a Pipeline"
+        _locate(error, waiting if self._step == RESULT else place)
+        self._failure = error
+        _go.fail_pipeline_step(self._id)
+
+    def _feed(self, take: Callable[[], object]) -> None:
         try:
             self._upload(take())
         except (StopIteration, StopAsyncIteration):
-            _go.end_pipeline_input(self._id, False)
-        except Exception as error:
-            self.fail(error, f"in the input of a Pipeline, at batch {number}", later_too=False)
+            _go.end_pipeline_input(self._id)
 
     def _upload(self, batch: object) -> None:
         items = batch if isinstance(batch, tuple) else (batch,)
@@ -104,27 +120,20 @@ class Run(_core.Handle):
         text = array.array("B", json.dumps(layouts).encode())
         _go.feed_pipeline(self._id, *text.buffer_info(), op=self._op, timeout=self._timeout)
 
-    def fail(self, error: Exception, place: str, later_too: bool = True) -> None:
-        locate(error, place)
-        self._failure = error
-        _go.end_pipeline_input(self._id, later_too)
-
-    def run_stages(self, number: int) -> None:
+    def _run_stages(self) -> None:
         """Waits for a batch's upload, and queues its stages and its download."""
-        place = "the upload"
+        form = self._uploading[0][0]
+        value = form.pack(self._receive(_go.pipeline_inputs, form)[0])
+        self._uploading.popleft()
         try:
-            form = self._uploading[0][0]
-            value = form.pack(self._receive(_go.pipeline_inputs, form)[0])
-            self._uploading.popleft()
             for index, stage in enumerate(self._stages):
                 name = getattr(stage.fn, "__name__", type(stage.fn).__name__)
-                place = f"stage {index}, {name},"
+                self._place = f"stage {index}, {name},"
                 with self._streams[index]:
                     value, form = self._pass(stage(value))
-            self._staged.append(form)
-        except Exception as error:
-            value = None  # the traceback keeps this frame
-            self.fail(error, f"in {place} of a Pipeline, at batch {number}")
+        finally:
+            value = None  # a traceback keeps this frame
+        self._staged.append(form)
 
     def _buffer(self, output: Any) -> Buffer:
         if isinstance(output, Buffer):
@@ -152,15 +161,11 @@ class Run(_core.Handle):
         pairs = zip(ids, form.item_types, strict=True)
         return [_core.adopt_buffer(i, self._device, item) for i, item in pairs], status
 
-    def result(self, number: int) -> Any:
+    def _result(self) -> Any:
         """Waits for the oldest batch, and returns its arrays."""
         form = self._staged.popleft()
-        try:
-            outputs, scarce = self._receive(_go.pipeline_result, form)
-            return form.pack([b.numpy() if scarce else b._into_array() for b in outputs])
-        except Exception as error:
-            locate(error, waiting_for(number))
-            raise
+        outputs, scarce = self._receive(_go.pipeline_result, form)
+        return form.pack([b.numpy() if scarce else b._into_array() for b in outputs])
 
     def raise_failure(self) -> None:
         try:
@@ -188,7 +193,3 @@ class Run(_core.Handle):
     def __del__(self) -> None:
         if self._uploading:  # the arrays must outlive their upload
             self.close()
-
-
-def waiting_for(number: int) -> str:
-    return f"waiting for batch {number} of a Pipeline"

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 from xpuruntime import _arguments, _core, _go, _native, _pickling
 from xpuruntime._numpy import np
-from xpuruntime._pipeline_run import END, FEED, STAGES, Run, Stage, locate, waiting_for
+from xpuruntime._pipeline_run import END, FEED, STAGES, Run, Stage
 from xpuruntime.errors import XpuRuntimeError
 
 if TYPE_CHECKING:
@@ -133,14 +133,10 @@ class Pipeline:
     ) -> Generator[Any, None, None]:
         with bar as advance, contextlib.closing(start()) as run:
             try:
-                while (step := run.next())[0] != END:
-                    kind, number = step
-                    if kind == FEED:
-                        run.feed(number, source.__next__)
-                    elif kind == STAGES:
-                        run.run_stages(number)
-                    else:
-                        yield _counted(run.result(number), advance)
+                while run.next() != END:
+                    if result := run.perform(source.__next__):
+                        advance()
+                        yield result.pop()  # a name would keep its memory while the caller runs
                 run.raise_failure()
             except (Exception, GeneratorExit):  # but Ctrl-C waits for nothing
                 with contextlib.suppress(*_UNWANTED):
@@ -161,28 +157,22 @@ class Pipeline:
         op = "Pipeline.amap"
         with bar as advance, contextlib.closing(start()) as run, contextlib.closing(source):
             try:
-                while (step := run.next())[0] != END:
-                    if step[0] == FEED and not await source.has_batch():
+                while (step := run.next()) != END:
+                    if step == FEED and not await source.has_batch():
                         step = run.next(can_feed=False)
-                    kind, number = step
-                    if kind == FEED:
-                        await source.wait()
-                        run.feed(number, source.take)
-                    elif kind == STAGES:
-                        try:
+                    try:
+                        if step == FEED:
+                            await source.wait()
+                        elif step == STAGES:
                             await ready_within(run, op, timeout)
-                        except Exception as error:
-                            run.fail(error, f"in the upload of a Pipeline, at batch {number}")
-                        else:
-                            run.run_stages(number)
-                    else:
-                        try:
-                            landed = await source.race(ready_within(run, op, timeout))
-                        except Exception as error:
-                            locate(error, waiting_for(number))
-                            raise
-                        if landed:
-                            yield _counted(run.result(number), advance)
+                        elif not await source.race(ready_within(run, op, timeout)):
+                            continue
+                    except Exception as error:
+                        run.fail(error)
+                        continue
+                    if result := run.perform(source.take):
+                        advance()
+                        yield result.pop()
                 run.raise_failure()
             except (Exception, GeneratorExit):  # but cancelling waits for nothing
                 with contextlib.suppress(*_UNWANTED):
@@ -199,12 +189,6 @@ class Pipeline:
     @_native.safe_repr
     def __repr__(self) -> str:
         return f"of {len(self._stages)} stages on {self._device}, depth {self._depth}"
-
-
-def _counted(result: Any, advance: Callable[[], object]) -> Any:
-    """Counts a result without naming it, which would keep its memory while the caller runs."""
-    advance()
-    return result
 
 
 class _AsyncSource:

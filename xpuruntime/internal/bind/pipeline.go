@@ -107,13 +107,17 @@ func WaitForPipeline(run, slice int64) (status int64) {
 	return within(slice, func(ctx context.Context) int64 { return statusOf(patternOf[pipelineRun](run).Wait(ctx)) })
 }
 
-// EndPipelineInput says that no batch is left. If failed, those not yet through the stages are given up.
-func EndPipelineInput(run int64, failed bool) (status int64) {
+// EndPipelineInput says that no batch is left.
+func EndPipelineInput(run int64) (status int64) {
 	defer rescue(&status)
-	r := patternOf[pipelineRun](run)
-	if r.EndInput(); failed {
-		r.Fail()
-	}
+	patternOf[pipelineRun](run).EndInput()
+	return statusOK
+}
+
+// FailPipelineStep gives up the batch of the last step, and all later ones.
+func FailPipelineStep(run int64) (status int64) {
+	defer rescue(&status)
+	patternOf[pipelineRun](run).FailStep()
 	return statusOK
 }
 
