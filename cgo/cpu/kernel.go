@@ -1,5 +1,3 @@
-// Package cpu loads and runs kernels that were compiled for the CPU, and holds the headers that
-// let CUDA C++ compile for it. It is no public API: use package xpuruntime.
 package cpu
 
 /*

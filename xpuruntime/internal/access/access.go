@@ -1,6 +1,3 @@
-// Package access is the record of what an operation reads and writes, and of when it ran.
-//
-// Safe reuse of memory, host reads, graph ownership and parallel graphs all read this one record.
 package access
 
 import "sync/atomic"

@@ -1,5 +1,3 @@
-// Package arena packs a graph's temporaries into one block, sharing bytes between those that are
-// never alive together.
 package arena
 
 import (
@@ -16,7 +14,7 @@ type Temporary struct {
 	// First and Last are the positions over which it is alive, inclusive.
 	First, Last int
 	// Lane groups temporaries whose uses are already in order, such as those of one stream.
-	// Sharing across lanes adds an ordering, so Plan does it only to save memory.
+	// Sharing across streams adds an ordering, so Plan does it only to save memory.
 	Lane int
 }
 
@@ -27,10 +25,10 @@ func Plan(temporaries []Temporary) (offsets []int64, size int64) {
 	for i := range padded {
 		padded[i].Size = (padded[i].Size + Alignment - 1) / Alignment * Alignment
 	}
-	events := timeline(padded)
+	events := eventsOf(padded)
 	peak, pairs := measure(padded, events)
 
-	// The best packing is NP-hard, so try the kindest to lanes first and stop at one that is close.
+	// The best packing is NP-hard, so try the kindest to streams first and stop at one that is close.
 	offsets, size = sweep(padded, events)
 	loose := func() bool { return size > peak+peak/16 }
 	consider := func(other []int64, otherSize int64) {
@@ -38,7 +36,7 @@ func Plan(temporaries []Temporary) (offsets []int64, size int64) {
 			offsets, size = other, otherSize
 		}
 	}
-	if loose() && mergeLanes(padded) {
+	if loose() && mergeStreams(padded) {
 		consider(sweep(padded, events))
 	}
 	if loose() && pairs <= maxPairsEach*len(padded) {
@@ -47,29 +45,29 @@ func Plan(temporaries []Temporary) (offsets []int64, size int64) {
 	return offsets, size
 }
 
-// event is the birth or death of a temporary.
+// event is the beginning or the end of a temporary's life.
 type event struct {
-	index int
-	birth bool
+	index  int
+	begins bool
 }
 
-// timeline lists the births and deaths in order, leaving out temporaries that need no memory.
-func timeline(temporaries []Temporary) []event {
-	births := make([]int, 0, len(temporaries))
+// eventsOf lists the events in order, leaving out temporaries that need no memory.
+func eventsOf(temporaries []Temporary) []event {
+	begins := make([]int, 0, len(temporaries))
 	for i, t := range temporaries {
 		if t.Size > 0 {
-			births = append(births, i)
+			begins = append(begins, i)
 		}
 	}
-	deaths := slices.Clone(births)
-	slices.SortFunc(births, func(a, b int) int { return cmp.Or(temporaries[a].First-temporaries[b].First, a-b) })
-	slices.SortFunc(deaths, func(a, b int) int { return cmp.Or(temporaries[a].Last-temporaries[b].Last, a-b) })
-	events := make([]event, 0, 2*len(births))
-	for _, born := range births {
-		for ; temporaries[deaths[0]].Last < temporaries[born].First; deaths = deaths[1:] {
-			events = append(events, event{deaths[0], false})
+	ends := slices.Clone(begins)
+	slices.SortFunc(begins, func(a, b int) int { return cmp.Or(temporaries[a].First-temporaries[b].First, a-b) })
+	slices.SortFunc(ends, func(a, b int) int { return cmp.Or(temporaries[a].Last-temporaries[b].Last, a-b) })
+	events := make([]event, 0, 2*len(begins))
+	for _, i := range begins {
+		for ; temporaries[ends[0]].Last < temporaries[i].First; ends = ends[1:] {
+			events = append(events, event{ends[0], false})
 		}
-		events = append(events, event{born, true})
+		events = append(events, event{i, true})
 	}
 	return events
 }
@@ -80,7 +78,7 @@ func measure(temporaries []Temporary, events []event) (peak int64, pairs int) {
 	var bytes int64
 	alive := 0
 	for _, e := range events {
-		if e.birth {
+		if e.begins {
 			pairs += alive
 			alive++
 			bytes += temporaries[e.index].Size
@@ -93,8 +91,8 @@ func measure(temporaries []Temporary, events []event) (peak int64, pairs int) {
 	return peak, pairs
 }
 
-// mergeLanes puts all temporaries in one lane, and reports whether that changed anything.
-func mergeLanes(temporaries []Temporary) (changed bool) {
+// mergeStreams puts all temporaries in one stream, and reports whether that changed anything.
+func mergeStreams(temporaries []Temporary) (changed bool) {
 	for i := range temporaries {
 		changed = changed || temporaries[i].Lane != temporaries[0].Lane
 		temporaries[i].Lane = temporaries[0].Lane

@@ -7,22 +7,22 @@ import (
 	"testing"
 )
 
-func random(seed uint64, n, lifetime, lanes int) []Temporary {
+func random(seed uint64, n, lifetime, streams int) []Temporary {
 	rng := rand.New(rand.NewPCG(seed, 0))
 	temporaries := make([]Temporary, n)
 	for i := range temporaries {
 		first := rng.IntN(n)
-		temporaries[i] = Temporary{rng.Int64N(1 << rng.IntN(22)), first, first + rng.IntN(lifetime), rng.IntN(lanes)}
+		temporaries[i] = Temporary{rng.Int64N(1 << rng.IntN(22)), first, first + rng.IntN(lifetime), rng.IntN(streams)}
 	}
 	return temporaries
 }
 
-// lowerBound adds up the padded sizes alive at each birth.
+// lowerBound adds up the padded sizes alive as each life begins.
 func lowerBound(temporaries []Temporary) (peak int64) {
-	for _, born := range temporaries {
+	for _, first := range temporaries {
 		var bytes int64
 		for _, t := range temporaries {
-			if t.First <= born.First && born.First <= t.Last {
+			if t.First <= first.First && first.First <= t.Last {
 				bytes += (t.Size + Alignment - 1) &^ (Alignment - 1)
 			}
 		}
@@ -79,14 +79,14 @@ func TestChainNeedsTwoBuffers(t *testing.T) {
 	}
 }
 
-func TestLanesKeepTheirOwnBytes(t *testing.T) {
+func TestStreamsKeepTheirOwnBytes(t *testing.T) {
 	offsets, size := Plan([]Temporary{{512, 0, 1, 7}, {512, 0, 1, 8}, {512, 2, 3, 8}, {512, 2, 3, 7}})
 	if size != 1024 || offsets[2] != offsets[1] || offsets[3] != offsets[0] {
 		t.Errorf("offsets = %v, size = %d", offsets, size)
 	}
 }
 
-func TestLanesShareToSaveMemory(t *testing.T) {
+func TestStreamsShareToSaveMemory(t *testing.T) {
 	if _, size := Plan([]Temporary{{512, 0, 1, 0}, {512, 0, 1, 1}, {1024, 2, 3, 2}}); size != 1024 {
 		t.Errorf("size = %d", size)
 	}

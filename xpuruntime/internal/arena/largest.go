@@ -15,7 +15,7 @@ func largestFirst(temporaries []Temporary, events []event) (offsets []int64, siz
 	obstacles := make([][]int32, len(temporaries)) // alive beside each, and placed before it
 	var alive, order []int
 	for _, e := range events {
-		if !e.birth {
+		if !e.begins {
 			i := slices.Index(alive, e.index)
 			alive = slices.Delete(alive, i, i+1)
 			continue

@@ -5,17 +5,17 @@ import (
 	"slices"
 )
 
-// sweep places temporaries in order of birth, as a best-fit allocator would.
+// sweep places temporaries as their lives begin, as a best-fit allocator would.
 func sweep(temporaries []Temporary, events []event) (offsets []int64, size int64) {
 	offsets = make([]int64, len(temporaries))
-	free := holes{starting: map[int64]hole{}, ending: map[int64]hole{}, byLane: map[int]bySize{}}
+	free := holes{starting: map[int64]hole{}, ending: map[int64]hole{}, byStream: map[int]bySize{}}
 	for _, e := range events {
 		t := temporaries[e.index]
-		if !e.birth {
+		if !e.begins {
 			free.release(hole{offsets[e.index], t.Size, t.Lane})
 			continue
 		}
-		h, found := free.byLane[t.Lane].fit(t.Size)
+		h, found := free.byStream[t.Lane].fit(t.Size)
 		if !found {
 			h, found = free.all.fit(t.Size)
 		}
@@ -28,7 +28,7 @@ func sweep(temporaries []Temporary, events []event) (offsets []int64, size int64
 			h.offset = size
 		}
 		if h.size > t.Size {
-			free.add(hole{h.offset + t.Size, h.size - t.Size, h.lane})
+			free.add(hole{h.offset + t.Size, h.size - t.Size, h.stream})
 		}
 		offsets[e.index] = h.offset
 		size = max(size, h.offset+t.Size)
@@ -36,25 +36,25 @@ func sweep(temporaries []Temporary, events []event) (offsets []int64, size int64
 	return offsets, size
 }
 
-// hole is free bytes that lane used last.
+// hole is free bytes that stream used last.
 type hole struct {
 	offset, size int64
-	lane         int
+	stream       int
 }
 
 type holes struct {
 	starting, ending map[int64]hole
 	all              bySize
-	byLane           map[int]bySize
+	byStream         map[int]bySize
 }
 
-// release adds a hole, merged with its neighbours of the same lane.
+// release adds a hole, merged with its neighbours of the same stream.
 func (f *holes) release(h hole) {
-	if below, ok := f.ending[h.offset]; ok && below.lane == h.lane {
+	if below, ok := f.ending[h.offset]; ok && below.stream == h.stream {
 		f.remove(below)
 		h.offset, h.size = below.offset, below.size+h.size
 	}
-	if above, ok := f.starting[h.offset+h.size]; ok && above.lane == h.lane {
+	if above, ok := f.starting[h.offset+h.size]; ok && above.stream == h.stream {
 		f.remove(above)
 		h.size += above.size
 	}
@@ -63,13 +63,13 @@ func (f *holes) release(h hole) {
 
 func (f *holes) add(h hole) {
 	f.starting[h.offset], f.ending[h.offset+h.size] = h, h
-	f.all, f.byLane[h.lane] = f.all.with(h), f.byLane[h.lane].with(h)
+	f.all, f.byStream[h.stream] = f.all.with(h), f.byStream[h.stream].with(h)
 }
 
 func (f *holes) remove(h hole) {
 	delete(f.starting, h.offset)
 	delete(f.ending, h.offset+h.size)
-	f.all, f.byLane[h.lane] = f.all.without(h), f.byLane[h.lane].without(h)
+	f.all, f.byStream[h.stream] = f.all.without(h), f.byStream[h.stream].without(h)
 }
 
 // bySize is sorted by size, then offset.

@@ -1,4 +1,3 @@
-// Package cpukernel builds CUDA C++ with the system's C++ compiler, and runs it on the CPU.
 package cpukernel
 
 import (

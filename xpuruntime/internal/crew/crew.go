@@ -1,7 +1,3 @@
-// Package crew lends goroutines to work that its caller could also finish alone.
-//
-// Waking a thread takes as long as copying a megabyte. So a caller never waits for a helper that
-// has not started, and a helper that runs out of work lingers briefly for the next job.
 package crew
 
 import (
@@ -32,13 +28,13 @@ var (
 	started = time.Now()
 	recent  struct{ cores, until atomic.Int64 }
 
-	// A lingering helper watches a seat of its own: with a shared channel, they would all sleep on its lock.
-	seats   [maxIdle]seat
-	waiting = new(Team) // in a seat whose helper has no job yet
+	// A lingering helper watches a mailbox of its own: with a shared channel, they would all sleep on its lock.
+	mailboxes [maxIdle]mailbox
+	waiting   = new(Team) // in a mailbox whose helper has no job yet
 )
 
-type seat struct {
-	job atomic.Pointer[Team] // nil while the seat is vacant
+type mailbox struct {
+	job atomic.Pointer[Team] // nil while the mailbox is vacant
 	_   cpu.CacheLinePad
 }
 
@@ -115,8 +111,8 @@ func NewTeam(help func()) *Team { return &Team{help: help, core: currentCore()} 
 
 // Recruit asks for more helpers. They may start late, or never.
 func (t *Team) Recruit(helpers int) {
-	for i := 0; i < len(seats) && helpers > 0; i++ {
-		if job := &seats[i].job; job.Load() == waiting && job.CompareAndSwap(waiting, t) {
+	for i := 0; i < len(mailboxes) && helpers > 0; i++ {
+		if job := &mailboxes[i].job; job.Load() == waiting && job.CompareAndSwap(waiting, t) {
 			helpers--
 		}
 	}
@@ -183,32 +179,32 @@ func serve(t *Team) {
 		if entered {
 			t.help()
 		}
-		// Seated before leaving, so that the caller's very next job finds this helper.
-		s := takeSeat(limit)
+		// It takes a mailbox before it leaves, so that the caller'm very next job finds this helper.
+		m := takeMailbox(limit)
 		if entered {
 			t.leave()
 		}
-		if s == nil {
+		if m == nil {
 			return
 		}
-		t = s.linger(t.core)
+		t = m.linger(t.core)
 	}
 }
 
-// takeSeat returns nil if the first limit seats are taken.
-func takeSeat(limit int) *seat {
+// takeMailbox returns nil if the first limit mailboxes are taken.
+func takeMailbox(limit int) *mailbox {
 	for i := range limit {
-		if s := &seats[i]; s.job.Load() == nil && s.job.CompareAndSwap(nil, waiting) {
-			return s
+		if m := &mailboxes[i]; m.job.Load() == nil && m.job.CompareAndSwap(nil, waiting) {
+			return m
 		}
 	}
 	return nil
 }
 
-// linger vacates the seat, and returns the next job, or nil if none comes soon.
-func (s *seat) linger(core int) *Team {
-	spin(LingerTime, core, func() bool { return s.job.Load() != waiting })
-	if next := s.job.Swap(nil); next != waiting {
+// linger vacates the mailbox, and returns the next job, or nil if none comes soon.
+func (m *mailbox) linger(core int) *Team {
+	spin(LingerTime, core, func() bool { return m.job.Load() != waiting })
+	if next := m.job.Swap(nil); next != waiting {
 		return next
 	}
 	return nil

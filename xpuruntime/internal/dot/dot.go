@@ -1,4 +1,3 @@
-// Package dot writes a graph in Graphviz's DOT language.
 package dot
 
 import (

@@ -1,11 +1,3 @@
-// Package driver is the contract between the runtime and a backend.
-//
-// A backend supplies primitives and holds no policy. The runtime validates every argument, keeps
-// memory, modules and graphs alive until the work that uses them has finished, and records
-// captures itself, so a backend sees only finished graphs.
-//
-// Every method may be called from any goroutine. It leaves the calling thread's CUDA context as
-// it found it, and never disturbs another library's capture. Errors are *fault.Error.
 package driver
 
 import (

@@ -1,4 +1,3 @@
-// Package hostmem works on raw host memory: addresses, page advice, fast copies and faults.
 package hostmem
 
 import (

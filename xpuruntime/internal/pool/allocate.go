@@ -11,15 +11,15 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 )
 
-// Allocate returns a block for use on line, or with a nil line one that no work touches.
+// Allocate returns a block for use on timeline or, if that is nil, one that no work touches.
 //
 // It tries the cache, then blocks whose work has finished, then the driver. Only when that has no
 // room does it give the cache back, and after that wait for the work that holds freed blocks.
-func (p *Pool) Allocate(ctx context.Context, kind driver.MemoryKind, size int64, line *access.Timeline) (*Block, error) {
-	if b := p.Cached(kind, size, line); b != nil {
+func (p *Pool) Allocate(ctx context.Context, kind driver.MemoryKind, size int64, timeline *access.Timeline) (*Block, error) {
+	if b := p.Cached(kind, size, timeline); b != nil {
 		return b, nil
 	}
-	r := request{kind, size, line}
+	r := request{kind, size, timeline}
 	switch {
 	case p.sourceErr != nil:
 		return nil, p.sourceErr
@@ -49,13 +49,13 @@ func (p *Pool) obeyLimit(ctx context.Context, kind driver.MemoryKind) error {
 		return nil
 	}
 	p.Poll()
-	_, err := p.release(ctx, rivalsOf(kind), 0)
+	_, err := p.release(ctx, competingKinds(kind), 0)
 	return err
 }
 
 // obtain serves r from the cache or the driver, without giving anything back or waiting.
 func (p *Pool) obtain(r request) (*Block, error) {
-	p.pollLines(func(l *access.Timeline) bool { return !l.Coarse })
+	p.pollStreams(func(t *access.Timeline) bool { return !t.Coarse })
 	p.lock()
 	h := p.heapFor(r.kind, r.size)
 	p.mu.Unlock()
@@ -63,7 +63,7 @@ func (p *Pool) obtain(r request) (*Block, error) {
 		if b, err := p.takeWithinLimit(h, r); b != nil || err != nil {
 			return b, err
 		}
-		p.pollLines(func(l *access.Timeline) bool { return l.Coarse && l != r.line })
+		p.pollStreams(func(t *access.Timeline) bool { return t.Coarse && t != r.timeline })
 	}
 	for {
 		if b, err := p.takeWithinLimit(h, r); b != nil || err != nil {
@@ -89,15 +89,15 @@ const maxRaces = 64
 
 // reclaimFor serves a request that failed for shortage, by any means short of a wait with no end.
 func (p *Pool) reclaimFor(ctx context.Context, r request, shortage error) (*Block, error) {
-	if possible, _, err := p.prospects(r); err != nil {
+	if possible, _, err := p.feasibility(r); err != nil {
 		return nil, err
 	} else if !possible {
 		return nil, p.outOfMemory(r, shortage, false)
 	}
-	rivals := rivalsOf(r.kind)
+	competing := competingKinds(r.kind)
 	for races := 0; ; {
-		before := p.activity(rivals)
-		quiet, err := p.release(ctx, rivals, 0)
+		before := p.activity(competing)
+		quiet, err := p.release(ctx, competing, 0)
 		if err != nil {
 			return nil, err
 		}
@@ -105,22 +105,22 @@ func (p *Pool) reclaimFor(ctx context.Context, r request, shortage error) (*Bloc
 		if !errors.Is(shortage, fault.OutOfMemory) {
 			return b, shortage
 		}
-		_, cacheSuffices, err := p.prospects(r)
+		_, cacheSuffices, err := p.feasibility(r)
 		if err != nil {
 			return nil, err
 		}
 		if cacheSuffices {
-			if waited, err := p.awaitProgress(ctx, rivals, !quiet); err != nil {
+			if waited, err := p.awaitProgress(ctx, competing, !quiet); err != nil {
 				return nil, err
 			} else if waited {
 				continue
 			}
-			if races++; races < maxRaces && p.activity(rivals) != before {
+			if races++; races < maxRaces && p.activity(competing) != before {
 				continue
 			}
 		}
 		// The attempt may have mapped part of what it needed.
-		if _, err := p.release(ctx, rivals, 0); err != nil {
+		if _, err := p.release(ctx, competing, 0); err != nil {
 			return nil, err
 		}
 		return nil, p.outOfMemory(r, shortage, !quiet)
@@ -140,15 +140,15 @@ func (p *Pool) obtainAnyClass(r request) (*Block, error) {
 	return b, err
 }
 
-// prospects reports whether r could be served if the pool held nothing, and if it cached nothing.
-func (p *Pool) prospects(r request) (possible, cacheSuffices bool, err error) {
+// feasibility reports whether r could be served if the pool held nothing, and if it cached nothing.
+func (p *Pool) feasibility(r request) (possible, cacheSuffices bool, err error) {
 	available, err := p.available(r.kind)
 	if err != nil {
 		return false, false, err
 	}
 	p.lock()
 	defer p.mu.Unlock()
-	held := p.total(rivalsOf(r.kind))
+	held := p.total(competingKinds(r.kind))
 	possible = r.size <= available+held.Reserved && (r.kind == driver.PinnedMemory || r.size <= p.limit)
 	return possible, r.size <= available+held.Cached && p.fitsLimit(r), nil
 }
@@ -160,56 +160,56 @@ func (p *Pool) activity(kinds kindSet) int64 {
 	return p.total(kinds).DeallocationCount + p.settled
 }
 
-// latchNap is how long to give a latch that will open by itself, such as that of a host copy.
-const latchNap = time.Millisecond
+// semaphoreNap is how long to give a latch that will open by itself, such as that of a host copy.
+const semaphoreNap = time.Millisecond
 
-// awaitProgress waits for the next operation of some line that holds a block of these kinds, or else
+// awaitProgress waits for the next operation of some stream that holds a block of these kinds, or else
 // a moment for the latch that is in the way. It reports false if there is no end to wait for.
-func (p *Pool) awaitProgress(ctx context.Context, kinds kindSet, latched bool) (bool, error) {
+func (p *Pool) awaitProgress(ctx context.Context, kinds kindSet, blocked bool) (bool, error) {
 	for _, point := range p.pendingPoints(kinds, earliest) {
 		if waited, err := p.host.Await(ctx, point); waited || err != nil {
 			p.Poll()
 			return waited, err
 		}
 	}
-	if !latched {
+	if !blocked {
 		return false, nil
 	}
 	if willOpen, err := p.host.Await(ctx, access.Point{}); !willOpen {
 		return false, err
 	}
-	time.Sleep(latchNap)
+	time.Sleep(semaphoreNap)
 	return true, ctx.Err()
 }
 
 func earliest(a, b uint64) uint64 { return min(a, b) }
 func latest(a, b uint64) uint64   { return max(a, b) }
 
-// pendingPoints returns a point for each line that holds blocks of these kinds, chosen by pick.
+// pendingPoints returns a point for each stream that holds blocks of these kinds, chosen by pick.
 func (p *Pool) pendingPoints(kinds kindSet, pick func(a, b uint64) uint64) (points []access.Point) {
 	p.lock()
 	defer p.mu.Unlock()
-	for _, l := range p.lines.all {
+	for _, c := range p.caches.all {
 		var seq uint64
-		for _, h := range l.holds {
-			if !kinds.has(h.block.region.heap.kind) {
+		for _, u := range c.uses {
+			if !kinds.has(u.block.region.heap.kind) {
 				continue
 			}
 			if seq == 0 {
-				seq = h.seq
+				seq = u.seq
 			}
-			seq = pick(seq, h.seq)
+			seq = pick(seq, u.seq)
 		}
 		if seq != 0 {
-			points = append(points, access.Point{Line: l.timeline, Seq: seq})
+			points = append(points, access.Point{Line: c.timeline, Seq: seq})
 		}
 	}
 	return points
 }
 
-func (p *Pool) outOfMemory(r request, shortage error, latched bool) error {
+func (p *Pool) outOfMemory(r request, shortage error, blocked bool) error {
 	p.lock()
-	held, limit := p.total(rivalsOf(r.kind)), p.limit
+	held, limit := p.total(competingKinds(r.kind)), p.limit
 	p.mu.Unlock()
 	limitText, remedy := "none", "free buffers or ask for less"
 	if limit != noLimit && r.kind != driver.PinnedMemory {
@@ -218,7 +218,7 @@ func (p *Pool) outOfMemory(r request, shortage error, latched bool) error {
 	if shortage == errLimit {
 		remedy = "free buffers, ask for less or raise the limit"
 	}
-	if latched && held.Cached > 0 {
+	if blocked && held.Cached > 0 {
 		remedy = "open the closed gate, which keeps cached memory from going back, or " + remedy
 	}
 	return fault.New(fault.OutOfMemory, "out of %s memory: requested %s, but %v (used %s, cached %s, limit %s); %s",

@@ -11,15 +11,15 @@ type Block struct {
 	Address uintptr
 	Size    int64 // at least what was asked for
 
-	// Inherited is an earlier owner's unfinished work, on the line that asked for the block, or
-	// zero. Any other line, and the host, must wait for it before touching the block.
+	// Inherited is an earlier owner's unfinished work, on the stream that asked for the block, or
+	// zero. Any other stream, and the host, must wait for it before touching the block.
 	Inherited access.Point
 
 	state      state
 	requested  int64
 	region     *region
-	prev, next *Block // neighbours in the region
-	holds      []hold // one if queued, one or more if waiting
+	prev, next *Block       // neighbours in the region
+	uses       []pendingUse // one if queued, one or more if waiting
 	entry      freelist.Entry[*Block]
 }
 
@@ -29,7 +29,7 @@ const (
 	detached  state = iota // in no list, or not a block at all
 	allocated              // handed out
 	idle                   // in its heap's list
-	queued                 // device memory that one line still uses; in that line's list
+	queued                 // device memory that one stream still uses; in that stream's list
 	waiting                // still in use, and of no use to anyone until more work finishes
 	hole                   // addresses with no memory behind them
 	arriving               // a hole that the driver is mapping
@@ -84,15 +84,15 @@ func (p *Pool) heapFor(kind driver.MemoryKind, size int64) *heap {
 
 func (b *Block) end() uintptr { return b.Address + uintptr(b.Size) }
 
-// usableOn reports whether b, which may be nil, may go to l, which may be nil too.
-func (b *Block) usableOn(l *line) bool {
-	return b != nil && (b.state == idle || b.state == queued && b.holds[0].line == l)
+// usableOn reports whether b, which may be nil, may go to c, which may be nil too.
+func (b *Block) usableOn(c *streamCache) bool {
+	return b != nil && (b.state == idle || b.state == queued && b.uses[0].cache == c)
 }
 
 // list returns the list of an idle or queued block.
 func (b *Block) list() *freelist.List[*Block] {
 	if b.state == queued {
-		return &b.holds[0].line.queued[b.region.heap.class]
+		return &b.uses[0].cache.queued[b.region.heap.class]
 	}
 	return &b.region.heap.idle
 }
@@ -108,7 +108,7 @@ func (b *Block) resize(address uintptr, size int64) {
 // detach takes an idle or queued block out of its lists.
 func (b *Block) detach() {
 	b.list().Remove(&b.entry)
-	b.dropHolds()
+	b.dropUses()
 	b.state = detached
 }
 

@@ -36,7 +36,7 @@ type rig struct {
 	next      uintptr
 	held      map[uintptr]holding
 	ranges    []access.Span
-	latched   bool
+	blocked   bool
 	calls     int // that get memory
 	releases  int
 	awaits    int
@@ -118,27 +118,27 @@ func (r *rig) inUse(kind driver.MemoryKind) (size int64) {
 	return size
 }
 
-func (r *rig) setLatched(latched bool) {
+func (r *rig) setLatched(blocked bool) {
 	r.quiet.Lock()
 	defer r.quiet.Unlock()
 	r.fake.Lock()
 	defer r.fake.Unlock()
-	r.latched = latched
+	r.blocked = blocked
 }
 
 func (r *rig) Quiet(free func()) bool {
 	r.quiet.Lock()
 	defer r.quiet.Unlock()
-	if !r.latched {
+	if !r.blocked {
 		free()
 	}
-	return !r.latched
+	return !r.blocked
 }
 
 func (r *rig) Await(ctx context.Context, p access.Point) (bool, error) {
 	r.fake.Lock()
 	defer r.fake.Unlock()
-	if r.latched || ctx.Err() != nil {
+	if r.blocked || ctx.Err() != nil {
 		return false, ctx.Err()
 	}
 	if p.Line == nil {
@@ -158,7 +158,7 @@ func (m fakeMemory) Available() (int64, error) { return m.capacity - m.inUse(dev
 
 func (m fakeMemory) Allocate(kind driver.MemoryKind, size int64) (uintptr, error) {
 	address := m.addresses(size)
-	return address, m.hold("Allocate", address, holding{kind, size, false})
+	return address, m.pendingUse("Allocate", address, holding{kind, size, false})
 }
 
 func (m fakeMemory) Free(kind driver.MemoryKind, address uintptr, size int64) error {
@@ -193,7 +193,7 @@ func (m fakeMemory) Map(address uintptr, size int64) error {
 	if !valid {
 		m.t.Errorf("Map(%#x, %d) is not whole, reserved, unmapped pages", address, size)
 	}
-	return m.hold("Map", address, holding{device, size, true})
+	return m.pendingUse("Map", address, holding{device, size, true})
 }
 
 func (m fakeMemory) Unmap(address uintptr, size int64) error {
@@ -215,7 +215,7 @@ func (m fakeMemory) refusal(call string) error {
 	return m.refuse(call)
 }
 
-func (m fakeMemory) hold(call string, address uintptr, h holding) error {
+func (m fakeMemory) pendingUse(call string, address uintptr, h holding) error {
 	if err := m.refusal(call); err != nil {
 		return err
 	}

@@ -11,25 +11,25 @@ import (
 // takeFit hands out the best listed block that timeline may use, or nil.
 func (p *Pool) takeFit(h *heap, size int64, timeline *access.Timeline) *Block {
 	var best *Block
-	l := p.lineFor(h, timeline)
-	if l != nil {
-		p.settle(l)
-		best = bestIn(&l.queued[h.class], size, l)
+	c := p.cacheFor(h, timeline)
+	if c != nil {
+		p.settle(c)
+		best = bestIn(&c.queued[h.class], size, c)
 	}
-	// On a tie the line takes its own block, and leaves the one that any line could use.
-	if best = better(best, bestIn(&h.idle, size, l), l); best == nil {
+	// On a tie the stream takes its own block, and leaves the one that any stream could use.
+	if best = better(best, bestIn(&h.idle, size, c), c); best == nil {
 		return nil
 	}
 	return p.carve(best, size)
 }
 
-func bestIn(list *freelist.List[*Block], size int64, l *line) *Block {
+func bestIn(list *freelist.List[*Block], size int64, c *streamCache) *Block {
 	b := list.Fit(size)
 	if b != nil && size > maxSmall {
 		b = lowestAlike(b)
 	}
-	if b != nil && b.canGrow(l) {
-		return better(b, list.Fit(b.Size+1), l)
+	if b != nil && b.canGrow(c) {
+		return better(b, list.Fit(b.Size+1), c)
 	}
 	return b
 }
@@ -50,42 +50,42 @@ func lowestAlike(b *Block) *Block {
 
 // better prefers the smaller block, but spares one that can grow: kept whole, it lessens what the
 // next large request has to map. Either may be nil, and a wins a tie.
-func better(a, b *Block, l *line) *Block {
+func better(a, b *Block, c *streamCache) *Block {
 	if a == nil || b == nil {
 		return cmp.Or(a, b)
 	}
-	if aGrows, bGrows := a.canGrow(l), b.canGrow(l); aGrows && !bGrows || aGrows == bGrows && b.Size < a.Size {
+	if aGrows, bGrows := a.canGrow(c), b.canGrow(c); aGrows && !bGrows || aGrows == bGrows && b.Size < a.Size {
 		return b
 	}
 	return a
 }
 
-// canGrow reports whether a hole follows b, at once or after a neighbour that l may use too.
-func (b *Block) canGrow(l *line) bool {
+// canGrow reports whether a hole follows b, at once or after a neighbour that c may use too.
+func (b *Block) canGrow(c *streamCache) bool {
 	next := b.next
-	if next.usableOn(l) {
+	if next.usableOn(c) {
 		next = next.next
 	}
 	return next != nil && next.state == hole
 }
 
 // takeRun is takeFit for runs of neighbours, some idle and some queued on timeline. It visits the
-// line's queued blocks, which just after a poll are only those of work in flight.
+// stream's queued blocks, which just after a poll are only those of work in flight.
 func (p *Pool) takeRun(h *heap, size int64, timeline *access.Timeline) *Block {
-	l := p.lineFor(h, timeline)
-	if l == nil {
+	c := p.cacheFor(h, timeline)
+	if c == nil {
 		return nil
 	}
 	var best *Block
 	var bestSize int64
-	for first := range l.queued[h.class].Descending() {
-		if first.prev.usableOn(l) {
+	for first := range c.queued[h.class].Descending() {
+		if first.prev.usableOn(c) {
 			first = first.prev
 		}
-		if first.prev.usableOn(l) {
+		if first.prev.usableOn(c) {
 			continue // an earlier block stands for this run
 		}
-		if run := runFrom(first, l); run >= size && (best == nil || run < bestSize) {
+		if run := runFrom(first, c); run >= size && (best == nil || run < bestSize) {
 			best, bestSize = first, run
 		}
 	}
@@ -95,26 +95,26 @@ func (p *Pool) takeRun(h *heap, size int64, timeline *access.Timeline) *Block {
 	return p.carve(best, size)
 }
 
-// runFrom returns how many bytes l may use from b onwards.
-func runFrom(b *Block, l *line) (size int64) {
-	for ; b.usableOn(l); b = b.next {
+// runFrom returns how many bytes c may use from b onwards.
+func runFrom(b *Block, c *streamCache) (size int64) {
+	for ; b.usableOn(c); b = b.next {
 		size += b.Size
 	}
 	return size
 }
 
-// runUpTo returns how many bytes l may use from b backwards.
-func runUpTo(b *Block, l *line) (size int64) {
-	for ; b.usableOn(l); b = b.prev {
+// runUpTo returns how many bytes c may use from b backwards.
+func runUpTo(b *Block, c *streamCache) (size int64) {
+	for ; b.usableOn(c); b = b.prev {
 		size += b.Size
 	}
 	return size
 }
 
-// lineFor returns the line whose queued blocks of h timeline may use, or nil.
-func (p *Pool) lineFor(h *heap, timeline *access.Timeline) *line {
+// cacheFor returns the cache whose queued blocks of h timeline may use, or nil.
+func (p *Pool) cacheFor(h *heap, timeline *access.Timeline) *streamCache {
 	if timeline == nil || h.kind != driver.DeviceMemory {
 		return nil
 	}
-	return p.lines.find(timeline)
+	return p.caches.find(timeline)
 }

@@ -12,9 +12,9 @@ import (
 
 // request is one call of Allocate.
 type request struct {
-	kind driver.MemoryKind
-	size int64
-	line *access.Timeline
+	kind     driver.MemoryKind
+	size     int64
+	timeline *access.Timeline
 }
 
 // errCannotMap says that a segment may succeed where mapping did not.
@@ -22,13 +22,13 @@ var errCannotMap = errors.New("cannot map")
 
 // take hands out cached memory that suits r, or nil. The caller holds the lock.
 func (p *Pool) take(h *heap, r request) *Block {
-	if b := p.takeFit(h, r.size, r.line); b != nil {
+	if b := p.takeFit(h, r.size, r.timeline); b != nil {
 		return b
 	}
-	if b := p.takeRun(h, r.size, r.line); b != nil {
+	if b := p.takeRun(h, r.size, r.timeline); b != nil {
 		return b
 	}
-	return p.takeFromTwin(h, r.size, r.line)
+	return p.takeFromTwin(h, r.size, r.timeline)
 }
 
 // grow gets memory for r from the driver. It returns (nil, nil) if another goroutine took part of
@@ -86,7 +86,7 @@ func (p *Pool) mapMore(h *heap, r request) (*Block, error) {
 		return nil, err
 	}
 	p.lock()
-	gap, size := p.cheapestHole(r.size, p.lineFor(h, r.line))
+	gap, size := p.cheapestHole(r.size, p.cacheFor(h, r.timeline))
 	if size > min(p.roomInLimit(r.kind), available) {
 		p.mu.Unlock()
 		return nil, errCannotMap
@@ -112,13 +112,13 @@ func (p *Pool) mapMore(h *heap, r request) (*Block, error) {
 	return p.take(h, r), nil
 }
 
-// cheapestHole returns the hole where l gets size bytes for the least new memory, and how much that
+// cheapestHole returns the hole where c gets size bytes for the least new memory, and how much that
 // is. With no such hole it returns nil and the size in whole pages.
-func (p *Pool) cheapestHole(size int64, l *line) (best *Block, cost int64) {
+func (p *Pool) cheapestHole(size int64, c *streamCache) (best *Block, cost int64) {
 	cost = roundUp(size, p.source.page)
 	for _, gap := range p.holes {
-		missing := max(size-runUpTo(gap.prev, l), 1)
-		if missing > gap.Size+runFrom(gap.next, l) {
+		missing := max(size-runUpTo(gap.prev, c), 1)
+		if missing > gap.Size+runFrom(gap.next, c) {
 			continue
 		}
 		need := min(roundUp(missing, p.source.page), gap.Size)

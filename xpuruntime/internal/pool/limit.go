@@ -56,8 +56,8 @@ const (
 	allKinds         = onDevice | onHost
 )
 
-// rivalsOf returns the kinds that take their room from the same place as kind.
-func rivalsOf(kind driver.MemoryKind) kindSet {
+// competingKinds returns the kinds that take their room from the same place as kind.
+func competingKinds(kind driver.MemoryKind) kindSet {
 	if kind == driver.PinnedMemory {
 		return onHost
 	}

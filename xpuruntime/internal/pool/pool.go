@@ -1,8 +1,3 @@
-// Package pool caches a device's memory, and decides when a freed block may be used again.
-//
-// A block comes back with the operations that may still touch it. With none left it is idle, and
-// anyone may have it. With one stream's left, device memory may go to that same stream, whose order
-// keeps the two owners apart. Anything else waits. No stream ever waits for another on our account.
 package pool
 
 import (
@@ -48,7 +43,7 @@ type Pool struct {
 	heaps   [kindCount][classCount]heap
 	regions []*region
 	holes   []*Block
-	lines   lineSet
+	caches  cacheSet
 	recent  *Block // the last block freed, until anything else happens
 	spare   []*Block
 	stats   [kindCount]Stats
@@ -77,38 +72,38 @@ func New(memory driver.Memory, host Host) *Pool {
 	return p
 }
 
-// Cached returns a block from the cache for use on line, or nil where Allocate would have more to do.
+// Cached returns a block from the cache for use on timeline, or nil where Allocate would have more to do.
 // It never blocks, polls or calls the driver.
-func (p *Pool) Cached(kind driver.MemoryKind, size int64, line *access.Timeline) *Block {
+func (p *Pool) Cached(kind driver.MemoryKind, size int64, timeline *access.Timeline) *Block {
 	if size <= 0 || size > maxRequest {
 		return nil
 	}
 	p.mu.Lock()
-	b := p.takeCached(kind, size, line)
+	b := p.takeCached(kind, size, timeline)
 	p.mu.Unlock()
 	return b
 }
 
-func (p *Pool) takeCached(kind driver.MemoryKind, size int64, line *access.Timeline) *Block {
+func (p *Pool) takeCached(kind driver.MemoryKind, size int64, timeline *access.Timeline) *Block {
 	if p.overLimit(kind) {
 		return nil
 	}
-	if b := p.takeRecent(kind, size, line); b != nil {
+	if b := p.takeRecent(kind, size, timeline); b != nil {
 		return b
 	}
-	p.shelveRecent()
+	p.fileRecent()
 	h := p.heapFor(kind, size)
-	b := p.takeFit(h, size, line)
+	b := p.takeFit(h, size, timeline)
 	if b == nil && p.settleAll() {
-		b = p.takeFit(h, size, line)
+		b = p.takeFit(h, size, timeline)
 	}
 	if b == nil {
-		b = p.takeFromTwin(h, size, line)
+		b = p.takeFromTwin(h, size, timeline)
 	}
 	return b
 }
 
-// Free takes b back. Pending holds the last operation of each line that may still touch it.
+// Free takes b back. Pending holds the last operation of each stream that may still touch it.
 func (p *Pool) Free(b *Block, pending []access.Point) {
 	p.mu.Lock()
 	if b.state != allocated {
@@ -119,9 +114,9 @@ func (p *Pool) Free(b *Block, pending []access.Point) {
 	stats.Allocated -= b.Size
 	stats.DeallocationCount++
 	b.state, b.Inherited, b.requested = detached, access.Point{}, 0
-	p.shelveRecent()
+	p.fileRecent()
 	if len(pending) > 1 {
-		p.shelve(b, pending)
+		p.file(b, pending)
 	} else {
 		p.keepRecent(b, pending)
 	}
@@ -131,7 +126,7 @@ func (p *Pool) Free(b *Block, pending []access.Point) {
 // lock is for everything but Cached and Free: it leaves every free block in its list.
 func (p *Pool) lock() {
 	p.mu.Lock()
-	p.shelveRecent()
+	p.fileRecent()
 }
 
 // Rounded returns the size of the block that a request gets.

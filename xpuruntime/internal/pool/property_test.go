@@ -108,7 +108,7 @@ func (m *model) step() {
 	case choice < 97:
 		m.trimTo(m.random.Int64N(64 * mib))
 	default:
-		if m.setLatched(m.random.IntN(3) == 0); !m.latched {
+		if m.setLatched(m.random.IntN(3) == 0); !m.blocked {
 			m.Resume()
 		}
 	}
@@ -118,7 +118,7 @@ func (m *model) step() {
 func (r *rig) checkBooks() {
 	r.t.Helper()
 	var reserved, handedOut [kindCount]int64
-	var holds, holes int
+	var uses, holes int
 	for _, region := range r.regions {
 		address := region.Start
 		for b := region.first; b != nil; b = b.next {
@@ -130,7 +130,7 @@ func (r *rig) checkBooks() {
 			if (b.state == detached) != (b == r.recent) {
 				r.t.Fatalf("block %+v is lost", b)
 			}
-			address, holds = b.end(), holds+len(b.holds)
+			address, uses = b.end(), uses+len(b.uses)
 			if b.state == hole {
 				holes++
 			} else {
@@ -144,11 +144,11 @@ func (r *rig) checkBooks() {
 			r.t.Fatal("blocks do not tile their region")
 		}
 	}
-	for _, l := range r.lines.all {
-		holds -= len(l.holds)
+	for _, c := range r.caches.all {
+		uses -= len(c.uses)
 	}
-	if holds != 0 || holes != len(r.holes) {
-		r.t.Fatal("the lists of holds and holes disagree with the blocks")
+	if uses != 0 || holes != len(r.holes) {
+		r.t.Fatal("the lists of uses and holes disagree with the blocks")
 	}
 	for kind := range allKinds.all {
 		stats := r.stats[kind]
@@ -169,7 +169,7 @@ func (r *rig) checkEmptiesCompletely() {
 	for kind := range allKinds.all {
 		r.wantReserved(kind, 0)
 	}
-	if len(r.lines.all) != 0 {
+	if len(r.caches.all) != 0 {
 		r.t.Fatal("an empty pool still refers to streams")
 	}
 }

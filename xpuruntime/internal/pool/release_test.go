@@ -95,12 +95,12 @@ func TestSegmentsStandInWhereAddressesCannotBeReserved(t *testing.T) {
 func TestTheEnvironmentChoosesTheSource(t *testing.T) {
 	for _, c := range []struct {
 		name            string
-		latched, mapped bool
+		blocked, mapped bool
 	}{{"virtual", true, true}, {"segments", false, false}} {
 		r := newRig(t, 2*mib)
 		t.Setenv(sourceVariable, c.name)
 		r.Pool = New(fakeMemory{r}, r)
-		r.setLatched(c.latched)
+		r.setLatched(c.blocked)
 		if r.get(device, mib, nil).region.mapped != c.mapped {
 			t.Errorf("wrong source for %+v", c)
 		}

@@ -5,20 +5,20 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 )
 
-// shelve files a block that nobody owns under the work that may still touch it.
-func (p *Pool) shelve(b *Block, pending []access.Point) {
+// file lists a block that nobody owns under the work that may still touch it.
+func (p *Pool) file(b *Block, pending []access.Point) {
 	for _, point := range pending {
 		if !point.Done() {
-			b.holds = append(b.holds, hold{line: p.lines.get(point.Line), seq: point.Seq, block: b, index: unqueued})
+			b.uses = append(b.uses, pendingUse{cache: p.caches.get(point.Line), seq: point.Seq, block: b, index: unqueued})
 		}
 	}
 	p.classify(b)
-	if p.lines.crowded() {
+	if p.caches.crowded() {
 		p.settleAll()
 	}
 }
 
-// keepRecent puts off shelving a block with at most one pending point. A loop that frees a block and
+// keepRecent puts off filing a block with at most one pending point. A loop that frees a block and
 // asks for its size again then pays for no merge and no split.
 func (p *Pool) keepRecent(b *Block, pending []access.Point) {
 	if len(pending) == 1 {
@@ -27,11 +27,11 @@ func (p *Pool) keepRecent(b *Block, pending []access.Point) {
 	p.recent = b
 }
 
-func (p *Pool) shelveRecent() {
+func (p *Pool) fileRecent() {
 	if b := p.recent; b != nil {
 		pending := [1]access.Point{b.Inherited}
 		p.recent, b.Inherited = nil, access.Point{}
-		p.shelve(b, pending[:])
+		p.file(b, pending[:])
 	}
 }
 
@@ -50,29 +50,29 @@ func (p *Pool) takeRecent(kind driver.MemoryKind, size int64, timeline *access.T
 	return p.handOut(b, size)
 }
 
-// classify files a block that is in no list by the holds that it has left.
+// classify files a block that is in no list by the uses that it has left.
 func (p *Pool) classify(b *Block) {
 	switch {
-	case len(b.holds) == 0:
+	case len(b.uses) == 0:
 		p.merge(b, idle)
-	case len(b.holds) == 1 && b.region.heap.kind == driver.DeviceMemory:
+	case len(b.uses) == 1 && b.region.heap.kind == driver.DeviceMemory:
 		p.merge(b, queued)
 	default:
 		// The host reaches pinned and managed memory in no stream's order.
 		b.state = waiting
-		b.queueHolds()
+		b.queueUses()
 	}
 }
 
 // merge lists b as idle or queued, joined with its neighbours of the same standing. A queued block
-// never swallows an idle one, which would keep that from other lines for as long as its own is busy.
+// never swallows an idle one, which would keep that from other streams for as long as its own is busy.
 func (p *Pool) merge(b *Block, s state) {
 	b.state = s
 	prev, next := b.prev, b.next
 	joinPrev, joinNext := b.joins(prev), b.joins(next)
 	if !joinPrev && !joinNext {
 		b.list().Insert(&b.entry, b.Size)
-		b.queueHolds()
+		b.queueUses()
 		return
 	}
 	kept, start, end := next, b.Address, b.end()
@@ -83,18 +83,18 @@ func (p *Pool) merge(b *Block, s state) {
 		kept, start = prev, prev.Address
 	}
 	if joinPrev && joinNext {
-		kept.holdAsLongAs(next)
+		kept.extendUse(next)
 		next.detach()
 		p.discard(next)
 	}
-	kept.holdAsLongAs(b)
-	b.dropHolds()
+	kept.extendUse(b)
+	b.dropUses()
 	p.discard(b)
 	kept.resize(start, int64(end-start))
 }
 
 func (b *Block) joins(other *Block) bool {
-	return other != nil && other.state == b.state && (b.state == idle || other.holds[0].line == b.holds[0].line)
+	return other != nil && other.state == b.state && (b.state == idle || other.uses[0].cache == b.uses[0].cache)
 }
 
 // carve hands out size bytes of the run that starts at first.
@@ -105,8 +105,8 @@ func (p *Pool) carve(first *Block, size int64) *Block {
 	for want > 0 {
 		part := b.next
 		if part.state == queued {
-			h := &part.holds[0]
-			b.Inherited = access.Point{Line: h.line.timeline, Seq: max(h.seq, b.Inherited.Seq)}
+			u := &part.uses[0]
+			b.Inherited = access.Point{Line: u.cache.timeline, Seq: max(u.seq, b.Inherited.Seq)}
 		}
 		if part.Size > want {
 			part.resize(b.end(), part.Size-want)
@@ -128,14 +128,14 @@ func (p *Pool) handOut(b *Block, size int64) *Block {
 	return b
 }
 
-// settle refiles the blocks whose work on l is known to have finished, and reports whether any had.
-func (p *Pool) settle(l *line) (changed bool) {
-	for len(l.holds) > 0 && l.holds[0].seq <= l.timeline.Finished() {
-		b := l.holds[0].block
+// settle refiles the blocks whose work on c is known to have finished, and reports whether any had.
+func (p *Pool) settle(c *streamCache) (changed bool) {
+	for len(c.uses) > 0 && c.uses[0].seq <= c.timeline.Finished() {
+		b := c.uses[0].block
 		if b.state == queued {
 			b.detach()
 		} else {
-			b.dropFinishedHolds()
+			b.dropFinishedUses()
 		}
 		p.classify(b)
 		p.settled++
@@ -144,26 +144,26 @@ func (p *Pool) settle(l *line) (changed bool) {
 	return changed
 }
 
-// settleAll settles every line, and forgets those with nothing pending.
+// settleAll settles every stream, and forgets those with nothing pending.
 func (p *Pool) settleAll() (changed bool) {
-	for _, l := range p.lines.all {
-		changed = p.settle(l) || changed
+	for _, c := range p.caches.all {
+		changed = p.settle(c) || changed
 	}
-	p.lines.prune()
+	p.caches.prune()
 	return changed
 }
 
 // Poll brings the pool up to date with the device.
-func (p *Pool) Poll() { p.pollLines(func(*access.Timeline) bool { return true }) }
+func (p *Pool) Poll() { p.pollStreams(func(*access.Timeline) bool { return true }) }
 
-// pollLines is Poll for the lines that are wanted.
-func (p *Pool) pollLines(wanted func(*access.Timeline) bool) {
+// pollStreams is Poll for the streams that are wanted.
+func (p *Pool) pollStreams(wanted func(*access.Timeline) bool) {
 	p.lock()
 	p.settleAll()
-	queues := make([]access.Queue, 0, len(p.lines.all))
-	for _, l := range p.lines.all {
-		if wanted(l.timeline) {
-			queues = append(queues, l.timeline.Queue)
+	queues := make([]access.Queue, 0, len(p.caches.all))
+	for _, c := range p.caches.all {
+		if wanted(c.timeline) {
+			queues = append(queues, c.timeline.Queue)
 		}
 	}
 	p.mu.Unlock()

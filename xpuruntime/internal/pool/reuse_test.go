@@ -9,12 +9,12 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 )
 
-func TestDeviceBlockGoesToItsOwnLineAtOnce(t *testing.T) {
+func TestDeviceBlockGoesToItsOwnStreamAtOnce(t *testing.T) {
 	eachSource(t, func(t *testing.T, r *rig) {
 		own, other := newStream(), newStream()
 		old := r.put(r.get(device, 8*mib, own), own)
 		if r.Cached(device, 8*mib, &other.Timeline) != nil || r.Cached(device, 8*mib, nil) != nil {
-			t.Fatal("a block in use went to another line")
+			t.Fatal("a block in use went to another stream")
 		}
 		for _, size := range []int64{8 * mib, 8 * mib, 2 * mib} {
 			b := r.Cached(device, size, &own.Timeline)
@@ -26,17 +26,17 @@ func TestDeviceBlockGoesToItsOwnLineAtOnce(t *testing.T) {
 	})
 }
 
-func TestBlockOfSeveralLinesWaitsUntilOneIsLeft(t *testing.T) {
+func TestBlockOfSeveralStreamsWaitsUntilOneIsLeft(t *testing.T) {
 	eachSource(t, func(t *testing.T, r *rig) {
 		a, b, c := newStream(), newStream(), newStream()
 		old := r.put(r.get(device, 8*mib, a), a, b, c)
 		c.finish()
 		if spanOf(r.get(device, 8*mib, b)).Overlaps(old) {
-			t.Fatal("a block that two lines use was handed out")
+			t.Fatal("a block that two streams use was handed out")
 		}
 		a.finish()
 		if got := r.get(device, 8*mib, b); spanOf(got) != old || got.Inherited.Line != &b.Timeline {
-			t.Fatalf("got %+v, want the block that only this line still uses", got)
+			t.Fatalf("got %+v, want the block that only this stream still uses", got)
 		}
 		if r.awaits != 0 {
 			t.Fatal("the host waited")
@@ -58,7 +58,7 @@ func TestHostVisibleBlocksAreReusedOnlyWhenIdle(t *testing.T) {
 	}
 }
 
-func TestFinishedBlocksMoveBetweenLines(t *testing.T) {
+func TestFinishedBlocksMoveBetweenStreams(t *testing.T) {
 	eachSource(t, func(t *testing.T, r *rig) {
 		for range 100 {
 			s := newStream()
@@ -132,7 +132,7 @@ func TestWarmPathsStayOffTheHeap(t *testing.T) {
 	}
 }
 
-func TestFinishedLinesAreForgottenWithoutAMiss(t *testing.T) {
+func TestFinishedStreamsAreForgottenWithoutAMiss(t *testing.T) {
 	r := newRig(t, 2*mib)
 	r.put(r.get(device, kib, nil))
 	for i := range 1000 {
@@ -141,8 +141,8 @@ func TestFinishedLinesAreForgottenWithoutAMiss(t *testing.T) {
 		r.put(r.Cached(device, 4*kib, nil))
 		s.Advance(s.queued)
 	}
-	if len(r.lines.all) > 4*maxSpareLines {
-		t.Fatalf("%d lines are kept", len(r.lines.all))
+	if len(r.caches.all) > 4*maxSpareCaches {
+		t.Fatalf("%d streams are kept", len(r.caches.all))
 	}
 }
 

@@ -61,7 +61,7 @@ func (p *Pool) ResetPeak() {
 	}
 }
 
-// Snapshot returns all reserved memory, by kind and then address. It polls the lines first.
+// Snapshot returns all reserved memory, by kind and then address. It polls the streams first.
 func (p *Pool) Snapshot() []Segment {
 	p.Poll()
 	p.lock()

@@ -46,7 +46,7 @@ func (op *Operation) stampOn(t *Track, after []Stamp) Stamp {
 		at = at.join(earlier)
 	}
 	for i := range op.Accesses {
-		at = at.join(op.Accesses[i].Shadow.birth)
+		at = at.join(op.Accesses[i].Shadow.readyAt)
 	}
 	return at
 }
@@ -83,7 +83,7 @@ func (t *Track) enter(op *Operation, at Stamp) {
 		a.Shadow.add(a, at, !op.Provisional)
 	}
 	if op.Initialises {
-		op.Accesses[0].Shadow.birth = at
+		op.Accesses[0].Shadow.readyAt = at
 	}
 	t.release(1)
 }

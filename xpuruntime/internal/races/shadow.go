@@ -17,7 +17,7 @@ type Shadow struct {
 	size    int
 	sweepAt int
 	count   uint64
-	birth   Stamp     // what every access follows by itself
+	readyAt Stamp     // what every access follows by itself
 	scratch []*record // so that a lookup allocates nothing
 }
 

@@ -1,7 +1,3 @@
-// Package schedule spreads dependent tasks over ordered lanes, with the fewest waits between them.
-//
-// Each task has a vector clock: for every lane, the last task there that is known to precede it.
-// A dependency that the clock already covers needs no wait.
 package schedule
 
 import "slices"
@@ -9,9 +5,9 @@ import "slices"
 // Step says where one task runs, and what it waits for first.
 type Step struct {
 	Lane int
-	// Waits lists tasks of other lanes.
+	// Waits lists tasks of other streams.
 	Waits []int
-	// Forks says that the task must wait for the start, which is a place on lane 0.
+	// Forks says that the task must wait for the start, which is a place on stream 0.
 	Forks bool
 	// Awaited says that a later step, or the end, waits for this task.
 	Awaited bool
@@ -21,24 +17,24 @@ type Step struct {
 type Plan struct {
 	Steps []Step
 	Lanes int
-	// Joins lists the tasks that lane 0 waits for at the end, after which it follows them all.
+	// Joins lists the tasks that stream 0 waits for at the end, after which it follows them all.
 	Joins []int
 }
 
-// A clock holds, for each lane, one more than the last task there that has been followed.
+// A clock holds, for each stream, one more than the last task there that has been followed.
 type clock []int
 
 type planner struct {
 	Plan
 	clocks  []clock
-	tails   []int // each lane's last task
+	tails   []int // each stream's last task
 	lengths []int
-	waiting []int // how many of each task's dependants have no lane yet
+	waiting []int // how many of each task's dependants have no stream yet
 }
 
-// Make plans tasks on at most maxLanes lanes. after lists the earlier tasks that each depends on.
-// Tasks that need no order get none, for as long as there are lanes to spare.
-func Make(after [][]int, maxLanes int) Plan {
+// Make plans tasks on at most maxStreams streams. after lists the earlier tasks that each depends on.
+// Tasks that need no order get none, for as long as there are streams to spare.
+func Make(after [][]int, maxStreams int) Plan {
 	p := planner{waiting: make([]int, len(after))}
 	for _, earlier := range after {
 		for _, task := range earlier {
@@ -46,7 +42,7 @@ func Make(after [][]int, maxLanes int) Plan {
 		}
 	}
 	for task, earlier := range after {
-		step, now := Step{Lane: p.chooseLane(earlier, maxLanes)}, make(clock, maxLanes)
+		step, now := Step{Lane: p.chooseStream(earlier, maxStreams)}, make(clock, maxStreams)
 		if step.Lane == p.Lanes {
 			p.Lanes++
 			p.tails, p.lengths = append(p.tails, task), append(p.lengths, 0)
@@ -68,19 +64,19 @@ func Make(after [][]int, maxLanes int) Plan {
 	return p.Plan
 }
 
-// chooseLane prefers a lane that ends in a dependency, then one that ends in a remoter ancestor
+// chooseStream prefers a stream that ends in a dependency, then one that ends in a remoter ancestor
 // and that no other task will want, then a new one, then the shortest.
-func (p *planner) chooseLane(earlier []int, maxLanes int) int {
+func (p *planner) chooseStream(earlier []int, maxStreams int) int {
 	direct, remote := -1, -1
-	for lane, tail := range p.tails {
+	for stream, tail := range p.tails {
 		switch {
 		case slices.Contains(earlier, tail):
 			if direct < 0 || p.waiting[tail] < p.waiting[p.tails[direct]] {
-				direct = lane
+				direct = stream
 			}
-		case remote < 0 && (p.waiting[tail] == 0 || p.Lanes == maxLanes):
-			if slices.ContainsFunc(earlier, func(task int) bool { return p.clocks[task][lane] > tail }) {
-				remote = lane
+		case remote < 0 && (p.waiting[tail] == 0 || p.Lanes == maxStreams):
+			if slices.ContainsFunc(earlier, func(task int) bool { return p.clocks[task][stream] > tail }) {
+				remote = stream
 			}
 		}
 	}
@@ -89,7 +85,7 @@ func (p *planner) chooseLane(earlier []int, maxLanes int) int {
 		return direct
 	case remote >= 0:
 		return remote
-	case p.Lanes < maxLanes:
+	case p.Lanes < maxStreams:
 		return p.Lanes
 	}
 	return slices.Index(p.lengths, slices.Min(p.lengths))
@@ -103,8 +99,8 @@ func (p *planner) follow(now clock, tasks []int) (waits []int) {
 			continue
 		}
 		waits, p.Steps[task].Awaited = append(waits, task), true
-		for lane, passed := range p.clocks[task] {
-			now[lane] = max(now[lane], passed)
+		for stream, passed := range p.clocks[task] {
+			now[stream] = max(now[stream], passed)
 		}
 	}
 	return waits

@@ -17,7 +17,7 @@ func precedes(count int, edges func(task int) []int) []uint64 {
 	return sets
 }
 
-// orderOf is what a plan really enforces. Its last entry is for the end of lane 0.
+// orderOf is what a plan really enforces. Its last entry is for the end of stream 0.
 func orderOf(plan Plan) []uint64 {
 	steps := append(slices.Clone(plan.Steps), Step{Waits: plan.Joins})
 	return precedes(len(steps), func(task int) []int {
@@ -43,15 +43,15 @@ func isSafe(plan Plan, needed []uint64) bool {
 func TestRandomPlansAreSafeAndHaveNoSpareWait(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 500 {
-		after, lanes := make([][]int, 1+random.IntN(30)), []int{1, 3, 32}[random.IntN(3)]
+		after, streams := make([][]int, 1+random.IntN(30)), []int{1, 3, 32}[random.IntN(3)]
 		for task := range after {
 			after[task] = random.Perm(task)[:min(task, random.IntN(4))]
 		}
-		plan, needed := Make(after, lanes), precedes(len(after), func(task int) []int { return after[task] })
-		if plan.Lanes > lanes || !isSafe(plan, needed) {
-			t.Fatalf("%v on %d lanes: unsafe plan %+v", after, lanes, plan)
+		plan, needed := Make(after, streams), precedes(len(after), func(task int) []int { return after[task] })
+		if plan.Lanes > streams || !isSafe(plan, needed) {
+			t.Fatalf("%v on %d streams: unsafe plan %+v", after, streams, plan)
 		}
-		if lanes >= len(after) && !slices.Equal(orderOf(plan)[:len(after)], needed) {
+		if streams >= len(after) && !slices.Equal(orderOf(plan)[:len(after)], needed) {
 			t.Fatalf("%v: %+v orders tasks that are independent", after, plan)
 		}
 		waits := []*[]int{&plan.Joins}
@@ -62,7 +62,7 @@ func TestRandomPlansAreSafeAndHaveNoSpareWait(t *testing.T) {
 			all := *list
 			for i, awaited := range all {
 				if *list = slices.Delete(slices.Clone(all), i, i+1); isSafe(plan, needed) || !plan.Steps[awaited].Awaited {
-					t.Fatalf("%v on %d lanes: the wait for %d is spare, or has no event", after, lanes, awaited)
+					t.Fatalf("%v on %d streams: the wait for %d is spare, or has no event", after, streams, awaited)
 				}
 			}
 			*list = all
@@ -70,7 +70,7 @@ func TestRandomPlansAreSafeAndHaveNoSpareWait(t *testing.T) {
 	}
 }
 
-func TestChainsKeepToTheirLanes(t *testing.T) {
+func TestChainsKeepToTheirStreams(t *testing.T) {
 	after := make([][]int, 8*5)
 	for task := 8; task < len(after); task++ {
 		after[task] = []int{task - 8}

@@ -1,4 +1,3 @@
-// Package signature describes a kernel's parameters, as the C++ compiler sees them.
 package signature
 
 // Scalar is the element type of a parameter, or of what it points to.

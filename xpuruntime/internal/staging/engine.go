@@ -1,8 +1,3 @@
-// Package staging copies between ordinary host arrays and a device at the speed of the link.
-//
-// A device reads only pinned memory at full speed, and one core cannot fill pinned memory as fast
-// as the link empties it. So an array passes through a ring of pinned memory. The cores move it in
-// small pieces, which keeps them all busy, and the link in large chunks, since each costs it a pause.
 package staging
 
 import (
@@ -19,11 +14,11 @@ import (
 
 // settings say how a transfer is cut up.
 type settings struct {
-	minChunk, maxChunk int // what the link moves at once; at most slotBytes
+	minChunk, maxChunk int // what the link moves at once; at most halfSlotBytes
 	minPiece, maxPiece int // what a worker moves at once; at most hostmem.HugePage
 	threads            int // the most workers, if there are cores for them
 	bytesPerThread     int // the least work that is worth another worker
-	lanes              int // the ring's size
+	slots              int // the ring's size
 	// From these sizes on, the host's writes to the ring, and to a destination, bypass its cache.
 	uncachedRing, uncachedDestination int
 	// cachedRing has an upload of cachedFrom bytes or more, given cachedThreads, fill the ring through
@@ -38,12 +33,12 @@ type settings struct {
 
 var defaults = settings{
 	minChunk:            256 << 10,
-	maxChunk:            slotBytes,
+	maxChunk:            halfSlotBytes,
 	minPiece:            32 << 10,
 	maxPiece:            256 << 10,
 	threads:             12,
 	bytesPerThread:      64 << 10,
-	lanes:               4,
+	slots:               4,
 	uncachedRing:        64 << 10,
 	uncachedDestination: 16 << 20,
 	cachedRing:          true,
@@ -68,7 +63,7 @@ type Engine struct {
 	device         driver.Device
 	hostAccessible bool
 	cores          func() int
-	lanes          *lanePool
+	slots          *slotPool
 	settings       atomic.Pointer[settings]
 	sharing        atomic.Int32 // the staged transfers that want helpers
 	created        time.Time
@@ -79,7 +74,7 @@ type Engine struct {
 func New(device driver.Device) *Engine {
 	e := &Engine{
 		device: device, hostAccessible: device.Info().HostAccessible,
-		cores: crew.RecentCores, lanes: newLanePool(device), created: time.Now(),
+		cores: crew.RecentCores, slots: newSlotPool(device), created: time.Now(),
 	}
 	e.settings.Store(&defaults)
 	return e
@@ -105,7 +100,7 @@ func (e *Engine) Download(ctx context.Context, dst layout.Host, src layout.Devic
 }
 
 // Trim frees the pinned memory that no transfer is using. It may block like Memory.Free.
-func (e *Engine) Trim() { e.lanes.trim() }
+func (e *Engine) Trim() { e.slots.trim() }
 
 func (e *Engine) run(ctx context.Context, t *transfer, kind driver.MemoryKind, s *settings) error {
 	t.ctx, t.engine, t.settings, t.size = ctx, e, s, t.host.Bytes()

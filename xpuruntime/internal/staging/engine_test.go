@@ -45,10 +45,10 @@ func TestRoundTrips(t *testing.T) {
 		}
 		e.settings.Store(&defaults)
 		must(t, roundTrip(t.Context(), e, allocate(t, e.device, onDevice, 33<<20+5), 1))
-		oneLane := defaults
-		oneLane.lanes = 1
-		e.settings.Store(&oneLane)
-		must(t, roundTrip(t.Context(), e, allocate(t, e.device, onDevice, 3*laneBytes+5), 2))
+		oneSlot := defaults
+		oneSlot.slots = 1
+		e.settings.Store(&oneSlot)
+		must(t, roundTrip(t.Context(), e, allocate(t, e.device, onDevice, 3*slotBytes+5), 2))
 	})
 }
 
@@ -83,9 +83,9 @@ func TestStridedOnBothSides(t *testing.T) {
 
 func TestDownloadIntoFreshPages(t *testing.T) {
 	onBothPaths(t, func(t *testing.T, e *Engine) {
-		const size = 2*laneBytes + 1<<20 + 3
+		const size = 2*slotBytes + 1<<20 + 3
 		if r, staged := e.device.(*remote); staged {
-			r.pinnedLimit = laneBytes // so that pieces straddle the ring's end
+			r.pinnedLimit = slotBytes // so that pieces straddle the ring's end
 		}
 		device, memory := allocate(t, e.device, onDevice, size), mapFresh(t, size+32)
 		defer unix.Munmap(memory)
@@ -109,7 +109,7 @@ func TestPinsOnlyWhatItNeeds(t *testing.T) {
 	for seed := range 3 {
 		must(t, roundTrip(t.Context(), e, allocate(t, device, onDevice, 100), seed))
 	}
-	if got := device.peakPinned.Load(); got != laneBytes {
+	if got := device.peakPinned.Load(); got != slotBytes {
 		t.Fatalf("small copies pinned %d bytes", got)
 	}
 	e.Trim()
@@ -121,12 +121,12 @@ func TestPinsOnlyWhatItNeeds(t *testing.T) {
 func TestManyCallersShareBoundedMemory(t *testing.T) {
 	device := newRemote(t)
 	e := newEngine(t, device)
-	// Every lane stalls until all are taken.
+	// Every slot stalls until all are taken.
 	latch, err := device.NewLatch()
 	must(t, err)
 	device.beforeCopy = func(s driver.Stream) error { return s.WaitLatch(latch) }
 	var callers sync.WaitGroup
-	for seed := range 2 * maxLanes {
+	for seed := range 2 * maxSlots {
 		memory := allocate(t, device, onDevice, 100_000)
 		callers.Go(func() {
 			if err := roundTrip(t.Context(), e, memory, seed); err != nil {
@@ -141,7 +141,7 @@ func TestManyCallersShareBoundedMemory(t *testing.T) {
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
 	if err := roundTrip(cancelled, e, allocate(t, device, onDevice, 8), 0); err != context.Canceled {
-		t.Errorf("a cancelled wait for a lane gave %v", err)
+		t.Errorf("a cancelled wait for a slot gave %v", err)
 	}
 	latch.Open()
 	callers.Wait()
@@ -174,7 +174,7 @@ func TestAnUploadSaysWhenItsSourceIsRead(t *testing.T) {
 	e := New(newRemote(t))
 	e.cores = func() int { return maxThreads }
 	t.Cleanup(e.Trim)
-	size := 2 * defaults.lanes * laneBytes // more than the ring
+	size := 2 * defaults.slots * slotBytes // more than the ring
 	device, want := allocate(t, e.device, onDevice, size), noise(1, size)
 	array, calls := bytes.Clone(want), 0
 	must(t, e.Upload(WhenRead(t.Context(), func() { calls++; clear(array) }), device, onDevice, onHost(array)))
@@ -207,9 +207,9 @@ func TestAnInterruptedCopyStopsAndLeavesTheArrayAlone(t *testing.T) {
 			err := e.run(ctx, &transfer{host: onHost(array), device: memory, upload: upload}, onDevice, e.settings.Load())
 			cancel()
 			must(t, unix.Munmap(array)) // a straggler would fault
-			idle := e.lanes.spare() == maxLanes
+			idle := e.slots.spare() == maxSlots
 			if err != want || !idle || copies.Load() > 5+maxWatched {
-				t.Fatalf("got %v after %d copies (lanes idle: %v), want %v", err, copies.Load(), idle, want)
+				t.Fatalf("got %v after %d copies (slots idle: %v), want %v", err, copies.Load(), idle, want)
 			}
 			device.beforeCopy = nil
 			must(t, roundTrip(t.Context(), e, memory, 1))
@@ -247,8 +247,8 @@ func TestScarcePinnedMemory(t *testing.T) {
 	if err := roundTrip(t.Context(), e, memory, 1); !errors.Is(err, fault.OutOfMemory) {
 		t.Fatalf("with no pinned memory, got %v", err)
 	}
-	device.pinnedLimit = laneBytes // less than the ring that it wants
-	must(t, roundTrip(t.Context(), e, allocate(t, device, onDevice, laneBytes+slotBytes), 1))
+	device.pinnedLimit = slotBytes // less than the ring that it wants
+	must(t, roundTrip(t.Context(), e, allocate(t, device, onDevice, slotBytes+halfSlotBytes), 1))
 }
 
 func TestWorkersFollowTheCoresAndOtherTransfers(t *testing.T) {

@@ -92,7 +92,7 @@ func newEngine(t testing.TB, device driver.Device) *Engine {
 	e.cores = func() int { return maxThreads }
 	e.settings.Store(&settings{
 		minChunk: 1001, maxChunk: 50_001, minPiece: 701, maxPiece: 3001, threads: maxThreads, bytesPerThread: 2000,
-		lanes: 2, uncachedRing: 1 << 18, uncachedDestination: 1 << 18,
+		slots: 2, uncachedRing: 1 << 18, uncachedDestination: 1 << 18,
 		cachedRing: true, cachedFrom: wakeFrom, uncachedTail: 1 << 18,
 	})
 	t.Cleanup(e.Trim)

@@ -10,27 +10,27 @@ import (
 // maxWatched is how many chunks in flight a link can tell apart.
 const maxWatched = 16
 
-// link is one transfer's use of a lane's stream. Chunks land in the order in which they were sent.
+// link is one transfer's use of a slot's stream. Chunks land in the order in which they were sent.
 type link struct {
-	lane         *lane
+	slot         *slot
 	sent, landed int // offsets in the C-order image
 
-	// The watched chunks are numbered; chunk n ends at ends[n%maxWatched], and has that event of the lane.
+	// The watched chunks are numbered; chunk n ends at ends[n%maxWatched], and has that event of the slot.
 	ends         [maxWatched]int
 	oldest, next int
 }
 
 // send queues the copy of the next chunk between the device and pinned memory.
 func (l *link) send(device layout.Device, chunk span, pinned uintptr, upload bool) error {
-	lane := l.lane
+	slot := l.slot
 	if upload {
-		lane.copies = layout.AppendUnpack(lane.copies[:0], device, chunk.start, pinned, chunk.size())
+		slot.copies = layout.AppendUnpack(slot.copies[:0], device, chunk.start, pinned, chunk.size())
 	} else {
-		lane.copies = layout.AppendPack(lane.copies[:0], pinned, device, chunk.start, chunk.size())
+		slot.copies = layout.AppendPack(slot.copies[:0], pinned, device, chunk.start, chunk.size())
 	}
 	l.sent = chunk.end // even after an error, some of the copies may be queued
-	for i := range lane.copies {
-		if err := lane.stream.Copy(&lane.copies[i]); err != nil {
+	for i := range slot.copies {
+		if err := slot.stream.Copy(&slot.copies[i]); err != nil {
 			return err
 		}
 	}
@@ -41,7 +41,7 @@ func (l *link) full() bool { return l.next-l.oldest == maxWatched }
 
 // watch lets poll learn when all that was sent has landed. The link is not full.
 func (l *link) watch() error {
-	if err := l.lane.stream.Record(l.lane.events[l.next%maxWatched]); err != nil {
+	if err := l.slot.stream.Record(l.slot.events[l.next%maxWatched]); err != nil {
 		return err
 	}
 	l.ends[l.next%maxWatched] = l.sent
@@ -54,7 +54,7 @@ func (l *link) poll() error {
 	if l.oldest == l.next {
 		return nil
 	}
-	landed, err := l.lane.events[l.oldest%maxWatched].Query()
+	landed, err := l.slot.events[l.oldest%maxWatched].Query()
 	if landed && err == nil {
 		l.landed = l.ends[l.oldest%maxWatched]
 		l.oldest++
@@ -68,7 +68,7 @@ func (l *link) drain() error {
 	if l.landed == l.sent {
 		return nil
 	}
-	stream, event := l.lane.stream, l.lane.events[0]
+	stream, event := l.slot.stream, l.slot.events[0]
 	err := stream.Record(event)
 	if err == nil {
 		err = event.Wait(context.Background())

@@ -48,16 +48,16 @@ type staged struct {
 func (t *transfer) stage() {
 	e := t.engine
 	s := &staged{transfer: t, done: make([]atomic.Int64, min(t.pieces, maxAhead))}
-	lanes := t.settings.lanes
+	slots := t.settings.slots
 	if t.slowPieces() {
-		lanes = max(lanes, t.threads/2)
+		slots = max(slots, t.threads/2)
 	}
-	if !t.check(s.ring.take(t.ctx, e.lanes, min(lanes, (t.size+laneBytes-1)/laneBytes))) {
+	if !t.check(s.ring.take(t.ctx, e.slots, min(slots, (t.size+slotBytes-1)/slotBytes))) {
 		return
 	}
-	defer s.ring.give(e.lanes)
-	s.link.lane = s.ring.lanes[0]
-	if t.upload && t.size >= slotBytes {
+	defer s.ring.give(e.slots)
+	s.link.slot = s.ring.slots[0]
+	if t.upload && t.size >= halfSlotBytes {
 		s.read, _ = t.ctx.Value(whenReadKey{}).(func())
 	}
 	if t.threads > 1 {
@@ -159,7 +159,7 @@ func (s *staged) movePiece() bool {
 	rest := s.pieceSpan(int(index))
 	s.populate(rest)
 	for rest.size() > 0 {
-		part := withinSlot(rest)
+		part := withinHalfSlot(rest)
 		if !s.check(s.exchange(part, hostmem.Bytes(s.ring.address(part.start), part.size()))) {
 			return true
 		}
@@ -210,7 +210,7 @@ func (s *staged) tend() bool {
 func (s *staged) nextChunk() span {
 	start, least := s.link.sent, s.settings.minChunk
 	size := min(max(min(start, (s.size-start)/2)/least*least, least), s.settings.maxChunk)
-	return withinSlot(span{start, min(start+size, s.size)})
+	return withinHalfSlot(span{start, min(start+size, s.size)})
 }
 
 // sendStaged uploads from the ring, which is filled up to staged.
@@ -220,9 +220,9 @@ func (s *staged) sendStaged(staged int) {
 		if chunk.end > staged {
 			return
 		}
-		chunk = withinSlot(span{chunk.start, min(staged, chunk.start+s.settings.maxChunk)})
-		// The ring is filled again a slot at a time, so nobody asks about the chunks in between.
-		s.send(chunk, chunk.end%slotBytes == 0 || chunk.end == s.size)
+		chunk = withinHalfSlot(span{chunk.start, min(staged, chunk.start+s.settings.maxChunk)})
+		// The ring is filled again half a slot at a time, so nobody asks about the chunks in between.
+		s.send(chunk, chunk.end%halfSlotBytes == 0 || chunk.end == s.size)
 	}
 }
 

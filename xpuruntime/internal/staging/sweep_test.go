@@ -43,7 +43,7 @@ func BenchmarkSweep(b *testing.B) {
 	s.vary("maxChunk", []int{mib, 2 * mib, 4 * mib}, 16*mib, sweepBytes, func(c *settings, n int) { c.maxChunk = n })
 	s.vary("piece", []int{16 * kib, 32 * kib, 64 * kib, 128 * kib, 256 * kib, mib}, 256*kib, sweepBytes,
 		func(c *settings, n int) { c.minPiece, c.maxPiece = n, n })
-	s.vary("lanes", []int{1, 2, 4, 8}, 64*mib, sweepBytes, func(c *settings, n int) { c.lanes = n })
+	s.vary("slots", []int{1, 2, 4, 8}, 64*mib, sweepBytes, func(c *settings, n int) { c.slots = n })
 	s.vary("uncached from", []int{0, sweepBytes + 1}, 64*kib, sweepBytes,
 		func(c *settings, n int) { c.uncachedRing, c.uncachedDestination, c.cachedRing = n, n, false })
 	s.vary("cachedRing", []int{0, 1}, sweepBytes, sweepBytes, func(c *settings, n int) { c.cachedRing = n == 1 })
@@ -177,7 +177,7 @@ func (s *sweep) freshAndDuplex() {
 
 func faultIn(memory []byte) {
 	hostmem.AdviseHugePages(memory)
-	crew.Each(len(memory)/slotBytes, crew.Cores(), func(i int) { hostmem.Populate(memory[i*slotBytes:][:slotBytes]) })
+	crew.Each(len(memory)/halfSlotBytes, crew.Cores(), func(i int) { hostmem.Populate(memory[i*halfSlotBytes:][:halfSlotBytes]) })
 }
 
 // rate returns GB/s.

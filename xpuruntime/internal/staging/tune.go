@@ -43,7 +43,7 @@ func (e *Engine) Tune(ctx context.Context) ([]Rate, error) {
 		return nil, err
 	}
 	cores := min(e.cores(), maxThreads)
-	size := max(slotBytes, min(cores*trialBytesPerCore, maxTrialBytes, int(available/4)))
+	size := max(halfSlotBytes, min(cores*trialBytesPerCore, maxTrialBytes, int(available/4)))
 	b, err := newTrial(e, size)
 	if err != nil {
 		return nil, err
@@ -51,7 +51,7 @@ func (e *Engine) Tune(ctx context.Context) ([]Rate, error) {
 	defer b.close()
 
 	rates := candidates(cores)
-	// The first transfer pins the lanes and faults the pages in.
+	// The first transfer pins the slots and faults the pages in.
 	if err := b.improve(ctx, new(rates[len(rates)-1])); err != nil {
 		return nil, err
 	}
@@ -90,7 +90,7 @@ func (b *trial) cacheHelps(ctx context.Context) (bool, error) {
 func candidates(cores int) []Rate {
 	var rates []Rate
 	for _, threads := range slices.Compact([]int{(cores + 3) / 4, (cores + 1) / 2, (3*cores + 3) / 4, cores}) {
-		for _, chunk := range []int{slotBytes / 4, slotBytes / 2, slotBytes} {
+		for _, chunk := range []int{halfSlotBytes / 4, halfSlotBytes / 2, halfSlotBytes} {
 			rates = append(rates, Rate{ChunkBytes: chunk, Threads: threads})
 		}
 	}

@@ -1,4 +1,3 @@
-// Package timeline holds what a profile recorded, sums it up and writes it as a trace.
 package timeline
 
 import (

@@ -1,4 +1,3 @@
-// Package toolkit finds NVRTC and CUDA's headers, and compiles kernels with them. It needs no GPU.
 package toolkit
 
 import (

@@ -19,8 +19,8 @@ type graph struct {
 	events  []*task
 	current *version
 
-	// seats bounds the nodes that run at once, since each may hold a thread.
-	seats chan struct{}
+	// permits bounds the nodes that run at once, since each may hold a thread.
+	permits chan struct{}
 
 	// mu guards running and the tasks' counts. It is contended only after a fault, when streams
 	// stop waiting for one another.
@@ -59,7 +59,7 @@ func (d *device) NewGraph(nodes []driver.Node) (driver.Graph, error) {
 	if err := d.err(); err != nil {
 		return nil, err
 	}
-	g := &graph{device: d, seats: make(chan struct{}, max(minConcurrentNodes, d.info.Processors))}
+	g := &graph{device: d, permits: make(chan struct{}, max(minConcurrentNodes, d.info.Processors))}
 	g.current = &version{graph: g, nodes: make([]*driver.Node, countNodes(nodes))}
 	g.root = g.newBlock(nodes)
 	return g, nil
@@ -159,11 +159,11 @@ func (g *graph) runBlock(b *block) {
 func (g *graph) runFrom(b *block, t *task) {
 	for t != nil {
 		if t.body != nil {
-			g.runTask(t) // without a seat, which its body may need
+			g.runTask(t) // without a permit, which its body may need
 		} else {
-			g.seats <- struct{}{}
+			g.permits <- struct{}{}
 			g.runTask(t)
-			<-g.seats
+			<-g.permits
 		}
 		var next *task
 		for _, successor := range t.successors {

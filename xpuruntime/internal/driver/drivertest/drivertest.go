@@ -1,4 +1,3 @@
-// Package drivertest checks a backend against the promises of package driver.
 package drivertest
 
 import (

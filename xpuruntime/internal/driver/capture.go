@@ -2,13 +2,12 @@ package driver
 
 // Tapper is a Device on whose streams other libraries can queue work.
 type Tapper interface {
-	// NewTap starts recording the work that is queued on anchor, a non-blocking stream, or on one
-	// of the tap's own if anchor is nil. If a library has begun a capture on anchor, the tap takes
-	// that over.
-	NewTap(anchor Stream) (Tap, error)
+	// NewTap starts recording the work that is queued on the origin stream, which is non-blocking, or
+	// on a stream of its own if origin is nil. It takes over any capture that a library has begun there.
+	NewTap(origin Stream) (Tap, error)
 
 	// BeginDecoy begins a capture on s that holds nothing, for a library to end in place of the
-	// one that a tap took over.
+	// one that a driver capture took over.
 	BeginDecoy(s Stream) error
 
 	// WatchGraph returns the graph that another library is capturing on s.
@@ -25,7 +24,7 @@ type TheirGraph interface {
 
 // A Tap records, in place of running it, what other libraries queue on some streams. The runtime
 // makes one call at a time on it, and no call on those streams until Finish. While a device has a
-// tap, Device.Synchronize does not wait.
+// driver capture, Device.Synchronize does not wait.
 type Tap interface {
 	// Join adds a stream.
 	Join(s Stream) error
@@ -37,15 +36,15 @@ type Tap interface {
 	// the driver does not tell.
 	Arguments(first int) (arguments [][]byte, readable bool, err error)
 
-	// Cut returns the work recorded since the last cut, or nil if there is none.
+	// Cut returns the work recorded since the last flush, or nil if there is none.
 	Cut() (Piece, error)
 
-	// Finish gives the streams back, even if it fails. With keep, it makes the pieces usable.
+	// Finish gives the streams back, even if it fails. With keep, it makes the child graphs usable.
 	Finish(keep bool) error
 }
 
 // A Piece is recorded work of other libraries. It keeps the order among its own operations, but
-// none with those of other pieces.
+// none with those of other child graphs.
 type Piece interface {
 	Size() int
 	Destroy()
