@@ -18,7 +18,8 @@ from setuptools.errors import CompileError
 
 ROOT = Path(__file__).resolve().parent
 GENERATED = ROOT / "xpuruntime" / "_gen"
-BIND = "github.com/xpuruntime/xpuruntime/xpuruntime/internal/bind"
+INTERNAL = "github.com/xpuruntime/xpuruntime/xpuruntime/internal"
+BIND = f"{INTERNAL}/bind"
 
 GO_LIBRARY = Extension("xpuruntime._bind", sources=[])
 C_MODULE = Extension(
@@ -102,7 +103,7 @@ class BuildExtensions(build_ext):
             super().build_extension(ext)
             return
         library = GENERATED / "library.so"
-        go_flags = ["-buildmode=c-shared", "-ldflags=-s -w"]
+        go_flags = ["-buildmode=c-shared", f"-ldflags=-s -w -X {INTERNAL}/fault.language=python"]
         run("go", "build", *go_flags, f"-o={library}", ".", cwd=GENERATED)
         target = Path(self.get_ext_fullpath(ext.name))
         target.parent.mkdir(parents=True, exist_ok=True)

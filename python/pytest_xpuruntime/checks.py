@@ -13,7 +13,6 @@ import pytest
 
 import xpuruntime as xr
 from xpuruntime import _go
-from xpuruntime._profiler.units import format_size
 
 # Some releases finish in the background, so what looks like a leak gets this long to go.
 _GRACE_SECONDS = 0.5
@@ -51,7 +50,8 @@ class LeakCheck:
 
         def leaks() -> list[str]:
             memory, streams = _usage()
-            sizes = [f"{format_size(n)} of {what}" for what, n in (memory - memory_before).items()]
+            leaked = (memory - memory_before).items()
+            sizes = [f"{_go.format_bytes(size)} of {what}" for what, size in leaked]
             return [*sizes, *(streams - streams_before).elements()]
 
         yield

@@ -118,6 +118,10 @@ def prepare_exit() -> None:
     call("PrepareExit")
 def begin_foreign_scope(index: int, high: int, low: int, thread: int) -> None:
     call("BeginForeignScope", index, high, low, thread)
+def format_bytes(size: int) -> str:
+    return take_reply(call("FormatBytes", size))
+def size_unit(size: int) -> int:
+    return call("SizeUnit", size)
 def record_foreign(graph: int, stream: int) -> None:
     call("RecordForeign", graph, stream)
 def pause_foreign(graph: int) -> None:

@@ -74,14 +74,6 @@ class TransferRate(NamedTuple):
     chosen: bool
 
 
-def _readable(nbytes: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if nbytes < 1024:
-            return f"{nbytes:.4g} {unit}"
-        nbytes /= 1024
-    return f"{nbytes:.4g} TiB"
-
-
 @final
 class MemoryManager(_core.MemoryManager):
     """A device's one caching allocator, for device, pinned and managed memory."""
@@ -173,13 +165,14 @@ class MemoryManager(_core.MemoryManager):
 
     @_native.safe_repr
     def __repr__(self) -> str:
+        size = _go.format_bytes
         parts = [
-            f"{kind} {_readable(stats.allocated)} allocated, {_readable(stats.cached)} cached"
+            f"{kind} {size(stats.allocated)} allocated, {size(stats.cached)} cached"
             for kind in _KINDS
             if (stats := self.stats(kind)).reserved or kind == "device"
         ]
         limit = self.limit
-        parts.append("no limit" if limit is None else f"limit {_readable(limit)}")
+        parts.append("no limit" if limit is None else f"limit {size(limit)}")
         return f"of {self._device}: {'; '.join(parts)}"
 
 

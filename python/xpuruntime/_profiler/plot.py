@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from xpuruntime import _go
 from xpuruntime._profiler.records import MemorySample, Span
 from xpuruntime._profiler.summary import ProfileSummary, StreamSummary
-from xpuruntime._profiler.units import one_line, size_unit, time_unit
+from xpuruntime._profiler.units import one_line, time_unit
 
 # Compute is warm and copies are cool, so that their overlap shows before any label is read.
 _COMPUTE_COLOURS = ("#e8772e", "#c23b3b", "#e3b023", "#b5579c", "#8c5a2b")
@@ -141,7 +142,8 @@ def _draw_memory(axes: Any, samples: Sequence[MemorySample], start: float, end: 
         if sample.time_ms <= end:
             series[sample.device, sample.kind].append(sample)
     peak = max((s.allocated for each in series.values() for s in each), default=0)
-    name, unit = size_unit(peak)
+    unit = _go.size_unit(peak)
+    name = _go.format_bytes(unit).removeprefix("1 ")
     several = len({device for device, _ in series}) > 1
     colours = itertools.cycle(("#4b5563", "#7c6fc4", "#1f9e89", "#c23b3b"))
     for (device, kind), each in series.items():

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from xpuruntime import _go
-from xpuruntime._profiler.units import NANOSECONDS_IN_MS, format_size, format_time, one_line
+from xpuruntime._profiler.units import NANOSECONDS_IN_MS, format_time, one_line
 
 
 class NameSummary(NamedTuple):
@@ -65,6 +65,8 @@ class ProfileSummary:
             CopySummary(c["Direction"], c["Count"], c["Bytes"], ms(c, "Time")[0], c["Bandwidth"])
             for c in reply["Copies"] or ()
         ]
+        # Now, so that printing needs no Go, as in a forked child.
+        self._sizes = {c.nbytes: _go.format_bytes(c.nbytes) for c in self.copies}
         self.streams = [
             StreamSummary(at["Device"], at["Name"], at["ID"], ms(s, "Busy")[0], s["Share"])
             for s in reply["Streams"] or ()
@@ -114,7 +116,7 @@ class ProfileSummary:
             for times in [(n.total_ms, n.mean_ms, n.p50_ms, n.p90_ms, n.p99_ms, n.max_ms)]
         ]
         copies = [
-            [c.direction, f"{c.calls:,}", format_size(c.nbytes), f"{c.gb_per_s:.3g}"]
+            [c.direction, f"{c.calls:,}", self._sizes[c.nbytes], f"{c.gb_per_s:.3g}"]
             for c in self.copies
         ]
         streams = [

@@ -8,20 +8,9 @@ def time_unit(ms: float) -> tuple[str, float]:
     return ("µs", 1e-3) if ms < 1 else ("ms", 1.0) if ms < 1000 else ("s", 1e3)
 
 
-def size_unit(nbytes: float) -> tuple[str, int]:
-    """Returns the unit that suits a size, and how many bytes it is."""
-    power = min(max(int(nbytes).bit_length() - 1, 0) // 10, 4)
-    return ("B", "KiB", "MiB", "GiB", "TiB")[power], 1 << 10 * power
-
-
 def format_time(ms: float) -> str:
     name, unit = time_unit(ms)
     return f"{ms / unit:.4g} {name}"
-
-
-def format_size(nbytes: float) -> str:
-    name, unit = size_unit(nbytes)
-    return f"{nbytes / unit:.4g} {name}"
 
 
 def one_line(name: str, longest: int = 60) -> str:

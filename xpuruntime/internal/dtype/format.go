@@ -19,10 +19,14 @@ func FormatShape(shape []int) string {
 	return "(" + strings.Join(parts, ", ") + ")"
 }
 
+// SizeUnit returns the unit that suits a size, and how many bytes that is.
+func SizeUnit(n int) (name string, bytes int) {
+	power := (bits.Len(uint(max(n, 1))) - 1) / 10
+	return [...]string{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"}[power], 1 << (10 * power)
+}
+
+// FormatBytes spells a size for people.
 func FormatBytes(n int) string {
-	if n < 1<<10 {
-		return fmt.Sprintf("%d B", n)
-	}
-	unit := (bits.Len(uint(n)) - 1) / 10
-	return fmt.Sprintf("%.4g %ciB", float64(n)/float64(int(1)<<(10*unit)), " KMGTPE"[unit])
+	name, unit := SizeUnit(n)
+	return fmt.Sprintf("%.4g %s", float64(n)/float64(unit), name)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 )
 
@@ -225,14 +226,8 @@ func (p *Pool) outOfMemory(r request, shortage error, blocked bool) error {
 		r.kind, FormatBytes(r.size), shortage, FormatBytes(held.Allocated), FormatBytes(held.Cached), limitText, remedy)
 }
 
-// FormatBytes spells a size for people.
+// FormatBytes spells a size with one decimal, for the figures of a shortage.
 func FormatBytes(size int64) string {
-	if size < 1024 {
-		return fmt.Sprintf("%d B", size)
-	}
-	value, unit := float64(size)/1024, 0
-	for ; value >= 1024; unit++ {
-		value /= 1024
-	}
-	return fmt.Sprintf("%.1f %ciB", value, "KMGTPE"[unit])
+	name, unit := dtype.SizeUnit(int(size))
+	return fmt.Sprintf("%.*f %s", min(unit-1, 1), float64(size)/float64(unit), name)
 }

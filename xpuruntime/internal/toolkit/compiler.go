@@ -75,8 +75,9 @@ func find(target Target, places []installation) (*Compiler, error) {
 }
 
 func installAdvice(major int) string {
-	return fmt.Sprintf(`install xpuruntime's cu%d extra (pip install ".[cu%[1]d]" in its source folder), `+
-		"or set CUDA_HOME to a CUDA %[1]d toolkit", major)
+	return fmt.Sprintf(fault.Spell("set XPURUNTIME_SEARCH_PATH to a site-packages with NVIDIA's CUDA %[1]d wheels",
+		`install xpuruntime's cu%[1]d extra (pip install ".[cu%[1]d]" in its source folder)`)+
+		", or set CUDA_HOME to a CUDA %[1]d toolkit", major)
 }
 
 func (place installation) candidates(target Target) []string {

@@ -143,7 +143,7 @@ func TestErrorsCarryLinesAndRemedies(t *testing.T) {
 			{"__global__ void other() {}", "-w", "one __global__ function"},
 			{"__device__ void k() {}", "-w", "__global__"},
 			{"__global__ void k(int) {} __global__ void k(float) {}", "-w", "one __global__ function"},
-			{"#include <cuda_fp16.h>", "-w", fmt.Sprintf(`pip install ".[cu%d]"`, c.nvrtc.Major)},
+			{"#include <cuda_fp16.h>", "-w", fmt.Sprintf("NVIDIA's CUDA %d wheels", c.nvrtc.Major)},
 			{"#include <vector>", "-w", "option -I"},
 			{"__global__ void k() {}", "--no-such-option", "--no-such-option"},
 		} {
@@ -243,7 +243,7 @@ func TestSearchNamesWhatItRejected(t *testing.T) {
 	writeFile(t, filepath.Join(site, "nvidia/cu13/lib/libnvrtc.so.13"), "damaged")
 	for driverMajor, wantNamed := range map[int]bool{12: false, 13: true} {
 		_, err := find(Target{DriverMajor: driverMajor}, wheels(site))
-		if !errors.Is(err, fault.Compile) || !strings.Contains(err.Error(), fmt.Sprintf(".[cu%d]", driverMajor)) ||
+		if !errors.Is(err, fault.Compile) || !strings.Contains(err.Error(), fmt.Sprintf("CUDA %d wheels", driverMajor)) ||
 			strings.Contains(err.Error(), site) != wantNamed {
 			t.Errorf("driver %d: %v", driverMajor, err)
 		}
