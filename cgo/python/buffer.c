@@ -21,9 +21,24 @@ PyObject *wrap_buffer(int64_t status, PyObject *device, PyObject *item_type) {
 static void buffer_dealloc(PyObject *object) {
     PyObject *item_type = ((Buffer *)object)->item_type, *shape = ((Buffer *)object)->shape;
     Py_CLEAR(((Buffer *)object)->export);
+    PyObject *family = ((Buffer *)object)->family;
     handle_dealloc(object);
     Py_XDECREF(item_type);
     Py_XDECREF(shape);
+    Py_XDECREF(family);
+}
+
+static PyObject *buffer_family(Buffer *self, void *unused) {
+    PyObject *made = self->family ? NULL : PySet_New(NULL);
+    if (self->family) Py_XDECREF(made); /* a collection may have let another thread in */
+    else self->family = made;
+    return Py_XNewRef(self->family);
+}
+
+static PyObject *wrap_view(int64_t status, Buffer *base, PyObject *item_type) {
+    PyObject *view = wrap_buffer(status, base->handle.device, item_type);
+    if (view && !(((Buffer *)view)->family = buffer_family(base, NULL))) Py_CLEAR(view);
+    return view;
 }
 
 /* Most buffers are only passed on, so their facts are fetched when first asked for. */
@@ -91,7 +106,7 @@ static PyObject *buffer_window(Handle *self, FAST_ARGS) {
         !(item_type = resolve_item_type(a[2])))
         return NULL;
     int64_t status = checked(go.Window(self->id, offset, ADDRESS(shape), ndim, item_type_id(item_type)));
-    PyObject *view = wrap_buffer(status, self->device, item_type);
+    PyObject *view = wrap_view(status, (Buffer *)self, item_type);
     Py_DECREF(item_type);
     return view;
 }
@@ -101,7 +116,7 @@ static PyObject *buffer_reshape(Buffer *self, PyObject *new_shape) {
     int64_t ndim = read_integers("Buffer.reshape", "shape", new_shape, shape, GO_MAX_AXES);
     if (ndim < 0 || !usable(&self->handle)) return NULL;
     int64_t status = checked(go.Reshape(self->handle.id, ADDRESS(shape), ndim));
-    return wrap_buffer(status, self->handle.device, self->item_type);
+    return wrap_view(status, self, self->item_type);
 }
 
 static PyObject *adopt_buffer(PyObject *module, PyObject *args) {
@@ -109,6 +124,13 @@ static PyObject *adopt_buffer(PyObject *module, PyObject *args) {
     PyObject *device, *item_type;
     if (!PyArg_ParseTuple(args, "LO!O!", &id, &DeviceType, &device, &PyTuple_Type, &item_type)) return NULL;
     return wrap_buffer(checked(id), device, item_type);
+}
+
+static PyObject *buffer_adopt_view(Buffer *self, PyObject *args) {
+    long long id;
+    PyObject *item_type;
+    if (!PyArg_ParseTuple(args, "LO!", &id, &PyTuple_Type, &item_type)) return NULL;
+    return wrap_view(checked(id), self, item_type);
 }
 
 static PyObject *item_type_of(PyObject *module, PyObject *dtype) { return resolve_item_type(dtype); }
@@ -144,6 +166,7 @@ PyTypeObject BufferType = {
             {"_span", (PyCFunction)buffer_span, METH_NOARGS,
              "Returns where it starts and ends, which unlike `ptr` does not count as giving the address out."},
             FAST_METHOD("_window", buffer_window, "Returns a view that starts at a byte offset."),
+            {"_adopt_view", (PyCFunction)buffer_adopt_view, METH_VARARGS, "Returns a view of it that owns an id."},
             {"_reshape", (PyCFunction)buffer_reshape, METH_O, NULL},
             {0},
         },
@@ -157,6 +180,7 @@ PyTypeObject BufferType = {
             {"dtype", (getter)buffer_dtype, NULL, "The numpy.dtype of its items."},
             {"ptr", (getter)buffer_ptr, NULL, "The address of its first byte."},
             {"_is_variable", (getter)buffer_is_variable},
+            {"_family", (getter)buffer_family},
             {"_closed", (getter)buffer_closed},
             {0},
         },

@@ -114,7 +114,7 @@ void note_site(void);
 
 /* tracer.c, guards.c */
 
-extern PyTypeObject TracerType, GuardsType;
+extern PyTypeObject TracerType, GuardsType, DictWritesType;
 extern PyMethodDef tracer_functions[], guard_functions[];
 
 /* cleanup.c */
@@ -260,6 +260,7 @@ typedef struct {
     PyObject *item_type; /* an ItemType: (dtype, id) */
     PyObject *shape;     /* NULL until the facts below are fetched */
     PyObject *export;    /* what the CUDA array interface has given out; may be NULL */
+    PyObject *family;    /* what a buffer and its views share, to be weakly referred to; NULL until needed */
     int64_t kind, size, bytes;
     bool is_variable;
 } Buffer;

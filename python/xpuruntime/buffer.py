@@ -110,7 +110,7 @@ class Buffer(_core.Buffer):
                 f"Buffer.view: a Buffer is in the native byte order, and {np.dtype(dtype)} is not; "
                 "view the result of numpy() instead"
             )
-        return _core.adopt_buffer(_go.view(self._id, new.id), self._device, new)
+        return self._adopt_view(_go.view(self._id, new.id), new)
 
     def reshape(self, shape: SupportsIndex | Sequence[int], *more: SupportsIndex) -> Buffer:
         """Returns a view with another shape, of which one extent may be -1."""

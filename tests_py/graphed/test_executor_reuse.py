@@ -4,7 +4,7 @@ import gc
 import weakref
 
 import pytest
-from graph_support import Box, add, allocated, bump, ints, plus
+from graph_support import Box, add, allocated, bump, ints, listed, plus, tally
 
 import xpuruntime as xr
 
@@ -75,3 +75,13 @@ def test_graphs_give_way_when_memory_runs_short(device):
         assert step(xr.zeros(size, "int32"))[0].item() == 3
     finally:
         memory.limit = None
+
+
+@pytest.mark.parametrize("view", [lambda b: b[:4], lambda b: b.reshape(2, -1)[1].view("int32")[:4]])
+def test_a_graph_of_a_static_view_goes_with_its_base(view):
+    step, before = xr.graphed(plus, static_args=0), allocated()
+    base = xr.zeros(1 << 20, "int32")
+    assert [listed(step(view(base))) for _ in range(3)] == [[1] * 4] * 3
+    assert tally(step) == (1, 2, 0)
+    del base
+    assert not step.has_graph and allocated() - before < 1 << 20

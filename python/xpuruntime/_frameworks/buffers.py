@@ -78,8 +78,7 @@ class Buffers(Library):
         return memory._sharing()
 
     def owner(self, array: Buffer, is_argument: bool) -> object:
-        # A view may be made anew for each call.
-        return None if is_argument and array._sharing().other_buffers else array
+        return array._family if is_argument else array  # a view may be made anew for each call
 
     def probes(self, array: Buffer, described: bool) -> Sequence[Read]:
         return _PROBES
