@@ -4,7 +4,7 @@
  * no reference to the user's objects is needed, and none is held: `object` is borrowed, and is read
  * only once its parent has vouched for it in the same pass. If that pass may run Python code, it
  * holds them until it ends. Otherwise a dict that has not been written since it was last checked is
- * skipped, which is most of a model. */
+ * skipped, which is most of a model, and most other nodes come down to a few words of memory. */
 #include "exchange.h"
 
 #include <wchar.h>
@@ -32,6 +32,13 @@ typedef struct {
     int node;
 } Stamp;
 
+/* A pointer or a size in an object, and its value when the node was last found to be right. */
+typedef struct {
+    const uintptr_t *at;
+    uintptr_t value;
+    int node;
+} Word;
+
 /* The table of DLPack 1.3's exchange protocol. */
 typedef struct {
     uint32_t major, minor;
@@ -46,10 +53,12 @@ typedef struct {
     Node *nodes;
     Edge *edges;
     Stamp *stamps;
-    wchar_t *counters; /* of each stamp's version, in a type that libc searches with vectors */
-    uint64_t writes;   /* the count of those that the stamps have been compared with */
-    uint64_t *due;     /* a bit for each node that the next pass must visit */
-    int count, probed, dicts;
+    Word *words, *words_end; /* in the order of their nodes, each of which they stand for whole */
+    wchar_t *counters;       /* of each stamp's version, in a type that libc searches with vectors */
+    uint64_t writes;         /* the count of those that the stamps have been compared with */
+    uint64_t *due;           /* a bit for each node that the next pass must visit */
+    uintptr_t *addresses;    /* of the distinct nodes' objects, in order */
+    int count, probed, dicts, distinct;
     bool moved; /* objects have been replaced by others since the last pass that succeeded */
     int runs_python;
     int failed_node, failed_edge;
@@ -190,17 +199,23 @@ static Py_ssize_t count_named(PyObject *dict, PyObject *names) {
     return count;
 }
 
-/* Writes what a graph's nodes have built in, or returns -1. */
-#define MAX_LAYOUT (4 + 2 * GO_MAX_AXES)
-static inline int layout_of(Exchange *exchange, PyObject *array, int64_t layout[MAX_LAYOUT]) {
+/* What a graph's nodes have built in of a tensor. */
+typedef struct {
+    int (*describe)(PyObject *array, Tensor *out);
+    int64_t address;
+    int32_t device_type, device_index, ndim;
+    uint32_t dtype;
+    struct { int64_t extent, stride; } axes[];
+} Layout;
+
+static inline bool has_layout(PyObject *array, const Layout *layout) {
     Tensor t;
-    if (exchange->describe(array, &t) != 0 || t.ndim > GO_MAX_AXES) return -1;
-    int n = 0;
-    layout[n++] = ADDRESS(t.data) + t.byte_offset;
-    layout[n++] = (int64_t)t.device_type << 32 | (uint32_t)t.device_index;
-    layout[n++] = t.dtype;
-    for (int i = 0; i < t.ndim; i++) layout[n++] = t.shape[i], layout[n++] = t.strides ? t.strides[i] : 0;
-    return n;
+    if (layout->describe(array, &t) != 0 || t.ndim != layout->ndim) return false;
+    for (int i = 0; i < t.ndim; i++)
+        if (t.shape[i] != layout->axes[i].extent || (t.strides ? t.strides[i] : 0) != layout->axes[i].stride)
+            return false;
+    return ADDRESS(t.data) + (int64_t)t.byte_offset == layout->address && t.device_type == layout->device_type &&
+           t.device_index == layout->device_index && t.dtype == layout->dtype;
 }
 
 #define AHEAD 4
@@ -255,14 +270,7 @@ static inline int check_node(Guards *self, Node *node) {
             if (!(value = PyDict_GetItemWithError(object, edges[i].key)) || !follow(self, &edges[i], value)) return i;
         if (count_named(object, node->detail) != node->count) return WHOLE;
         break;
-    case TENSOR: {
-        int64_t layout[MAX_LAYOUT], *expected = (int64_t *)PyBytes_AS_STRING(node->detail);
-        int length = layout_of((Exchange *)(intptr_t)expected[0], object, layout);
-        if ((length + 1) * (Py_ssize_t)sizeof *layout != PyBytes_GET_SIZE(node->detail)) return WHOLE;
-        int64_t differs = 0;
-        for (int i = 0; i < length; i++) differs |= layout[i] ^ expected[i + 1];
-        return differs ? WHOLE : PASSED;
-    }
+    case TENSOR: return has_layout(object, (Layout *)PyBytes_AS_STRING(node->detail)) ? PASSED : WHOLE;
     default: return PASSED;
     }
     stamp(self, node);
@@ -276,15 +284,26 @@ static int by_address(const void *a, const void *b) {
 
 /* Two objects that have become one could answer `is` differently. */
 static bool all_distinct(Guards *self) {
-    uintptr_t *addresses = PyMem_New(uintptr_t, self->count);
-    if (!addresses) return false;
+    uintptr_t *addresses = self->addresses;
     int count = 0, i = 1;
     for (Node *node = self->nodes; node < self->nodes + self->count; node++)
         if (node->distinct) addresses[count++] = (uintptr_t)node->object;
-    qsort(addresses, count, sizeof *addresses, by_address);
+    qsort(addresses, self->distinct = count, sizeof *addresses, by_address);
     while (i < count && addresses[i - 1] != addresses[i]) i++;
-    PyMem_Free(addresses);
     return i >= count;
+}
+
+static PyObject *guards_among(Guards *self, PyObject *objects) {
+    if (!PyList_Check(objects)) return wrong_type("Guards.among", "objects", "a list", objects);
+    PyObject *found = PyList_New(0);
+    for (Py_ssize_t i = 0; found && i < PyList_GET_SIZE(objects); i++) {
+        uintptr_t address = (uintptr_t)PyList_GET_ITEM(objects, i);
+        if (!bsearch(&address, self->addresses, self->distinct, sizeof address, by_address)) continue;
+        PyObject *index = PyLong_FromSsize_t(i);
+        if (!index || PyList_Append(found, index) < 0) Py_CLEAR(found);
+        Py_XDECREF(index);
+    }
+    return found;
 }
 
 static bool fail(Guards *self, Node *node, int edge) {
@@ -298,15 +317,68 @@ static bool keep_children(Node *node, PyObject *held) {
     return true;
 }
 
+#define WORDS_BESIDE_EDGES 3 /* a list's type, its size and the address of its items */
+
+static Word *add_word(Word *word, const void *at, int node) {
+    *word = (Word){at, *(const uintptr_t *)at, node};
+    return word + 1;
+}
+
+/* Returns the end of the words that stand for a node which has just passed, or NULL if none can. */
+static Word *add_words(Word *word, Node *node, int index) {
+    PyObject *object = node->object;
+    if (node->kind != FIELDS && node->kind != SEQUENCE) return NULL;
+    word = add_word(word, &object->ob_type, index);
+    if (node->kind == SEQUENCE) word = add_word(word, &((PyVarObject *)object)->ob_size, index);
+    if (node->kind == SEQUENCE && PyList_Check(object))
+        word = add_word(word, &((PyListObject *)object)->ob_item, index);
+    for (int i = 0; i < node->count; i++) {
+        Edge *edge = &node->edges[i];
+        PyObject **field = NULL;
+        if (node->kind == SEQUENCE) field = &PySequence_Fast_ITEMS(object)[i];
+        else if (edge->key == Py_Ellipsis) continue;
+        else if (edge->key == Py_None) field = _PyObject_GetDictPtr(object);
+        else if (edge->offset) field = (PyObject **)((char *)object + edge->offset);
+        /* A value that is only equal is not ours to keep, and another could come to have its address. */
+        if (!field || (edge->mode == EQUAL && *field && *field != edge->expected)) return NULL;
+        word = add_word(word, field, index);
+    }
+    return word;
+}
+
+static void list_words(Guards *self) {
+    self->words_end = self->words;
+    for (int index = 0; index < self->count - self->probed; index++) {
+        Word *end = add_words(self->words_end, &self->nodes[index], index);
+        if (end) self->words_end = end;
+        if (self->nodes[index].stamp < 0) set_due(self, index, !end);
+    }
+}
+
+/* Returns the first node from index on that must be visited, or the count of those that are not probed. */
+static inline int next_due(Guards *self, int index, Word **next_word) {
+    int end = self->count - self->probed;
+    for (; index < end; index = (index | 63) + 1) {
+        uint64_t ahead = self->due[index / 64] >> index % 64;
+        if (ahead) {
+            index += __builtin_ctzll(ahead);
+            break;
+        }
+    }
+    Word *word = *next_word;
+    for (; word < self->words_end && word->node < index; word++)
+        if (UNLIKELY(*word->at != word->value)) return self->moved = true, word->node;
+    *next_word = word;
+    return Py_MIN(index, end);
+}
+
 static bool check_structure(Guards *self, PyObject *held) {
     find_written(self);
     self->moved |= held != NULL;
-    for (int index = 0, end = self->count - self->probed; index < end; index++) {
-        if (!self->moved) {
-            uint64_t ahead = self->due[index / 64] >> index % 64;
-            index = ahead ? index + __builtin_ctzll(ahead) : index | 63;
-            if (!ahead || index >= end) continue;
-        }
+    Word *word = self->words;
+    for (int index = 0, end = self->count - self->probed; index <= end; index++) {
+        if (!self->moved) index = next_due(self, index, &word);
+        if (index == end) break;
         Node *soon = &self->nodes[index + AHEAD]; /* a pass mostly waits for memory, and like nodes come in runs */
         __builtin_prefetch(soon->object), __builtin_prefetch(soon->detail);
         int edge = check_node(self, &self->nodes[index]);
@@ -314,6 +386,7 @@ static bool check_structure(Guards *self, PyObject *held) {
         if (edge != PASSED) return fail(self, &self->nodes[index], edge);
     }
     if (self->moved && !all_distinct(self)) return fail(self, self->nodes, WHOLE);
+    if (self->moved && !held) list_words(self);
     self->moved = false;
     return true;
 }
@@ -370,7 +443,11 @@ static bool read_nodes(Guards *self, PyObject *nodes, PyObject *edges) {
     self->stamps = PyMem_Calloc(PyTuple_GET_SIZE(nodes) + 1, sizeof(Stamp));
     self->counters = PyMem_Calloc(PyTuple_GET_SIZE(nodes) + 1, sizeof *self->counters);
     self->due = PyMem_Calloc(PyTuple_GET_SIZE(nodes) / 64 + 1, sizeof *self->due);
-    if (!self->nodes || !self->edges || !self->stamps || !self->counters || !self->due) return PyErr_NoMemory(), false;
+    self->addresses = PyMem_Calloc(PyTuple_GET_SIZE(nodes) + 1, sizeof *self->addresses);
+    self->words = PyMem_Calloc(total + WORDS_BESIDE_EDGES * PyTuple_GET_SIZE(nodes), sizeof(Word));
+    if (!self->nodes || !self->words || !self->addresses || !self->edges || !self->stamps || !self->counters ||
+        !self->due)
+        return PyErr_NoMemory(), false;
     for (Py_ssize_t i = 0; i < total; i++) {
         PyObject **fields = &PyTuple_GET_ITEM(edges, 3 * i);
         Edge *edge = &self->edges[i];
@@ -418,6 +495,8 @@ static void guards_dealloc(Guards *self) {
     PyMem_Free(self->stamps);
     PyMem_Free(self->counters);
     PyMem_Free(self->due);
+    PyMem_Free(self->words);
+    PyMem_Free(self->addresses);
     Py_XDECREF(self->source);
     Py_TYPE(self)->tp_free(self);
 }
@@ -434,6 +513,7 @@ PyTypeObject GuardsType = {
         (PyMethodDef[]){
             {"check", (PyCFunction)guards_check, METH_O,
              "Returns the wanted nodes' objects, or None if anything differs."},
+            {"among", (PyCFunction)guards_among, METH_O, "Returns the indices of the objects that the last check met."},
             {0},
         },
     .tp_members =
@@ -446,14 +526,20 @@ PyTypeObject GuardsType = {
 
 static PyObject *describe_tensor(PyObject *module, PyObject *args) {
     PyObject *capsule, *array;
-    int64_t layout[1 + MAX_LAYOUT];
+    Tensor t;
     if (!PyArg_ParseTuple(args, "OO", &capsule, &array)) return NULL;
     Exchange *exchange = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
-    int length =
-        exchange && exchange->major == DL_MAJOR && exchange->describe ? layout_of(exchange, array, layout + 1) : -1;
-    if (length < 0) return PyErr_Clear(), Py_NewRef(Py_None);
-    layout[0] = ADDRESS(exchange);
-    return PyBytes_FromStringAndSize((char *)layout, (1 + length) * sizeof *layout);
+    if (!exchange || exchange->major != DL_MAJOR || !exchange->describe || exchange->describe(array, &t) != 0)
+        return PyErr_Clear(), Py_NewRef(Py_None);
+    Layout *layout;
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, sizeof *layout + t.ndim * sizeof *layout->axes);
+    if (!bytes) return NULL;
+    layout = (Layout *)PyBytes_AS_STRING(bytes);
+    *layout =
+        (Layout){exchange->describe, ADDRESS(t.data) + t.byte_offset, t.device_type, t.device_index, t.ndim, t.dtype};
+    for (int i = 0; i < t.ndim; i++)
+        layout->axes[i].extent = t.shape[i], layout->axes[i].stride = t.strides ? t.strides[i] : 0;
+    return bytes;
 }
 
 static PyObject *instance_dict(PyObject *module, PyObject *object) {

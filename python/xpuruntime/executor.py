@@ -44,7 +44,7 @@ class GraphExecutor(Generic[Result]):
         buckets: Sizes to pad the first axis of the batch up to. A larger batch calls `fn`, and a
             function whose results padding would change gets a graph for each shape.
         batch_args: Positions or names of the arguments to pad. None is every array, static ones
-            aside, that is as long as the first.
+            aside, that is as long as the first. If `fn` is written for padding, it is the first.
         batch_outputs: Positions or names of the results to cut back. None learns them from a plain
             call, or is all of them if `pad_value` is given.
         pad_value: What the padding holds, by default 0: one value, or one for each of `batch_args`.
@@ -200,17 +200,22 @@ def _call(cache: Cache, fn: Callable[..., Any], args: Any, kwargs: Any, asked: b
     return cache.call(fn, args, kwargs, asked)
 
 
-_uncompiled: Callable[..., Any] | None = None
+# `_call` hidden from torch.compile, and the tests of whether that is tracing or is about to.
+_compiler: tuple[Callable[..., Any], Callable[[], bool], Callable[[], object]] | None = None
 
 
 def _entry() -> Callable[..., Any]:
     """Keeps torch.compile out, which Transformers' `generate` puts around a model unasked."""
-    global _uncompiled
-    if _uncompiled is None:
+    global _compiler
+    if _compiler is None:
         if "torch._dynamo.decorators" not in sys.modules:
             return _call
-        _uncompiled = sys.modules["torch"].compiler.disable(_call)
-    return _uncompiled
+        torch = sys.modules["torch"]
+        # An old release cannot tell, and `object` always says that it is.
+        callback = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", object)
+        _compiler = torch.compiler.disable(_call), torch.compiler.is_dynamo_compiling, callback
+    hidden, is_tracing, callback = _compiler
+    return hidden if is_tracing() or callback() is not None else _call
 
 
 @overload
