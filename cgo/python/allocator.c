@@ -1,8 +1,9 @@
 /* Our memory for other libraries' allocators.
  *
- * PyTorch calls its hooks on any thread, with or without the GIL, so they use no Python. It does
- * not check for a null pointer: the only way to refuse is a C++ exception. That is built from the
- * constructors in PyTorch's own libraries, which the package finds, so that we link against none. */
+ * PyTorch calls its hooks on any thread, with or without the GIL, so they use no Python until memory
+ * runs out. It does not check for a null pointer: the only way to refuse is a C++ exception. That is
+ * built from the constructors in PyTorch's own libraries, which the package finds, so that we link
+ * against none. */
 #include "exchange.h"
 
 #define HOOK __attribute__((visibility("default")))
@@ -61,13 +62,39 @@ static int64_t thread_number(void) {
 /* What a request for no bytes gets: NULL, as from PyTorch's own allocator, but in restore_pool. */
 static __thread void *given_for_nothing;
 
+/* Evicts the graphs of graphed functions, and returns whether there were any. NULL until there are. */
+static PyObject *evict;
+
+/* PyTorch holds none of its allocator's locks here, as when its own tells observers that it ran out. */
+static bool evicted_graphs(void) {
+    if (!__atomic_load_n(&evict, __ATOMIC_ACQUIRE) || !alive()) return false;
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyObject *any = PyObject_CallNoArgs(evict);
+    if (!any) PyErr_WriteUnraisable(evict);
+    bool evicted = any == Py_True;
+    Py_XDECREF(any);
+    PyErr_Restore(type, error, traceback);
+    PyGILState_Release(state);
+    return evicted;
+}
+
+static PyObject *evict_for_torch(PyObject *module, PyObject *function) {
+    if (!evict) __atomic_store_n(&evict, Py_NewRef(function), __ATOMIC_RELEASE);
+    Py_RETURN_NONE;
+}
+
 HOOK void *xpuruntime_torch_allocate(size_t size, int device, void *stream) {
     if (size == 0) return given_for_nothing;
     char text[512];
     const char *message = "xpuruntime cannot allocate in a forked process; start workers with spawn";
     if (!forked) {
-        int64_t result = go.AllocateForTorch(device, Py_MIN(size, INT64_MAX), ADDRESS(stream), thread_number(),
-                                             ADDRESS(text), sizeof text);
+        int64_t result;
+        do {
+            result = go.AllocateForTorch(device, Py_MIN(size, INT64_MAX), ADDRESS(stream), thread_number(),
+                                         ADDRESS(text), sizeof text);
+        } while (result == GO_TORCH_OUT_OF_MEMORY && evicted_graphs());
         if (result > GO_TORCH_FAILED) return (void *)(intptr_t)result;
         ignore(result);
         message = result < 0 ? "xpuruntime cannot open the device; run `python -m xpuruntime` to see why" : text;
@@ -174,6 +201,7 @@ static PyObject *allocate_external(PyObject *module, PyObject *args) {
 }
 
 PyMethodDef allocator_functions[] = {
+    {"evict_for_torch", evict_for_torch, METH_O, "Takes what to call before PyTorch is refused memory."},
     {"prepare_torch_hooks", prepare_torch_hooks, METH_O,
      "Takes the addresses of the C++ functions that the hooks call."},
     {"thread_number", get_thread_number, METH_NOARGS, "Returns the number by which the allocator knows this thread."},

@@ -28,8 +28,8 @@ static PyMethodDef functions[] = {
 };
 
 static bool populate(PyObject *module) {
-    PyTypeObject *types[] = {&HandleType, &ScopeType,  &DeviceType,        &StreamType, &EventType, &ParamType,
-                             &GraphType,  &BufferType, &MemoryManagerType, &TracerType, &GuardsType};
+    PyTypeObject *types[] = {&HandleType, &ScopeType,  &DeviceType,        &StreamType, &EventType,  &ParamType,
+                             &GraphType,  &BufferType, &MemoryManagerType, &TracerType, &GuardsType, &DictWritesType};
     PyMethodDef *tables[] = {ffi_functions,       scope_functions, cleanup_functions,   buffer_functions,
                              memory_functions,    copy_functions,  import_functions,    import_owner_functions,
                              allocator_functions, site_functions,  fork_copy_functions, tracer_functions,

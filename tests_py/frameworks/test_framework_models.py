@@ -48,8 +48,7 @@ def test_a_model_gives_eagers_bits(torch, device, name):
                 key: value.to(device.kind, dtype if value.is_floating_point() else None)
                 for key, value in inputs(torch, turn).items()
             }
-            expected = model(**given)  # first, as PyTorch sets itself up in a process's first call
-            assert_identical(torch, forward(**given), expected)
+            assert_identical(torch, forward(**given), model(**given))
     if not on_gpu or name in DIRECT:
         assert tally(forward) == (0, 0, calls)
         assert re.search(

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import ctypes
 import gc
 import threading
 import types
@@ -221,31 +222,65 @@ def test_cuda_what_cannot_be_captured_runs_directly(torch, cause):
     assert len(caught) == 1
 
 
-def test_cuda_another_threads_waits_for_the_device_fail_nothing(torch):
+OTHER_WORK = {
+    "torch waits": lambda: require("torch").cuda.synchronize(),
+    "torch draws": lambda: require("torch").randn(4, device="cuda"),
+    "cupy waits": lambda: require("cupy").cuda.Device().synchronize(),
+    "cupy's runtime waits": lambda: require("cupy").cuda.runtime.deviceSynchronize(),
+}
+
+
+@pytest.mark.parametrize("work", OTHER_WORK)
+def test_cuda_another_threads_work_neither_fails_nor_spoils_a_capture(torch, work):
     stop = threading.Event()
 
-    def wait_all_the_time():
+    def work_all_the_time():
         while not stop.is_set():
-            torch.cuda.synchronize()
+            OTHER_WORK[work]()
 
+    OTHER_WORK[work]()
     xr.graphed(lambda x: x + 1)(torch.ones(1, device="cuda"))
-    waiter = start_thread(wait_all_the_time)
+    worker = start_thread(work_all_the_time)
     try:
-        for size in range(1, 30):
+        for size in range(1, 20):
             step, x = xr.graphed(lambda x: (x + 1).relu() * 2), torch.ones(size, device="cuda")
             assert [step(x).sum().item() for _ in range(2)] == [4 * size] * 2
             assert tally(step) == (1, 1, 0)
     finally:
         stop.set()
-    waiter.result(PATIENCE)
+    worker.result(PATIENCE)
+
+
+@pytest.mark.parametrize("forks", [False, True])
+def test_cuda_a_function_that_draws_after_other_work_gives_eagers_numbers(torch, forks):
+    side, weight = torch.cuda.Stream(), torch.randn(64, 64, device="cuda")
+
+    def plain(x):
+        return torch.nn.functional.dropout((x @ weight).relu() * 2) @ weight
+
+    def forking(x):
+        side.wait_stream(main := torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            y = x * 3
+        z = plain(x)
+        main.wait_stream(side)
+        return y + z
+
+    def results(function):
+        torch.manual_seed(0)
+        return [function(weight + turn).tolist() for turn in range(4)]
+
+    step = xr.graphed(function := forking if forks else plain)
+    assert results(step) == results(function)
+    assert tally(step) == (1, 3, 0), step.explain()
 
 
 def test_cuda_a_capture_that_another_thread_spoils_is_made_again(torch, cupy):
     spoils = iter((False, True))
 
     def wait():
-        with contextlib.suppress(RuntimeError):
-            cupy.cuda.Device().synchronize()
+        cupy.cuda.runtime.free(0)  # which gives this thread a context
+        ctypes.CDLL("libcuda.so.1").cuCtxSynchronize()
 
     spoiler = Unseen(lambda: next(spoils, False) and in_thread(wait))
     step, x = xr.graphed(lambda x: (x.add_(1), print(spoiler), x * 2)[2]), torch.zeros(1).cuda()
@@ -377,6 +412,25 @@ def test_cuda_graphs_give_way_under_a_cap(torch, on_gpu):
             for _ in range(10):
                 assert step(torch.ones(mib << 18, device="cuda"))[-1].item() == 4
         assert step.replay_count > 150, step.explain()
+    """
+    run_script(script, device=on_gpu)
+
+
+def test_cuda_on_our_allocator_graphs_give_way_to_any_tensor(torch, on_gpu):
+    script = """
+        import torch
+        xr.interop.use_allocator("torch")
+        total = torch.cuda.get_device_properties(0).total_memory
+        torch.cuda.set_per_process_memory_fraction((2 << 30) / total)
+        step = xr.graphed(lambda x: (x.repeat(1 << 27) + 1)[-1] * 2)
+        for turn in range(2):
+            for i in range(3):
+                x = torch.full((1,), i, dtype=torch.int16, device="cuda")
+                assert step(x).item() == 2 * i + 2
+                torch.full((1 << 27,), 9, dtype=torch.int16, device="cuda")
+            assert step.has_graph, step.explain()
+            torch.empty(1900 << 20, dtype=torch.uint8, device="cuda")
+            assert not step.has_graph
     """
     run_script(script, device=on_gpu)
 

@@ -17,10 +17,11 @@ def sum_rows(x):
     return sums
 
 
+@pytest.mark.parametrize("lengths", [(2, 3, 4, 3), (3, 3, 3, 2, 3)], ids=str)
 @pytest.mark.parametrize("options", [{}, {"pad_value": 0}], ids=str)
-def test_an_array_that_has_the_batchs_length_by_chance_is_not_padded(options):
+def test_an_array_that_has_the_batchs_length_by_chance_is_not_padded(options, lengths):
     step, table = xr.graphed(lambda x, w: plus(x, len(w)), buckets=[8], **options), ints(0, 0, 0)
-    for rows in (2, 3, 4, 3):
+    for rows in lengths:
         assert listed(step(ints(*[0] * rows), table)) == [3] * rows
 
 
@@ -239,3 +240,17 @@ def test_a_small_effect_of_the_batchs_length_is_not_taken_for_rounding():
 
     executor = xr.graphed(function, buckets=[8])
     assert [listed(executor(ints(*range(7)))) for _ in range(4)] == [[1e9, 1 / 7]] * 4
+
+
+@pytest.mark.parametrize("special", range(1, 9))
+def test_a_length_that_the_function_treats_apart(special):
+    step = xr.graphed(lambda x: plus(x, 100 if len(x) == special else 1), buckets=[8])
+    for rows in (2, 2, 7, 5, 8, 3, 1, 4, 6) * 2:
+        assert listed(step(ints(*[1] * rows))) == [101 if rows == special else 2] * rows
+
+
+def test_a_length_is_tested_once(capsys):
+    step = xr.graphed(lambda x: (print(end="."), plus(x))[1], buckets=[8])
+    for rows in (8, 3, 5, 3, 5, 8):
+        assert listed(step(ints(*[1] * rows))) == [2] * rows
+    assert capsys.readouterr().out == "." * 4

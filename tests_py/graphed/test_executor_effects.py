@@ -13,6 +13,7 @@ import os
 import pprint
 import queue
 import random
+import re
 import sys
 import time
 import types
@@ -429,3 +430,30 @@ def test_a_profiler_goes_on_hearing_everything():
     finally:
         sys.setprofile(None)
     assert (still, heard.count(("call", "plus")), tally(step)) == (profile, 2, (1, 0, 0))
+
+
+def test_capturing_ahead_of_time_compares_captures_too():
+    libc = ctypes.CDLL(None)
+    draw, absolute = libc.lrand48, libc.abs
+    with pytest.raises(xr.CaptureError, match="two captures of it differed"):
+        xr.graphed(lambda x: plus(x, draw() % 100_000), mode="graph_only").capture(ints(0))
+    steady = xr.graphed(lambda x: plus(x, absolute(-3)), mode="graph_only")
+    assert [steady.capture(ints(0)).item(), steady(ints(1)).item()] == [3, 4]
+    assert tally(steady) == (1, 1, 0)
+
+
+def test_explain_tells_of_a_capture_in_place_of_a_run_that_was_given_up():
+    state = types.SimpleNamespace(first=None, second=None)
+
+    @xr.graphed
+    def step(x):
+        if state.first:
+            state.second = 1
+        state.first = 1
+        return plus(x)
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "graphed call")
+        assert [step(ints(0)).item() for _ in range(8)] == [1] * 8
+    told = re.findall(r"(\d+) calls? ran directly, because", step.explain())
+    assert sum(map(int, told)) == step.direct_count and "state.second" in step.explain()

@@ -660,3 +660,38 @@ def test_the_decoder_of_bytecode_agrees_with_pythons():
             codes += [each for each in code.co_consts if isinstance(each, types.CodeType)]
             theirs = [(i.opname, i.argval) for i in dis.get_instructions(code) if wanted(i.opname)]
             assert [(op, name) for op, _, name in instructions(code) if wanted(op)] == theirs
+
+
+@pytest.mark.parametrize("order", [(0, 1, 0, 1, 2), (1, 2, 0, 1, 0), (0, 0, 1, 1, 0)], ids=str)
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: [1],
+        lambda x: {"x": x},
+        lambda x: types.SimpleNamespace(inner=[x]),
+        lambda x: dataclasses.make_dataclass("Config", ["x"], frozen=True)(x),
+    ],
+)
+def test_a_container_among_the_arguments_may_be_one_of_the_states(make, order):
+    default = make(ints(5))
+    choices = [default, copy.copy(default), copy.copy(default)]
+    step = xr.graphed(lambda x, config: plus(x, 1 if config is default else 2))
+    for index in order * 2:
+        assert step(ints(0), choices[index]).item() == (2 if index else 1)
+    assert step.replay_count >= 7, step.explain()
+
+
+def test_a_container_that_is_passed_twice_is_one():
+    step = xr.graphed(lambda a, b: plus(a[0], 1 if a is b["list"] else 2))
+    for same in (True, False, True, False):
+        first = [ints(0)]
+        assert step(first, {"list": first if same else [*first]}).item() == (1 if same else 2)
+    assert tally(step) == (2, 2, 0)
+
+
+def test_state_that_is_looked_up_by_a_containers_id_is_that_containers():
+    first, second = [1], [1]
+    amounts = {id(first): 5}
+    step = xr.graphed(lambda x, key: plus(x, amounts.get(id(key), 0)))
+    with pytest.warns(RuntimeWarning, match="id of a container"):
+        assert [step(ints(0), key).item() for key in (first, first, second)] == [5, 5, 0]

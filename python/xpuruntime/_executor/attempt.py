@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +17,7 @@ from xpuruntime._executor.recording import Recording
 from xpuruntime._executor.storage import Workspace
 from xpuruntime._executor.table import Entry
 from xpuruntime._frameworks.library import Spans, spans_of
+from xpuruntime._frameworks.registry import loaded
 from xpuruntime._frameworks.session import Session
 from xpuruntime._state.causes import Cause
 from xpuruntime._state.effects import Change
@@ -41,10 +41,10 @@ class NoGraph(Exception):
 class Attempt:
     """Runs the function, captures it, or does one after the other."""
 
-    def __init__(
-        self, call: Call, options: Options, stream: Stream, earlier: Lesson = (False, False)
-    ) -> None:
+    def __init__(self, call: Call, options: Options, stream: Stream, earlier: Lesson) -> None:
         self._call, self._options, self._stream = call, options, stream
+        for framework in loaded() if call.device.kind == "cuda" else ():
+            framework.wrap_waits()  # before the snapshot, to which that would be a change
         classes = set(map(type, call.containers))
         self.observer = Observer(call.roots(), classes, call.frameworks(), earlier)
         self._arguments_changed = self._harmless = False
@@ -96,10 +96,9 @@ class Attempt:
             observer.undo()
             raise NoGraph(Verdict.STATEFUL, observer.obstacle)
         if recording.guards.check(call.leaves) is None or observer.draws():
-            changes, theirs = observer.changes(call.leaves), self._blames_another_thread()
-            observer.undo(only_assigned=theirs)
-            if changes and not theirs:
-                raise NoGraph(Verdict.STATEFUL, self._cause_of_change(changes[0]))
+            changes = observer.changes(call.leaves)
+            if not self._blames_another_thread() and (ours := observer.undo()) and changes:
+                raise NoGraph(Verdict.STATEFUL, self._cause_of_change(ours[0]))
             path = changes[0].path if changes else recording.guards.difference().path
             what = f"`{spell(path)}` changed during its capture"
             raise NoGraph(Verdict.DISTURBED, Cause(what, "change it between calls"))
@@ -111,7 +110,7 @@ class Attempt:
         state = Spans(spans_of(self.observer.arrays()))
         keeps = any(state.overlap(each.span) for each in self._call.arrays if not each.in_place)
         repeats = self._harmless and self.observer.repeats_itself and not keeps
-        return repeats and threading.active_count() > 1
+        return repeats and self.observer.has_company
 
     def _record(self, space: Workspace) -> Recording | tuple[Verdict, Cause]:
         account = table.measure(space)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import gc
 from collections.abc import Callable, Generator, Hashable, Sequence
 from typing import Any, TypeVar
@@ -19,8 +18,10 @@ from xpuruntime._executor.table import Entry, Table, tick
 from xpuruntime._frameworks.library import Spans, spans_of
 from xpuruntime._frameworks.registry import loaded
 from xpuruntime._state.causes import Cause
+from xpuruntime._state.guards import Guards
 from xpuruntime._state.nodes import spell
-from xpuruntime._state.observer import site_naming
+from xpuruntime._state.observer import Lesson, site_naming
+from xpuruntime._state.writes import has_other_threads
 from xpuruntime.device import current_stream
 from xpuruntime.errors import CaptureError
 from xpuruntime.stream import Stream
@@ -65,10 +66,11 @@ class Cache:
             self.capture_count = self.replay_count = self.direct_count = 0
             self._journal = Journal(self._name)
             self._budgets: dict[Hashable, Budget] = {}
-            self._capture_first: dict[Hashable, None] = {}  # keys that need no run beforehand
+            # Keys that need no run beforehand, each with the state that its last run began in.
+            self._capture_first: dict[Hashable, Guards] = {}
             self._exact: dict[Hashable, Cause] = {}  # padded keys, or None for all, not to pad
             self._last_key: Hashable = None
-            self._lesson = False, False
+            self._lesson = Lesson()
 
     def explain(self) -> str:
         counts = (
@@ -150,14 +152,13 @@ class Cache:
                 assert entry.cause is not None
                 self._journal.warn(entry.cause)
                 raise _Direct(entry.cause)
-            if entangled := recording.entangled(call):
-                call.use_in_place(entangled)
+            if recording.disentangle(call):
                 return self._dispatch(call, stream, asked, fresh)
             if recording.keepalive is not None and not self._is_intact(entry):
                 continue
             if entry.digest is not None and not fresh:
                 return self._confirm(entry, call, stream, asked)
-            if entry.verified is not None and (call.rows or 0) not in entry.verified:
+            if entry.verified is not None and call.rows not in entry.verified.lengths:
                 result = self._test_padding(entry, call, stream, wanted)
             elif (result := recording.replay(call, stream, wanted)) is not UNFIT:
                 self.replay_count += 1
@@ -188,7 +189,13 @@ class Cache:
             raise _no_graph_fits(self._why_again(call, missed) if missed else None)
         family = call.family()
         budget = self._budgets.get(family) or _remember(self._budgets, family, Budget())
-        owed = call.key in self._capture_first
+        # An effect that other threads may have built on cannot be undone. So beside them, a capture
+        # takes the place of a run only in a state in which the function was seen to have none.
+        seen = self._capture_first.get(call.key)
+        known = seen is not None and seen.check(call.leaves) is not None
+        owed = seen is not None
+        if owed and not known and self._lesson.calls_unknown_code and has_other_threads():
+            owed = False  # it must run, and may not run twice
         if not (budget.allows(call.key) or asked or owed):
             raise _Direct(budget.cause or _NESTED)
         if not (asked or owed):
@@ -203,9 +210,18 @@ class Cache:
             harmless = owed or self._only_arrays_changed(call, missed)
             self.table.outlived.pop(call.key, None)
             self._capture_first.pop(call.key, None)
+            if harmless and has_other_threads() and not known:
+                captures = self.capture_count
+                result = self._run_and_record(call, stream, asked, budget, why, not owed)
+                self.replay_count += owed and self.capture_count > captures  # as without threads
+                return result
             if harmless:
-                with contextlib.suppress(NoGraph):
-                    self._record(call, stream, self._attempt_without_run(call, stream), budget, why)
+                try:
+                    attempt = self._attempt_without_run(call, stream)
+                    self._record(call, stream, attempt, budget, why, asked)
+                except NoGraph as failure:
+                    self._journal.note(_AGAIN, _given_up(failure))
+                else:
                     replays = self.replay_count + owed  # any other counts as a first call does
                     result = self._dispatch(call, stream, asked, fresh=True)
                     self.replay_count = min(replays, self.replay_count)
@@ -247,7 +263,7 @@ class Cache:
         why: Cause | None,
         may_defer: bool,
     ) -> Any:
-        attempt = Attempt(call, self._options, stream)
+        attempt = Attempt(call, self._options, stream, Lesson())
         result = self._inside(attempt.run)
         self._lesson = attempt.observer.lesson()
         try:
@@ -259,7 +275,7 @@ class Cache:
                 if doubt.verdict is not Verdict.INITIALISED or not asked:
                     raise
                 attempt = self._attempt_without_run(call, stream)
-            entry = self._record(call, stream, attempt, budget, why, trusted=asked)
+            entry = self._record(call, stream, attempt, budget, why, asked)
         except NoGraph as failure:
             self._note_failure(failure, call, attempt, budget, may_defer)
             return result
@@ -295,9 +311,10 @@ class Cache:
             raise self._refuse(cause) from None
         budget.cause = cause
         if verdict is Verdict.INITIALISED and may_defer:
-            _remember(self._capture_first, call.key, None)
+            refusal = attempt.refusal(cause, budget)
+            _remember(self._capture_first, call.key, refusal.guards)
             # The state that it found may come again, as with a new cache for each request.
-            if (refusal := attempt.refusal(cause, budget)).guards.check(call.leaves) is None:
+            if refusal.guards.check(call.leaves) is None:
                 self.table.add(refusal)
         elif verdict is Verdict.REFUSED:
             self.table.add(attempt.refusal(cause, budget))
@@ -315,21 +332,25 @@ class Cache:
         attempt: Attempt,
         budget: Budget,
         why: Cause | None,
-        trusted: bool = False,
+        asked: bool,
     ) -> Entry:
         """Adds a graph for the call, without running it."""
         entry = self._capture(call, stream, attempt, budget)
         assert entry.recording is not None
-        if attempt.observer.calls_unknown_code and not trusted:
+        if attempt.observer.calls_unknown_code and asked:  # no later call is to capture
+            second = self._capture(call, stream, self._attempt_without_run(call, stream), budget)
+            if second.recording is None or second.recording.digest() != entry.recording.digest():
+                raise NoGraph(Verdict.REFUSED, _VARYING)
+        elif attempt.observer.calls_unknown_code:
             entry.digest = entry.recording.digest()
         budget.succeeded(call.key)
         self.capture_count += 1
         self.table.add(entry)
         if why is not None and self.capture_count > 1:
             self._journal.note(_AGAIN, why)
-        if entangled := entry.recording.entangled(call):
-            call.use_in_place(entangled)
-            return self._record(call, stream, self._attempt_without_run(call, stream), budget, None)
+        if entry.recording.disentangle(call):
+            again = self._attempt_without_run(call, stream)
+            return self._record(call, stream, again, budget, None, asked)
         for framework in entry.recording.frameworks if call.device.kind == "cuda" else ():
             table.watch_memory(framework)
         table.leave_room(call.device)
@@ -356,7 +377,8 @@ class Cache:
         attempt = self._attempt_without_run(call, stream)
         try:
             entry = self._capture(call, stream, attempt, first.budget)
-        except NoGraph:
+        except NoGraph as failure:
+            self._journal.note(_AGAIN, _given_up(failure))
             return self._run_and_record(call, stream, asked, first.budget, None, may_defer=False)
         assert entry.recording is not None
         self.table.add(entry)
@@ -397,10 +419,16 @@ class Cache:
                 raise self._refuse(cause) from None
             self.direct_count += 1
             return result
-        verified.independent |= trial.informative
-        verified.add(call.rows or 0)
+        if trial.informative:
+            verified.independent = True
+            verified.lengths.add(call.rows or 0)
         self.replay_count += 1
         return result
+
+
+def _given_up(failure: NoGraph) -> Cause:
+    cause = located(failure.cause)
+    return cause._replace(what=f"a capture in place of a run was given up: {cause.what}")
 
 
 @_interrupts.contextmanager

@@ -37,11 +37,13 @@ class Call:
     """`groups` holds the arrays that overlap each other. `rows` is the length of the batch, and
     `bucket` that of the graph's, if a bucket is large enough.
 
-    `leaves` ends with the function, so that it is all that a graph's guards are handed.
+    `leaves` goes on with the function and any container that is used in place, so that it is all
+    that a graph's guards are handed.
     """
 
     rows: int | None = None
     bucket: int | None = None
+    _kept: tuple[int, ...] = ()  # the containers that are used in place
 
     def __init__(
         self,
@@ -96,6 +98,27 @@ class Call:
             array.in_place = True
         self.key = self._settle()
 
+    def keep_containers(self, indices: Iterable[int]) -> bool:
+        """Has a capture given these very containers, and says whether that changes the key."""
+        if not (new := [index for index in indices if index not in self._kept]):
+            return False
+        inside: list[Any] = []
+        for index in new:
+            tree.split(self.containers[index], inside, inside)
+        held = set(map(id, inside))
+        new = [
+            i for i, each in enumerate(self.containers) if id(each) in held and i not in self._kept
+        ]
+        self._kept += tuple(new)
+        self.leaves += (self.containers[index] for index in new)
+        self.use_in_place(array for array in self.arrays if id(array.value) in held)
+        return True
+
+    def copied_containers(self, given: list[Any]) -> list[Any]:
+        """Picks those of a capture's containers that `is` could tell from the caller's."""
+        pairs = zip(given, self.containers, strict=True)
+        return [new for new, own in pairs if new is not own and not isinstance(new, tuple)]
+
     def use_exact_shapes(self) -> None:
         self.bucket = self.rows
         self.key = self._settle()
@@ -105,6 +128,8 @@ class Call:
         for place, structure, end in self._parts:
             if leaf < end:
                 return self._roles.name(place) + ("" if structure is None else "[...]")
+        if leaf >= len(self.leaves) - len(self._kept):
+            return type(self.leaves[leaf]).__name__
         return "self" if not isinstance(self.leaves[leaf], types.FunctionType) else ""
 
     def roots(self) -> list[Root]:
@@ -122,8 +147,13 @@ class Call:
     def arguments(self, leaves: list[Any]) -> tuple[tuple[Any, ...], dict[str, Any], list[Any]]:
         """Returns the arguments with other leaves, and their containers."""
         values, containers, first = [], list[Any](), 0
+        made: dict[int, Any] = {id(self.containers[i]): self.containers[i] for i in self._kept}
+
+        def choose(new: Any) -> Any:
+            return made.setdefault(id(self.containers[len(containers)]), new)
+
         for _, structure, end in self._parts:
-            values.append(tree.join(structure, iter(leaves[first:end]), containers))
+            values.append(tree.join(structure, iter(leaves[first:end]), containers, choose))
             first = end
         count = len(self.args)
         named = {
@@ -154,7 +184,7 @@ class Call:
         for array, shape in zip(self.arrays, shapes, strict=True):
             if array.shape != shape:
                 return f"`{self.name(array.leaf)}` has the shape {tuple(array.shape)}"
-        return None if key == self.key else "an array lies elsewhere, or overlaps another"
+        return None if key == self.key else "an argument lies elsewhere, or shares with another"
 
     def _add(self, place: Place, value: object) -> None:
         leaves, first = self.leaves, len(self.leaves)
@@ -178,11 +208,10 @@ class Call:
         pad_values = self._roles.pad_values
         if pad_values is None:
             able = [a for a in self.arrays if a.shape and self._place(a) not in self._roles.static]
-            batch = [array for array in able if array.shape[0] == able[0].shape[0]]
-            if options.expects_padding and len(able) > 1:  # no test will find one there by chance
-                places, unbatched = set(map(self._place, batch)), self._roles.unbatched
-                unbatched.update(set(map(self._place, able)) - places)
-                batch[1:] = [array for array in batch[1:] if self._place(array) not in unbatched]
+            if options.expects_padding:  # no test would find an array that is as long by chance
+                batch = [array for array in able if self._place(array) == self._place(able[0])]
+            else:
+                batch = [array for array in able if array.shape[0] == able[0].shape[0]]
             for array in batch:
                 array.pad_value = options.pad_values[0]
         else:
@@ -224,8 +253,18 @@ class Call:
                 if array.pad_value is not None:
                     array.shape = (self.bucket, *array.shape[1:])
                     layout.append(array.leaf)
+        if self.containers:
+            layout += self._sharing_of_containers()
         shapes = tuple([array.shape for array in self.arrays])
         return self.device, tuple(self._parts), tuple(self._values), shapes, frozenset(layout)
+
+    def _sharing_of_containers(self) -> list[Hashable]:
+        firsts: dict[int, int] = {}
+        shared: list[Hashable] = [("kept", self._kept)] if self._kept else []
+        for index, each in enumerate(self.containers):
+            if (first := firsts.setdefault(id(each), index)) != index:
+                shared.append(("same", index, first))
+        return shared
 
 
 class Handed:

@@ -106,7 +106,6 @@ class Roles:
 
         self.static = frozenset(map(resolve, options.static_args))
         self.pad_values: dict[Place, Any] | None = None  # None leaves the choice to each call
-        self.unbatched: set[Place] = set()  # arrays that some call gave another length
         if options.batch_args is not None:
             listed = map(resolve, options.batch_args)
             self.pad_values = dict(zip(listed, options.pad_values, strict=True))

@@ -29,17 +29,14 @@ class Disagreement(Exception):
 
 
 class Verified:
-    """The lengths of batch for which a graph is known to give a plain call's results."""
+    """The lengths of batch for which a graph is known to give a plain call's results.
+
+    One length says nothing of another, since the function's Python may treat any of them apart.
+    """
 
     def __init__(self, bucket: int) -> None:
-        self._least, self._bucket = bucket, bucket
+        self.lengths = {bucket}
         self.independent = False  # no row's result depends on what the padding holds
-
-    def __contains__(self, rows: int) -> bool:
-        return rows == self._bucket or (self.independent and rows >= self._least)
-
-    def add(self, rows: int) -> None:
-        self._least = min(rows, self._least)
 
 
 class Trial:
@@ -69,12 +66,13 @@ class Trial:
         try:
             space.acquire(self._stream)
             self._bridge.hand_over()
+            self.informative = self._has_values()
             self._saved = [library.clone(array) for library, array in self._state]
             if (usual := self._run(lambda: None)) is None:
                 return False
             self._usual = usual
             self._result = recording.results.outline(self._given)
-            if probe_padding:
+            if probe_padding and self.informative:
                 self._probe_padding()
         finally:
             self._bridge.take_back()
@@ -100,14 +98,15 @@ class Trial:
             for (library, array), saved in zip(self._state, self._saved, strict=True):
                 library.write_back(array, saved, range(1 << 62), False)
 
+    def _has_values(self) -> bool:
+        """A batch of zeros would hide most differences."""
+        values = (copy.library.to_numpy(self._call.leaves[copy.leaf])[0] for copy in self._batch)
+        return bool(self._call.rows) and (not self._batch or any(each.any() for each in values))
+
     def _probe_padding(self) -> None:
         """Padding with 0 may happen to do no harm, as in the maximum of positive numbers. So the
         real rows and zeros change places: other values might not be valid, as indices say."""
         rows, leaves = self._call.rows or 0, self._call.leaves
-        values = [
-            copy.library.to_numpy(copy.own_rows(leaves[copy.leaf]))[0] for copy in self._batch
-        ]
-        self.informative = rows > 0 and (not values or any(each.any() for each in values))
 
         def pad_with_rows() -> None:
             for copy in self._batch:
@@ -123,12 +122,8 @@ class Trial:
             pad_with_rows()
             clear_rows()
 
-        if self.informative:
-            pairs = (
-                (self._usual, self._run(pad_with_rows)),
-                (self._run(clear_rows), self._run(swap)),
-            )
-            self._variants = [(one, other) for one, other in pairs if one and other]
+        pairs = (self._usual, self._run(pad_with_rows)), (self._run(clear_rows), self._run(swap))
+        self._variants = [(one, other) for one, other in pairs if one and other]
 
     def compare(self, result: Any) -> None:
         """Takes the plain call's result, and teaches the graph's outputs their axes."""

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from xpuruntime._executor import tree
-from xpuruntime._executor.call import Array, Call, Handed, changes_argument
+from xpuruntime._executor.call import Call, Handed, changes_argument
 from xpuruntime._executor.inputs import Input, stage
 from xpuruntime._executor.options import Options
 from xpuruntime._executor.results import Results
 from xpuruntime._executor.storage import Block, SlabLayout, Workspace
+from xpuruntime._frameworks import waits
 from xpuruntime._frameworks.buffers import BUFFERS
 from xpuruntime._frameworks.library import Framework, Library, Spans, spans_of
 from xpuruntime._frameworks.registry import loaded
@@ -84,9 +85,11 @@ class Recording:
         graph = self.graph
         by_handle = _reaches_by_handle(observer, stream)
         with contextlib.ExitStack() as capturing:
-            for framework in loaded() if call.device.kind == "cuda" else ():
-                capturing.enter_context(framework.blocking_device_waits())
-            graph._begin(self.space.framework_pool(), Graphed(observer.frameworks(), known))
+            if call.device.kind == "cuda" and loaded():
+                capturing.enter_context(waits.blocked())
+            lesson = observer.lesson()
+            simple = not (lesson.calls_unknown_code or lesson.forks)
+            graph._begin(self.space.framework_pool(), Graphed(observer.frameworks(), known, simple))
             capturing.push(graph)
             session = graph._session
             graph._stand_in_for(stream, by_handle)
@@ -110,6 +113,11 @@ class Recording:
             )
         if handed.changed():
             raise changes_argument()
+        if any(map(observer.took_id_of, call.copied_containers(containers))):
+            raise CaptureError(
+                "graphed call: it may take the id of a container among its arguments, which is "
+                "another in each call; pass what it looks up by that"
+            )
         if Param._changes() != param_changes:
             raise CaptureError(
                 "graphed call: it changes a Param's value, and a replay has one value for all its "
@@ -206,9 +214,12 @@ class Recording:
         """Returns what is the same for two captures that did the same."""
         return [self.graph._digest(), self._state_uses, self.results.digest()]
 
-    def entangled(self, call: Call) -> list[Array]:
-        """Returns the arguments that a copy cannot stand for, as the function reaches them too."""
-        return [
+    def disentangle(self, call: Call) -> bool:
+        """Has a call use in place the arguments that a copy cannot stand for, as the function
+        reaches them too. It says whether there were any."""
+        if call.containers and call.keep_containers(self.guards.among(call.containers)):
+            return True
+        entangled = [
             array
             for array in call.arrays
             if not array.in_place
@@ -218,6 +229,9 @@ class Recording:
                 or array.span in self._state  # which `is` could tell from a copy
             )
         ]
+        if entangled:
+            call.use_in_place(entangled)
+        return bool(entangled)
 
     def bridge(self, stream: Stream) -> Bridge:
         if (bridge := self._idle_bridge) is None or not bridge.still_idle(stream):

@@ -11,7 +11,7 @@ import dataclasses
 import struct
 import sys
 import types
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from xpuruntime import _core
@@ -131,13 +131,22 @@ def split(value: Any, leaves: list[Any], containers: list[Any]) -> Structure:
     return opened[0], children
 
 
-def join(structure: Structure, leaves: Iterator[Any], containers: list[Any]) -> Any:
-    """Undoes `split`, with new containers, which it lists in the same order."""
+def join(
+    structure: Structure,
+    leaves: Iterator[Any],
+    containers: list[Any],
+    choose: Callable[[Any], Any] = lambda made: made,
+) -> Any:
+    """Undoes `split`, with new containers, which it lists in the same order.
+
+    `choose` may put another in the place of each.
+    """
     if structure is None:
         return next(leaves)
     shell, children = structure
-    containers.append(made := shell.build([join(child, leaves, containers) for child in children]))
-    return made
+    parts = [join(child, leaves, containers, choose) for child in children]
+    containers.append(choose(shell.build(parts)))
+    return containers[-1]
 
 
 def bits(value: Any) -> Hashable:

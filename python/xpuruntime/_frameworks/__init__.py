@@ -5,6 +5,7 @@ library's folder only once the library is imported. Each part imports only from 
 
 library    the interface to one library's arrays, settings, streams and memory
 buffers    our own Buffers behind that interface
+waits      has captures and waits for the whole device take turns
 keepalive  what a graph keeps of the frameworks, and for how long
 torch      PyTorch, and so Triton
 cupy       CuPy

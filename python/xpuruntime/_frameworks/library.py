@@ -261,9 +261,8 @@ class Framework(Library):
     @abc.abstractmethod
     def part_in(self, session: Session) -> Part | None: ...
 
-    def blocking_device_waits(self) -> contextlib.AbstractContextManager[object]:
-        """Keeps other threads from waiting for the whole device, which would spoil a capture."""
-        return contextlib.nullcontext()
+    def wrap_waits(self) -> None:
+        """Has its waits for the whole device go through `waits.in_turn`, from the first call on."""
 
     def is_capturing(self) -> bool:
         """Says whether this thread's work now goes into a graph of the library's own."""

@@ -33,6 +33,7 @@ class Graphed:
 
     libraries: Collection[Library]  # that it is known to use
     arrays: Callable[[], list[tuple[Library, Any]]]  # that it is known to reach
+    simple: bool  # it is known neither to fork a stream nor to call unknown C code
 
 
 class Addresses:

@@ -15,5 +15,6 @@ snapshot  notes the state that each kind of object holds
 lookups   finds the attributes that code uses without naming them
 guards    the snapshot in a form that is quick to check
 effects   what differs from the snapshot, and how to put it back
+writes    which of those differences this thread made
 observer  traces a run, and feeds the snapshot
 """

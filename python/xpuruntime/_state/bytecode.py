@@ -27,6 +27,7 @@ _ATTRIBUTES = frozenset(
 )
 _VARIABLES = frozenset(("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL"))
 _SUBSCRIPTS = frozenset(("BINARY_SUBSCR", "STORE_SUBSCR", "DELETE_SUBSCR"))
+_ITEM_STORES = frozenset(("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE"))
 _BINARY_SUBSCRIPT = 26  # of BINARY_OP, from Python 3.14
 _JUMPS = frozenset(dis.opname[op] for op in dis.hasjrel + dis.hasjabs)
 
@@ -38,7 +39,8 @@ _FLAG_BITS = {
     "IMPORT_NAME": 2 * int(sys.version_info >= (3, 15)),
 }
 _NAMED, _CONSTANT = frozenset(dis.hasname), frozenset(dis.hasconst)
-_CACHE, _DEREF = dis.opmap.get("CACHE"), dis.opmap["LOAD_DEREF"]
+_CELLS = ("LOAD_DEREF", "STORE_DEREF", "DELETE_DEREF")
+_CACHE, _DEREF = dis.opmap.get("CACHE"), frozenset(dis.opmap[op] for op in _CELLS)
 
 
 # A variable, and the attributes to take of it in turn.
@@ -62,6 +64,7 @@ class Names(NamedTuple):
     lookups: tuple[Lookup, ...]
     assigned: frozenset[str]  # the names that it sets or deletes
     assigns_any: bool  # it may set others too
+    assigns_items: bool
 
     @property
     def finds_modules(self) -> bool:
@@ -86,7 +89,7 @@ def instructions(code: CodeType) -> list[Instruction]:
             decoded.append((name, arg, code.co_names[arg >> _FLAG_BITS.get(name, 0)]))
         elif op in _CONSTANT:
             decoded.append((name, arg, code.co_consts[arg]))
-        elif op == _DEREF:
+        elif op in _DEREF:
             decoded.append((name, arg, cells[arg]))
         elif name == "LOAD_SMALL_INT":
             decoded.append(("LOAD_CONST", 0, arg))
@@ -115,7 +118,7 @@ def names_of(code: CodeType) -> Names:
             attributes.add(name)
             if listing[at - 1][::2] != ("LOAD_FAST", "self") or _is_chosen(listing, at - 1):
                 of_others.add(name)
-        elif op != "LOAD_DEREF":
+        elif op not in _CELLS:
             if op == "IMPORT_NAME":
                 imports.append("." * (listing[at - 2][2] or 0) + name)
             elif op == "MATCH_CLASS":
@@ -158,7 +161,8 @@ def names_of(code: CodeType) -> Names:
     of_self = frozenset(attributes - of_others)
     found = frozenset(globals_), frozenset(attributes), of_self, tuple(imports), loaded
     assigns_any = not _ASSIGNING.isdisjoint(loaded)
-    return Names(*found, tuple(dict.fromkeys(lookups)), frozenset(assigned), assigns_any)
+    items = any(op in _ITEM_STORES for op, _, _ in listing)
+    return Names(*found, tuple(dict.fromkeys(lookups)), frozenset(assigned), assigns_any, items)
 
 
 @functools.lru_cache(maxsize=256)
@@ -173,6 +177,23 @@ def chains_of(code: CodeType) -> frozenset[Chain]:
                 end += 1
             if listing[end + 1][0] not in _ATTRIBUTES and not _constant_keys(listing, end):
                 chains.add(tuple(name for _, _, name in listing[start : end + 1]))
+    return frozenset(chains)
+
+
+@functools.lru_cache(maxsize=256)
+def indexed_chains_of(code: CodeType) -> frozenset[Chain]:
+    """Returns what code may assign items of: in `a.b[i] = c`, that is `a.b`, `i` and `c`."""
+    chains: set[Chain] = set()
+    statement: list[Chain] = []
+    for op, _, name in instructions(code):
+        if op in _VARIABLES:
+            statement.append((name,))
+        elif op == "LOAD_ATTR" and statement:
+            statement[-1] += (name,)
+        elif op in _ITEM_STORES:
+            chains.update(statement)
+        if op.startswith(("STORE", "DELETE", "POP_TOP")):
+            statement = []
     return frozenset(chains)
 
 

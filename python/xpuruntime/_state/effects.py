@@ -17,11 +17,13 @@ from xpuruntime._state.snapshot import Snapshot
 
 
 class Change(NamedTuple):
+    node: Node
     path: Path
     initial: bool  # it gives a first value to something, as lazy initialisation does
     undo: Callable[[], object] | None
     name: str | None = None  # of an attribute or a global, which only code that names it can set
     replaced: tuple[tuple[Any, Any], ...] = ()  # each old value, with the new
+    key: Any = MISSING  # of a dict's entry
 
 
 def changes(snapshot: Snapshot) -> Iterator[Change]:
@@ -40,15 +42,14 @@ def changes(snapshot: Snapshot) -> Iterator[Change]:
                 grew = isinstance(node.value, set) and node.value.issuperset(node.items)
                 replaced = tuple(zip(node.items, now, strict=False))
                 undo = functools.partial(_restore_items, node)
-                yield Change(node.path, grew, undo, replaced=replaced)
+                yield Change(node, node.path, grew, undo, replaced=replaced)
         for getter, (name, before) in node.fields.items() if node.fields else ():
             if getter is not None and (new := values.read_field(getter, node.value)) is not before:
                 undo = functools.partial(_restore_field, node.value, getter, before)
-                yield Change(
-                    (node.path, True, name), _is_unset(before), undo, None, ((before, new),)
-                )
+                path = node.path, True, name
+                yield Change(node, path, _is_unset(before), undo, None, ((before, new),))
         if node.library is not None and node.library.describe(node.value) != node.layout:
-            yield Change(node.path, False, node.restore)
+            yield Change(node, node.path, False, node.restore)
         if node.probes:
             for change in changed_probes(node, node.probes):
                 yield change._replace(undo=change.undo or node.restore)
@@ -60,7 +61,7 @@ def changed_probes(node: Node, probes: tuple[Probe, ...]) -> Iterator[Change]:
             if (read() if node.value is MISSING else read(node.value)) == before:
                 continue
         undo = write and functools.partial(write, node.value, before)
-        yield Change((node.path, True, name), False, undo)
+        yield Change(node, (node.path, True, name), False, undo)
 
 
 def _is_unset(value: object) -> bool:
@@ -83,14 +84,15 @@ def _changed_entries(node: Node, attributes: set[str]) -> Iterator[Change]:
         if watched and (new := dict.get(now, key, MISSING)) is not old:
             undo = functools.partial(_restore_entry, node, key, old)
             path = node.path_to(key)
-            yield Change(path, _is_unset(old), undo, key if path[1] else None, ((old, new),))
+            name = key if path[1] else None
+            yield Change(node, path, _is_unset(old), undo, name, ((old, new),), key)
 
 
 def _changed_order(node: Node) -> Iterator[Change]:
     before = tuple(node.items or node.entries or ())
     now = tuple((node.iterate or dict.__iter__)(node.value))
     if not _identical(now[: len(before)], before):
-        yield Change(node.path, False, functools.partial(_restore_order, node.value, before))
+        yield Change(node, node.path, False, functools.partial(_restore_order, node.value, before))
 
 
 def _restore_order(target: Any, keys: tuple[Any, ...]) -> None:

@@ -88,7 +88,7 @@ class Guards:
         )
         runs_python = any(map(_runs_python, able))
         self._guards = _core.Guards(tuple(nodes), tuple(edges), indices, MISSING, runs_python)
-        self.check = self._guards.check
+        self.check, self.among = self._guards.check, self._guards.among
         self._checks, self._names = checks, builder.names
 
     def difference(self) -> Difference:
@@ -173,8 +173,8 @@ class _Builder:
 
     def run(self) -> None:
         for node in self._nodes.values():
-            if node.constant:
-                self._add_parts(node)
+            if node.constant and (check := self._add_parts(node)) is not None:
+                check.distinct = node.distinct and node.owner is None
         # The list grows meanwhile. Its order is that of the checks, so a parent binds each first.
         for check, children in self._pending:
             edges = check.edges

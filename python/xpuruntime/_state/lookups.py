@@ -6,7 +6,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from xpuruntime import _core
-from xpuruntime._state.bytecode import Chain, Names, chains_of
+from xpuruntime._state.bytecode import Chain, Names, chains_of, indexed_chains_of
 from xpuruntime._state.nodes import MISSING
 from xpuruntime._state.snapshot import Snapshot
 from xpuruntime._state.values import PLAIN
@@ -41,6 +41,7 @@ def follow_modules(frame: FrameType, snapshot: Snapshot) -> None:
 def follow_identities(frame: FrameType, snapshot: Snapshot) -> None:
     """Keeps an equal object from taking the place of any whose `id` a frame may take."""
     for value in _at_hand(frame):
+        snapshot.identified.add(id(value))
         node = snapshot.nodes.get(id(value))
         if node is not None and node.distinct and not (node.constant or node.probes):
             node.add_probe("", id)
@@ -58,6 +59,20 @@ def follow_data(frame: FrameType, snapshot: Snapshot) -> None:
         snapshot.widen(node)
         found += (*(node.entries or {}).values(), *(node.items or ()))
         found += (field for _, field in (node.fields or {}).values())
+
+
+def containers_written(frame: FrameType, snapshot: Snapshot, by_index: bool) -> list[Any]:
+    """Lists what a frame may assign items of, or else passes on, with the containers in those."""
+    variables, chains = frame.f_locals, indexed_chains_of if by_index else chains_of
+    found = {id(v): v for v in (_resolve(each, variables, frame) for each in chains(frame.f_code))}
+    pending = list(found)
+    for address in pending:
+        if (node := snapshot.nodes.get(address)) is not None and not node.holds_attributes:
+            for part in (*(node.entries or {}).values(), *(node.items or ())):
+                if id(part) not in found:
+                    found[id(part)] = part
+                    pending.append(id(part))
+    return list(found.values())
 
 
 def _at_hand(frame: FrameType) -> list[Any]:

@@ -14,7 +14,7 @@ import threading
 import types
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from xpuruntime import _core, _native
 from xpuruntime._frameworks.library import Framework, Library
@@ -26,6 +26,7 @@ from xpuruntime._state.nodes import MISSING, Node, Path, Probe, names_in, spell
 from xpuruntime._state.snapshot import Snapshot
 from xpuruntime._state.trust import Trust, trust_of
 from xpuruntime._state.walk import Unwatchable
+from xpuruntime._state.writes import Writes
 from xpuruntime.errors import CaptureError
 
 # The answers that `cgo/python/tracer.c` takes.
@@ -37,13 +38,20 @@ _WRITERS = ("write", "writelines", "flush")
 _THREAD_IDS = ("get_ident", "get_native_id")
 _CAPTURING = frozenset(("is_capturing", "is_current_stream_capturing"))
 _ADDRESSES = frozenset(("ptr", "data_ptr", "__cuda_array_interface__", "device_ctypes_pointer"))
+_FORKS = frozenset(("wait_stream", "wait_event"))
 _STREAMS = frozenset(("handle", "cuda_stream", "__cuda_stream__", "get_current_stream"))
 
 # An object that a check will be handed: its index among those, the object, and its name.
 Root = tuple[int, Any, Path]
 
-# What a capture must know before it starts, and only an earlier run can tell.
-Lesson = tuple[bool, bool]
+
+class Lesson(NamedTuple):
+    """What a capture must know before it starts, and only an earlier run can tell."""
+
+    gives_out_addresses: bool = False
+    gives_out_stream: bool = False
+    calls_unknown_code: bool = False
+    forks: bool = False
 
 
 class Abandoned(BaseException):
@@ -58,17 +66,17 @@ class Observer:
         roots: Iterable[Root],
         classes: Iterable[type],
         libraries: Iterable[Library],
-        earlier: Lesson = (False, False),
+        earlier: Lesson,
     ) -> None:
         self.obstacle: Cause | None = None
         self.refusal: CaptureError | None = None  # the last one raised, even if it was caught
-        self._snapshot, self._roots = Snapshot(), list(roots)
+        self._writes = Writes()
+        self._snapshot, self._roots = Snapshot(self._writes.dicts), list(roots)
         self._answers: dict[int, int] = {}
         self._codes: dict[int, types.CodeType] = {}  # which keeps the answers' keys unique
         self._watched: dict[int, bytecode.Names] = {}
         self._nested: set[types.CodeType] = set()
-        self._assigned: set[str] = set()
-        self._assigns_any = self._has_run = False
+        self._has_run = False
         self._imports: list[str] = []
         self._earlier = earlier
         self._unknown_before_compiled: int | None = None  # what is found later may never have run
@@ -89,6 +97,7 @@ class Observer:
         self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], capturing: bool
     ) -> Any:
         self._capturing, self.refusal = capturing, None
+        self._writes.start_capture()
         try:
             result, whole = _core.call_traced(self, self._answers, fn, args, kwargs)
         finally:
@@ -139,11 +148,18 @@ class Observer:
             c for n in nodes if n and n.untouched for c in effects.changed_probes(n, n.untouched)
         ]
 
-    def undo(self, only_assigned: bool = False) -> None:
-        """Puts back what a run that must not count has changed, or just what its code assigns."""
-        for change in self._own_changes() + self.draws():
-            if change.undo is not None and (change.name in self._assigned or not only_assigned):
+    def undo(self) -> list[effects.Change]:
+        """Puts back what a run that must not count has changed, and lists that."""
+        ours = list(filter(self._writes.may_have_made, self._own_changes() + self.draws()))
+        for change in ours:
+            if change.undo is not None:
                 change.undo()
+        return ours
+
+    @property
+    def has_company(self) -> bool:
+        """Whether other threads may change the state meanwhile."""
+        return self._writes.shared
 
     @property
     def repeats_itself(self) -> bool:
@@ -154,8 +170,13 @@ class Observer:
 
     def _own_changes(self) -> list[effects.Change]:
         """Leaves out what only another thread can have set."""
-        found = effects.changes(self._snapshot)
-        return [c for c in found if c.name is None or self._assigns_any or c.name in self._assigned]
+        found, writes = effects.changes(self._snapshot), self._writes
+        return [
+            c for c in found if c.name is None or writes.assigns_any or c.name in writes.assigned
+        ]
+
+    def took_id_of(self, value: object) -> bool:
+        return id(value) in self._snapshot.identified
 
     def lasting(self, value: object) -> Node | None:
         """Returns the node of an object that was there before the runs."""
@@ -174,14 +195,16 @@ class Observer:
     def gives_out_addresses(self) -> bool:
         """Whether such code may have been given a device address."""
         named = not _ADDRESSES.isdisjoint(self._snapshot.attributes)
-        return (named and self.calls_unknown_code) or self._earlier[0]
+        return (named and self.calls_unknown_code) or self._earlier.gives_out_addresses
 
     @property
     def gives_out_stream(self) -> bool:
-        return not _STREAMS.isdisjoint(self._snapshot.attributes) or self._earlier[1]
+        return not _STREAMS.isdisjoint(self._snapshot.attributes) or self._earlier.gives_out_stream
 
     def lesson(self) -> Lesson:
-        return self.gives_out_addresses, self.gives_out_stream
+        unknown = self.calls_unknown_code or self._earlier.calls_unknown_code
+        forks = not _FORKS.isdisjoint(self._snapshot.attributes) or self._earlier.forks
+        return Lesson(self.gives_out_addresses, self.gives_out_stream, unknown, forks)
 
     @property
     def imported_a_framework(self) -> bool:
@@ -237,7 +260,8 @@ class Observer:
             if first:
                 self._add_code(code, frame.f_globals, level)
                 self._find_closure(code, level)
-            if not (names.lookups or names.imports or names.finds_modules):
+            writes_items = names.assigns_items and self._writes.shared
+            if not (names.lookups or names.imports or names.finds_modules or writes_items):
                 return TRACED
             self._watched[id(code)] = names
             return self._look_up(frame)
@@ -269,6 +293,8 @@ class Observer:
                 lookups.follow(frame, names, self._snapshot)
             if self.obstacle is None and names.finds_modules and trust.is_program(frame):
                 lookups.follow_modules(frame, self._snapshot)
+            if names.assigns_items and self._capturing and self._writes.shared:
+                self._writes.touch(lookups.containers_written(frame, self._snapshot, by_index=True))
         except Exception as error:
             self._give_up(error, frame)
         return WATCHED
@@ -300,7 +326,12 @@ class Observer:
             self._unknown_calls = True
             with self._noting(frame):
                 lookups.follow_data(frame, self._snapshot)
-        else:
+        elif self._writes.shared and self._writes.changes_arguments(module):
+            with self._noting(frame):
+                self._writes.touch(
+                    lookups.containers_written(frame, self._snapshot, by_index=False)
+                )
+        elif not (self._writes.shared and self._writes.note_method(builtin)):
             return HARMLESS
         return ASK_AGAIN
 
@@ -350,8 +381,7 @@ class Observer:
     def _add_code(self, code: types.CodeType, space: dict[str, Any], level: Trust) -> None:
         names = bytecode.names_of(code)
         self._nested.update(each for each in code.co_consts if isinstance(each, types.CodeType))
-        self._assigned |= names.assigned
-        self._assigns_any |= names.assigns_any
+        self._writes.add_code(names)
         self._snapshot.add_code(code, names)
         if level is Trust.PROGRAM or space.get("__name__") == "os":  # for its environ
             self._snapshot.add_globals(space, names.globals, whole="globals" in names.globals)

@@ -35,8 +35,8 @@ _CLASS_DICT = vars(type)["__dict__"].__get__
 class Snapshot(Walk):
     """All that a function can reach, as it was when it was first reached."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, dict_writes: _core.DictWrites | None) -> None:
+        super().__init__(dict_writes)
         self.unknown: list[Node] = []  # objects and functions of C code that may do anything
         self.params: list[tuple[Node, int]] = []  # each with its count of uses
         self.functions: dict[types.CodeType, list[Node]] = collections.defaultdict(list)
@@ -44,6 +44,7 @@ class Snapshot(Walk):
         self._executed: set[types.CodeType] = set()
         self._memoized: list[Node] = []
         self._frameworks = loaded()  # a run that imports another is not captured
+        self.identified: set[int] = set()  # the ids that the program may have taken
         self.found_late = False  # a run may have changed an object before it was noted
 
     def add_code(self, code: types.CodeType, names: Names | None) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import gc
 import operator
 import sys
@@ -9,6 +11,7 @@ from collections.abc import Callable, Generator, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from xpuruntime import _interrupts
+from xpuruntime._frameworks import waits
 from xpuruntime._frameworks.cupy import cupy, wrap_stream
 from xpuruntime._frameworks.library import (
     Framework,
@@ -31,9 +34,21 @@ cuda = cupy.cuda
 _PROBES = (operator.attrgetter("data.ptr", "shape", "strides", "dtype"),)
 
 
+@functools.cache
+def _wrap_waits() -> None:
+    runtime, device = cuda.runtime, cuda.Device
+    runtime.deviceSynchronize = waits.in_turn(runtime.deviceSynchronize, "deviceSynchronize()")
+    # An extension's class takes no assignment, so its dict is written, and Python then told.
+    (members,) = gc.get_referents(vars(device))
+    members["synchronize"] = waits.in_turn(device.synchronize, "Device.synchronize()")
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(device))
+
+
 class CuPy(Framework):
     name = "cupy"
     array_type = cupy.ndarray
+
+    wrap_waits = staticmethod(_wrap_waits)
 
     def traits(self, array: Any, device: Device) -> tuple[bool, Hashable]:
         order = array.flags.c_contiguous or self.layout(array).order()

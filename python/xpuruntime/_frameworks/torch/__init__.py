@@ -1,13 +1,14 @@
 """PyTorch, and so Triton. Each part imports only from those above it.
 
-patches     the few of its functions that must know of a capture
-conditions  tests of tensors' values that a replay can make again
-operations  what is known of each operation, and which a replay cannot repeat
-dispatch    sees each operation of a capture
-capture     its side of one capture: the memory pool, the random numbers and what to keep
-settings    its switches, and which of its modules hold the program's state
-library     its arrays, streams and memory, behind the common interface
-allocator   has it take its memory from ours, with `allocator_classes` and `allocator_queries`
+allocator     has it take its memory from ours, with `allocator_classes` and `allocator_queries`
+patches       the few of its functions that must know of a capture
+conditions    tests of tensors' values that a replay can make again
+operations    what is known of each operation, and which a replay cannot repeat
+dispatch      sees each operation of a capture
+private_pool  the memory that it sets aside for graphs
+capture       its side of one capture: the random numbers and what to keep
+settings      its switches, and which of its modules hold the program's state
+library       its arrays, streams and memory, behind the common interface
 """
 
 import contextlib
@@ -25,12 +26,16 @@ def _release(version: str) -> list[int]:
     return [int(number) for number in version.split(".")[:2]]
 
 
+def is_before(version: str) -> bool:
+    return _release(torch.__version__) < _release(version)
+
+
 def is_supported() -> bool:
-    return _release(torch.__version__) >= _release(_OLDEST)
+    return not is_before(_OLDEST)
 
 
 def check_version(op: str, oldest: str = _OLDEST) -> None:
-    if _release(torch.__version__) < _release(oldest):
+    if is_before(oldest):
         raise XpuRuntimeError(
             f"{op}: PyTorch {torch.__version__} is too old for this; install {oldest} or later"
         )

@@ -55,3 +55,7 @@ def install(torch: Any) -> None:
     queries = Queries(torch, classes)
     change_allocator(torch, classes)
     queries.install()
+
+
+def is_ours() -> bool:
+    return install.cache_info().currsize > 0

@@ -1,9 +1,12 @@
 """PyTorch's side of one capture.
 
-Only a capture that a `torch.cuda.CUDAGraph` began gets a private memory pool and random numbers
-that a replay can renew. That also stops other threads from drawing any, so it begins with the first
-operation that needs it. Go takes it over and keeps its nodes, and PyTorch ends an empty one. What
-is left of PyTorch's graph owns the pool, and its replay does nothing but move the seed on.
+Only a capture that a `torch.cuda.CUDAGraph` began gets random numbers that a replay can renew. That
+also stops other threads from drawing any, so it begins with the first operation that needs it. Go
+takes it over and keeps its nodes, and PyTorch ends an empty one. The replay of what is left of
+PyTorch's graph does nothing but move the seed on.
+
+A CUDAGraph also sends allocations to a private pool. A graphed function does that by itself where
+it can, and so needs none until it draws.
 """
 
 from __future__ import annotations
@@ -12,6 +15,7 @@ import contextlib
 import functools
 import gc
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
@@ -23,6 +27,7 @@ from xpuruntime._frameworks.session import Addresses, Session, dropped_error
 from xpuruntime._frameworks.torch import is_supported, patches, torch, using, wrap_stream
 from xpuruntime._frameworks.torch.dispatch import Recorder
 from xpuruntime._frameworks.torch.operations import span_of, storages_of
+from xpuruntime._frameworks.torch.private_pool import PrivatePool, can_route
 from xpuruntime.errors import CaptureError
 from xpuruntime.stream import Stream
 
@@ -30,6 +35,7 @@ from xpuruntime.stream import Stream
 _seed_lock = _interrupts.RLock()
 _seed_free: dict[int, Any] = {}
 _capturing: weakref.WeakSet[TorchPart] = weakref.WeakSet()
+_routing: dict[int, TorchPart] = {}  # by thread, the one that takes all its allocations
 
 
 @_interrupts.contextmanager
@@ -83,6 +89,8 @@ class TorchPart:
     @_interrupts.contextmanager
     def current(self) -> Generator[None]:
         """Sends this thread's work to the capture."""
+        if (outer := _routing.get(threading.get_ident(), self)) is not self:
+            outer.prepare(may_draw=True)
         with contextlib.ExitStack() as self._stack:
             self._stack.enter_context(self._recorder.installed())
             # A cast cached earlier would not follow the weights, and one cached now never ran.
@@ -138,13 +146,29 @@ class TorchPart:
             captured = torch._C._cuda_isCurrentStreamCapturing()
         return None if captured else using(self._callers_stream)
 
-    def prepare(self) -> None:
+    def prepare(self, may_draw: bool = False) -> None:
         """Gets ready for an operation on the GPU."""
         if self._stream is None:
             self._use_stream()
-        if self._graph is None:
-            self._begin()
+        if self._graph is None and (may_draw or _routing.get(threading.get_ident()) is not self):
+            graphed = self.session.graphed
+            if not may_draw and graphed is not None and graphed.simple and can_route():
+                self._private_pool().begin_routing()
+                _routing[threading.get_ident()] = self
+            else:
+                self._end_routing()
+                self._begin()
         self.follow_handle()
+
+    def _private_pool(self) -> PrivatePool:
+        assert self.index is not None
+        memory: dict[str, PrivatePool] = self.session.pool.memory
+        return memory.get("torch") or memory.setdefault("torch", PrivatePool(self.index))
+
+    def _end_routing(self) -> None:
+        if _routing.get(threading.get_ident()) is self:
+            del _routing[threading.get_ident()]
+            self._private_pool().end_routing()
 
     def _begin(self) -> None:
         assert self.index is not None
@@ -160,9 +184,9 @@ class TorchPart:
                 if self.index in _seed_free:
                     origin.wait_event(_seed_free[self.index])
                 graph = torch.cuda.CUDAGraph()
-                shared = pool.memory["torch"].pool() if "torch" in pool.memory else None
+                private = self._private_pool()
                 with torch.utils._python_dispatch._disable_current_modes():
-                    graph.capture_begin(shared, capture_error_mode="relaxed")
+                    graph.capture_begin(private.id, capture_error_mode="relaxed")
                 self._graph = graph
                 for other in _capturing:
                     if other.index == self.index:
@@ -225,7 +249,7 @@ class TorchPart:
 
     def _is_private(self, segment: dict[str, Any]) -> bool:
         owner = self.session.pool.memory.get("torch")
-        return owner is not None and tuple(segment["segment_pool_id"]) == tuple(owner.pool())
+        return owner is not None and tuple(segment["segment_pool_id"]) == tuple(owner.id)
 
     def _blocks(self, wanted: Callable[[Any, Any], bool]) -> Iterator[Span]:
         try:
@@ -241,6 +265,7 @@ class TorchPart:
 
     def end(self) -> None:
         """Ends PyTorch's capture, after Go has ended the real one."""
+        self._end_routing()
         if self._graph is None:
             return
         assert self.index is not None
@@ -248,7 +273,8 @@ class TorchPart:
         with torch.cuda.stream(wrap_stream(pool.handle, self.index)):
             _go.begin_empty_capture(pool.origin_stream._id)
             self._graph.capture_end()
-        pool.memory.setdefault("torch", self._graph)  # its pool lasts as long as a graph of it
+        private = self._private_pool()
+        private.graph = private.graph or self._graph
 
     def finish(self, keepalive: KeepAlive | None) -> None:
         recorder, graph = self._recorder, self._graph

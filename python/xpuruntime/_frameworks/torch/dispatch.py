@@ -112,7 +112,7 @@ class Capture(Protocol):
     session: Session
     loops: int
 
-    def prepare(self) -> None: ...
+    def prepare(self, may_draw: bool = False) -> None: ...
     def aside(self) -> contextlib.AbstractContextManager[object]: ...
     def as_caller(self) -> contextlib.AbstractContextManager[object] | None: ...
 
@@ -330,9 +330,9 @@ class Recorder(Mode):
         self, op: Any, facts: Operation, args: Any, kwargs: dict[str, Any], tensors: list[Any]
     ) -> Any:
         session = self.capture.session
-        if facts.may_draw and facts.draws(named := facts.named(args, kwargs)):
+        if draws := facts.may_draw and facts.draws(named := facts.named(args, kwargs)):
             self._check_random(op, named.get("generator"))
-        self.capture.prepare()
+        self.capture.prepare(may_draw=draws or not facts.builtin)
         session.read_operations()
         if not torch._C._cuda_isCurrentStreamCapturing():
             raise CaptureError(

@@ -64,7 +64,7 @@ class Torch(Framework):
     check_version = staticmethod(check_version)
     is_runtime = staticmethod(settings.is_runtime)
     runs_compiled = staticmethod(settings.runs_compiled)
-    blocking_device_waits = staticmethod(patches.blocking_device_waits)
+    wrap_waits = staticmethod(patches.prepare_for_graphed_calls)
     is_compiler = staticmethod(settings.is_compiler)
     is_capturing = staticmethod(settings.is_capturing)
 
@@ -236,7 +236,8 @@ class Torch(Framework):
         return isinstance(error, torch.cuda.OutOfMemoryError)
 
     def watch_memory(self, release: Callable[[], bool]) -> None:
-        # It is told too late to save that allocation, but the program's next try will succeed.
+        _core.evict_for_torch(release)  # if its allocator is ours, which then tries again
+        # Its own tells too late to save that allocation, but the program's next try will succeed.
         with contextlib.suppress(RuntimeError):  # not every allocator tells
             torch._C._cuda_attach_out_of_memory_observer(lambda *_: release())
 

@@ -12,42 +12,17 @@ from collections.abc import Callable, Generator
 from typing import Any
 
 from xpuruntime import _interrupts
+from xpuruntime._frameworks import waits
 from xpuruntime._frameworks.torch import torch
 from xpuruntime.errors import CaptureError
 
-# After this a capture and a wait stop giving way to each other, in case one needs the other.
-_PATIENCE = 5.0
-
-_turns = threading.Condition()
-_capturing: set[int] = set()
 _on_question: dict[int, Callable[[], None]] = {}  # by thread
-_waiting: list[int] = []
 _plan_cache_epoch = 0
 
 
 def _wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
     if (original := getattr(owner, name, None)) is not None:
         setattr(owner, name, functools.wraps(original)(lambda *args: wrapper(original, *args)))
-
-
-def _synchronize(original: Callable[..., None], *args: object) -> None:
-    """CUDA fails a wait for the whole device during any thread's capture, and the capture too."""
-    me = threading.get_ident()
-    if me in _capturing:
-        raise CaptureError(
-            "capture: torch.cuda.synchronize() waits for the GPU, but nothing has run yet; "
-            "wait outside the function"
-        )
-    try:
-        with _turns:
-            _turns.wait_for(lambda: not _capturing, _PATIENCE)
-            _waiting.append(me)
-        original(*args)
-    finally:
-        with _turns:
-            if me in _waiting:
-                _waiting.remove(me)
-            _turns.notify_all()
 
 
 def _is_capturing(original: Callable[[], bool]) -> bool:
@@ -61,32 +36,17 @@ def _is_capturing(original: Callable[[], bool]) -> bool:
 
 
 @functools.cache
-def _prepare_for_graphed_calls() -> None:
-    _wrap(torch._C, "_cuda_synchronize", _synchronize)
-    _wrap(torch._C, "_accelerator_synchronizeDevice", _synchronize)
+def prepare_for_graphed_calls() -> None:
+    for name in ("_cuda_synchronize", "_accelerator_synchronizeDevice"):
+        if (wait := getattr(torch._C, name, None)) is not None:
+            setattr(torch._C, name, waits.in_turn(wait, "torch.cuda.synchronize()"))
     _wrap(torch.cuda.graphs, "_cuda_isCurrentStreamCapturing", _is_capturing)
-
-
-@_interrupts.contextmanager
-def blocking_device_waits() -> Generator[None]:
-    """Has other threads put off their waits for the whole device until the block's end."""
-    _prepare_for_graphed_calls()
-    me = threading.get_ident()
-    try:
-        with _turns:
-            _capturing.add(me)
-            _turns.wait_for(lambda: not _waiting, _PATIENCE)
-        yield
-    finally:
-        with _turns:
-            _capturing.discard(me)
-            _turns.notify_all()
 
 
 @_interrupts.contextmanager
 def denying_capture(asked: Callable[[], None]) -> Generator[None]:
     """Tells the program on this thread that it is not being captured, and `asked` that it asked."""
-    _prepare_for_graphed_calls()
+    prepare_for_graphed_calls()
     me = threading.get_ident()
     try:
         _on_question[me] = asked

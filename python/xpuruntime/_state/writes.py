@@ -1,0 +1,84 @@
+"""Tells a capture's changes, which are undone, from those that other threads make meanwhile."""
+
+from __future__ import annotations
+
+import collections
+import contextvars
+import random
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from xpuruntime import _core
+from xpuruntime._numpy import np
+from xpuruntime._state.bytecode import Names
+from xpuruntime._state.effects import Change
+from xpuruntime._state.nodes import MISSING, names_in
+
+_MUTABLE = (list, set, dict, collections.deque, bytearray, random.Random)
+_READS = frozenset(("get", "keys", "values", "items", "copy", "index", "count", "getstate"))
+_WRITING_MODULES = frozenset(("_heapq", "_bisect", "_operator"))
+_GROWTH = dict.fromkeys(("append", "appendleft", "add", "insert"), 1)
+_GROWTH |= dict.fromkeys(("pop", "popleft", "remove", "discard"), -1)
+_RESEEDS = frozenset(("seed", "manual_seed", "setstate", "set_state", "set_rng_state"))
+
+
+def has_other_threads() -> bool:
+    return len(sys._current_frames()) > 1
+
+
+class Writes:
+    """Without other threads, every change is this one's. With them, Python says who wrote a dict's
+    entry, where it can. Anything else is this thread's only if its code could have written it."""
+
+    def __init__(self) -> None:
+        self.shared = has_other_threads()
+        self.dicts = _core.DictWrites() if self.shared else None
+        self.assigned: set[str] = set()
+        self.assigns_any = self._reseeds = False
+        self._touched: set[int] = set()
+        self._growth = collections.Counter[int]()  # what is pushed and popped again leaves nothing
+
+    def add_code(self, names: Names) -> None:
+        self.assigned |= names.assigned
+        self.assigns_any |= names.assigns_any
+        self._reseeds |= not _RESEEDS.isdisjoint(names.attributes)
+
+    def start_capture(self) -> None:
+        self._touched.clear()
+        self._growth.clear()
+
+    def touch(self, values: Iterable[object]) -> None:
+        self._touched.update(map(id, values))
+
+    def note_method(self, builtin: Any) -> bool:
+        """Says whether a C method is one that may change its object."""
+        name, owner = builtin.__name__, builtin.__self__
+        in_place = name.endswith("_") and not name.endswith("__")  # as PyTorch names those
+        if name in _READS or not (in_place or issubclass(type(owner), (*_MUTABLE, np.ndarray))):
+            return False
+        if name in _GROWTH:
+            self._growth[id(owner)] += _GROWTH[name]
+        else:
+            self._touched.add(id(owner))
+        return True
+
+    @staticmethod
+    def changes_arguments(module: str) -> bool:
+        return module in _WRITING_MODULES
+
+    def may_have_made(self, change: Change) -> bool:
+        value, names = change.node.value, names_in(change.path)[:1]
+        if self.dicts is None or issubclass(type(value), contextvars.ContextVar):
+            return True
+        if change.key is not MISSING and (theirs := self.dicts.by_others) is not None:
+            key = change.key if type(change.key) in (str, int) else None
+            return theirs.isdisjoint(((id(value), key), (id(value), None)))
+        if change.name is not None:
+            return self.assigns_any or change.name in self.assigned
+        if id(value) in self._touched or self._growth[id(value)]:
+            return True
+        if change.node.untouched and self._reseeds:
+            return True
+        moved = change.node.library is not None and "data" in self.assigned
+        return moved or not self.assigned.isdisjoint(names)  # as by `+=`
