@@ -30,6 +30,7 @@ _T = TypeVar("_T")
 
 _MOST_REMEMBERED = 256
 _DIRECTLY, _AGAIN = "ran directly", "captured again"
+_GIVEN_UP = "gave up a capture that was to take the place of a run"
 
 _NESTED = Cause("it was called inside a capture or inside itself", "none is needed")
 _GATED = Cause("testing its padding takes a wait, and a gate was closed", "none is needed")
@@ -210,23 +211,22 @@ class Cache:
             harmless = owed or self._only_arrays_changed(call, missed)
             self.table.outlived.pop(call.key, None)
             self._capture_first.pop(call.key, None)
-            if harmless and has_other_threads() and not known:
-                captures = self.capture_count
-                result = self._run_and_record(call, stream, asked, budget, why, not owed)
-                self.replay_count += owed and self.capture_count > captures  # as without threads
-                return result
-            if harmless:
+            if in_place := harmless and (known or not has_other_threads()):
                 try:
                     attempt = self._attempt_without_run(call, stream)
                     self._record(call, stream, attempt, budget, why, asked)
                 except NoGraph as failure:
-                    self._journal.note(_AGAIN, _given_up(failure))
+                    self._journal.note(_GIVEN_UP, located(failure.cause))
                 else:
                     replays = self.replay_count + owed  # any other counts as a first call does
                     result = self._dispatch(call, stream, asked, fresh=True)
                     self.replay_count = min(replays, self.replay_count)
                     return result
-            return self._run_and_record(call, stream, asked, budget, why, may_defer=not owed)
+            captures = self.capture_count
+            result = self._run_and_record(call, stream, asked, budget, why, may_defer=not owed)
+            if owed and not in_place and self.capture_count > captures:
+                self.replay_count += 1  # so that other threads change no count
+            return result
 
     def _only_arrays_changed(self, call: Call, missed: Entry | None) -> bool:
         """As for a new cache. The function is then known to bear a capture in place of a run."""
@@ -378,7 +378,7 @@ class Cache:
         try:
             entry = self._capture(call, stream, attempt, first.budget)
         except NoGraph as failure:
-            self._journal.note(_AGAIN, _given_up(failure))
+            self._journal.note(_GIVEN_UP, located(failure.cause))
             return self._run_and_record(call, stream, asked, first.budget, None, may_defer=False)
         assert entry.recording is not None
         self.table.add(entry)
@@ -424,11 +424,6 @@ class Cache:
             verified.lengths.add(call.rows or 0)
         self.replay_count += 1
         return result
-
-
-def _given_up(failure: NoGraph) -> Cause:
-    cause = located(failure.cause)
-    return cause._replace(what=f"a capture in place of a run was given up: {cause.what}")
 
 
 @_interrupts.contextmanager

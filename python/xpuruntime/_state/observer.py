@@ -80,7 +80,7 @@ class Observer:
         self._imports: list[str] = []
         self._earlier = earlier
         self._unknown_before_compiled: int | None = None  # what is found later may never have run
-        self._unknown_calls = self._capturing = False
+        self._unknown_calls = self._forks = self._capturing = False
         self._packages = {library.name for library in libraries}  # whose code has run
         self._settings = {each: _settings_of(each) for each in loaded()}
         with self._noting():
@@ -203,7 +203,7 @@ class Observer:
 
     def lesson(self) -> Lesson:
         unknown = self.calls_unknown_code or self._earlier.calls_unknown_code
-        forks = not _FORKS.isdisjoint(self._snapshot.attributes) or self._earlier.forks
+        forks = self._forks or self._earlier.forks
         return Lesson(self.gives_out_addresses, self.gives_out_stream, unknown, forks)
 
     @property
@@ -241,6 +241,7 @@ class Observer:
             return self._look_up(frame)
         level, first = trust_of(module), id(code) not in self._codes
         self._codes[id(code)] = code
+        self._forks |= code.co_name in _FORKS
         self._packages.add(str(module).partition(".")[0])
         if code is _native.exception_for.__code__ or code is importlib.import_module.__code__:
             return WATCHED
@@ -308,6 +309,7 @@ class Observer:
                     lookups.widen_all(frame, bytecode.names_of(frame.f_code), self._snapshot)
             return ASK_AGAIN
         name, module = builtin.__name__, trust.module_of(builtin)
+        self._forks |= name in _FORKS
         if (module, name) in (("builtins", "print"), ("_warnings", "warn")):
             return MUTE
         if trust.is_console(builtin.__self__):
