@@ -36,6 +36,7 @@ test: lint test-go test-python
 
 test-go: $(VENV)/.$(NVRTC_EXTRA)
 	XPURUNTIME_SEARCH_PATH="$(SITE_PACKAGES)" go test -race ./...
+	XPURUNTIME_SEARCH_PATH="$(SITE_PACKAGES)" go test -tags=lockrank $(addprefix ./xpuruntime/internal/,lock queue) ./tests_go
 
 test-python: $(VENV)/.built $(VENV)/.dev $(VENV)/.$(NVRTC_EXTRA)
 	$(BIN)/python -m pytest -q --xpu-check-races
@@ -93,6 +94,7 @@ lint: $(VENV)/.dev
 	$(GENERATE) build/_go.py
 	@diff python/xpuruntime/_go.py build/_go.py || { echo "_go.py is out of date: make generate"; exit 1; }
 	go vet ./...
+	go vet -tags=lockrank ./xpuruntime/internal/lock
 	go tool staticcheck ./...
 	find cgo xpuruntime -name _gen -prune -o -name '*.[ch]' -exec $(BIN)/clang-format --dry-run --Werror {} +
 	$(BIN)/ruff check .

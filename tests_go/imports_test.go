@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"bytes"
 	"go/parser"
 	"go/token"
 	"io/fs"
@@ -14,40 +15,46 @@ import (
 
 const modulePrefix = "github.com/xpuruntime/xpuruntime/"
 
-// algorithms stands for every package directly under internal that layers does not name. They
-// may use one another.
-const algorithms = "xpuruntime/internal/*"
+const internal = "xpuruntime/internal/"
 
-// layers lists the packages from the bottom up. Each imports only from the layers before its own.
+// layers lists every package from the bottom up. Each imports only from the layers before its own.
 var layers = [][]string{
 	{"cgo/cuda", "cgo/cpu", "cgo/caller", "cgo/environ"},
-	{"xpuruntime/internal/access", "xpuruntime/internal/fault"},
-	{"xpuruntime/internal/signature"},
-	{"xpuruntime/internal/driver"},
-	{algorithms},
-	{"xpuruntime/internal/driver/cuda", "xpuruntime/internal/driver/cpu", "xpuruntime/internal/driver/drivertest", "xpuruntime/internal/driver/faulty"},
+	inside("access", "fault", "lock", "xslices", "site", "workers", "freelist", "arena", "schedule", "dot", "timeline", "cheaders"),
+	inside("signature", "hostmem", "deps", "reclaim", "cpukernel/rewrite"),
+	inside("driver", "kernelcache"),
+	inside("layout", "cpukernel", "toolkit"),
+	inside("dtype", "races"),
+	inside("pool", "staging"),
+	inside("driver/cuda", "driver/cpu", "driver/drivertest", "driver/faulty"),
+	inside("queue"),
+	inside("callback", "profiler"),
+	inside("memory"),
+	inside("kernel", "order", "extalloc"),
+	inside("submit"),
+	inside("transfer", "graph"),
 	{"xpuruntime"},
-	{"xpuruntime/internal/bind"},
+	inside("bind", "bind/generate"),
+	{"tests_go"},
 }
 
-// layerOf returns the layer of a package or of its nearest listed parent, or -1.
-func layerOf(dir string) int {
-	for ; dir != "."; dir = path.Dir(dir) {
-		for _, name := range []string{dir, path.Dir(dir) + "/*"} {
-			if layer := slices.IndexFunc(layers, func(names []string) bool { return slices.Contains(names, name) }); layer >= 0 {
-				return layer
-			}
-		}
+func inside(names ...string) []string {
+	for i := range names {
+		names[i] = internal + names[i]
 	}
-	return -1
+	return names
+}
+
+// layerOf returns the layer of a package, or -1.
+func layerOf(dir string) int {
+	return slices.IndexFunc(layers, func(names []string) bool { return slices.Contains(names, dir) })
 }
 
 func mayImport(importer, imported string) bool {
-	from, to := layerOf(importer), layerOf(imported)
-	if from < 0 {
-		return imported == "xpuruntime" // conformance tests and examples see only the public API
+	if importer == "tests_go" {
+		return imported == "xpuruntime" // conformance tests see only the public API
 	}
-	return to >= 0 && (to < from || to == from && (layers[from][0] == algorithms || strings.HasPrefix(imported, importer+"/")))
+	return layerOf(imported) >= 0 && layerOf(imported) < layerOf(importer)
 }
 
 func sourceTree(t *testing.T) fs.FS {
@@ -60,9 +67,9 @@ func sourceTree(t *testing.T) fs.FS {
 	return nil
 }
 
-func TestPackagesImportOnlyFromLowerLayers(t *testing.T) {
-	defer reportPanic(t)
-	tree, checked := sourceTree(t), 0
+// sourceFiles returns the Go files of each package, less its own tests.
+func sourceFiles(t *testing.T, tree fs.FS) map[string][]string {
+	files := map[string][]string{}
 	visit := func(file string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
@@ -70,25 +77,60 @@ func TestPackagesImportOnlyFromLowerLayers(t *testing.T) {
 		if entry.IsDir() && (strings.HasPrefix(entry.Name(), "_") || entry.Name() == "testdata") {
 			return fs.SkipDir
 		}
-		importer := path.Dir(file)
-		if path.Ext(file) != ".go" || strings.HasSuffix(file, "_test.go") && importer != "tests_go" {
-			return nil
-		}
-		syntax := must(parser.ParseFile(token.NewFileSet(), file, must(fs.ReadFile(tree, file)), parser.ImportsOnly))
-		for _, spec := range syntax.Imports {
-			if imported, ours := strings.CutPrefix(must(strconv.Unquote(spec.Path.Value)), modulePrefix); ours {
-				checked++
-				if !mayImport(importer, imported) {
-					t.Errorf("%s imports %s, which is not below it", file, imported)
-				}
-			}
+		if dir := path.Dir(file); path.Ext(file) == ".go" && (!strings.HasSuffix(file, "_test.go") || dir == "tests_go") {
+			files[dir] = append(files[dir], file)
 		}
 		return nil
 	}
 	for _, top := range []string{"cgo", "xpuruntime", "tests_go"} {
 		check(fs.WalkDir(tree, top, visit))
 	}
-	if checked == 0 {
-		t.Error("found no imports to check")
+	for _, name := range slices.Concat(layers...) {
+		if files[name] == nil {
+			t.Errorf("there is no package %s", name)
+		}
+	}
+	return files
+}
+
+func TestPackagesImportOnlyFromLowerLayers(t *testing.T) {
+	defer reportPanic(t)
+	tree := sourceTree(t)
+	for importer, files := range sourceFiles(t, tree) {
+		if layerOf(importer) < 0 {
+			t.Errorf("%s has no layer", importer)
+			continue
+		}
+		for _, file := range files {
+			syntax := must(parser.ParseFile(token.NewFileSet(), file, must(fs.ReadFile(tree, file)), parser.ImportsOnly))
+			for _, spec := range syntax.Imports {
+				imported, ours := strings.CutPrefix(must(strconv.Unquote(spec.Path.Value)), modulePrefix)
+				if ours && !mayImport(importer, imported) {
+					t.Errorf("%s imports %s, which is not below it", file, imported)
+				}
+			}
+		}
+	}
+}
+
+func TestTheCoresPackagesStaySmall(t *testing.T) {
+	defer reportPanic(t)
+	tree := sourceTree(t)
+	for dir, files := range sourceFiles(t, tree) {
+		if layerOf(dir) < layerOf(internal+"queue") || dir == "tests_go" {
+			continue
+		}
+		lines, limit := 0, 3000
+		for _, file := range files {
+			lines += bytes.Count(must(fs.ReadFile(tree, file)), []byte("\n"))
+		}
+		if dir == "xpuruntime" {
+			if limit = 4000; len(files) > 30 {
+				t.Errorf("the public package has %d files; move what is no handle down", len(files))
+			}
+		}
+		if lines > limit {
+			t.Errorf("%s has %d lines, over %d; split it", dir, lines, limit)
+		}
 	}
 }

@@ -1,139 +1,109 @@
 package xpuruntime
 
 import (
-	"slices"
-	"unsafe"
+	"context"
 
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hostmem"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/transfer"
 )
 
-// MemoryKind says where a buffer's memory lives.
-type MemoryKind = driver.MemoryKind
-
-// The kinds of memory. The host can read and write the last two, through [Buffer.HostView].
-const (
-	DeviceMemory  = driver.DeviceMemory
-	PinnedMemory  = driver.PinnedMemory
-	ManagedMemory = driver.ManagedMemory
-)
+// HostView is the host's direct access to a pinned or managed buffer. It keeps the memory, even
+// after the buffer is freed, until it is closed.
+type HostView transfer.HostView
 
 // Buffer is a C-contiguous array in a device's memory, or a view of part of one.
-type Buffer struct {
-	memory        *allocation
-	offset, bytes int
-	dtype         DType
-	shape         []int
-	fewExtents    [2]int // backs shape where it fits
-	owner         bool   // it made the allocation
-	closed        bool   // guarded by the ledger
-}
+type Buffer memory.Buffer
 
-func (b *Buffer) setShape(shape []int) { b.shape = append(b.fewExtents[:0], shape...) }
+// WaitForDriver waits until the driver has all the work queued on the buffer's bytes. Call it before
+// another library gets the [Buffer.Address].
+func (b *Buffer) WaitForDriver(ctx context.Context) error {
+	return fault.During("wait for the driver", b.impl().OutwaitCalls(ctx))
+}
 
 // Device returns the device that the memory belongs to.
-func (b *Buffer) Device() *Device { return b.memory.device }
+func (b *Buffer) Device() *Device { return (*Device)(b.impl().Device()) }
 
 // Kind returns where the memory lives.
-func (b *Buffer) Kind() MemoryKind { return b.memory.kind }
+func (b *Buffer) Kind() MemoryKind { return b.impl().Kind() }
 
 // DType returns the type of the items.
-func (b *Buffer) DType() DType { return b.dtype }
+func (b *Buffer) DType() DType { return DType(b.impl().DType()) }
 
 // Shape returns a copy of the length of each axis.
-func (b *Buffer) Shape() []int { return slices.Clone(b.shape) }
+func (b *Buffer) Shape() []int { return b.impl().Shape() }
 
 // Size returns the number of items.
-func (b *Buffer) Size() int { return b.bytes / b.dtype.Size() }
+func (b *Buffer) Size() int { return b.impl().Size() }
 
 // Bytes returns the size of all items.
-func (b *Buffer) Bytes() int { return b.bytes }
+func (b *Buffer) Bytes() int { return b.impl().Bytes() }
 
 // Closed reports whether the buffer, or the one it is a view of, has been freed.
-func (b *Buffer) Closed() bool {
-	ledger.Lock()
-	defer ledger.Unlock()
-	return b.checkOpen() != nil
-}
-
-// checkOpen says whether the buffer may still be used. The caller holds the ledger.
-func (b *Buffer) checkOpen() error {
-	if b.closed || b.memory.freed {
-		return errBufferFreed
-	}
-	return nil
-}
+func (b *Buffer) Closed() bool { return b.impl().Closed() }
 
 // Address returns where the first item lies. A kernel that is given the address in an integer,
 // or inside other data, must list the buffer in its [LaunchConfig] Reads or Writes.
-func (b *Buffer) Address() (uintptr, error) {
-	ledger.Lock()
-	defer ledger.Unlock()
-	if err := b.checkOpen(); err != nil {
-		return 0, fault.During("buffer address", err)
-	}
-	b.expose()
-	b.memory.addressed = true
-	return b.address(), nil
-}
-
-func (b *Buffer) address() uintptr { return b.memory.address + uintptr(b.offset) }
+func (b *Buffer) Address() (uintptr, error) { return b.impl().Address() }
 
 // Overlaps reports whether the buffers share a byte.
-func (b *Buffer) Overlaps(other *Buffer) bool {
-	return b.memory.space() == other.memory.space() && rangesOverlap(b.offset, b.bytes, other.offset, other.bytes)
-}
+func (b *Buffer) Overlaps(other *Buffer) bool { return b.impl().Overlaps(other.impl()) }
 
 // Offset returns how many bytes after b's start other starts, if they are parts of one allocation.
-func (b *Buffer) Offset(other *Buffer) (int, bool) {
-	if b.memory.space() != other.memory.space() {
-		return 0, false
-	}
-	return other.offset - b.offset, true
-}
-
-var lastAllocationID uint64 // guarded by the ledger
+func (b *Buffer) Offset(other *Buffer) (int, bool) { return b.impl().Offset(other.impl()) }
 
 // Identity returns a number that no other allocation ever has, and the buffer's offset in it.
 // All memory of other libraries counts as one allocation.
-func (b *Buffer) Identity() (allocation uint64, offset int) {
-	ledger.Lock()
-	defer ledger.Unlock()
-	return b.memory.identity(), b.offset
-}
-
-// identity numbers the allocation when first asked. The caller holds the ledger.
-func (a *allocation) identity() uint64 {
-	if a = a.space(); a.id == 0 {
-		lastAllocationID++
-		a.id = lastAllocationID
-	}
-	return a.id
-}
+func (b *Buffer) Identity() (allocation uint64, offset int) { return b.impl().Identity() }
 
 // Free closes the buffer, and its views too if it is the one that was allocated. The memory is
 // reused only once no queued work, graph or host view needs it.
-func (b *Buffer) Free() { b.close(b.owner) }
+func (b *Buffer) Free() { b.impl().Free() }
 
 // Release closes this buffer alone. The memory is freed with the last of it and its views.
-func (b *Buffer) Release() { b.close(false) }
+func (b *Buffer) Release() { b.impl().Release() }
 
-func (b *Buffer) close(viewsToo bool) {
-	// A buffer that has lived long is out of the cache, and so is its allocation, which mostly follows it.
-	hostmem.Prefetch(unsafe.Pointer(b), unsafe.Sizeof(*b)+unsafe.Sizeof(allocation{}))
-	ledger.Lock()
-	defer ledger.Unlock()
-	if !b.closed {
-		b.closed = true
-		b.memory.dropHandle(viewsToo)
-	}
+// Read copies the buffer to an array of its shape and type. It first waits for the work that this
+// runtime has queued to write those bytes, on any stream, and for the streams on which other
+// libraries have them.
+func (b *Buffer) Read(ctx context.Context, dst HostArray) error {
+	return fault.During("read buffer", transfer.Read(ctx, b.impl(), dst.impl()))
 }
 
-// dropHandle closes one handle, or all of them. The caller holds the ledger.
-func (a *allocation) dropHandle(all bool) {
-	if a.handles--; !a.freed && (all || a.handles == 0) {
-		a.freed = true
-		a.settle()
-	}
+// HostView waits for all the work that this runtime has queued on the buffer's bytes, and returns
+// them. Access through the view is not ordered against work queued later.
+func (b *Buffer) HostView(ctx context.Context) (*HostView, error) {
+	v, err := transfer.NewHostView(ctx, b.impl())
+	return (*HostView)(v), err
+}
+
+// Bytes returns the memory, which must not be used after Close.
+func (v *HostView) Bytes() []byte { return v.impl().Bytes() }
+
+// Address returns where the memory lies.
+func (v *HostView) Address() uintptr { return v.impl().Address() }
+
+// Close ends the view.
+func (v *HostView) Close() { v.impl().Close() }
+
+// Range selects the indices Start, Start+Step, ... below Stop of one axis.
+// 0 <= Start <= Stop <= the axis's length, and Step >= 1.
+type Range = memory.Range
+
+// Index returns a view of entry i of the first axis, without that axis.
+func (b *Buffer) Index(i int) (*Buffer, error) { return asBuffer(b.impl().Index(i)) }
+
+// Slice returns a view of ranges of the leading axes, which must leave it contiguous.
+func (b *Buffer) Slice(ranges ...Range) (*Buffer, error) { return asBuffer(b.impl().Slice(ranges...)) }
+
+// View returns the same bytes as items of another type. As in NumPy, the last axis changes its
+// length if the item size does.
+func (b *Buffer) View(item DType) (*Buffer, error) { return asBuffer(b.impl().View(item.impl())) }
+
+// Reshape returns the same items in another shape. One length may be -1, to be inferred.
+func (b *Buffer) Reshape(shape ...int) (*Buffer, error) { return asBuffer(b.impl().Reshape(shape...)) }
+
+// Window returns a view of any shape and type that starts offset bytes into the buffer.
+func (b *Buffer) Window(offset int, shape []int, item DType) (*Buffer, error) {
+	return asBuffer(b.impl().Window(offset, shape, item.impl()))
 }

@@ -6,9 +6,11 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
 )
 
 const maxChannelSlots = 1 << 16
@@ -35,10 +37,10 @@ type Channel struct {
 	device *Device
 	slots  []*slot
 
-	mu        sync.Mutex   // guards the fields below and those of the turns
-	ready     [2][]*slot   // by role: the empty slots, and the filled ones
-	lines     [2]list.List // by role: the turns that wait
-	producing int          // slots that producers hold
+	mu        lock.Mutex[lock.Pattern] // guards the fields below and those of the turns
+	ready     [2][]*slot               // by role: the empty slots, and the filled ones
+	waiters   [2]list.List             // by role: the turns that wait
+	producing int                      // slots that producers hold
 	closed    bool
 }
 
@@ -58,12 +60,12 @@ func (s *Stream) NewChannel(ctx context.Context, spec BufferSpec, slots int) (*C
 	}
 	c := &Channel{device: s.Device()}
 	for range slots {
-		b, err := s.allocate(ctx, spec)
+		b, err := s.Allocate(ctx, spec)
 		if err != nil {
 			c.Release()
 			return nil, fault.During(op, err)
 		}
-		c.slots = append(c.slots, &slot{buffer: b, passed: Event{device: s.Device()}})
+		c.slots = append(c.slots, &slot{buffer: b, passed: s.Device().blankEvent()})
 	}
 	c.ready[Producing] = slices.Clone(c.slots)
 	return c, nil
@@ -83,7 +85,7 @@ func (c *Channel) Consume(ctx context.Context, s *Stream, read func(*Buffer) err
 
 func (c *Channel) takeTurn(ctx context.Context, role Role, s *Stream, use func(*Buffer) error) error {
 	if use == nil {
-		return fault.During(role.op(), errNil("function"))
+		return fault.During(role.op(), fault.Nil("function"))
 	}
 	turn, err := c.Request(role, s)
 	if err != nil {
@@ -132,10 +134,10 @@ func (c *Channel) Release() {
 
 // serve answers the waiting turns that can be answered, in order. The caller holds mu.
 func (c *Channel) serve() {
-	faulted := c.device.failure() != nil // the other end may never come
+	faulted := c.device.impl().Failure() != nil // the other end may never come
 	for role := Producing; role <= Consuming; role++ {
-		for line := &c.lines[role]; line.Len() > 0; {
-			turn := line.Front().Value.(*Turn)
+		for waiters := &c.waiters[role]; waiters.Len() > 0; {
+			turn := waiters.Front().Value.(*Turn)
 			if len(c.ready[role]) > 0 && !(c.closed && role == Producing) {
 				turn.slot, c.ready[role] = c.ready[role][0], c.ready[role][1:]
 				if role == Producing {
@@ -144,13 +146,13 @@ func (c *Channel) serve() {
 			} else if !faulted && (!c.closed || role == Consuming && c.producing > 0) {
 				break
 			}
-			line.Remove(turn.place)
+			waiters.Remove(turn.place)
 			turn.answered.fire(nil)
 		}
 	}
 }
 
-// Turn is [Channel.Produce] or [Channel.Consume] taken step by step: a place in line for a slot,
+// Turn is [Channel.Produce] or [Channel.Consume] taken step by step: a place among the waiters for a slot,
 // and then the slot. It is ended by Commit or Abort.
 type Turn struct {
 	channel  *Channel
@@ -163,24 +165,24 @@ type Turn struct {
 	begun bool
 }
 
-// Request joins the line for a slot that is to be used on s.
+// Request joins the waiters for a slot that is to be used on s.
 func (c *Channel) Request(role Role, s *Stream) (*Turn, error) {
 	switch {
 	case role != Producing && role != Consuming:
 		return nil, fault.During("request slot", fault.New(ErrValue, "%d is no role; use Producing or Consuming", role))
 	case s == nil:
-		return nil, fault.During(role.op(), errNil("stream"))
+		return nil, fault.During(role.op(), fault.Nil("stream"))
 	case s.Closed():
-		return nil, fault.During(role.op(), errStreamClosed)
+		return nil, fault.During(role.op(), queue.ErrStreamClosed)
 	case s.IsCapturing():
 		return nil, fault.During(role.op(), errChannelInCapture)
 	case s.Device() != c.device:
-		return nil, fault.During(role.op(), errWrongDevice("the channel", c.device, s.Device()))
+		return nil, fault.During(role.op(), fault.WrongDevice("the channel", c.device, s.Device()))
 	}
 	turn := &Turn{channel: c, role: role, stream: s, answered: newSignal()}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	turn.place = c.lines[role].PushBack(turn)
+	turn.place = c.waiters[role].PushBack(turn)
 	c.serve()
 	return turn, nil
 }
@@ -201,7 +203,7 @@ func (t *Turn) Begin(ctx context.Context) (*Buffer, error) {
 func (t *Turn) begin(ctx context.Context) (*Buffer, error) {
 	c := t.channel
 	waitErr := t.answered.wait(ctx)
-	if err := cmp.Or(c.device.failure(), waitErr); err != nil {
+	if err := cmp.Or(c.device.impl().Failure(), waitErr); err != nil {
 		return nil, err
 	}
 	c.mu.Lock()
@@ -217,7 +219,7 @@ func (t *Turn) begin(ctx context.Context) (*Buffer, error) {
 		return nil, err
 	}
 	// The last holder may have used other streams than the one it named.
-	if err := t.stream.followUses(ctx, s.buffer.memory, s.buffer.offset, s.buffer.bytes); err != nil {
+	if err := submit.FollowUses(ctx, t.stream.impl(), s.buffer.impl().Allocation(), s.buffer.impl().Start(), s.buffer.impl().Bytes()); err != nil {
 		return nil, err
 	}
 	c.mu.Lock()
@@ -229,14 +231,14 @@ func (t *Turn) begin(ctx context.Context) (*Buffer, error) {
 // Commit passes the slot on: a producer's as filled, and a consumer's as empty.
 func (t *Turn) Commit() error { return fault.During(t.role.op(), t.end(true)) }
 
-// Abort leaves the line, or gives the slot back. A producer's stays empty, and a consumer's stays
+// Abort stops waiting, or gives the slot back. A producer's stays empty, and a consumer's stays
 // filled only if it never began. After Commit it does nothing.
-func (t *Turn) Abort() { _ = t.end(false) } // whoever takes the slot next meets a fault again
+func (t *Turn) Abort() { _ = t.end(false) }
 
 func (t *Turn) end(commit bool) (err error) {
 	c := t.channel
 	c.mu.Lock()
-	c.lines[t.role].Remove(t.place)
+	c.waiters[t.role].Remove(t.place)
 	t.answered.fire(nil)
 	s, begun := t.slot, t.begun
 	t.slot = nil
@@ -265,27 +267,4 @@ func (t *Turn) end(commit bool) (err error) {
 	}
 	c.serve()
 	return err
-}
-
-// followUses makes the stream's later work wait for all that is queued on a range of memory.
-func (s *Stream) followUses(ctx context.Context, memory *allocation, start, size int) error {
-	ledger.Lock()
-	points := memory.pending(nil, start, size, true)
-	work := memory.awaited(start, size, true)
-	ledger.Unlock()
-	for _, point := range points {
-		if point.Line == &s.queue.line {
-			continue
-		}
-		f, err := fenceAfter(ctx, point)
-		if err == nil {
-			err = s.waitEvent(&Event{device: queueOf(point).device, fence: f})
-			f.release()
-		}
-		if err != nil {
-			return err
-		}
-	}
-	s.queue.noteWait(work...)
-	return nil
 }

@@ -5,12 +5,14 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver/cpu"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver/cuda"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/order"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 )
 
 // cpuDevices is how many CPU devices can be opened, for testing programs that use several GPUs.
@@ -34,7 +36,7 @@ type deviceName struct {
 }
 
 var opened struct {
-	sync.Mutex
+	lock.Mutex[lock.Devices]
 	devices map[deviceName]*Device
 }
 
@@ -119,7 +121,7 @@ func parseDeviceName(spec string) (deviceName, error) {
 func (n deviceName) String() string { return n.backend.name + ":" + strconv.Itoa(n.index) }
 
 func (n deviceName) open() (*Device, error) {
-	readRaceSetting()
+	order.ReadRaceSetting()
 	opened.Lock()
 	defer opened.Unlock()
 	if device := opened.devices[n]; device != nil {
@@ -139,6 +141,6 @@ func (n deviceName) open() (*Device, error) {
 	if opened.devices == nil {
 		opened.devices = map[deviceName]*Device{}
 	}
-	opened.devices[n] = newDevice(n, raw)
+	opened.devices[n] = (*Device)(queue.NewDevice(n.backend.name, n.index, raw))
 	return opened.devices[n], nil
 }

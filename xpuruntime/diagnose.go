@@ -53,7 +53,7 @@ func (n deviceName) describe() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	info := device.info
+	info := device.impl().Info()
 	processors := fmt.Sprintf("%d cores", info.Processors)
 	if n.backend == cudaBackend {
 		processors = fmt.Sprintf("%d multiprocessors, compute capability %d.%d", info.Processors, info.Major, info.Minor)

@@ -1,9 +1,16 @@
 package xpuruntime
 
-import "github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
+import (
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
+)
 
 // DType is the type of a buffer's items. Equal types compare equal. The zero DType is invalid.
-type DType = dtype.Type
+type DType dtype.Type
+
+// Size returns the bytes of one item.
+func (t DType) Size() int { return t.impl().Size() }
+
+func (t DType) String() string { return t.impl().String() }
 
 // The types that kernels have scalars for, under NumPy's names.
 var (
@@ -26,11 +33,11 @@ var (
 
 // DTypeNamed returns the type with that name and item size in bytes. Any name but those above
 // gives a struct, which kernels take as void* or as a pointer to a struct of that size.
-func DTypeNamed(name string, size int) DType { return DType(dtype.Named(name, size)) }
+func DTypeNamed(name string, size int) DType { return DType(DType(dtype.Named(name, size))) }
 
 // OpaqueDType is [DTypeNamed] for items without fields, such as strings or 8-bit floats. Kernels take
 // them as void* or as a pointer to a struct of any size.
-func OpaqueDType(name string, size int) DType { return DType(dtype.Opaque(name, size)) }
+func OpaqueDType(name string, size int) DType { return DType(DType(dtype.Opaque(name, size))) }
 
 // Number is a Go type that has a [DType].
 type Number interface {

@@ -1,6 +1,8 @@
 package xpuruntime
 
-import "github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+import (
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+)
 
 // Error names an operation, its cause and the remedy. Test its kind with errors.Is and the
 // constants below. An [ErrDevice] also carries the driver's Code and Name.
@@ -21,17 +23,3 @@ const (
 	ErrIndex       = fault.Index       // an index out of range
 	ErrRace        = fault.Race        // conflicting accesses that nothing orders; see [CheckRaces]
 )
-
-var (
-	errStreamClosed = fault.New(ErrClosed, "the stream is closed; make a new one")
-	errEventClosed  = fault.New(ErrClosed, "the event is closed; make a new one")
-	errBufferFreed  = fault.New(ErrClosed, "the buffer was freed; allocate a new one")
-	errModuleClosed = fault.New(ErrClosed, "the kernel's module is closed; compile it again")
-	errGraphClosed  = fault.New(ErrClosed, "the graph is closed; make a new one")
-)
-
-func errNil(what string) error { return fault.New(ErrType, "the %s is nil", what) }
-
-func errWrongDevice(what string, its, streams *Device) error {
-	return fault.New(ErrValue, "%s is on %s but the stream is on %s; use a stream of %s", what, its, streams, its)
-}

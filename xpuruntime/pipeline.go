@@ -104,7 +104,7 @@ func (p *Pipeline) runStages(ctx context.Context, run *PipelineRun) (failed int,
 	}
 	for i, stage := range p.Stages {
 		if stage == nil {
-			return i, fault.During("pipeline", errNil("stage"))
+			return i, fault.During("pipeline", fault.Nil("stage"))
 		}
 		outputs, err := stage(run.stages[i], slices.Clone(buffers))
 		releaseAll(slices.DeleteFunc(buffers, func(b *Buffer) bool { return slices.Contains(outputs, b) }))

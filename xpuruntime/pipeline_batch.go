@@ -5,7 +5,11 @@ import (
 	"slices"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/staging"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/transfer"
 )
 
 // A batch is one item of a pipeline, from the start of its upload until its result is taken.
@@ -22,29 +26,29 @@ type batch struct {
 // heldMemory is kept until the batch is done, so that it returns to the cache idle and serves any
 // later batch at once.
 type heldMemory struct {
-	memory *allocation
+	memory *memory.Allocation
 	stage  int // that returned it, or -1
 }
 
 // startBatch allocates buffers for arrays, and uploads them on s once the previous batch's are read.
 func startBatch(ctx context.Context, s *Stream, arrays []HostArray, previous *batch) (*batch, error) {
-	b := &batch{uploaded: newSignal(), read: newSignal(), progress: Event{device: s.Device()}}
+	b := &batch{uploaded: newSignal(), read: newSignal(), progress: s.Device().blankEvent()}
 	for _, array := range arrays {
-		input, err := s.allocate(ctx, BufferSpec{Shape: array.Shape, DType: array.DType})
+		input, err := s.Allocate(ctx, BufferSpec{Shape: array.Shape, DType: array.DType})
 		if err != nil {
 			releaseAll(b.inputs)
 			return nil, err
 		}
 		b.inputs = append(b.inputs, input)
 	}
-	uploading, cancel := context.WithCancel(lifetime)
+	uploading, cancel := context.WithCancel(reclaim.UntilExit())
 	b.cancel = cancel
 	go func() {
 		if previous != nil {
 			<-previous.read.fired
 		}
 		err := fault.New(ErrClosed, "the process is exiting")
-		inBackground(func(context.Context) { err = b.upload(uploading, s, arrays) })
+		reclaim.InBackground(func(context.Context) { err = b.upload(uploading, s, arrays) })
 		b.read.fire(nil)
 		b.uploaded.fire(fault.During("pipeline upload", err))
 	}()
@@ -56,22 +60,22 @@ func (b *batch) upload(ctx context.Context, s *Stream, arrays []HostArray) error
 		if i == len(arrays)-1 {
 			ctx = staging.WhenRead(ctx, func() { b.read.fire(nil) })
 		}
-		if err := s.copyFromHost(ctx, b.inputs[i], nil, array, true); err != nil {
+		if err := transfer.CopyFromHost(ctx, s.impl(), b.inputs[i].impl(), nil, array.impl(), true); err != nil {
 			return err
 		}
 	}
 	return s.Record(&b.progress)
 }
 
-func (b *batch) hold(buffers []*Buffer, stage int) error {
-	ledger.Lock()
-	defer ledger.Unlock()
+func (b *batch) keep(buffers []*Buffer, stage int) error {
+	lock.State.Lock()
+	defer lock.State.Unlock()
 	for _, buffer := range buffers {
-		if err := buffer.checkOpen(); err != nil {
+		if err := buffer.impl().CheckOpenLocked(); err != nil {
 			return err
 		}
-		if held := (heldMemory{buffer.memory, stage}); !slices.Contains(b.held, held) {
-			held.memory.holds++
+		if held := (heldMemory{buffer.impl().Allocation(), stage}); !slices.Contains(b.held, held) {
+			held.memory.RefLocked()
 			b.held = append(b.held, held)
 		}
 	}
@@ -80,15 +84,15 @@ func (b *batch) hold(buffers []*Buffer, stage int) error {
 
 // keptBy reports whether someone still has a buffer over memory that the stage returned.
 func (b *batch) keptBy(stage int) bool {
-	ledger.Lock()
-	defer ledger.Unlock()
-	return slices.ContainsFunc(b.held, func(h heldMemory) bool { return h.stage == stage && !h.memory.freed })
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	return slices.ContainsFunc(b.held, func(h heldMemory) bool { return h.stage == stage && !h.memory.Freed() })
 }
 
 // download queues copies of outputs into pinned memory. If ctx ends it, it may be called again.
 func (b *batch) download(ctx context.Context, s *Stream, outputs []*Buffer) error {
 	for _, output := range outputs[min(len(b.outputs), len(outputs)):] {
-		pinned, err := s.allocate(ctx, BufferSpec{Shape: output.shape, DType: output.dtype, Kind: PinnedMemory})
+		pinned, err := s.Allocate(ctx, BufferSpec{Shape: output.Shape(), DType: output.DType(), Kind: PinnedMemory})
 		if err != nil {
 			return err
 		}
@@ -115,10 +119,10 @@ func (b *batch) discard() {
 	releaseAll(b.inputs)
 	releaseAll(b.outputs)
 	b.progress.Close()
-	ledger.Lock()
-	defer ledger.Unlock()
+	lock.State.Lock()
+	defer lock.State.Unlock()
 	for _, held := range b.held {
-		held.memory.unhold()
+		held.memory.UnrefLocked()
 	}
 	b.inputs, b.outputs, b.held = nil, nil, nil
 }
@@ -130,34 +134,34 @@ const (
 	maxKeptResultBytes = 2 << 30
 )
 
-// A resultLedger lists results that were handed out in pinned memory. It is guarded by the ledger.
-type resultLedger [][]*allocation
+// A keptResults lists results that were handed out in pinned memory. It is guarded by lock.State.
+type keptResults [][]*memory.Allocation
 
-var allResults resultLedger
+var allResults keptResults
 
 // admit lists a result, and reports false instead if limit of them, or too many in all, are held.
-func (l *resultLedger) admit(outputs []*Buffer, limit int) bool {
-	ledger.Lock()
-	defer ledger.Unlock()
+func (l *keptResults) admit(outputs []*Buffer, limit int) bool {
+	lock.State.Lock()
+	defer lock.State.Unlock()
 	l.prune()
 	if keptBytes := allResults.prune(); len(*l) >= limit || len(allResults) >= maxKeptResults || keptBytes >= maxKeptResultBytes {
 		return false
 	}
-	result := make([]*allocation, len(outputs))
+	result := make([]*memory.Allocation, len(outputs))
 	for i, output := range outputs {
-		result[i] = output.memory
+		result[i] = output.impl().Allocation()
 	}
 	*l, allResults = append(*l, result), append(allResults, result)
 	return true
 }
 
 // prune forgets the results that are gone, and returns the bytes of the rest.
-func (l *resultLedger) prune() (bytes int) {
-	*l = slices.DeleteFunc(*l, func(result []*allocation) bool {
+func (l *keptResults) prune() (bytes int) {
+	*l = slices.DeleteFunc(*l, func(result []*memory.Allocation) bool {
 		before := bytes
 		for _, memory := range result {
-			if memory.block != nil {
-				bytes += memory.size
+			if memory.HasBlock() {
+				bytes += memory.Size()
 			}
 		}
 		return bytes == before

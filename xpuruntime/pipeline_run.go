@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 )
 
 const (
@@ -59,7 +60,7 @@ type PipelineRun struct {
 	taken   int // results
 	step    PipelineStep
 	ended   bool
-	results resultLedger
+	results keptResults
 }
 
 // StartPipeline begins a run on the device of after, behind what is queued there.
@@ -69,8 +70,8 @@ func StartPipeline(after *Stream, config PipelineConfig) (*PipelineRun, error) {
 	case err != nil:
 		return nil, err
 	case after == nil:
-		return nil, fault.During("pipeline", errNil("stream"))
-	case after.IsCapturing() || checkHostWait() != nil:
+		return nil, fault.During("pipeline", fault.Nil("stream"))
+	case after.IsCapturing() || queue.CheckHostWait() != nil:
 		return nil, fault.During("pipeline", fault.New(ErrCapture, "a pipeline waits on the host, which a graph "+
 			"cannot repeat; replay graphs inside its stages instead"))
 	}
@@ -140,7 +141,7 @@ func (r *PipelineRun) Wait(ctx context.Context) error {
 		return r.window[r.staged].uploaded.wait(ctx)
 	case r.step == StepResult && r.staged > 0:
 		return r.window[0].progress.Synchronize(ctx)
-	case r.step == StepEnd && closedGates.Load() == 0:
+	case r.step == StepEnd && !queue.AnyGateClosed():
 		return r.download.Synchronize(ctx)
 	}
 	return nil
@@ -153,7 +154,7 @@ func (r *PipelineRun) WhenReady(callback func(error)) (cancel func() bool, err e
 		return r.window[r.staged].uploaded.whenFired(callback), nil
 	case r.step == StepResult && r.staged > 0:
 		return r.window[0].progress.WhenDone(callback)
-	case r.step == StepEnd && closedGates.Load() == 0:
+	case r.step == StepEnd && !queue.AnyGateClosed():
 		return r.download.WhenDone(callback)
 	}
 	callback(nil)
@@ -198,7 +199,7 @@ func (r *PipelineRun) Inputs(ctx context.Context) ([]*Buffer, error) {
 	}
 	inputs := b.inputs
 	b.inputs, r.stage = nil, 0
-	return inputs, b.hold(inputs, -1)
+	return inputs, b.keep(inputs, -1)
 }
 
 // enter orders a stage's stream after the batch's progress so far.
@@ -235,7 +236,7 @@ func (r *PipelineRun) pass(ctx context.Context, outputs []*Buffer) error {
 	if err := s.WaitForRoom(ctx); err != nil {
 		return err
 	}
-	if err := b.hold(outputs, r.stage); err != nil {
+	if err := b.keep(outputs, r.stage); err != nil {
 		return err
 	}
 	if err := s.Record(&b.progress); err != nil {

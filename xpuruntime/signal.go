@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 	"sync"
+
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
 )
 
 // A signal happens once, on the host. It can be waited for, or call back.
@@ -69,7 +71,7 @@ func (s *signal) whenFired(callback func(error)) (cancel func() bool) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		waiting := slices.Contains(s.callbacks, &callback)
-		s.callbacks = without(s.callbacks, &callback)
+		s.callbacks = xslices.Without(s.callbacks, &callback)
 		return waiting
 	}
 }

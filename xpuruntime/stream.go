@@ -2,12 +2,74 @@ package xpuruntime
 
 import (
 	"context"
-	"fmt"
-	"slices"
-	"sync/atomic"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
 )
+
+// Stream is an ordered queue of asynchronous work on one device.
+type Stream queue.Stream
+
+// Full reports whether queueing more would wait: the stream holds about 1,000 unfinished operations,
+// or fewer large ones, or is [Stream.Copying].
+func (s *Stream) Full() bool { return s.impl().Full() }
+
+// Copying reports whether another goroutine's copy between an array and a GPU is under way on the
+// stream, or it is [Stream.Blocked]. Even recording an event then waits, which needs no room otherwise.
+func (s *Stream) Copying() bool { return s.impl().Queue().Barring() != nil }
+
+// WaitForRoom waits until the stream is not [Stream.Full]. Calls that queue work do the same
+// by themselves, but cannot be cancelled.
+func (s *Stream) WaitForRoom(ctx context.Context) error { return s.impl().WaitForRoom(ctx) }
+
+// DetachBlockedCalls keeps calls that queue work from blocking in the driver, whose queues other
+// libraries and other streams can fill before a stream is [Stream.Full]. Such a call then returns
+// after about 20 ms, with its work on the way, and the stream is Full until the driver has taken
+// that. Call [Stream.WaitForDriver] before another library is to wait for the work.
+func DetachBlockedCalls() { queue.DetachBlockedCalls() }
+
+// Blocked reports whether the driver has yet to take work that was queued on the stream.
+// See [DetachBlockedCalls].
+func (s *Stream) Blocked() bool { return s.impl().Blocked() }
+
+// WaitForDriver waits until the stream is not [Stream.Blocked]. Another library's wait for the whole
+// device does not cover the work until then. So if ctx ends first, and such a library can reach that
+// work's memory, the error is an [ErrRuntime] in place of the context's.
+func (s *Stream) WaitForDriver(ctx context.Context) error { return s.impl().WaitForDriver(ctx) }
+
+// WaitBuffer holds the stream's later work until all that is queued on the buffer's bytes has
+// finished. A capture does not record the wait.
+func (s *Stream) WaitBuffer(ctx context.Context, b *Buffer) error {
+	return submit.WaitBuffer(ctx, s.impl(), b.impl())
+}
+
+// Record makes event stand for the work queued so far. In a capture it marks a place that other
+// streams can wait on to join the capture, and a timing event is recorded by every replay.
+func (s *Stream) Record(event *Event) error {
+	return fault.During("record event", submit.Record(s.impl(), event.impl()))
+}
+
+// RecordEvent records a new event, which the caller closes.
+func (s *Stream) RecordEvent() (*Event, error) {
+	event := new(s.Device().blankEvent())
+	if err := s.Record(event); err != nil {
+		return nil, err
+	}
+	return event, nil
+}
+
+// WaitEvent holds the stream's later work until the event's current record has finished. The
+// event may be of any device. If it was recorded in a capture, the stream joins that capture.
+func (s *Stream) WaitEvent(event *Event) error {
+	return fault.During("wait_event", submit.WaitEvent(s.impl(), event.impl()))
+}
+
+// WaitStream holds the stream's later work until what is now queued on other has finished.
+// If other is capturing, the stream joins that capture.
+func (s *Stream) WaitStream(other *Stream) error {
+	return fault.During("wait_stream", submit.WaitStream(s.impl(), other.impl()))
+}
 
 // StreamConfig describes a new stream.
 type StreamConfig struct {
@@ -19,105 +81,39 @@ type StreamConfig struct {
 	Name string
 }
 
-// Stream is an ordered queue of asynchronous work on one device.
-type Stream struct {
-	queue  *queue
-	name   string
-	number int         // counts the streams made, from 1; 0 for a default one
-	closed atomic.Bool // set under the ledger
-}
-
 // NewStream returns a stream that is distinct from every other live one.
 func (d *Device) NewStream(config StreamConfig) (*Stream, error) {
-	priority := min(max(config.Priority, d.info.GreatestPriority), d.info.LeastPriority)
-	q, err := d.takeQueue(queueClass{priority: priority, nonBlocking: config.NonBlocking})
-	if err != nil {
-		return nil, fault.During("create stream", err)
-	}
-	return q.serve(config.Name), nil
-}
-
-var streamsMade atomic.Int64
-
-// serve returns the Stream that the queue works for from now on.
-func (q *queue) serve(name string) *Stream {
-	s := &Stream{queue: q, name: name}
-	if !q.legacy {
-		s.number = int(streamsMade.Add(1))
-	}
-	q.owner.Store(s)
-	return s
+	return asStream(d.impl().NewStream(queue.StreamConfig(config)))
 }
 
 // OpenStreams returns the streams of every device that have been made and not closed, oldest first.
 func OpenStreams() (open []*Stream) {
-	for _, q := range liveQueues() {
-		if s := q.owner.Load(); s != nil && !q.legacy && q.borrowed == nil && !s.Closed() {
-			open = append(open, s)
-		}
+	for _, s := range queue.OpenStreams() {
+		open = append(open, (*Stream)(s))
 	}
-	slices.SortFunc(open, func(a, b *Stream) int { return a.number - b.number })
 	return open
 }
 
 // String names the stream for people, as errors and profiles do.
-func (s *Stream) String() string {
-	switch {
-	case s.queue.legacy:
-		return "the default stream of " + s.Device().String()
-	case s.name != "":
-		return fmt.Sprintf("stream %q", s.name)
-	}
-	return fmt.Sprintf("stream %d", s.number)
-}
+func (s *Stream) String() string { return s.impl().String() }
 
 // Device returns the device that the stream works on.
-func (s *Stream) Device() *Device { return s.queue.device }
+func (s *Stream) Device() *Device { return (*Device)(s.impl().Device()) }
 
 // Priority returns the priority in effect.
-func (s *Stream) Priority() int { return s.queue.priority }
+func (s *Stream) Priority() int { return s.impl().Priority() }
 
 // NonBlocking reports whether the stream is free from ordering against the default stream.
-func (s *Stream) NonBlocking() bool { return s.queue.nonBlocking }
+func (s *Stream) NonBlocking() bool { return s.impl().NonBlocking() }
 
 // Name returns the name given at creation.
-func (s *Stream) Name() string { return s.name }
+func (s *Stream) Name() string { return s.impl().Name() }
 
 // Closed reports whether the stream has been closed.
-func (s *Stream) Closed() bool { return s.closed.Load() }
+func (s *Stream) Closed() bool { return s.impl().Closed() }
 
 // IsCapturing reports whether the stream's work is being recorded into a graph.
-func (s *Stream) IsCapturing() bool {
-	return s.orStandIn().queue.lane.Load() != nil && !s.closed.Load()
-}
-
-// Handle lends the stream to other libraries, as a CUstream. Nothing says when they are done with
-// it, so the handle stays valid for the life of the process, though after Close it may serve a later
-// stream. While the stream captures, the work that they queue on it is recorded too.
-func (s *Stream) Handle() (uintptr, error) {
-	s = s.orStandIn()
-	q := s.queue
-	ledger.Lock()
-	closed := s.closed.Load()
-	if !closed {
-		q.lend()
-	}
-	ledger.Unlock()
-	if closed {
-		return 0, fault.During("stream handle", errStreamClosed)
-	}
-	if q.lane.Load() != nil {
-		q.submit.Lock()
-		defer q.submit.Unlock()
-		if err := q.tapIfLent(); err != nil {
-			return 0, fault.During("stream handle", err)
-		}
-	}
-	return q.raw.Handle(), nil
-}
-
-// Lent reports whether other libraries may have the stream's handle.
-func (s *Stream) Lent() bool { return s.queue.lent.Load() }
+func (s *Stream) IsCapturing() bool { return s.impl().IsCapturing() }
 
 // Close releases the stream. Its queued work still runs. The default stream stays open.
 func (s *Stream) Close() error {
@@ -129,57 +125,10 @@ func (s *Stream) Close() error {
 }
 
 // Release is Close that never refuses: a capture keeps what it has recorded on the stream.
-func (s *Stream) Release() {
-	if s.queue.legacy {
-		return
-	}
-	ledger.Lock()
-	wasOpen := !s.closed.Swap(true)
-	if wasOpen {
-		s.queue.retire()
-	}
-	ledger.Unlock()
-	if wasOpen {
-		s.queue.unuse()
-	}
-}
+func (s *Stream) Release() { s.impl().Release() }
 
 // Query reports whether all the stream's work has finished.
-func (s *Stream) Query() (bool, error) {
-	work := s.queue.awaited()
-	idle, err := s.query()
-	work.finishedIf(idle)
-	return idle, err
-}
-
-// query is Query for the runtime's own ends. The user's program learns nothing, so it is no order.
-func (s *Stream) query() (bool, error) {
-	if err := s.checkObservable(); err != nil {
-		return false, fault.During("query stream", err)
-	}
-	idle, err := s.queue.idle()
-	return idle && err == nil, fault.During("query stream", err)
-}
+func (s *Stream) Query() (bool, error) { return submit.Query(s.impl()) }
 
 // Synchronize waits for the work queued so far.
-func (s *Stream) Synchronize(ctx context.Context) error {
-	err := s.checkObservable()
-	if err == nil {
-		err = s.queue.drain(ctx)
-	}
-	return fault.During("synchronize stream", err)
-}
-
-// checkObservable says why the host may not ask about the stream's progress now.
-func (s *Stream) checkObservable() error {
-	switch {
-	case s.closed.Load():
-		return errStreamClosed
-	case s.queue.lane.Load() != nil:
-		return fault.New(ErrCapture, "the stream is capturing, so its work has not run; "+
-			"end the capture and replay the graph first")
-	case s.queue.foreignCapture():
-		return errForeignCapture
-	}
-	return checkHostWait()
-}
+func (s *Stream) Synchronize(ctx context.Context) error { return submit.Synchronize(ctx, s.impl()) }

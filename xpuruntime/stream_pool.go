@@ -6,11 +6,15 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/order"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
 )
 
 const maxPoolStreams = 1024
@@ -53,7 +57,7 @@ type StreamPool struct {
 
 	acquiring atomic.Int32 // the calls of Acquire under way
 
-	mu      sync.Mutex // guards the fields below and those of the members; taken before submit
+	mu      lock.Mutex[lock.Pattern] // guards the fields below and those of the members
 	members []*poolMember
 	stats   StreamPoolStats
 	changed chan struct{} // closed, and replaced, when a stream may have become free
@@ -121,19 +125,17 @@ func (p *StreamPool) get(after *Stream) (*Stream, error) {
 // follows what is now queued on after. It refuses in a capture.
 func (p *StreamPool) Mark(after *Stream) (*Event, error) {
 	const op = "use stream pool"
-	if checkHostWait() != nil || after != nil && after.IsCapturing() {
+	if queue.CheckHostWait() != nil || after != nil && after.IsCapturing() {
 		return nil, fault.During(op, errPoolInCapture)
 	}
 	if after != nil {
-		// Even a wait that is already over would make an idle stream look busy for a moment.
-		if idle, err := after.query(); err != nil {
+		event, err := submit.MarkIfBusy(after.impl())
+		if err != nil {
 			return nil, fault.During(op, err)
-		} else if !idle {
-			return after.RecordEvent()
 		}
-		return &Event{device: p.device, stamp: after.queue.recordStamp()}, nil
+		return (*Event)(event), nil
 	}
-	return &Event{device: p.device}, nil
+	return new(p.device.blankEvent()), nil
 }
 
 // Submit waits for an idle stream, and calls task to queue its work there, after what is queued on
@@ -141,7 +143,7 @@ func (p *StreamPool) Mark(after *Stream) (*Event, error) {
 // queueing behind a long one. The channel receives the outcome of the work, as from [Stream.Done].
 func (p *StreamPool) Submit(ctx context.Context, after *Stream, task func(*Stream) error) (<-chan error, error) {
 	if task == nil {
-		return nil, fault.During("submit", errNil("task"))
+		return nil, fault.During("submit", fault.Nil("task"))
 	}
 	start, err := p.Mark(after)
 	if err != nil {
@@ -180,7 +182,7 @@ func (p *StreamPool) Acquire(ctx context.Context) (*Stream, error) {
 		}
 		select {
 		case <-changed:
-		case <-time.After(longestNap): // nothing announces the end of a member's capture
+		case <-time.After(reclaim.LongestNap): // nothing announces the end of a member's capture
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
@@ -195,7 +197,7 @@ const shortTask = 2 * time.Millisecond
 func (p *StreamPool) expectsShortTasks() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return !p.device.info.HostAccessible && slices.ContainsFunc(p.members, func(m *poolMember) bool {
+	return !p.device.impl().HostAccessible() && slices.ContainsFunc(p.members, func(m *poolMember) bool {
 		return time.Since(m.handedOut) < shortTask
 	})
 }
@@ -226,7 +228,7 @@ func (p *StreamPool) watch(m *poolMember) error {
 	if m.watched || m.acquired || m.stream.IsCapturing() {
 		return nil
 	}
-	_, err := m.stream.whenDone(func(error) {
+	_, err := submit.WhenDone(m.stream.impl(), func(error) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		m.watched = false
@@ -309,16 +311,11 @@ func (p *StreamPool) survey() error {
 
 // measure returns 0 for a free stream, else about how many operations it has yet to finish.
 func (m *poolMember) measure() int {
-	q := m.stream.queue
-	if q.lane.Load() != nil || q.foreignCapture() {
-		return 2 * q.device.backlog.Slots
+	load := m.stream.impl().Queue().Unfinished()
+	if m.acquired {
+		return max(load, 1)
 	}
-	if idle, err := q.idle(); (idle || err != nil) && !m.acquired {
-		return 0 // the work's own error reports a fault
-	}
-	q.pollMarks()
-	finished := q.line.Finished()
-	return max(1, int(q.numbered.Load()-finished))
+	return load
 }
 
 func (p *StreamPool) add() (*poolMember, error) {
@@ -352,13 +349,13 @@ func (p *StreamPool) Stats() (StreamPoolStats, error) {
 // Synchronize waits for the work queued so far on all the pool's streams.
 func (p *StreamPool) Synchronize(ctx context.Context) error {
 	p.mu.Lock()
-	members, err := slices.Clone(p.members), checkHostWait()
+	members, err := slices.Clone(p.members), queue.CheckHostWait()
 	if p.closed {
 		err = errPoolClosed
 	}
 	p.mu.Unlock()
 	for i := 0; i < len(members) && err == nil; i++ {
-		err = members[i].stream.queue.drain(ctx)
+		err = order.Drain(ctx, members[i].stream.impl().Queue())
 	}
 	return fault.During("synchronize stream pool", err)
 }

@@ -5,9 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/schedule"
 )
 
@@ -18,14 +19,14 @@ const maxTaskStreams = 32
 // Dependencies become events, so the host never waits, and a run can be captured.
 // The zero value is an empty graph.
 type TaskGraph struct {
-	mu      sync.Mutex // guards the fields below
+	mu      lock.Mutex[lock.Pattern] // guards the fields below
 	tasks   []*Task
 	after   [][]int
 	order   []int   // the task of each step of the plan
 	needs   [][]int // after, in steps
 	plan    schedule.Plan
 	home    *Stream   // the stream that sides were made for
-	sides   []*Stream // the lanes after the first, which is the caller's own stream
+	sides   []*Stream // the streams after the first, which is the caller's own stream
 	running bool
 	closed  bool
 }
@@ -81,14 +82,14 @@ func (g *TaskGraph) Run(ctx context.Context, s *Stream) (err error) {
 	}
 	defer func() { err = errors.Join(err, run.Finish()) }()
 	for {
-		task, lane, stepErr := run.Next(ctx)
+		task, streamIndex, stepErr := run.Next(ctx)
 		if task == nil {
 			return errors.Join(err, stepErr)
 		}
 		if task.queue == nil {
 			continue
 		}
-		if taskErr := task.queue(run.streams[lane]); taskErr != nil {
+		if taskErr := task.queue(run.streams[streamIndex]); taskErr != nil {
 			err = errors.Join(err, fmt.Errorf("task %d: %w", task.index, taskErr))
 			run.Fail()
 		}
@@ -122,7 +123,7 @@ type TaskRun struct {
 	failed  []bool
 	begun   int // steps whose waits are queued
 	ended   int // steps whose events are recorded
-	lanes   int // streams that have had a step
+	used    int // streams that have had a step
 	over    bool
 }
 
@@ -139,20 +140,20 @@ func (g *TaskGraph) start(s *Stream) (*TaskRun, error) {
 	case err != nil:
 		return nil, err
 	case s == nil:
-		return nil, errNil("stream")
+		return nil, fault.Nil("stream")
 	case s.Closed():
-		return nil, errStreamClosed
+		return nil, queue.ErrStreamClosed
 	}
 	if len(g.plan.Steps) != len(g.tasks) {
 		g.order, g.needs = schedule.ByLevel(g.after)
 		g.plan = schedule.Make(g.needs, maxTaskStreams)
 	}
 	// Streams that served another may still be busy with its run, or part of its capture.
-	if home := s.orStandIn(); home != g.home || slices.ContainsFunc(g.sides, (*Stream).Closed) {
+	if home := (*Stream)(s.impl().OrStandIn()); home != g.home || slices.ContainsFunc(g.sides, (*Stream).Closed) {
 		g.releaseSides()
 		g.home = home
 	}
-	for len(g.sides) < g.plan.Lanes-1 {
+	for len(g.sides) < g.plan.Streams-1 {
 		name := fmt.Sprintf("tasks %d", len(g.sides)+1)
 		side, err := s.Device().NewStream(StreamConfig{Priority: s.Priority(), NonBlocking: true, Name: name})
 		if err != nil {
@@ -164,7 +165,7 @@ func (g *TaskGraph) start(s *Stream) (*TaskRun, error) {
 		graph: g, streams: append([]*Stream{s}, g.sides...),
 		ends: make([]Event, len(g.tasks)), failed: make([]bool, len(g.tasks)),
 	}
-	run.start.device = s.Device()
+	run.start = s.Device().blankEvent()
 	if slices.ContainsFunc(g.plan.Steps, func(step schedule.Step) bool { return step.Forks }) {
 		if err := s.Record(&run.start); err != nil {
 			return nil, err
@@ -174,12 +175,12 @@ func (g *TaskGraph) start(s *Stream) (*TaskRun, error) {
 	return run, nil
 }
 
-// Streams returns the stream of each lane. The first is the caller's, and the rest the graph's.
+// Streams returns the stream of each stream. The first is the caller's, and the rest the graph's.
 func (r *TaskRun) Streams() []*Stream { return slices.Clone(r.streams) }
 
-// Next returns the next task to call, and the lane that is ready for its work, or nil at the end.
+// Next returns the next task to call, and the stream that is ready for its work, or nil at the end.
 // It waits only while a stream is [Stream.Full].
-func (r *TaskRun) Next(ctx context.Context) (task *Task, lane int, err error) {
+func (r *TaskRun) Next(ctx context.Context) (task *Task, streamIndex int, err error) {
 	g := r.graph
 	for !r.over {
 		if err = r.endStep(); err != nil || r.begun == len(g.tasks) {
@@ -191,18 +192,18 @@ func (r *TaskRun) Next(ctx context.Context) (task *Task, lane int, err error) {
 			break
 		}
 		if r.failed[index] = slices.ContainsFunc(g.needs[index], func(i int) bool { return r.failed[i] }); !r.failed[index] {
-			return g.tasks[g.order[index]], g.plan.Steps[index].Lane, nil
+			return g.tasks[g.order[index]], g.plan.Steps[index].Stream, nil
 		}
 	}
 	return nil, 0, fault.During("run task graph", err)
 }
 
 func (r *TaskRun) beginStep(ctx context.Context, step schedule.Step) error {
-	s := r.streams[step.Lane]
+	s := r.streams[step.Stream]
 	if err := s.WaitForRoom(ctx); err != nil {
 		return err
 	}
-	r.lanes = max(r.lanes, step.Lane+1)
+	r.used = max(r.used, step.Stream+1)
 	if step.Forks {
 		if err := s.WaitEvent(&r.start); err != nil {
 			return err
@@ -222,8 +223,8 @@ func (r *TaskRun) endStep() error {
 		return nil
 	}
 	if step := r.graph.plan.Steps[r.ended]; step.Awaited {
-		r.ends[r.ended].device = r.start.device
-		if err := r.streams[step.Lane].Record(&r.ends[r.ended]); err != nil {
+		r.ends[r.ended] = r.start.Device().blankEvent()
+		if err := r.streams[step.Stream].Record(&r.ends[r.ended]); err != nil {
 			return err
 		}
 	}
@@ -250,8 +251,8 @@ func (r *TaskRun) Finish() (err error) {
 			err = errors.Join(err, home.WaitEvent(&r.ends[task]))
 		}
 	} else {
-		for lane := 1; lane < r.lanes; lane++ {
-			err = errors.Join(err, home.WaitStream(r.streams[lane]))
+		for streamIndex := 1; streamIndex < r.used; streamIndex++ {
+			err = errors.Join(err, home.WaitStream(r.streams[streamIndex]))
 		}
 	}
 	r.start.Close()

@@ -56,12 +56,12 @@ func Raise(number *atomic.Uint64, seq uint64) {
 
 // Point is one operation on a Timeline. The zero Point is always done.
 type Point struct {
-	Line *Timeline
+	Timeline *Timeline
 	Seq  uint64
 }
 
 // Done reports whether the operation is known to have finished.
-func (p Point) Done() bool { return p.Line == nil || p.Line.done.Load() >= p.Seq }
+func (p Point) Done() bool { return p.Timeline == nil || p.Timeline.done.Load() >= p.Seq }
 
 // Latest adds p to points, keeping only the last unfinished point of each Timeline.
 func Latest(points []Point, p Point) []Point {
@@ -69,7 +69,7 @@ func Latest(points []Point, p Point) []Point {
 		return points
 	}
 	for i := range points {
-		if points[i].Line == p.Line {
+		if points[i].Timeline == p.Timeline {
 			points[i].Seq = max(points[i].Seq, p.Seq)
 			return points
 		}

@@ -13,9 +13,9 @@ type Temporary struct {
 	Size int64
 	// First and Last are the positions over which it is alive, inclusive.
 	First, Last int
-	// Lane groups temporaries whose uses are already in order, such as those of one stream.
+	// Stream groups temporaries whose uses are already in order, such as those of one stream.
 	// Sharing across streams adds an ordering, so Plan does it only to save memory.
-	Lane int
+	Stream int
 }
 
 // Plan returns each temporary's offset, and the size of the arena. Two temporaries share bytes only
@@ -94,8 +94,8 @@ func measure(temporaries []Temporary, events []event) (peak int64, pairs int) {
 // mergeStreams puts all temporaries in one stream, and reports whether that changed anything.
 func mergeStreams(temporaries []Temporary) (changed bool) {
 	for i := range temporaries {
-		changed = changed || temporaries[i].Lane != temporaries[0].Lane
-		temporaries[i].Lane = temporaries[0].Lane
+		changed = changed || temporaries[i].Stream != temporaries[0].Stream
+		temporaries[i].Stream = temporaries[0].Stream
 	}
 	return changed
 }

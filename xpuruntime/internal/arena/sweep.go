@@ -12,10 +12,10 @@ func sweep(temporaries []Temporary, events []event) (offsets []int64, size int64
 	for _, e := range events {
 		t := temporaries[e.index]
 		if !e.begins {
-			free.release(hole{offsets[e.index], t.Size, t.Lane})
+			free.release(hole{offsets[e.index], t.Size, t.Stream})
 			continue
 		}
-		h, found := free.byStream[t.Lane].fit(t.Size)
+		h, found := free.byStream[t.Stream].fit(t.Size)
 		if !found {
 			h, found = free.all.fit(t.Size)
 		}

@@ -36,9 +36,9 @@ type Device interface {
 	LegacyStream() Stream
 	NewStream(priority int, nonBlocking bool) (Stream, error)
 	NewEvent(timing bool) (Event, error)
-	// NewAlarm returns an event without timing whose Sleep ends promptly.
-	NewAlarm() (Event, error)
-	NewLatch() (Latch, error)
+	// NewBlockingEvent returns an event without timing whose Sleep ends promptly.
+	NewBlockingEvent() (Event, error)
+	NewHostSemaphore() (HostSemaphore, error)
 
 	// NewGraph makes nodes executable. It keeps no reference to the slice or to bytes in it.
 	NewGraph(nodes []Node) (Graph, error)
@@ -68,8 +68,8 @@ type Stream interface {
 	// WaitEvent holds later work until the event's current record has finished. The event may
 	// belong to another device of the same backend, and may be recorded again at once.
 	WaitEvent(event Event) error
-	// WaitLatch holds later work until the latch opens.
-	WaitLatch(latch Latch) error
+	// WaitHostSemaphore holds later work until the semaphore is signaled.
+	WaitHostSemaphore(semaphore HostSemaphore) error
 
 	// Query reports whether all queued work has finished. The legacy stream also answers for
 	// the blocking streams.
@@ -98,7 +98,7 @@ type Event interface {
 	Wait(ctx context.Context) error
 
 	// Sleep is Wait for a goroutine in the background. However many sleep at once, they hold few
-	// threads and use next to no core, so it may end late. An alarm's need not heed ctx.
+	// threads and use next to no core, so it may end late. A blocking event's need not heed ctx.
 	Sleep(ctx context.Context) error
 
 	// Since returns the milliseconds from start to this event. Both time, and have finished.
@@ -113,14 +113,14 @@ type HostTimed interface {
 	Time() time.Time
 }
 
-// Latch is a one-shot signal from the host to streams of one device.
+// HostSemaphore is a one-shot signal from the host to streams of one device.
 //
-// While a stream waits on a closed latch, Memory.Free, Memory.Unmap, Compiler.Load and
-// Module.Unload may block until it opens, and so may Graph.Destroy. NewStream and NewGraph may
+// While a stream waits on an unsignaled semaphore, Memory.Free, Memory.Unmap, Compiler.Load and
+// Module.Unload may block until it is signaled, and so may Graph.Destroy. NewStream and NewGraph may
 // refuse once they have made a few hundred. A GPU's streams share a few hardware queues, so when
-// all of those are held or busy, unrelated work may be held too. So opening a latch must not wait for
+// all of those are held or busy, unrelated work may be held too. So signaling one must not wait for
 // any work that is queued on the device after it.
-type Latch interface {
-	// Open releases the waiting streams, and the latch. It never blocks and is called once.
-	Open()
+type HostSemaphore interface {
+	// Signal releases the waiting streams, and the semaphore. It never blocks and is called once.
+	Signal()
 }

@@ -2,18 +2,18 @@ package driver
 
 import "context"
 
-// Neighbour is a Device that other libraries make streams and memory on.
-type Neighbour interface {
-	// Borrow returns another library's stream, which must be alive. Nobody calls its Destroy.
-	Borrow(handle uintptr) (Borrowed, error)
+// Interop is a Device that other libraries make streams and memory on.
+type Interop interface {
+	// ImportStream returns another library's stream, which must be alive. Nobody calls its Destroy.
+	ImportStream(handle uintptr) (ForeignStream, error)
 
 	// Locate says what kind of memory lies at an address and, for device memory, on which device
 	// of this backend. Memory that the backend does not know is an error.
 	Locate(address uintptr) (kind MemoryKind, index int, err error)
 }
 
-// Borrowed is another library's stream, and how that library made it.
-type Borrowed struct {
+// ForeignStream is another library's stream, and how that library made it.
+type ForeignStream struct {
 	Stream
 	Priority    int
 	NonBlocking bool
@@ -21,10 +21,10 @@ type Borrowed struct {
 	Elsewhere bool
 }
 
-// Overseer is a Device that can tell, without a wait, when all of its work has finished.
-type Overseer interface {
+// DeviceFencer is a Device that can tell, without a wait, when all of its work has finished.
+type DeviceFencer interface {
 	// FenceAll returns a fence after the work queued so far on every stream, whoever made it, or
-	// nil beside a Tap. It spoils another library's capture. The caller has seen the last one pass.
+	// nil beside a DriverCapture. It spoils another library's capture. The caller has seen the last one pass.
 	FenceAll() (Fence, error)
 }
 

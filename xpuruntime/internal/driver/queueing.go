@@ -22,7 +22,7 @@ type Bounded interface {
 	// many chains of nodes run side by side.
 	ReplayCost(nodes []Node) (slots, width int)
 
-	// HasNeighbours reports whether another library is known to use the device, and so perhaps its
+	// UsedByOthers reports whether another library is known to use the device, and so perhaps its
 	// legacy stream.
-	HasNeighbours() bool
+	UsedByOthers() bool
 }

@@ -46,7 +46,7 @@ const (
 	EventNode   // records a timing event; never inside a Body
 	IfNode      // runs Body once if the int32 at Flag is not 0
 	WhileNode   // runs Body for as long as the int32 at Flag is not 0, read before every turn
-	ForeignNode // runs a Piece of this device's
+	ForeignNode // runs a ChildGraph of this device's
 )
 
 // Node is one step of a graph. Only the fields of its Kind are set.
@@ -61,7 +61,7 @@ type Node struct {
 	Copies []Copy // at least one; they write disjoint bytes
 	Fill   Fill
 	Event  Event
-	Piece  Piece
+	ChildGraph  ChildGraph
 	Flag   uintptr
 	Body   []Node // may be empty
 

@@ -161,11 +161,11 @@ func (p *Pool) activity(kinds kindSet) int64 {
 	return p.total(kinds).DeallocationCount + p.settled
 }
 
-// semaphoreNap is how long to give a latch that will open by itself, such as that of a host copy.
+// semaphoreNap is how long to give a semaphore that will be signaled soon, such as that of a host copy.
 const semaphoreNap = time.Millisecond
 
 // awaitProgress waits for the next operation of some stream that holds a block of these kinds, or else
-// a moment for the latch that is in the way. It reports false if there is no end to wait for.
+// a moment for the semaphore that is in the way. It reports false if there is no end to wait for.
 func (p *Pool) awaitProgress(ctx context.Context, kinds kindSet, blocked bool) (bool, error) {
 	for _, point := range p.pendingPoints(kinds, earliest) {
 		if waited, err := p.host.Await(ctx, point); waited || err != nil {
@@ -202,7 +202,7 @@ func (p *Pool) pendingPoints(kinds kindSet, pick func(a, b uint64) uint64) (poin
 			seq = pick(seq, u.seq)
 		}
 		if seq != 0 {
-			points = append(points, access.Point{Line: c.timeline, Seq: seq})
+			points = append(points, access.Point{Timeline: c.timeline, Seq: seq})
 		}
 	}
 	return points

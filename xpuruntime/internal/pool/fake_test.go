@@ -118,7 +118,7 @@ func (r *rig) inUse(kind driver.MemoryKind) (size int64) {
 	return size
 }
 
-func (r *rig) setLatched(blocked bool) {
+func (r *rig) setBlocked(blocked bool) {
 	r.quiet.Lock()
 	defer r.quiet.Unlock()
 	r.fake.Lock()
@@ -141,11 +141,11 @@ func (r *rig) Await(ctx context.Context, p access.Point) (bool, error) {
 	if r.blocked || ctx.Err() != nil {
 		return false, ctx.Err()
 	}
-	if p.Line == nil {
+	if p.Timeline == nil {
 		return true, nil
 	}
 	r.awaits++
-	p.Line.Queue.(*stream).finishTo(p.Seq)
+	p.Timeline.Queue.(*stream).finishTo(p.Seq)
 	return true, nil
 }
 
@@ -270,7 +270,7 @@ func (s *stream) work() access.Point {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.queued++
-	return access.Point{Line: &s.Timeline, Seq: s.queued}
+	return access.Point{Timeline: &s.Timeline, Seq: s.queued}
 }
 
 func (s *stream) finishTo(seq uint64) {

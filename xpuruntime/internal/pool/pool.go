@@ -19,7 +19,7 @@ const (
 
 // Host is what the pool needs from the runtime. The pool holds no lock of its own when it calls.
 type Host interface {
-	// Quiet runs free unless a latch is closed on the device, keeps latches out meanwhile, and
+	// Quiet runs free unless a semaphore is unsignaled on the device, keeps semaphores out meanwhile, and
 	// reports whether it ran.
 	Quiet(free func()) bool
 	// Await waits for p. It returns (false, nil) at once if the wait might never end,
@@ -50,7 +50,7 @@ type Pool struct {
 	growing [kindCount]int64 // bytes that the driver is being asked for
 	settled int64            // how often a block's work was found to have finished
 	limit   int64
-	owed    *trim // a Trim that a closed latch held up
+	owed    *trim // a Trim that an unsignaled semaphore held up
 }
 
 // New returns an empty pool with no limit.

@@ -19,7 +19,7 @@ type use struct {
 	access.Point
 }
 
-func (u use) finished() bool { return u.Line.Queue.(*stream).finished >= u.Seq }
+func (u use) finished() bool { return u.Timeline.Queue.(*stream).finished >= u.Seq }
 
 // model knows who may touch which bytes, and checks every block that comes and goes against that.
 type model struct {
@@ -53,7 +53,7 @@ func (m *model) allocate() {
 	if b.Address%alignment != 0 || b.Size < size || b.Size >= size+alignment || b.region.heap.kind != kind {
 		m.t.Fatalf("asked for %d bytes of %v memory, got %+v", size, kind, b)
 	}
-	if b.Inherited.Line != nil && (s == nil || b.Inherited.Line != &s.Timeline || kind != device) {
+	if b.Inherited.Timeline != nil && (s == nil || b.Inherited.Timeline != &s.Timeline || kind != device) {
 		m.t.Fatalf("a %v block makes its stream wait for work that is not its own", kind)
 	}
 	if slices.ContainsFunc(m.live, func(other *Block) bool { return spanOf(other).Overlaps(spanOf(b)) }) {
@@ -61,7 +61,7 @@ func (m *model) allocate() {
 	}
 	m.uses = slices.DeleteFunc(m.uses, use.finished)
 	for _, u := range m.uses {
-		if u.Overlaps(spanOf(b)) && (u.Line != b.Inherited.Line || u.Seq > b.Inherited.Seq) {
+		if u.Overlaps(spanOf(b)) && (u.Timeline != b.Inherited.Timeline || u.Seq > b.Inherited.Seq) {
 			m.t.Fatalf("block %+v came with unfinished work that it does not inherit", spanOf(b))
 		}
 	}
@@ -108,7 +108,7 @@ func (m *model) step() {
 	case choice < 97:
 		m.trimTo(m.random.Int64N(64 * mib))
 	default:
-		if m.setLatched(m.random.IntN(3) == 0); !m.blocked {
+		if m.setBlocked(m.random.IntN(3) == 0); !m.blocked {
 			m.Resume()
 		}
 	}
@@ -163,7 +163,7 @@ func (r *rig) checkBooks() {
 
 func (r *rig) checkEmptiesCompletely() {
 	r.t.Helper()
-	r.setLatched(false)
+	r.setBlocked(false)
 	r.trimTo(0)
 	r.checkBooks()
 	for kind := range allKinds.all {

@@ -12,9 +12,9 @@ type trim struct{ keep int64 }
 
 // Trim gives cached memory of every kind back to the driver until at most keep bytes are cached, or
 // all that is left shares a piece or a segment with a live block. If idle memory is not enough, it
-// waits for the work on freed blocks. What a closed latch prevents is left to Resume.
+// waits for the work on freed blocks. What an unsignaled semaphore prevents is left to Resume.
 func (p *Pool) Trim(ctx context.Context, keep int64) error {
-	// The debt is noted first, or a latch that opens just after refusing us would find none.
+	// The debt is noted first, or a semaphore that is signaled just after refusing us would find none.
 	t := &trim{max(keep, 0)}
 	p.lock()
 	earlier := p.owed
@@ -35,7 +35,7 @@ func (p *Pool) Trim(ctx context.Context, keep int64) error {
 	return err
 }
 
-// Resume finishes a Trim that a closed latch held up. It may block, so it belongs in the background.
+// Resume finishes a Trim that an unsignaled semaphore held up. It may block, so it belongs in the background.
 func (p *Pool) Resume() {
 	p.lock()
 	t := p.owed
@@ -52,7 +52,7 @@ func (p *Pool) Resume() {
 	}
 }
 
-// trim reports false if a closed latch kept it from finishing.
+// trim reports false if an unsignaled semaphore kept it from finishing.
 func (p *Pool) trim(ctx context.Context, keep int64) (bool, error) {
 	p.Poll()
 	if quiet, err := p.release(ctx, allKinds, keep); !quiet || err != nil {
@@ -78,7 +78,7 @@ func (p *Pool) trim(ctx context.Context, keep int64) (bool, error) {
 }
 
 // release gives idle memory of these kinds back until at most keep bytes of them are cached. It
-// reports false if a latch is closed. The driver may wait for the whole device and cannot be
+// reports false if a semaphore is unsignaled. The driver may wait for the whole device and cannot be
 // interrupted, so its calls are made on a goroutine that outlives a cancelled ctx.
 func (p *Pool) release(ctx context.Context, kinds kindSet, keep int64) (bool, error) {
 	select {

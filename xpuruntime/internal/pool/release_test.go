@@ -41,18 +41,18 @@ func TestTrimReturnsPagesAroundLiveBlocksAndMapsThemAgain(t *testing.T) {
 	r.checkBooks()
 }
 
-func TestResumeFinishesWhatALatchPrevented(t *testing.T) {
+func TestResumeFinishesWhatASemaphorePrevented(t *testing.T) {
 	eachSource(t, func(t *testing.T, r *rig) {
 		s := newStream()
 		idle, busy := r.get(device, 8*mib, s), r.get(pinned, 8*mib, s)
 		r.put(idle)
 		r.put(busy, s)
-		r.setLatched(true)
+		r.setBlocked(true)
 		r.trimTo(0)
 		r.trimTo(64 * mib)
 		r.Resume()
 		r.wantReserved(device, 8*mib)
-		r.setLatched(false)
+		r.setBlocked(false)
 		r.Resume()
 		r.wantReserved(device, 0)
 		r.wantReserved(pinned, 0)
@@ -100,7 +100,7 @@ func TestTheEnvironmentChoosesTheSource(t *testing.T) {
 		r := newRig(t, 2*mib)
 		t.Setenv(sourceVariable, c.name)
 		r.Pool = New(fakeMemory{r}, r)
-		r.setLatched(c.blocked)
+		r.setBlocked(c.blocked)
 		if r.get(device, mib, nil).region.mapped != c.mapped {
 			t.Errorf("wrong source for %+v", c)
 		}

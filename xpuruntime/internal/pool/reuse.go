@@ -9,7 +9,7 @@ import (
 func (p *Pool) file(b *Block, pending []access.Point) {
 	for _, point := range pending {
 		if !point.Done() {
-			b.uses = append(b.uses, pendingUse{cache: p.caches.get(point.Line), seq: point.Seq, block: b, index: unqueued})
+			b.uses = append(b.uses, pendingUse{cache: p.caches.get(point.Timeline), seq: point.Seq, block: b, index: unqueued})
 		}
 	}
 	p.classify(b)
@@ -43,7 +43,7 @@ func (p *Pool) takeRecent(kind driver.MemoryKind, size int64, timeline *access.T
 	}
 	if b.Inherited.Done() {
 		b.Inherited = access.Point{}
-	} else if b.Inherited.Line != timeline || kind != driver.DeviceMemory {
+	} else if b.Inherited.Timeline != timeline || kind != driver.DeviceMemory {
 		return nil
 	}
 	p.recent = nil
@@ -106,7 +106,7 @@ func (p *Pool) carve(first *Block, size int64) *Block {
 		part := b.next
 		if part.state == queued {
 			u := &part.uses[0]
-			b.Inherited = access.Point{Line: u.cache.timeline, Seq: max(u.seq, b.Inherited.Seq)}
+			b.Inherited = access.Point{Timeline: u.cache.timeline, Seq: max(u.seq, b.Inherited.Seq)}
 		}
 		if part.Size > want {
 			part.resize(b.end(), part.Size-want)

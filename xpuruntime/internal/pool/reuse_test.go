@@ -18,7 +18,7 @@ func TestDeviceBlockGoesToItsOwnStreamAtOnce(t *testing.T) {
 		}
 		for _, size := range []int64{8 * mib, 8 * mib, 2 * mib} {
 			b := r.Cached(device, size, &own.Timeline)
-			if b == nil || b.Address != old.Start || b.Inherited != (access.Point{Line: &own.Timeline, Seq: own.queued}) {
+			if b == nil || b.Address != old.Start || b.Inherited != (access.Point{Timeline: &own.Timeline, Seq: own.queued}) {
 				t.Fatalf("got %+v, want the freed block with its last operation", b)
 			}
 			r.put(b, own)
@@ -35,7 +35,7 @@ func TestBlockOfSeveralStreamsWaitsUntilOneIsLeft(t *testing.T) {
 			t.Fatal("a block that two streams use was handed out")
 		}
 		a.finish()
-		if got := r.get(device, 8*mib, b); spanOf(got) != old || got.Inherited.Line != &b.Timeline {
+		if got := r.get(device, 8*mib, b); spanOf(got) != old || got.Inherited.Timeline != &b.Timeline {
 			t.Fatalf("got %+v, want the block that only this stream still uses", got)
 		}
 		if r.awaits != 0 {

@@ -209,27 +209,27 @@ func TestClosedGateFailsARequestInsteadOfHangingIt(t *testing.T) {
 		r.SetLimit(100 * mib)
 		stalled, s := newStream(), newStream()
 		r.put(r.get(device, 60*mib, stalled), stalled)
-		r.setLatched(true)
+		r.setBlocked(true)
 		r.wantOutOfMemory(device, 80*mib, s, "gate", "cached 60.0 MiB")
-		r.setLatched(false)
+		r.setBlocked(false)
 		r.get(device, 80*mib, s)
 	})
 }
 
-// passingLatch is a Host with a latch that opens by itself after a few refusals.
-type passingLatch struct {
+// passingSemaphore is a Host with a semaphore that is signaled by itself after a few refusals.
+type passingSemaphore struct {
 	*rig
 	refusals int
 }
 
-func (h *passingLatch) Quiet(free func()) bool {
+func (h *passingSemaphore) Quiet(free func()) bool {
 	h.refusals--
 	return h.refusals < 0 && h.rig.Quiet(free)
 }
 
-func TestShortageOutwaitsALatchThatOpensByItself(t *testing.T) {
+func TestShortageOutwaitsASemaphoreThatIsSignaledSoon(t *testing.T) {
 	r := newRig(t, 0)
-	r.host = &passingLatch{r, 3}
+	r.host = &passingSemaphore{r, 3}
 	r.SetLimit(100 * mib)
 	r.put(r.get(device, 60*mib, nil))
 	r.get(device, 80*mib, nil)

@@ -12,8 +12,8 @@ func (p *Pool) takeFromTwin(h *heap, size int64, timeline *access.Timeline) *Blo
 		return nil
 	}
 	b := p.takeFit(h, size, twin)
-	if b != nil && b.Inherited.Line != nil {
-		if b.Inherited = (access.Point{Line: timeline, Seq: timeline.Handover.Load()}); b.Inherited.Done() {
+	if b != nil && b.Inherited.Timeline != nil {
+		if b.Inherited = (access.Point{Timeline: timeline, Seq: timeline.Handover.Load()}); b.Inherited.Done() {
 			b.Inherited = access.Point{}
 		}
 	}

@@ -4,7 +4,7 @@ import "slices"
 
 // Step says where one task runs, and what it waits for first.
 type Step struct {
-	Lane int
+	Stream int
 	// Waits lists tasks of other streams.
 	Waits []int
 	// Forks says that the task must wait for the start, which is a place on stream 0.
@@ -16,7 +16,7 @@ type Step struct {
 // Plan is a way to run tasks in their given order.
 type Plan struct {
 	Steps []Step
-	Lanes int
+	Streams int
 	// Joins lists the tasks that stream 0 waits for at the end, after which it follows them all.
 	Joins []int
 }
@@ -42,23 +42,23 @@ func Make(after [][]int, maxStreams int) Plan {
 		}
 	}
 	for task, earlier := range after {
-		step, now := Step{Lane: p.chooseStream(earlier, maxStreams)}, make(clock, maxStreams)
-		if step.Lane == p.Lanes {
-			p.Lanes++
+		step, now := Step{Stream: p.chooseStream(earlier, maxStreams)}, make(clock, maxStreams)
+		if step.Stream == p.Streams {
+			p.Streams++
 			p.tails, p.lengths = append(p.tails, task), append(p.lengths, 0)
-			step.Forks = step.Lane > 0 && len(earlier) == 0
+			step.Forks = step.Stream > 0 && len(earlier) == 0
 		} else {
-			copy(now, p.clocks[p.tails[step.Lane]])
+			copy(now, p.clocks[p.tails[step.Stream]])
 		}
 		step.Waits = p.follow(now, earlier)
-		now[step.Lane], p.tails[step.Lane] = task+1, task
-		p.lengths[step.Lane]++
+		now[step.Stream], p.tails[step.Stream] = task+1, task
+		p.lengths[step.Stream]++
 		p.Steps, p.clocks = append(p.Steps, step), append(p.clocks, now)
 		for _, task := range earlier {
 			p.waiting[task]--
 		}
 	}
-	if p.Lanes > 0 {
+	if p.Streams > 0 {
 		p.Joins = p.follow(slices.Clone(p.clocks[p.tails[0]]), p.tails)
 	}
 	return p.Plan
@@ -74,7 +74,7 @@ func (p *planner) chooseStream(earlier []int, maxStreams int) int {
 			if direct < 0 || p.waiting[tail] < p.waiting[p.tails[direct]] {
 				direct = stream
 			}
-		case remote < 0 && (p.waiting[tail] == 0 || p.Lanes == maxStreams):
+		case remote < 0 && (p.waiting[tail] == 0 || p.Streams == maxStreams):
 			if slices.ContainsFunc(earlier, func(task int) bool { return p.clocks[task][stream] > tail }) {
 				remote = stream
 			}
@@ -85,8 +85,8 @@ func (p *planner) chooseStream(earlier []int, maxStreams int) int {
 		return direct
 	case remote >= 0:
 		return remote
-	case p.Lanes < maxStreams:
-		return p.Lanes
+	case p.Streams < maxStreams:
+		return p.Streams
 	}
 	return slices.Index(p.lengths, slices.Min(p.lengths))
 }
@@ -95,7 +95,7 @@ func (p *planner) chooseStream(earlier []int, maxStreams int) int {
 func (p *planner) follow(now clock, tasks []int) (waits []int) {
 	// Latest first: only a later task can imply an earlier one.
 	for _, task := range slices.Backward(slices.Sorted(slices.Values(tasks))) {
-		if now[p.Steps[task].Lane] > task {
+		if now[p.Steps[task].Stream] > task {
 			continue
 		}
 		waits, p.Steps[task].Awaited = append(waits, task), true

@@ -22,7 +22,7 @@ func orderOf(plan Plan) []uint64 {
 	steps := append(slices.Clone(plan.Steps), Step{Waits: plan.Joins})
 	return precedes(len(steps), func(task int) []int {
 		for earlier := task - 1; earlier >= 0; earlier-- {
-			if steps[earlier].Lane == steps[task].Lane {
+			if steps[earlier].Stream == steps[task].Stream {
 				return append(slices.Clone(steps[task].Waits), earlier)
 			}
 		}
@@ -48,7 +48,7 @@ func TestRandomPlansAreSafeAndHaveNoSpareWait(t *testing.T) {
 			after[task] = random.Perm(task)[:min(task, random.IntN(4))]
 		}
 		plan, needed := Make(after, streams), precedes(len(after), func(task int) []int { return after[task] })
-		if plan.Lanes > streams || !isSafe(plan, needed) {
+		if plan.Streams > streams || !isSafe(plan, needed) {
 			t.Fatalf("%v on %d streams: unsafe plan %+v", after, streams, plan)
 		}
 		if streams >= len(after) && !slices.Equal(orderOf(plan)[:len(after)], needed) {
@@ -77,7 +77,7 @@ func TestChainsKeepToTheirStreams(t *testing.T) {
 	}
 	plan := Make(after, 32)
 	for task, step := range plan.Steps {
-		if step.Lane != task%8 || len(step.Waits) > 0 || step.Forks != (0 < task && task < 8) {
+		if step.Stream != task%8 || len(step.Waits) > 0 || step.Forks != (0 < task && task < 8) {
 			t.Errorf("task %d has %+v", task, step)
 		}
 	}

@@ -23,12 +23,13 @@ type marker struct{}
 var isUsers sync.Map // by program counter
 
 func goCaller() uint64 {
-	var stack [20]uintptr
+	var stack [32]uintptr
 	for _, pc := range stack[:runtime.Callers(2, stack[:])] {
 		users, known := isUsers.Load(pc)
 		if !known {
 			name := frameAt(pc).Function
-			users = !strings.HasPrefix(name, runtimePath+".") && !strings.HasPrefix(name, "runtime.")
+			users = !strings.HasPrefix(name, runtimePath+".") && !strings.HasPrefix(name, runtimePath+"/internal/") &&
+				!strings.HasPrefix(name, "runtime.")
 			isUsers.Store(pc, users)
 		}
 		if users.(bool) {

@@ -6,10 +6,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/crew"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hostmem"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/layout"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/workers"
 )
 
 // settings say how a transfer is cut up.
@@ -74,7 +74,7 @@ type Engine struct {
 func New(device driver.Device) *Engine {
 	e := &Engine{
 		device: device, hostAccessible: device.Info().HostAccessible,
-		cores: crew.RecentCores, slots: newSlotPool(device), created: time.Now(),
+		cores: workers.RecentCores, slots: newSlotPool(device), created: time.Now(),
 	}
 	e.settings.Store(&defaults)
 	return e
@@ -125,7 +125,7 @@ func (e *Engine) run(ctx context.Context, t *transfer, kind driver.MemoryKind, s
 
 // inBurst reports whether transfers come so fast that a helper would linger from one to the next.
 func (e *Engine) inBurst() bool {
-	return time.Since(e.created)-time.Duration(e.lastEnd.Load()) < crew.LingerTime
+	return time.Since(e.created)-time.Duration(e.lastEnd.Load()) < workers.LingerTime
 }
 
 // plan chooses the transfer's workers, its pieces and its way of writing.

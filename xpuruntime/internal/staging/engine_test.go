@@ -122,9 +122,9 @@ func TestManyCallersShareBoundedMemory(t *testing.T) {
 	device := newRemote(t)
 	e := newEngine(t, device)
 	// Every slot stalls until all are taken.
-	latch, err := device.NewLatch()
+	semaphore, err := device.NewHostSemaphore()
 	must(t, err)
-	device.beforeCopy = func(s driver.Stream) error { return s.WaitLatch(latch) }
+	device.beforeCopy = func(s driver.Stream) error { return s.WaitHostSemaphore(semaphore) }
 	var callers sync.WaitGroup
 	for seed := range 2 * maxSlots {
 		memory := allocate(t, device, onDevice, 100_000)
@@ -143,7 +143,7 @@ func TestManyCallersShareBoundedMemory(t *testing.T) {
 	if err := roundTrip(cancelled, e, allocate(t, device, onDevice, 8), 0); err != context.Canceled {
 		t.Errorf("a cancelled wait for a slot gave %v", err)
 	}
-	latch.Open()
+	semaphore.Signal()
 	callers.Wait()
 	if peak := device.peakPinned.Load(); peak != MaxPinnedBytes {
 		t.Fatalf("%d bytes were pinned at once", peak)

@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/cpu"
 
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/crew"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hostmem"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/workers"
 )
 
 const (
@@ -25,7 +25,7 @@ const (
 type staged struct {
 	*transfer
 	ring    ring
-	team    *crew.Team
+	team    *workers.Team
 	started bool           // the caller has recruited before
 	helpers atomic.Int32   // recruited and not yet gone
 	done    []atomic.Int64 // one more than a finished piece's index, at that index modulo the length
@@ -64,7 +64,7 @@ func (t *transfer) stage() {
 		e.sharing.Add(1)
 		s.shares = true
 		defer s.leaveCores()
-		s.team = crew.NewTeam(s.help)
+		s.team = workers.NewTeam(s.help)
 	}
 	s.lead()
 	if s.team != nil {
@@ -101,7 +101,7 @@ func (s *staged) lead() {
 		return over || s.recruit() || s.movePiece()
 	}
 	for !over {
-		for busy := crew.Spin(patience, step); !busy; busy = step() {
+		for busy := workers.Spin(patience, step); !busy; busy = step() {
 			time.Sleep(nap)
 		}
 	}
@@ -139,7 +139,7 @@ func (s *staged) help() {
 		}
 		return over || s.movePiece()
 	}
-	for !over && crew.Spin(patience, step) {
+	for !over && workers.Spin(patience, step) {
 		if n := s.helpers.Load(); n > s.helperShare() && s.helpers.CompareAndSwap(n, n-1) {
 			return
 		}

@@ -11,12 +11,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/crew"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver/cuda"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hostmem"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/layout"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/workers"
 )
 
 const (
@@ -31,10 +31,10 @@ func BenchmarkSweep(b *testing.B) {
 	runtime.LockOSThread() // as a call from Python is
 	defer runtime.UnlockOSThread()
 	s := newSweep(b)
-	fmt.Printf("%s, %d cores, defaults %+v\n", s.engine.device.Info().Name, crew.Cores(), defaults)
+	fmt.Printf("%s, %d cores, defaults %+v\n", s.engine.device.Info().Name, workers.Cores(), defaults)
 	s.compareWithTheDriver()
 	s.freshAndDuplex()
-	threads := slices.DeleteFunc([]int{1, 2, 4, 6, 8, 12, 16}, func(n int) bool { return n > crew.Cores() })
+	threads := slices.DeleteFunc([]int{1, 2, 4, 6, 8, 12, 16}, func(n int) bool { return n > workers.Cores() })
 	s.vary("threads", threads, 256*kib, sweepBytes, func(c *settings, n int) { c.threads = n })
 	s.vary("bytesPerThread", []int{32 * kib, 64 * kib, 128 * kib, 256 * kib, 512 * kib}, 64*kib, 4*mib,
 		func(c *settings, n int) { c.bytesPerThread = n })
@@ -177,7 +177,7 @@ func (s *sweep) freshAndDuplex() {
 
 func faultIn(memory []byte) {
 	hostmem.AdviseHugePages(memory)
-	crew.Each(len(memory)/halfSlotBytes, crew.Cores(), func(i int) { hostmem.Populate(memory[i*halfSlotBytes:][:halfSlotBytes]) })
+	workers.Each(len(memory)/halfSlotBytes, workers.Cores(), func(i int) { hostmem.Populate(memory[i*halfSlotBytes:][:halfSlotBytes]) })
 }
 
 // rate returns GB/s.
@@ -187,7 +187,7 @@ func (s *sweep) rate(size int, upload bool, c *settings) float64 {
 
 // vary prints the rates with one setting changed, for sizes from smallest to largest.
 func (s *sweep) vary(name string, values []int, smallest, largest int, set func(*settings, int)) {
-	if crew.Cores() < 4 {
+	if workers.Cores() < 4 {
 		largest = min(largest, 64*mib) // more would only take longer
 	}
 	fmt.Printf("\nGB/s upload/download by %s %v\n", name, values)

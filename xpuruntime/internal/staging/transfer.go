@@ -4,9 +4,9 @@ import (
 	"context"
 	"sync/atomic"
 
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/crew"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hostmem"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/layout"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/workers"
 )
 
 // transfer is one copy in progress.
@@ -62,7 +62,7 @@ func (t *transfer) copyDirectly() {
 	}
 	to, dstPacked := dst.Packed()
 	from, srcPacked := src.Packed()
-	crew.Each(t.pieces, t.threads, func(index int) {
+	workers.Each(t.pieces, t.threads, func(index int) {
 		if t.failed() || !t.check(t.ctx.Err()) {
 			return
 		}

@@ -3,10 +3,10 @@ package cpu
 import (
 	"bytes"
 
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/crew"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hostmem"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/layout"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/workers"
 )
 
 const (
@@ -24,7 +24,7 @@ func spread(count, unit int, do func(first, count int)) {
 	if count*unit >= uncachedFrom {
 		step = max(1, hostmem.HugePage/unit)
 	}
-	crew.Each((count+step-1)/step, crew.Cores(), func(i int) { do(i*step, min(step, count-i*step)) })
+	workers.Each((count+step-1)/step, workers.Cores(), func(i int) { do(i*step, min(step, count-i*step)) })
 }
 
 func copyPitched(c *driver.Copy) {

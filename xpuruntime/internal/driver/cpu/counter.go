@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/crew"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/workers"
 )
 
 // waitSpin is about what it costs to sleep and be woken.
@@ -73,7 +73,7 @@ func (m mark) reached() bool { return m.counter == nil || m.counter.value.Load()
 func (m mark) wait(ctx context.Context, abandon <-chan struct{}) bool {
 	c := m.counter
 	if runtime.NumCPU() > 1 {
-		crew.Spin(waitSpin, func() bool { return m.reached() || !c.moving.Load() })
+		workers.Spin(waitSpin, func() bool { return m.reached() || !c.moving.Load() })
 	}
 	if m.reached() {
 		return true

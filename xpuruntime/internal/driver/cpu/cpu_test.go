@@ -79,9 +79,9 @@ func TestIdleStreamsHaveNoGoroutine(t *testing.T) {
 
 func TestAFullQueueBlocks(t *testing.T) {
 	d := open()
-	s, latch := made(d.NewStream(0, true)).(*stream), made(d.NewLatch())
+	s, semaphore := made(d.NewStream(0, true)).(*stream), made(d.NewHostSemaphore())
 	address, memory := allocate(t, d, 1)
-	check(t, s.WaitLatch(latch))
+	check(t, s.WaitHostSemaphore(semaphore))
 	for range maxQueued - 1 {
 		check(t, s.Write(address, []byte{1}))
 	}
@@ -93,7 +93,7 @@ func TestAFullQueueBlocks(t *testing.T) {
 	if queued := s.queued.Load(); queued != maxQueued {
 		t.Fatalf("%d operations are queued", queued)
 	}
-	latch.Open()
+	semaphore.Signal()
 	check(t, <-done, d.Synchronize(t.Context()))
 	if memory[0] != 2 {
 		t.Fatal("the blocked write was lost")
@@ -127,12 +127,12 @@ func TestIdleStreamsKeepNoMemoryOfTheirBursts(t *testing.T) {
 	streams, before := make([]driver.Stream, 200), heap()
 	for i := range streams {
 		streams[i] = made(d.NewStream(0, true))
-		latch := made(d.NewLatch())
-		check(t, streams[i].WaitLatch(latch))
+		semaphore := made(d.NewHostSemaphore())
+		check(t, streams[i].WaitHostSemaphore(semaphore))
 		for range 500 {
 			check(t, streams[i].Write(address, []byte{1}))
 		}
-		latch.Open()
+		semaphore.Signal()
 		check(t, d.Synchronize(t.Context()))
 	}
 	if grown := heap() - before; grown > 8<<20 {
@@ -208,13 +208,13 @@ func TestAFailedAssertEndsEveryWait(t *testing.T) {
 	launch := &driver.Launch{Function: made(d.Load(image)).Functions()[0], Grid: [3]uint32{1, 1, 1}, Block: [3]uint32{1, 1, 1}}
 	address, memory := allocate(t, d, 1)
 	stalled, failing := made(d.NewStream(0, true)), made(d.NewStream(0, true))
-	never, start := made(d.NewLatch()), made(d.NewLatch())
+	never, start := made(d.NewHostSemaphore()), made(d.NewHostSemaphore())
 	event, inGraph := made(d.NewEvent(false)), made(d.NewEvent(true))
 	g := made(d.NewGraph([]driver.Node{{Kind: driver.EventNode, Event: inGraph}}))
-	check(t, stalled.WaitLatch(never), stalled.Record(event),
-		failing.WaitLatch(start), failing.Launch(launch), failing.Write(address, []byte{1}), failing.Replay(g),
+	check(t, stalled.WaitHostSemaphore(never), stalled.Record(event),
+		failing.WaitHostSemaphore(start), failing.Launch(launch), failing.Write(address, []byte{1}), failing.Replay(g),
 		healthy.legacy.WaitEvent(event), healthy.legacy.WaitEvent(inGraph))
-	start.Open()
+	start.Signal()
 
 	waited := event.Wait(t.Context())
 	_, queried := failing.Query()

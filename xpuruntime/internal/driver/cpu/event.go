@@ -25,7 +25,7 @@ func (d *device) NewEvent(timing bool) (driver.Event, error) {
 	return &event{device: d, timing: timing}, nil
 }
 
-func (d *device) NewAlarm() (driver.Event, error) { return d.NewEvent(false) }
+func (d *device) NewBlockingEvent() (driver.Event, error) { return d.NewEvent(false) }
 
 func (e *event) Query() (bool, error) {
 	record, _ := e.current()
@@ -85,13 +85,13 @@ func (e *event) stamp(c *counter) {
 	}
 }
 
-type latch struct{ opened counter }
+type hostSemaphore struct{ opened counter }
 
-func (d *device) NewLatch() (driver.Latch, error) {
+func (d *device) NewHostSemaphore() (driver.HostSemaphore, error) {
 	if err := d.err(); err != nil {
 		return nil, err
 	}
-	return new(latch), nil
+	return new(hostSemaphore), nil
 }
 
-func (l *latch) Open() { l.opened.advance() }
+func (h *hostSemaphore) Signal() { h.opened.advance() }

@@ -6,9 +6,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/crew"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hostmem"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/workers"
 )
 
 const (
@@ -176,7 +176,7 @@ func (s *stream) linger(woke bool) {
 	}
 	if lingering.Add(1) <= int32(s.device.info.Processors/2) {
 		finished := s.finished.value.Load()
-		crew.Spin(lingerTime, func() bool { return s.queued.Load() > finished })
+		workers.Spin(lingerTime, func() bool { return s.queued.Load() > finished })
 	}
 	lingering.Add(-1)
 }

@@ -80,8 +80,8 @@ func (s *stream) WaitEvent(e driver.Event) error {
 	return s.enqueue(&operation{}, nil, record)
 }
 
-func (s *stream) WaitLatch(l driver.Latch) error {
-	return s.enqueue(&operation{}, nil, mark{&l.(*latch).opened, 1})
+func (s *stream) WaitHostSemaphore(h driver.HostSemaphore) error {
+	return s.enqueue(&operation{}, nil, mark{&h.(*hostSemaphore).opened, 1})
 }
 
 func (s *stream) Query() (bool, error) {

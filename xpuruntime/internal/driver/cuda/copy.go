@@ -52,7 +52,7 @@ func (d *device) copiesByKernel(dst, src cu.Place, pitched bool, where setting) 
 		}
 	}
 	switch {
-	case where == onStream && closedLatches.Load() > 0:
+	case where == onStream && unsignaled.Load() > 0:
 		return true // streams share the engines' few queues, so a held copy would hold up unrelated ones
 	case dst.Residence == cu.Managed || src.Residence == cu.Managed:
 		return true // the driver refuses these in a conditional's body, and may do them on the host

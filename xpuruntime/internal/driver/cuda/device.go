@@ -30,7 +30,7 @@ type device struct {
 	prints  atomic.Bool // some module has used printf
 
 	slots         slots
-	closedLatches atomic.Int64
+	unsignaled atomic.Int64
 }
 
 func newDevice(index int) (*device, error) {

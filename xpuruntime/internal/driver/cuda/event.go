@@ -14,7 +14,7 @@ type event struct {
 	device *device
 	handle cu.Event
 
-	interrupts bool // it is an alarm
+	interrupts bool // it is a blocking event
 }
 
 func (d *device) NewEvent(timing bool) (driver.Event, error) {

@@ -10,16 +10,16 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 )
 
-func (d *device) Borrow(handle uintptr) (driver.Borrowed, error) {
+func (d *device) ImportStream(handle uintptr) (driver.ForeignStream, error) {
 	if !couldBeHandle(handle) {
-		return driver.Borrowed{}, fault.New(fault.Value, "%#x is not a CUDA stream; pass the handle of a live one", handle)
+		return driver.ForeignStream{}, fault.New(fault.Value, "%#x is not a CUDA stream; pass the handle of a live one", handle)
 	}
 	s := &stream{d, d.context, cu.Stream(handle)}
 	if s.ForeignCapture() {
-		return driver.Borrowed{Stream: s, NonBlocking: true}, nil // a question could spoil the capture
+		return driver.ForeignStream{Stream: s, NonBlocking: true}, nil // a question could spoil the capture
 	}
 	facts, status := d.context.DescribeStream(s.handle)
-	return driver.Borrowed{
+	return driver.ForeignStream{
 		Stream: s, Priority: facts.Priority, NonBlocking: facts.NonBlocking, Elsewhere: facts.Context != d.context,
 	}, check(status, "asking about another library's stream")
 }

@@ -18,12 +18,12 @@ var (
 	printPTX []byte
 )
 
-// helpers are the backend's own kernels. They are loaded at first use, or before the first latch,
-// since loading would wait for a closed latch to open.
+// helpers are the backend's own kernels. They are loaded at first use, or before the first semaphore,
+// since loading would wait for a host semaphore to be signaled.
 type helpers struct {
 	mutex              sync.Mutex
 	fill, copy, setter cu.Function
-	setterError        error // why a load before the first latch failed
+	setterError        error // why a load before the first semaphore failed
 	firstPrint         sync.Once
 }
 
@@ -65,7 +65,7 @@ func (d *device) setterKernel() (cu.Function, error) {
 	return h.setter, h.setterError
 }
 
-// loadAllHelpers leaves nothing to be loaded later. Latches work without the setter, so its
+// loadAllHelpers leaves nothing to be loaded later. Semaphores work without the setter, so its
 // failure is kept for whoever builds a conditional node.
 func (d *device) loadAllHelpers() error {
 	if _, _, err := d.transferKernels(); err != nil {

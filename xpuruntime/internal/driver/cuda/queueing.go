@@ -48,7 +48,7 @@ func queueingOf(s cu.Settings) driver.Queueing {
 
 func (d *device) Queueing() driver.Queueing { return queueingOf(settings()) }
 
-func (d *device) HasNeighbours() bool {
+func (d *device) UsedByOthers() bool {
 	if !neighbours.Load() && d.context.IsCurrent() {
 		neighbours.Store(true)
 	}
@@ -70,7 +70,7 @@ func replayCost(nodes []driver.Node, queues int) (slots, width int) {
 		case driver.CopyNode:
 			slots += len(node.Copies)
 		case driver.ForeignNode:
-			p := node.Piece.(*piece)
+			p := node.ChildGraph.(*piece)
 			slots, width = slots+p.slots, width+p.branches
 		default:
 			slots += interruptionSlots

@@ -21,9 +21,9 @@ const (
 
 var sleepers, sleepingThreads atomic.Int64
 
-// NewAlarm makes an event that interrupts the host. A host function would too, but it holds up its
+// NewBlockingEvent makes an event that interrupts the host. A host function would too, but it holds up its
 // stream, and a hidden stream that waited in its place would block a hardware queue that others share.
-func (d *device) NewAlarm() (driver.Event, error) {
+func (d *device) NewBlockingEvent() (driver.Event, error) {
 	handle, status := d.context.NewBlockingEvent()
 	if status != cu.OK {
 		return nil, check(status, "creating an event")

@@ -13,22 +13,22 @@ const (
 	usableSlots = reservedSlots * 7 / 8
 )
 
-// slots keeps the driver from waiting for a closed latch.
+// slots keeps the driver from waiting for an unsignaled semaphore.
 //
 // Every stream, and every chain of a graph, takes a slot in a table of the driver's. To grow that
 // table the driver waits for the whole device. It never shrinks, so making and destroying streams
-// before the first latch closes leaves room for as many while it is closed.
+// before the first semaphore leaves room for as many until it is signaled.
 type slots struct {
 	mutex sync.Mutex
 	left  int
 }
 
-// closeLatch notes a new latch, after making room if it is the first.
-func (d *device) closeLatch() {
+// addUnsignaled notes a new semaphore, after making room if it is the first.
+func (d *device) addUnsignaled() {
 	s := &d.slots
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	if d.closedLatches.Load() == 0 {
+	if d.unsignaled.Load() == 0 {
 		var streams [reservedSlots]cu.Stream
 		for i := range streams {
 			streams[i], _ = d.context.NewStream(0, true) // whoever needs one later gets the error
@@ -40,8 +40,8 @@ func (d *device) closeLatch() {
 		}
 		s.left = usableSlots
 	}
-	d.closedLatches.Add(1)
-	closedLatches.Add(1)
+	d.unsignaled.Add(1)
+	unsignaled.Add(1)
 }
 
 // takeSlots is called before making what needs count slots. It refuses where that might never end.
@@ -49,7 +49,7 @@ func (d *device) takeSlots(count int) error {
 	s := &d.slots
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	if d.closedLatches.Load() == 0 {
+	if d.unsignaled.Load() == 0 {
 		return nil
 	}
 	if count > s.left {

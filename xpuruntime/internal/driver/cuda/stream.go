@@ -104,8 +104,8 @@ func (s *stream) WaitEvent(e driver.Event) error {
 	return check(s.context.WaitEvent(s.handle, e.(*event).handle), "making a stream wait for an event")
 }
 
-func (s *stream) WaitLatch(l driver.Latch) error {
-	word := l.(*latch)
+func (s *stream) WaitHostSemaphore(h driver.HostSemaphore) error {
+	word := h.(*hostSemaphore)
 	return check(s.context.WaitValue(s.handle, word.address, word.generation), "making a stream wait for a gate")
 }
 

@@ -37,7 +37,7 @@ func (p *piece) Destroy() {
 	}
 }
 
-func (d *device) NewTap(anchor driver.Stream) (driver.Tap, error) {
+func (d *device) BeginCapture(anchor driver.Stream) (driver.DriverCapture, error) {
 	link, err := d.newEvent(false)
 	if err != nil {
 		return nil, err
@@ -63,7 +63,7 @@ func (d *device) NewTap(anchor driver.Stream) (driver.Tap, error) {
 	return t, nil
 }
 
-func (d *device) BeginDecoy(s driver.Stream) error {
+func (d *device) BeginEmptyCapture(s driver.Stream) error {
 	handle := cu.Stream(s.Handle())
 	var template cu.Template
 	status := d.context.BeginCapture(handle)
@@ -135,7 +135,7 @@ func (t *tap) Arguments(first int) ([][]byte, bool, error) {
 	return arguments, status == cu.OK, nil
 }
 
-func (t *tap) Cut() (driver.Piece, error) {
+func (t *tap) Flush() (driver.ChildGraph, error) {
 	template, size, status := t.look()
 	if status != cu.OK || size == len(t.seen) {
 		return nil, tapError(status)

@@ -11,7 +11,7 @@ type theirGraph struct {
 	*cu.Watch
 }
 
-func (d *device) WatchGraph(s driver.Stream) (driver.TheirGraph, error) {
+func (d *device) WatchGraph(s driver.Stream) (driver.ForeignGraph, error) {
 	handle := cu.Stream(s.Handle())
 	var watch *cu.Watch
 	template, status := d.context.Captured(handle)

@@ -7,7 +7,7 @@ import (
 )
 
 // Run runs the whole suite on a device that nothing else is using. Each subtest stands alone, and a
-// latch that a backend wrongly waits for opens by itself and fails the subtest.
+// semaphore that a backend wrongly waits for is signaled late, and fails the subtest.
 func Run(t *testing.T, device driver.Device) {
 	shared := &kernels{}
 	defer shared.unload()
@@ -31,8 +31,8 @@ func Run(t *testing.T, device driver.Device) {
 		{"CancelledWaits", testCancelledWaits},
 		{"Sleep", testSleep},
 		{"Synchronize", testSynchronize},
-		{"Latches", testLatches},
-		{"LatchBlocksNoCall", testLatchBlocksNoCall},
+		{"Semaphores", testSemaphores},
+		{"SemaphoreBlocksNoCall", testSemaphoreBlocksNoCall},
 		{"LegacyFollowsBlocking", testLegacyFollowsBlocking},
 		{"BlockingFollowsLegacy", testBlockingFollowsLegacy},
 		{"LegacyAnswersForBlocking", testLegacyAnswersForBlocking},
@@ -43,7 +43,7 @@ func Run(t *testing.T, device driver.Device) {
 		{"SharedMemory", testSharedMemory},
 		{"Variables", testVariables},
 		{"CompileErrors", testCompileErrors},
-		{"FirstLaunchBehindLatch", testFirstLaunchBehindLatch},
+		{"FirstLaunchBehindSemaphore", testFirstLaunchBehindSemaphore},
 
 		{"GraphOrder", testGraphOrder},
 		{"GraphFills", testGraphFills},

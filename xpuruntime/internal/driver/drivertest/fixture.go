@@ -14,7 +14,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hostmem"
 )
 
-// patience is how long a latch may stay closed. A wait may take twice as long.
+// patience is how long a semaphore may stay unsignaled. A wait may take twice as long.
 const patience = 5 * time.Second
 
 var memoryKinds = []driver.MemoryKind{driver.DeviceMemory, driver.PinnedMemory, driver.ManagedMemory}
@@ -89,12 +89,12 @@ func (f *fixture) mark(stream driver.Stream) driver.Event {
 	return event
 }
 
-// hold stalls the streams on one latch, until open is called.
+// hold stalls the streams on one semaphore, until open is called.
 func (f *fixture) hold(streams ...driver.Stream) (open func()) {
 	f.Helper()
-	latch, err := f.device.NewLatch()
+	semaphore, err := f.device.NewHostSemaphore()
 	f.must(err)
-	release := sync.OnceFunc(latch.Open)
+	release := sync.OnceFunc(semaphore.Signal)
 	stuck := make(chan []byte, 1)
 	rescue := time.AfterFunc(patience, func() {
 		stacks := make([]byte, 16<<10)
@@ -103,13 +103,13 @@ func (f *fixture) hold(streams ...driver.Stream) (open func()) {
 	})
 	open = sync.OnceFunc(func() {
 		if !rescue.Stop() {
-			f.Errorf("something waited for a closed latch:\n%s", <-stuck)
+			f.Errorf("something waited for an unsignaled semaphore:\n%s", <-stuck)
 		}
 		release()
 	})
 	f.openers = append(f.openers, open)
 	for _, stream := range streams {
-		f.must(stream.WaitLatch(latch))
+		f.must(stream.WaitHostSemaphore(semaphore))
 	}
 	return open
 }

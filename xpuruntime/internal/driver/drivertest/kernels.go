@@ -68,7 +68,7 @@ func (k *kernels) unload() {
 	}
 }
 
-// kernel must first be called while no latch is closed.
+// kernel must first be called while no semaphore is unsignaled.
 func (f *fixture) kernel(name string) (driver.Function, signature.Signature) {
 	f.Helper()
 	k := f.shared
@@ -203,7 +203,7 @@ func testCompileErrors(f *fixture) {
 	}
 }
 
-func testFirstLaunchBehindLatch(f *fixture) {
+func testFirstLaunchBehindSemaphore(f *fixture) {
 	for _, name := range []string{"may_print", "use_stack"} {
 		f.run(name, func(f *fixture) {
 			x := f.ints(0)
@@ -211,7 +211,7 @@ func testFirstLaunchBehindLatch(f *fixture) {
 			l := launch(f.load(f.shared.image).Functions()[slices.Index(source.Names, name)], sig, x, int32(700))
 			f.hold(f.stream(true))
 			f.must(f.main.Launch(&l))
-			f.expectInts("launched beside a closed latch", x, 700)
+			f.expectInts("launched beside an unsignaled semaphore", x, 700)
 		})
 	}
 }

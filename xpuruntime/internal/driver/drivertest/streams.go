@@ -38,7 +38,7 @@ func testEvents(f *fixture) {
 	open := f.hold(producer)
 	f.store(producer, x, 2)
 	f.must(producer.Record(event))
-	f.expectDone("recorded behind a latch", event, false)
+	f.expectDone("recorded behind a semaphore", event, false)
 	f.must(f.main.WaitEvent(event))
 	f.copy(f.main, x+4, x, 4)
 
@@ -75,7 +75,7 @@ func testCancelledWaits(f *fixture) {
 	for name, wait := range map[string]func(context.Context) error{"Wait": event.Wait, "Synchronize": f.device.Synchronize} {
 		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Millisecond)
 		if err := wait(ctx); err != context.DeadlineExceeded {
-			f.Errorf("%s behind a latch gave %v", name, err)
+			f.Errorf("%s behind a semaphore gave %v", name, err)
 		}
 		cancel()
 	}
@@ -85,10 +85,10 @@ func testCancelledWaits(f *fixture) {
 }
 
 func testSleep(f *fixture) {
-	alarm, err := f.device.NewAlarm()
+	blocking, err := f.device.NewBlockingEvent()
 	f.must(err)
-	defer alarm.Destroy()
-	for name, event := range map[string]driver.Event{"an event": f.event(false), "an alarm": alarm} {
+	defer blocking.Destroy()
+	for name, event := range map[string]driver.Event{"an event": f.event(false), "a blocking event": blocking} {
 		f.must(event.Sleep(f.deadline()))
 		open := f.hold(f.main)
 		f.must(f.main.Record(event))
@@ -112,7 +112,7 @@ func testSynchronize(f *fixture) {
 	}
 }
 
-func testLatches(f *fixture) {
+func testSemaphores(f *fixture) {
 	a, b := f.stream(true), f.stream(true)
 	openFirst := f.hold(a, b)
 	afterFirst := f.mark(a)
@@ -121,18 +121,18 @@ func testLatches(f *fixture) {
 		f.hold(a, b)()
 	}
 	openLast := f.hold(b)
-	f.expectDone("behind the first latch", afterFirst, false)
+	f.expectDone("behind the first semaphore", afterFirst, false)
 	openFirst()
 	f.finish(a)
-	f.expectDone("behind the last latch", b, false)
+	f.expectDone("behind the last semaphore", b, false)
 	openLast()
 	f.finish(b)
 }
 
-// testLatchBlocksNoCall makes each call on a held stream or beside one. The fixture reports any
-// that waits for the latch.
-func testLatchBlocksNoCall(f *fixture) {
-	behindLatch := func(name string, prepare func(f *fixture) (call func())) {
+// testSemaphoreBlocksNoCall makes each call on a held stream or beside one. The fixture reports any
+// that waits for the semaphore.
+func testSemaphoreBlocksNoCall(f *fixture) {
+	behindSemaphore := func(name string, prepare func(f *fixture) (call func())) {
 		f.run(name, func(f *fixture) {
 			call := prepare(f)
 			f.hold(f.main)
@@ -140,17 +140,17 @@ func testLatchBlocksNoCall(f *fixture) {
 			f.expectDone("the held stream", f.main, false)
 		})
 	}
-	behindLatch("Allocate", func(f *fixture) func() {
+	behindSemaphore("Allocate", func(f *fixture) func() {
 		return func() {
 			for _, kind := range memoryKinds {
 				f.allocate(kind, 8<<20)
 			}
 		}
 	})
-	behindLatch("Map", func(f *fixture) func() {
+	behindSemaphore("Map", func(f *fixture) func() {
 		return func() { f.mapPiece(f.reserve(f.device.PageSize()), f.device.PageSize()) }
 	})
-	behindLatch("Destroy", func(f *fixture) func() {
+	behindSemaphore("Destroy", func(f *fixture) func() {
 		return func() {
 			stream, err := f.device.NewStream(0, true)
 			f.must(err)
@@ -160,21 +160,21 @@ func testLatchBlocksNoCall(f *fixture) {
 			event.Destroy()
 		}
 	})
-	behindLatch("ManyStreams", func(f *fixture) func() {
+	behindSemaphore("ManyStreams", func(f *fixture) func() {
 		return func() {
 			for range 150 {
 				f.stream(true)
 			}
 		}
 	})
-	behindLatch("Prefetch", func(f *fixture) func() {
+	behindSemaphore("Prefetch", func(f *fixture) func() {
 		managed := f.allocate(driver.ManagedMemory, 1<<20)
 		return func() {
 			f.must(errors.Join(f.main.Prefetch(managed, 1<<20, false), f.main.Prefetch(managed, 1<<20, true)))
 		}
 	})
 	for _, kind := range memoryKinds {
-		behindLatch(fmt.Sprint("FillAndCopyTo", kind), func(f *fixture) func() {
+		behindSemaphore(fmt.Sprint("FillAndCopyTo", kind), func(f *fixture) func() {
 			var sources []uintptr
 			for _, from := range memoryKinds {
 				sources = append(sources, f.allocate(from, 4096))
@@ -192,7 +192,7 @@ func testLatchBlocksNoCall(f *fixture) {
 		})
 	}
 	for name, conditional := range map[string]bool{"Graph": false, "ConditionalGraph": true} {
-		behindLatch(name, func(f *fixture) func() {
+		behindSemaphore(name, func(f *fixture) func() {
 			x := f.ints(1)
 			node := f.appendNode(x, 1)
 			if conditional {

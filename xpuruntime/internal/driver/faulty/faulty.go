@@ -21,7 +21,7 @@ type Plan struct {
 }
 
 // Live counts resources that are not yet released. Memory is in bytes.
-type Live struct{ Memory, Streams, Events, Latches, Graphs, Modules int64 }
+type Live struct{ Memory, Streams, Events, HostSemaphores, Graphs, Modules int64 }
 
 // Device implements driver.Device.
 type Device struct {

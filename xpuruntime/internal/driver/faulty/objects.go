@@ -55,8 +55,8 @@ func (s *stream) WaitEvent(e driver.Event) error {
 	return s.device.try("WaitEvent", func() error { return s.Stream.WaitEvent(e.(*event).Event) }, nil)
 }
 
-func (s *stream) WaitLatch(l driver.Latch) error {
-	return s.device.try("WaitLatch", func() error { return s.Stream.WaitLatch(l.(*latch).Latch) }, nil)
+func (s *stream) WaitHostSemaphore(h driver.HostSemaphore) error {
+	return s.device.try("WaitHostSemaphore", func() error { return s.Stream.WaitHostSemaphore(h.(*hostSemaphore).HostSemaphore) }, nil)
 }
 
 func (s *stream) Query() (bool, error) { return get(s.device, "Stream.Query", s.Stream.Query, nil) }
@@ -75,7 +75,7 @@ func (d *Device) NewEvent(timing bool) (driver.Event, error) {
 	return d.newEvent("NewEvent", func() (driver.Event, error) { return d.Device.NewEvent(timing) })
 }
 
-func (d *Device) NewAlarm() (driver.Event, error) { return d.newEvent("NewAlarm", d.Device.NewAlarm) }
+func (d *Device) NewBlockingEvent() (driver.Event, error) { return d.newEvent("NewBlockingEvent", d.Device.NewBlockingEvent) }
 
 func (d *Device) newEvent(name string, call func() (driver.Event, error)) (driver.Event, error) {
 	inner, err := get(d, name, call, func() { d.live.Events++ })
@@ -104,22 +104,22 @@ func (e *event) Destroy() {
 	e.device.released(&e.device.live.Events)
 }
 
-type latch struct {
-	driver.Latch
+type hostSemaphore struct {
+	driver.HostSemaphore
 	device *Device
 }
 
-func (d *Device) NewLatch() (driver.Latch, error) {
-	inner, err := get(d, "NewLatch", d.Device.NewLatch, func() { d.live.Latches++ })
+func (d *Device) NewHostSemaphore() (driver.HostSemaphore, error) {
+	inner, err := get(d, "NewHostSemaphore", d.Device.NewHostSemaphore, func() { d.live.HostSemaphores++ })
 	if err != nil {
 		return nil, err
 	}
-	return &latch{inner, d}, nil
+	return &hostSemaphore{inner, d}, nil
 }
 
-func (l *latch) Open() {
-	l.device.released(&l.device.live.Latches)
-	l.Latch.Open()
+func (h *hostSemaphore) Signal() {
+	h.device.released(&h.device.live.HostSemaphores)
+	h.HostSemaphore.Signal()
 }
 
 type module struct {

@@ -1,0 +1,303 @@
+package graph
+
+import (
+	"slices"
+
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
+)
+
+var errTimingInBody = fault.New(fault.Capture, "a timing event cannot be recorded inside if_ or while_; record it outside")
+
+// A capture is an open recording. The runtime keeps it itself, and the driver sees only the
+// finished graph, so nothing else that happens in the process can spoil it.
+// Its fields are guarded by lock.State.
+type capture struct {
+	*queue.Capture
+
+	streams []*captureStream // the first is the stream that began it
+	nodes   []*node
+	body    *node // the innermost open conditional
+	refs    memory.RefSet
+
+	parallel bool
+	branches map[*node]*branches // the race checker's, by body
+
+	foreign driverCapture // has a lock of its own
+
+	allocs []*captureAlloc
+	clock  int // counts allocations, frees and the ends of bodies
+}
+
+// A captureStream is one stream's part in a capture.
+type captureStream struct {
+	capture *capture
+	queue   *queue.Queue
+	tail    []*node // what its next node follows
+}
+
+// A place is where an event was recorded in a capture.
+type place struct {
+	capture *capture
+	tail    []*node
+}
+
+// startCaptureLocked opens a capture on q. The caller holds the queue's lock too.
+func startCaptureLocked(q *queue.Queue, config Config) *capture {
+	c := &capture{refs: memory.RefSet{}, parallel: config.Parallel}
+	c.Capture, c.streams = queue.StartCaptureLocked(q, !config.Relaxed, c), []*captureStream{{capture: c, queue: q}}
+	return c
+}
+
+// streamOfLocked returns q's part in the capture, or nil if it has none or the capture has ended.
+func (c *capture) streamOfLocked(q *queue.Queue) *captureStream {
+	if i := slices.IndexFunc(c.streams, func(l *captureStream) bool { return l.queue == q }); c.OpenLocked() && i >= 0 {
+		return c.streams[i]
+	}
+	return nil
+}
+
+// stopLocked gives the streams back.
+func (c *capture) stopLocked() {
+	c.EndLocked()
+	for _, d := range c.allocs {
+		d.memory.EndCaptureAllocLocked()
+	}
+	c.restoreTimesLocked()
+}
+
+// forgetLocked lets go of what a stopped capture recorded; events may point to it for long after.
+func (c *capture) forgetLocked() {
+	c.refs.Release()
+	c.streams, c.nodes, c.body, c.refs, c.allocs, c.branches = nil, nil, nil, nil, nil, nil
+	c.foreign.exposed = nil
+}
+
+// addLocked appends n to the innermost open body, and holds its memory.
+func (c *capture) addLocked(n *node) {
+	siblings := &c.nodes
+	if c.body != nil {
+		siblings = &c.body.body
+	}
+	n.parent, n.index = c.body, len(*siblings)
+	*siblings = append(*siblings, n)
+	for each := range walk([]*node{n}) {
+		for i := range each.operands {
+			alloc := each.operands[i].Memory
+			c.refs.Add(alloc)
+			c.followZeroing(n, alloc)
+			c.noteRecorded(&each.operands[i])
+		}
+	}
+}
+
+// noteRecorded notes what a node writes to memory that the capture made.
+func (c *capture) noteRecorded(o *memory.Operand) {
+	if a := o.Memory.Space(); o.Write && c.allocOf(a) != nil {
+		a.NoteRecordedLocked(o.Start, o.Size)
+	}
+}
+
+// joinStreamsLocked makes n the next node of every stream, and so of any event recorded there.
+func (c *capture) joinStreamsLocked(n *node) {
+	for _, l := range c.streams {
+		for _, earlier := range l.tail {
+			n.follow(earlier)
+		}
+		l.tail = []*node{n}
+	}
+}
+
+// followZeroing orders n after the node of this capture that zeroes memory, if there is one.
+func (c *capture) followZeroing(n *node, alloc *memory.Allocation) {
+	if d := c.allocOf(alloc); d != nil && d.zeroedBy != nil {
+		n.follow(d.zeroedBy)
+	}
+}
+
+// appendLocked makes n the stream's next node.
+func (l *captureStream) appendLocked(n *node) {
+	l.capture.addLocked(n)
+	for _, earlier := range l.tail {
+		n.follow(earlier)
+	}
+	l.tail = []*node{n}
+}
+
+// RecordWork implements submit.Recorder.
+func (c *capture) RecordWork(q *queue.Queue, w *submit.Work) error {
+	if err := c.Flush(); err != nil {
+		return err
+	}
+	switch {
+	case w.Kind == submit.ReplayWork:
+		return c.inline(q, w.Graph.Source.(*Graph))
+	case w.Background != nil:
+		return fault.New(fault.Capture, "a graph cannot copy between a GPU and the CPU device; use the GPU's pinned memory")
+	case w.Kind == submit.HostWork || w.Kind == submit.WriteWork:
+		return submit.ErrArrayInCapture
+	}
+	n := nodeOf(w)
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	l := c.streamOfLocked(q)
+	if l == nil {
+		return submit.ErrCaptureEnded
+	}
+	if err := w.Operands.CheckOpenLocked(); err != nil || n == nil {
+		return err
+	}
+	n.origin = l.originLocked()
+	if err := l.judgeLocked(n); err != nil {
+		return err
+	}
+	l.appendLocked(n)
+	if w.Initialises {
+		if d := c.allocOf(w.Operands[0].Memory); d != nil {
+			d.zeroedBy = n
+		}
+	}
+	return nil
+}
+
+// RecordEvent implements submit.Recorder.
+func (c *capture) RecordEvent(q *queue.Queue, event *submit.Event) error {
+	if err := c.Flush(); err != nil {
+		return err
+	}
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	l := c.streamOfLocked(q)
+	if l == nil {
+		return submit.ErrCaptureEnded
+	}
+	if event.Timing() {
+		if c.body != nil {
+			return errTimingInBody
+		}
+		l.appendLocked(&node{step: driver.Node{Kind: driver.EventNode}, event: event, opaque: true})
+	}
+	event.RecordInLocked(c.Capture, &place{c, l.tail})
+	return nil
+}
+
+// JoinLocked implements submit.EventPlace.
+func (p *place) JoinLocked(q *queue.Queue) error {
+	l := p.capture.streamOfLocked(q)
+	switch {
+	case l == nil && q.Capturing():
+		return fault.New(fault.Capture, "the streams are in two different captures; end one first")
+	case q.Legacy():
+		return fault.New(fault.Capture, "the default stream cannot join a capture; use another stream")
+	case q.Device() != p.capture.Device():
+		return fault.WrongDevice("the capture", p.capture.Device(), q.Device())
+	case l == nil:
+		l = &captureStream{capture: p.capture, queue: q}
+		p.capture.streams = append(p.capture.streams, l)
+		p.capture.JoinLocked(q)
+	}
+	tail := slices.Clone(l.tail)
+	for _, n := range p.tail {
+		if !slices.Contains(tail, n) {
+			tail = append(tail, n)
+		}
+	}
+	l.tail = tail
+	return nil
+}
+
+// checkComplete says why the stopped capture is no graph.
+func (c *capture) checkComplete() error {
+	if c.body != nil {
+		return fault.New(fault.Capture, "an if_ or while_ body is still open; end it before the capture")
+	}
+	if len(c.nodes) == 0 {
+		hint := "queue work on the capturing stream"
+		if c.EscapedLocked() > 0 {
+			hint = "the work went to another stream and ran at once; " + hint
+		}
+		return fault.New(fault.Capture, "the capture is empty; %s", hint)
+	}
+	joined := make([]bool, len(c.nodes))
+	for _, n := range c.streams[0].tail {
+		joined[n.topLevel().index] = true
+	}
+	for i, n := range slices.Backward(c.nodes) {
+		if !joined[i] {
+			return fault.New(fault.Capture, "%s was queued on a stream that forked from the capture and never joined it; "+
+				"have the capturing stream wait_stream on it before the end", n.describe().Name)
+		}
+		for _, earlier := range n.step.After {
+			joined[earlier] = true
+		}
+	}
+	return nil
+}
+
+// UsesLocked implements memory.Recorder.
+func (c *capture) UsesLocked(b *memory.Buffer) bool {
+	if c.refs[b.Allocation()] || !b.Allocation().KnownOutside() {
+		return c.refs[b.Allocation()]
+	}
+	for n := range walk(c.nodes) {
+		for _, o := range n.operands {
+			if o.Memory.Space() == b.Allocation().Space() && access.RangesOverlap(o.Start, o.Size, b.Start(), b.Bytes()) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (g *Graph) StandInFor(s *queue.Stream) error {
+	if s == nil {
+		return fault.During("stand in", fault.Nil("stream"))
+	}
+	if s.Device() != g.Device() {
+		return fault.During("stand in", fault.WrongDevice("the graph", g.Device(), s.Device()))
+	}
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	if err := g.expectLocked(Capturing); err != nil {
+		return fault.During("stand in", err)
+	}
+	g.capture.SetStandInLocked(g.stream, s)
+	return nil
+}
+
+func (g *Graph) RecordStoodFor() error {
+	c := g.openCapture()
+	if c == nil || c.StandsFor() == nil {
+		return fault.During("stand in", submit.ErrCaptureEnded)
+	}
+	q := c.StandsFor().Queue()
+	if q.Legacy() {
+		return fault.During("stand in", fault.New(fault.Capture, "the default stream cannot be captured; use another"))
+	}
+	q.Lock()
+	defer q.Unlock()
+	c.foreign.mu.Lock()
+	if !c.foreign.finished {
+		c.ReserveStoodFor()
+	}
+	c.foreign.mu.Unlock()
+	return fault.During("stand in", c.Share(q))
+}
+
+// restoreTimesLocked gives a function's timing events back the times of its run before the capture, to
+// keep until a replay.
+func (c *capture) restoreTimesLocked() {
+	if c.StandIn() == nil {
+		return
+	}
+	for _, n := range c.nodes {
+		if n.event != nil {
+			n.event.RestoreTimeLocked(c.Capture)
+		}
+	}
+}

@@ -1,0 +1,213 @@
+package graph
+
+import (
+	"slices"
+
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
+)
+
+var errForeignReplace = fault.New(fault.Capture, "the graph holds another library's work, whose addresses "+
+	"it cannot see; copy into the buffers that it uses, or capture again")
+
+// driverCapture is how a capture takes in other libraries' work. That reaches the driver without us,
+// so while a stream of the capture is exported, a driver capture records it there. Before each of our own
+// operations, what the driver capture has gained becomes one opaque node.
+type driverCapture struct {
+	mu       lock.Mutex[lock.DriverCapture]
+	raw      driver.DriverCapture
+	queues   []*queue.Queue // the exported ones, which every driver capture has joined
+	finished bool
+	failure  error // work may have been lost, so there can be no graph
+	earlier  int   // operations that earlier driver captures recorded
+	children *childGraphs
+	code     *memory.Allocation
+
+	exposed []*memory.Allocation // whose addresses were read meanwhile; guarded by lock.State
+}
+
+// childGraphs passes for loaded code, so that graphs and replays keep it alive as they do that.
+type childGraphs struct {
+	driver.Module
+	all []driver.ChildGraph
+}
+
+func (p *childGraphs) Unload() {
+	for _, child := range p.all {
+		child.Destroy()
+	}
+}
+
+// Share implements submit.Recorder.
+func (c *capture) Share(q *queue.Queue) error {
+	f := &c.foreign
+	if _, ok := c.Device().Raw().(driver.Capturer); !ok || !q.Exported() {
+		return nil
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.finished || slices.Contains(f.queues, q) {
+		return nil
+	}
+	if f.raw == nil {
+		c.beginDriverCapture(nil)
+	}
+	if err := c.flush(); err != nil {
+		return err
+	}
+	if err := c.claim(q); err != nil {
+		return err
+	}
+	return c.spoil(f.raw.Join(q.Raw()))
+}
+
+// claim keeps the runtime's own calls off q's driver stream from now on, so its earlier work is
+// fenced first. The caller holds the queue's lock and foreign.mu.
+func (c *capture) claim(q *queue.Queue) error {
+	if slices.Contains(c.foreign.queues, q) {
+		return nil
+	}
+	if err := q.PlaceHostOp(); err != nil {
+		return c.spoil(err)
+	}
+	q.Mark()
+	q.SetDriverCaptured(true)
+	c.foreign.queues = append(c.foreign.queues, q)
+	return nil
+}
+
+// spoil remembers the first failure, and returns it. The caller holds foreign.mu.
+func (c *capture) spoil(err error) error {
+	if c.foreign.failure == nil && err != nil {
+		c.foreign.failure = c.Device().Note(err)
+	}
+	return c.foreign.failure
+}
+
+// beginDriverCapture starts a driver capture on the exported streams. The caller holds foreign.mu.
+func (c *capture) beginDriverCapture(origin driver.Stream) {
+	f := &c.foreign
+	c.NoteDriverCapture()
+	raw, err := c.Device().Raw().(driver.Capturer).BeginCapture(origin)
+	if c.spoil(err); err != nil {
+		return
+	}
+	f.raw = raw
+	for _, q := range f.queues {
+		c.spoil(raw.Join(q.Raw()))
+	}
+}
+
+// endDriverCapture ends the driver capture, if any, and with keep takes the rest of its work. The caller holds foreign.mu.
+func (c *capture) endDriverCapture(keep bool) error {
+	f := &c.foreign
+	if f.raw == nil {
+		return f.failure
+	}
+	if keep = keep && c.flush() == nil; keep {
+		size, _ := f.raw.Size()
+		f.earlier += size
+	}
+	err := f.raw.Finish(keep)
+	f.raw = nil
+	return c.spoil(err)
+}
+
+// Flush implements submit.Recorder.
+func (c *capture) Flush() error {
+	if !c.DriverRecords() {
+		return nil
+	}
+	c.foreign.mu.Lock()
+	defer c.foreign.mu.Unlock()
+	return c.flush()
+}
+
+func (c *capture) flush() error {
+	f := &c.foreign
+	if f.raw == nil || f.failure != nil {
+		return f.failure
+	}
+	child, err := f.raw.Flush()
+	if child == nil {
+		return c.spoil(err)
+	}
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	if !c.OpenLocked() {
+		return c.spoil(submit.ErrCaptureEnded)
+	}
+	if f.code == nil {
+		f.children = &childGraphs{}
+		f.code = memory.NewUnowned(c.Device(), 0, f.children)
+		f.code.RefLocked()
+	}
+	f.children.all = append(f.children.all, child)
+	n := &node{step: driver.Node{Kind: driver.ForeignNode, ChildGraph: child}, opaque: true, origin: c.streams[0].originLocked()}
+	n.origin.unjudged = true // its operands are only what it might touch
+	n.setOperands([]memory.Operand{{Memory: f.code, Slot: memory.Hidden}})
+	c.addLocked(n)
+	// Nothing says which streams the work was on, so it is on all of them.
+	c.joinStreamsLocked(n)
+	return nil
+}
+
+// finishForeign gives the exported streams back to other libraries. With keep, their work is made
+// ready for a graph. The caller does not hold lock.State.
+func (c *capture) finishForeign(keep bool) error {
+	f := &c.foreign
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.finished {
+		return submit.ErrCaptureEnded
+	}
+	f.finished = true
+	err := c.endDriverCapture(keep)
+	for _, q := range f.queues {
+		q.SetDriverCaptured(false)
+	}
+	c.ReleaseStoodFor()
+	if f.code == nil {
+		return err
+	}
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	f.code.UnrefLocked()
+	for n := range walk(c.nodes) {
+		if n.step.Kind == driver.ForeignNode && n.operands[0].Memory == f.code {
+			for _, alloc := range f.exposed {
+				n.operands = append(n.operands, memory.Operand{Memory: alloc, Size: alloc.Size(), Write: true, Slot: memory.Hidden})
+				n.bound = append(n.bound, alloc.Address())
+				c.noteRecorded(&n.operands[len(n.operands)-1])
+			}
+			break
+		}
+	}
+	return err
+}
+
+// NoteExposedLocked implements memory.Recorder.
+func (c *capture) NoteExposedLocked(a *memory.Allocation) {
+	if c.Device() != a.Device() || slices.Contains(c.foreign.exposed, a) {
+		return
+	}
+	if _, ok := c.Device().Raw().(driver.Capturer); !ok {
+		return
+	}
+	c.foreign.exposed = append(c.foreign.exposed, a)
+	c.refs.Add(a)
+}
+
+// foreignSize counts other libraries' operations among the nodes.
+func foreignSize(nodes []*node) (size int) {
+	for n := range walk(nodes) {
+		if n.step.Kind == driver.ForeignNode {
+			size += n.step.ChildGraph.Size()
+		}
+	}
+	return size
+}

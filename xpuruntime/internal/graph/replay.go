@@ -1,0 +1,165 @@
+package graph
+
+import (
+	"context"
+
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernel"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/order"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
+)
+
+func (g *Graph) Replay(s *queue.Stream) error {
+	if s == nil {
+		s = g.stream
+	}
+	return fault.During("replay", g.replay(s))
+}
+
+func (g *Graph) replay(s *queue.Stream) error {
+	if err := s.MakeRoom(context.Background()); err != nil { // before the lock, which the graph's other calls need
+		return err
+	}
+	if err := g.lockReady(); err != nil {
+		return err
+	}
+	defer g.pool.mu.Unlock()
+	if s.Device() != g.Device() {
+		return fault.WrongDevice("the graph", g.Device(), s.Device())
+	}
+	if err := g.refresh(s.Queue()); err != nil {
+		return err
+	}
+	g.exe.After = g.pool.last
+	return submit.Submit(context.Background(), s, func(w *submit.Work) error {
+		w.Kind, w.Graph = submit.ReplayWork, &g.exe
+		return nil
+	})
+}
+
+// refresh brings the executable graph up to date with its Params, its arena and any replacements.
+func (g *Graph) refresh(q *queue.Queue) error {
+	if g.arenaSize > 0 {
+		if err := g.pool.reserve(context.Background(), q, g.arenaSize); err != nil {
+			return err
+		}
+		if g.arenaAt != g.pool.arena.Address() {
+			g.arenaAt = g.pool.arena.Address()
+			g.rebindNodes()
+		}
+	}
+	for _, binding := range g.params {
+		if value := binding.param.Get(); value != binding.value {
+			if err := g.setParam(binding, value); err != nil {
+				return err
+			}
+		}
+	}
+	if len(g.stale) == 0 && g.exe.Exec != nil {
+		return nil
+	}
+	if last := g.lastReplay; last.Timeline != nil && queue.Of(last).Unsent(last.Seq) {
+		// The driver has yet to read the values that are about to change.
+		if err := queue.Of(last).OutwaitCall(context.Background(), last.Seq); err != nil {
+			return err
+		}
+	}
+	steps := make([]*driver.Node, len(g.stale))
+	for i, n := range g.stale {
+		steps[i], n.stale = &n.step, false
+	}
+	g.stale = g.stale[:0]
+	if g.exe.Exec != nil {
+		if updated, err := g.exe.Exec.Update(steps); g.Device().Note(err) == nil && updated {
+			return nil
+		}
+	}
+	return g.instantiate()
+}
+
+func (g *Graph) markStale(n *node) {
+	if !n.stale {
+		n.stale = true
+		g.stale = append(g.stale, n)
+	}
+}
+
+func (g *Graph) rebindNodes() {
+	for n := range walk(g.nodes) {
+		if n.rebind() {
+			g.markStale(n)
+		}
+	}
+}
+
+// setParam writes value into the nodes that take the Param.
+func (g *Graph) setParam(binding *paramBinding, value kernel.Arg) error {
+	binding.value = kernel.Arg{}
+	for _, n := range binding.nodes {
+		for _, use := range n.params {
+			if use.Param != binding.param {
+				continue
+			}
+			p := &n.kernel.Parameters().Params[use.Index]
+			var before [8]byte
+			packed := n.step.Launch.Args[p.Offset:][:p.Size]
+			copy(before[:], packed)
+			if err := kernel.PackValue(packed, p, value); err != nil {
+				cause := n.kernel.ArgumentError(use.Index, err).(*fault.Error)
+				return fault.New(cause.Kind, "the Param of %s, %s", n.kernel.Name(), cause.Message)
+			}
+			if string(before[:p.Size]) != string(packed) {
+				g.markStale(n)
+			}
+		}
+	}
+	binding.value = value
+	return nil
+}
+
+// Replayed implements submit.Replayable.
+func (g *Graph) Replayed(q *queue.Queue, replay access.Point) error {
+	g.lastReplay, g.pool.last = replay, replay
+	if len(g.timed) == 0 {
+		return nil
+	}
+	// The replay is queued, so it has succeeded. Without a fence its events read as not yet replayed.
+	end, _ := q.FenceLast()
+	stamp := order.RecordStamp(q)
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	for _, n := range g.timed {
+		n.event.NoteReplayLocked(end, n.clock, stamp)
+	}
+	end.UnrefLocked()
+	return q.Device().Failure()
+}
+
+// CheckValuesLocked implements submit.Replayable. Memory that the graph writes itself does not count, since
+// a conditional's body may not run.
+func (g *Graph) CheckValuesLocked() error {
+	lacking := map[*memory.Allocation]bool{}
+	for _, o := range g.exe.Footprint {
+		if o.Memory.LacksValueLocked(o.Start, o.Size) {
+			lacking[o.Memory.Space()] = true
+		}
+	}
+	for _, o := range g.exe.Footprint {
+		if o.Write {
+			delete(lacking, o.Memory.Space())
+		}
+	}
+	for i := 0; i < len(g.nodes) && len(lacking) > 0; i++ {
+		for _, o := range g.nodes[i].operands {
+			if lacking[o.Memory.Space()] && o.Memory.LacksValueLocked(o.Start, o.Size) {
+				return memory.ErrUnwritten
+			}
+		}
+	}
+	return nil
+}

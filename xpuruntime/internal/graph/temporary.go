@@ -1,0 +1,125 @@
+package graph
+
+import (
+	"context"
+	"slices"
+
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/arena"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+)
+
+// A captureAlloc is an allocation made during a capture.
+//
+// If it is also freed during the capture, and only the capture ever knew of it, it is a temporary:
+// nothing has run, so its block goes straight back to the pool, and the finished graph finds it a
+// place in its arena. Whatever outlives the capture keeps its block, and shares it with nothing.
+// The fields are guarded by lock.State.
+type captureAlloc struct {
+	capture  *capture
+	memory   *memory.Allocation
+	stream   int
+	zeroedBy *node
+
+	temporary      bool
+	born, died     int   // by the capture's clock
+	bornIn, diedIn *node // the bodies open at those times
+}
+
+// NoteAllocation implements memory.Recorder.
+func (c *capture) NoteAllocation(q *queue.Queue, alloc *memory.Allocation) {
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	if l := c.streamOfLocked(q); l != nil {
+		l.addAlloc(alloc)
+	}
+}
+
+// allocOf returns the record of memory, if this capture allocated it.
+func (c *capture) allocOf(alloc *memory.Allocation) *captureAlloc {
+	if d, _ := alloc.CaptureAlloc().(*captureAlloc); d != nil && d.capture == c {
+		return d
+	}
+	return nil
+}
+
+func (l *captureStream) addAlloc(alloc *memory.Allocation) {
+	c := l.capture
+	c.clock++
+	d := &captureAlloc{capture: c, memory: alloc, stream: slices.Index(c.streams, l), born: c.clock, bornIn: c.body}
+	alloc.BeginCaptureAllocLocked(d)
+	c.allocs = append(c.allocs, d)
+}
+
+// DroppedLocked implements memory.CaptureAlloc.
+func (d *captureAlloc) DroppedLocked() {
+	c, alloc := d.capture, d.memory
+	if d.temporary || !c.refs[alloc] || !alloc.MovableLocked() {
+		return
+	}
+	c.clock++
+	d.temporary, d.died, d.diedIn = true, c.clock, c.body
+	alloc.GiveBackLocked()
+}
+
+// lifetime returns when the temporary needs its memory. One that is alive across either end of a
+// body needs it all through that body, which may run again.
+func (d *captureAlloc) lifetime() arena.Temporary {
+	t := arena.Temporary{Size: int64(d.memory.Size()), First: d.born, Last: d.died, Stream: d.stream}
+	for body := d.bornIn; body != nil && body.ended < d.died; body = body.parent {
+		t.First = body.opened
+	}
+	for body := d.diedIn; body != nil && body.opened > d.born; body = body.parent {
+		t.Last = body.ended
+	}
+	return t
+}
+
+// temporaries returns the capture's temporaries so far, and when each needs its memory.
+func (c *capture) temporaries() (memories []*memory.Allocation, lifetimes []arena.Temporary) {
+	for _, d := range c.allocs {
+		if d.temporary {
+			memories, lifetimes = append(memories, d.memory), append(lifetimes, d.lifetime())
+		}
+	}
+	return memories, lifetimes
+}
+
+// planArena returns each temporary's offset in the arena, and the arena's size.
+func planArena(memories []*memory.Allocation, lifetimes []arena.Temporary) (map[*memory.Allocation]int, int) {
+	planned, size := arena.Plan(lifetimes)
+	offsets := make(map[*memory.Allocation]int, len(memories))
+	for i, alloc := range memories {
+		offsets[alloc] = int(planned[i])
+	}
+	return offsets, int(size)
+}
+
+func (g *Graph) ReserveTemporaries(ctx context.Context) error {
+	g.pool.mu.Lock()
+	defer g.pool.mu.Unlock()
+	var lifetimes []arena.Temporary
+	lock.State.Lock()
+	c := g.capture
+	if c != nil && c.body == nil {
+		_, lifetimes = c.temporaries()
+	}
+	lock.State.Unlock()
+	if len(lifetimes) == 0 {
+		return nil
+	}
+	_, size := arena.Plan(lifetimes)
+	if err := g.pool.reserve(ctx, g.stream.Queue(), int(size)); err != nil {
+		return fault.During("end capture", err)
+	}
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	if !c.OpenLocked() {
+		g.pool.arena.SettleLocked()
+	} else {
+		c.refs.Add(g.pool.arena)
+	}
+	return nil
+}

@@ -1,0 +1,177 @@
+package kernel
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
+)
+
+// Module is what xpuruntime.Module stands for.
+type Module struct {
+	device  *queue.Device
+	names   []string
+	kernels []*Kernel
+	build   func(context.Context, *queue.Device) (driver.Image, error)
+
+	loading lock.Mutex[lock.ModuleLoad] // held while it is loaded on a further device
+	copies  atomic.Pointer[[]*Loaded]   // replaced under lock.State
+	closed  atomic.Bool                 // set under lock.State
+}
+
+// A Loaded is a module as loaded on one device.
+type Loaded struct {
+	memory    *memory.Allocation
+	functions []function
+	writable  bool // kernels may write the module's variables
+}
+
+type function struct {
+	raw                      driver.Function
+	maxThreads, staticShared int
+}
+
+func Compile(ctx context.Context, d *queue.Device, source driver.Source) (*Module, error) {
+	if err := checkSource(source); err != nil {
+		return nil, fault.During("compile", err)
+	}
+	source.Names, source.Options = xslices.Distinct(source.Names), slices.Clone(source.Options)
+	m, err := newModule(ctx, d, source.Names, func(ctx context.Context, d *queue.Device) (driver.Image, error) {
+		return d.Raw().Compile(ctx, source)
+	})
+	return m, fault.During("compile", err)
+}
+
+func Load(d *queue.Device, binary []byte, name, parameters string) (*Module, error) {
+	parsed, err := checkBinary(binary, name, parameters)
+	if err != nil {
+		return nil, fault.During("load kernel", err)
+	}
+	binary = slices.Clone(binary)
+	m, err := newModule(context.Background(), d, []string{name}, func(_ context.Context, d *queue.Device) (driver.Image, error) {
+		return d.Raw().Import(binary, name, parsed)
+	})
+	return m, fault.During("load kernel", err)
+}
+
+func newModule(ctx context.Context, d *queue.Device, names []string, build func(context.Context, *queue.Device) (driver.Image, error)) (*Module, error) {
+	m := &Module{device: d, names: names, build: build}
+	loaded, image, err := m.load(ctx, d)
+	if err != nil {
+		return nil, err
+	}
+	for index, parameters := range image.Signatures() {
+		m.kernels = append(m.kernels, newKernel(m, loaded, index, names[index], parameters))
+	}
+	m.copies.Store(&[]*Loaded{loaded})
+	return m, nil
+}
+
+func (m *Module) load(ctx context.Context, d *queue.Device) (*Loaded, driver.Image, error) {
+	image, err := m.build(ctx, d)
+	if err == nil {
+		err = checkParameters(m.names, image.Signatures())
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	var code driver.Module
+	err = memory.WithRoom(ctx, d, func() error {
+		return queue.WhenUnblocked(ctx, "a kernel cannot be loaded", func() (err error) {
+			code, err = d.Raw().Load(image)
+			return d.Note(err)
+		})
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	loaded := &Loaded{
+		memory:   memory.NewCode(d, code),
+		writable: code.HasWritableVariables(),
+	}
+	for _, raw := range code.Functions() {
+		loaded.functions = append(loaded.functions, function{raw, raw.MaxThreads(), raw.StaticSharedMemory()})
+	}
+	return loaded, image, nil
+}
+
+func (m *Module) loadedOn(d *queue.Device) *Loaded {
+	for _, loaded := range *m.copies.Load() {
+		if loaded.memory.Device() == d {
+			return loaded
+		}
+	}
+	return nil
+}
+
+// on returns the module's copy on d, and loads it there if need be.
+func (m *Module) on(d *queue.Device) (*Loaded, error) {
+	if m.closed.Load() {
+		return nil, memory.ErrModuleClosed
+	}
+	if loaded := m.loadedOn(d); loaded != nil {
+		return loaded, nil
+	}
+	m.loading.Lock()
+	defer m.loading.Unlock()
+	if loaded := m.loadedOn(d); loaded != nil {
+		return loaded, nil
+	}
+	loaded, _, err := m.load(context.Background(), d)
+	if err != nil {
+		return nil, err
+	}
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	if m.closed.Load() {
+		loaded.memory.DropHandleLocked(true)
+		return nil, memory.ErrModuleClosed
+	}
+	copies := append(slices.Clone(*m.copies.Load()), loaded)
+	m.copies.Store(&copies)
+	return loaded, nil
+}
+
+func (m *Module) Device() *queue.Device { return m.device }
+
+func (m *Module) Kernel(name string) (*Kernel, error) {
+	if m.closed.Load() {
+		return nil, fault.During("find kernel", memory.ErrModuleClosed)
+	}
+	if i := slices.Index(m.names, name); i >= 0 {
+		return m.kernels[i], nil
+	}
+	return nil, fault.During("find kernel", fault.New(fault.Value, "the module has %q but no %.200q; name it when the module is made", m.names, name))
+}
+
+func (m *Module) Symbol(name string, d *queue.Device) (*memory.Buffer, error) {
+	if d == nil {
+		d = m.device
+	}
+	b, err := m.symbol(name, d)
+	return b, fault.During("find symbol", err)
+}
+
+func (m *Module) symbol(name string, d *queue.Device) (*memory.Buffer, error) {
+	loaded, err := m.on(d)
+	if err != nil {
+		return nil, err
+	}
+	return loaded.memory.Variable(name)
+}
+
+func (m *Module) Close(symbolsToo bool) {
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	if !m.closed.Swap(true) {
+		for _, loaded := range *m.copies.Load() {
+			loaded.memory.DropHandleLocked(symbolsToo)
+		}
+	}
+}

@@ -1,0 +1,276 @@
+package memory
+
+import (
+	"math"
+	"slices"
+
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/pool"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/profiler"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
+)
+
+// mergeUsesAt is how many distinct pending uses an allocation lists before it merges them by stream.
+const mergeUsesAt = 32
+
+// An Allocation is the memory behind a Buffer and its views, and the record of who still needs it.
+// Loaded code is one too, so that it is kept alive in the same way.
+type Allocation struct {
+	device  *queue.Device
+	address uintptr
+	size    int
+	code    driver.Module // set for loaded code, whose variables lie anywhere from address 0
+	kind    driver.MemoryKind
+
+	// Of an import: whether it may not be written, and the space that it lies in.
+	readOnly bool
+	parent   *Allocation
+
+	// Guarded by lock.State.
+	freed        bool  // by its owner, or by the last handle
+	exposed      bool  // its address or its bytes are known outside a capture, so it cannot move
+	addressed    bool  // the program has read its address
+	handles      int32 // open Buffers
+	refs         int32 // graphs, host views and reads in progress
+	id           uint64
+	block        *pool.Block
+	readyAt      access.Point // work that every stream must follow before it uses the memory
+	uses         []use
+	shared       *sharing     // set once another library knows the memory
+	captureAlloc CaptureAlloc // set while the capture that allocated it is open
+
+	unwritten *unwritten // set from then until it has the values that the capture is to give it
+}
+
+func (a *Allocation) Device() *queue.Device       { return a.device }
+func (a *Allocation) Address() uintptr            { return a.address }
+func (a *Allocation) Size() int                   { return a.size }
+func (a *Allocation) Kind() driver.MemoryKind     { return a.kind }
+func (a *Allocation) ReadOnly() bool              { return a.readOnly }
+func (a *Allocation) Freed() bool                 { return a.freed }
+func (a *Allocation) ReadyAtLocked() access.Point { return a.readyAt }
+func (a *Allocation) CaptureAlloc() CaptureAlloc  { return a.captureAlloc }
+
+// A use is the last queued operation of one stream that read, or wrote, a range.
+type use struct {
+	start, end int
+	write      bool
+	point      access.Point
+}
+
+// noteUseLocked records that the operation at point touches o.
+func (a *Allocation) noteUseLocked(o *Operand, point access.Point) {
+	if !a.renewUse(o, point) {
+		a.addUse(o, point)
+	}
+}
+
+// renewUse is noteUse for a use that point's stream has made before, and reports whether it has.
+func (a *Allocation) renewUse(o *Operand, point access.Point) bool {
+	for i := range a.uses {
+		if u := &a.uses[i]; u.point.Timeline == point.Timeline && u.write == o.Write && u.start == o.Start && u.end == o.Start+o.Size {
+			u.point.Seq = point.Seq
+			return true
+		}
+	}
+	return false
+}
+
+func (a *Allocation) addUse(o *Operand, point access.Point) {
+	next := use{o.Start, o.Start + o.Size, o.Write, point}
+	for i := range a.uses {
+		if a.uses[i].point.Done() {
+			a.uses[i] = next
+			return
+		}
+	}
+	if len(a.uses) >= mergeUsesAt {
+		a.mergeUses(point.Timeline, next.write)
+	}
+	a.uses = append(a.uses, next)
+	a.exposed = true
+}
+
+// mergeUses leaves one stream's reads, or its writes, as two ranges: those before its last mark
+// and those after. A gate may lie between them, which a wait for the first must not come to include.
+func (a *Allocation) mergeUses(timeline *access.Timeline, write bool) {
+	marked := timeline.Queue.(*queue.Queue).LastMarkLocked()
+	var before, after use
+	a.uses = slices.DeleteFunc(a.uses, func(u use) bool {
+		if u.point.Timeline != timeline || u.write != write {
+			return false
+		}
+		hull := &after
+		if u.point.Seq <= marked {
+			hull = &before
+		}
+		if hull.point.Timeline != nil {
+			u.start, u.end, u.point.Seq = min(u.start, hull.start), max(u.end, hull.end), max(u.point.Seq, hull.point.Seq)
+		}
+		*hull = u
+		return true
+	})
+	for _, hull := range [...]use{before, after} {
+		if hull.point.Timeline != nil {
+			a.uses = append(a.uses, hull)
+		}
+	}
+}
+
+// PendingLocked adds to points the unfinished operations on a range: its writers, and its readers too
+// if asked.
+func (a *Allocation) PendingLocked(points []access.Point, start, size int, readers bool) []access.Point {
+	if a.shared != nil {
+		return a.pendingInSpaceLocked(points, start, size, readers)
+	}
+	return a.ownPending(points, start, size, readers)
+}
+
+func (a *Allocation) ownPending(points []access.Point, start, size int, readers bool) []access.Point {
+	for _, u := range a.uses {
+		if (u.write || readers) && access.RangesOverlap(u.start, u.end-u.start, start, size) {
+			points = access.Latest(points, u.point)
+		}
+	}
+	return points
+}
+
+// NewUnowned returns an allocation that has no buffer, and lives by its references alone. It has no
+// block yet. code may be nil.
+func NewUnowned(d *queue.Device, size int, code driver.Module) *Allocation {
+	return &Allocation{device: d, size: size, code: code, freed: true}
+}
+
+// NewCode returns the allocation of loaded code, with one handle.
+func NewCode(d *queue.Device, code driver.Module) *Allocation {
+	return &Allocation{device: d, size: math.MaxInt, code: code, handles: 1}
+}
+
+// IsCode reports whether the allocation is loaded code.
+func (a *Allocation) IsCode() bool { return a.code != nil }
+
+// IsImport reports whether the memory came from another library.
+func (a *Allocation) IsImport() bool { return a.parent != nil }
+
+// HasBlock reports whether the allocation has memory of the pool.
+func (a *Allocation) HasBlock() bool { return a.block != nil }
+
+// KnownOutside reports whether the memory is an import, or has been exported or viewed.
+func (a *Allocation) KnownOutside() bool { return a.shared != nil }
+
+// PinLocked notes that the memory is known outside a capture, so that it cannot move.
+func (a *Allocation) PinLocked() { a.exposed = true }
+
+// SetReadyAtLocked has every stream follow p before it uses the memory.
+func (a *Allocation) SetReadyAtLocked(p access.Point) { a.readyAt = p }
+
+// RefLocked adds a reference.
+func (a *Allocation) RefLocked() { a.refs++ }
+
+// UnrefLocked drops a reference.
+func (a *Allocation) UnrefLocked() {
+	a.refs--
+	a.SettleLocked()
+}
+
+// Unref drops a reference.
+func (a *Allocation) Unref() {
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	a.UnrefLocked()
+}
+
+// A RefSet has one reference on each of its allocations. It is guarded by lock.State.
+type RefSet map[*Allocation]bool
+
+func (s RefSet) Add(a *Allocation) {
+	if !s[a] {
+		s[a] = true
+		a.refs++
+	}
+}
+
+// Release drops the references. The set must not be used afterwards.
+func (s RefSet) Release() {
+	for a := range s {
+		a.UnrefLocked()
+	}
+}
+
+// SettleLocked gives the memory back once nothing but queued work needs it.
+func (a *Allocation) SettleLocked() {
+	if !a.freed {
+		return
+	}
+	if a.captureAlloc != nil {
+		a.captureAlloc.DroppedLocked()
+	}
+	if a.refs == 0 {
+		a.GiveBackLocked()
+	}
+}
+
+// lastUses is scratch for giveBack, guarded by lock.State.
+var lastUses []access.Point
+
+// GiveBackLocked returns the block to the pool, with the work still pending on it, or has the code
+// unloaded after that work.
+func (a *Allocation) GiveBackLocked() {
+	if a.parent != nil {
+		a.startReturnLocked()
+		return
+	}
+	if a.shared != nil {
+		a.unpublishLocked()
+	}
+	lastUses = access.Latest(lastUses[:0], a.readyAt)
+	for _, u := range a.uses {
+		lastUses = access.Latest(lastUses, u.point)
+	}
+	a.uses, a.readyAt = nil, access.Point{}
+	if observer != nil {
+		observer.FreedLocked(a)
+	}
+	if a.block != nil {
+		ManagerOf(a.device).pool.Free(a.block, lastUses)
+		a.block = nil
+		a.sampleMemory()
+	} else if a.code != nil {
+		unloadLater(a.device, a.code, slices.Clone(lastUses))
+	}
+}
+
+// Adopt makes block the allocation's memory.
+func (a *Allocation) Adopt(block *pool.Block, size int) {
+	a.block, a.address, a.size, a.readyAt = block, block.Address, size, block.Inherited
+	a.sampleMemory()
+}
+
+// unloadLater unloads code after its last uses. Unloading stalls the whole device, so it waits
+// for a moment when the device is idle, though not for ever.
+func unloadLater(d *queue.Device, code driver.Module, uses []access.Point) {
+	patience := 200
+	reclaim.Defer(d, func() bool {
+		if !access.Finished(uses...) {
+			return false
+		}
+		if patience--; patience > 0 {
+			for _, q := range queue.All() {
+				if q.Device() == d && !access.Finished(q.Newest()) {
+					return false
+				}
+			}
+		}
+		return queue.WhileUnblocked(code.Unload)
+	})
+}
+
+// sampleMemory notes that the allocation has taken its block, or given it back.
+func (a *Allocation) sampleMemory() {
+	if p := profiler.Active(); p != nil {
+		p.SampleMemory(a.device, a.kind, ManagerOf(a.device).Stats(a.kind))
+	}
+}

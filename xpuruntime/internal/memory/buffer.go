@@ -1,0 +1,180 @@
+package memory
+
+import (
+	"context"
+	"slices"
+
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+)
+
+func (b *Buffer) OutwaitCalls(ctx context.Context) error {
+	if !b.memory.device.HasBlockedCall() {
+		return nil
+	}
+	lock.State.Lock()
+	var points []access.Point
+	if b.CheckOpenLocked() == nil {
+		points = b.PredecessorsLocked(nil)
+	}
+	lock.State.Unlock()
+	for _, p := range points {
+		if err := queue.Of(p).OutwaitCall(ctx, p.Seq); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Buffer is what xpuruntime.Buffer stands for.
+type Buffer struct {
+	memory        *Allocation
+	offset, bytes int
+	dtype         dtype.Type
+	shape         []int
+	fewExtents    [2]int // backs shape where it fits
+	owner         bool   // it made the allocation
+	closed        bool   // guarded by lock.State
+}
+
+func (b *Buffer) setShape(shape []int)    { b.shape = append(b.fewExtents[:0], shape...) }
+func (b *Buffer) Allocation() *Allocation { return b.memory }
+func (b *Buffer) Start() int              { return b.offset }
+func (b *Buffer) Extents() []int          { return b.shape }
+
+func (b *Buffer) Device() *queue.Device { return b.memory.device }
+
+func (b *Buffer) Kind() driver.MemoryKind { return b.memory.kind }
+
+func (b *Buffer) DType() dtype.Type { return b.dtype }
+
+func (b *Buffer) Shape() []int { return slices.Clone(b.shape) }
+
+func (b *Buffer) Size() int { return b.bytes / b.dtype.Size() }
+
+func (b *Buffer) Bytes() int { return b.bytes }
+
+func (b *Buffer) Closed() bool {
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	return b.CheckOpenLocked() != nil
+}
+
+// CheckOpenLocked says whether the buffer may still be used.
+func (b *Buffer) CheckOpenLocked() error {
+	if b.closed || b.memory.freed {
+		return ErrBufferFreed
+	}
+	return nil
+}
+
+func (b *Buffer) Address() (uintptr, error) {
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	if err := b.CheckOpenLocked(); err != nil {
+		return 0, fault.During("buffer address", err)
+	}
+	b.ExposeLocked()
+	b.memory.addressed = true
+	return b.Pointer(), nil
+}
+
+func (b *Buffer) Pointer() uintptr { return b.memory.address + uintptr(b.offset) }
+
+func (b *Buffer) Overlaps(other *Buffer) bool {
+	return b.memory.Space() == other.memory.Space() && access.RangesOverlap(b.offset, b.bytes, other.offset, other.bytes)
+}
+
+func (b *Buffer) Offset(other *Buffer) (int, bool) {
+	if b.memory.Space() != other.memory.Space() {
+		return 0, false
+	}
+	return other.offset - b.offset, true
+}
+
+var lastAllocationID uint64 // guarded by lock.State
+
+func (b *Buffer) Identity() (allocation uint64, offset int) {
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	return b.memory.IdentityLocked(), b.offset
+}
+
+// IdentityLocked numbers the allocation when first asked.
+func (a *Allocation) IdentityLocked() uint64 {
+	if a = a.Space(); a.id == 0 {
+		lastAllocationID++
+		a.id = lastAllocationID
+	}
+	return a.id
+}
+
+func (b *Buffer) Free() { b.close(b.owner) }
+
+func (b *Buffer) Release() { b.close(false) }
+
+func (b *Buffer) close(viewsToo bool) {
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	if !b.closed {
+		b.closed = true
+		b.memory.DropHandleLocked(viewsToo)
+	}
+}
+
+// DropHandleLocked closes one handle, or all of them.
+func (a *Allocation) DropHandleLocked(all bool) {
+	if a.handles--; !a.freed && (all || a.handles == 0) {
+		a.freed = true
+		a.SettleLocked()
+	}
+}
+
+// CheckOn says why the kernels and fills of d cannot use b, which may be nil.
+func (b *Buffer) CheckOn(d *queue.Device) error {
+	switch {
+	case b == nil:
+		return fault.Nil("buffer")
+	case b.memory.device != d:
+		return fault.WrongDevice("the buffer", b.memory.device, d)
+	}
+	return nil
+}
+
+// Operand returns all of the buffer as an operand.
+func (b *Buffer) Operand(write bool) Operand {
+	return Operand{Memory: b.memory, Start: b.offset, Size: b.bytes, Write: write, Buffer: b, Slot: Hidden}
+}
+
+// PredecessorsLocked adds to points all that a new user of the bytes must follow.
+func (b *Buffer) PredecessorsLocked(points []access.Point) []access.Point {
+	return access.Latest(b.memory.PendingLocked(points, b.offset, b.bytes, !b.memory.readOnly), b.memory.readyAt)
+}
+
+func (b *Buffer) Whole() (*Buffer, error) {
+	space := b.memory.Space()
+	if space.IsCode() || space.IsForeignSpace() {
+		return b.newView("whole", b.offset, b.bytes, []int{b.bytes}, dtype.Uint8)
+	}
+	return b.newView("whole", 0, space.size, []int{space.size}, dtype.Uint8)
+}
+
+func (b *Buffer) Extent() (start, end uintptr) {
+	return b.Pointer(), b.Pointer() + uintptr(b.bytes)
+}
+
+func (b *Buffer) IsVariable() bool { return b.memory.Space().IsCode() }
+
+func (b *Buffer) Sharing() (otherBuffers, exposed bool) {
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	return b.memory.handles > 1 || b.memory.shared.inUse() || b.memory.IsCode(), b.memory.exposed
+}
+
+func (b *Buffer) Describe() string {
+	return b.dtype.String() + " " + dtype.FormatShape(b.shape) + " in " + b.Kind().String() + " memory of " + b.Device().String()
+}

@@ -1,0 +1,14 @@
+// Package memory keeps the record of who needs each byte, and decides when it may be reused.
+//
+// An [Allocation] is a block of the pool, loaded code, or another library's array. A [Buffer] is a
+// handle on a range of one, and an [Operand] is a range that one operation reads or may write.
+//
+// Three things keep an allocation: its open buffers; references from graphs, exports and host views;
+// and its uses, which are the last queued operation of each stream on each range. When the first two
+// are gone the block returns to the pool, with the uses that its next owner must follow.
+//
+// Imports may alias each other, or memory of ours that was exported. They then share a space, an
+// allocation whose offsets they all use.
+//
+// Methods that the public package only forwards are documented there.
+package memory

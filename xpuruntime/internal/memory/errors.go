@@ -1,0 +1,16 @@
+package memory
+
+import (
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+)
+
+var ErrBufferFreed = fault.New(fault.Closed, "the buffer was freed; allocate a new one")
+
+var ErrModuleClosed = fault.New(fault.Closed, "the kernel's module is closed; compile it again")
+
+var ErrReadOnly = fault.New(fault.Value, "the buffer is read-only, as the array that it came from; "+
+	"write to a copy, or declare the kernel's parameter const")
+
+func ErrMisaligned(align int) error {
+	return fault.New(fault.Value, "the buffer is not aligned to %d bytes; start the view at a multiple of that", align)
+}

@@ -1,0 +1,74 @@
+package memory
+
+import (
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/layout"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+)
+
+// An Operand is a range of an allocation that an operation reads, or may write.
+type Operand struct {
+	Memory      *Allocation
+	Start, Size int
+	Write       bool
+	Items       *layout.Strided // the parts of the range that it touches, if not all
+
+	// buffer is the handle that the caller gave, to be checked; nil once a graph holds the memory.
+	Buffer *Buffer
+
+	// For a kernel: the place of the address in its arguments, or hidden, and its alignment.
+	Slot, Align int32
+}
+
+// Hidden is the slot of memory that a kernel reaches without being handed its address.
+const Hidden = -1
+
+func (o *Operand) Address() uintptr { return o.Memory.address + uintptr(o.Start) }
+
+func (o *Operand) Access() access.Access {
+	start := o.Address()
+	return access.Access{Span: access.Span{Start: start, End: start + uintptr(o.Size)}, Write: o.Write}
+}
+
+func (o *Operand) closed() bool { return o.Buffer != nil && o.Buffer.closed || o.Memory.freed }
+
+func (o *Operand) forbidden() bool { return o.Memory.readOnly && o.Write }
+
+// An Operands is all that one operation touches.
+type Operands []Operand
+
+// Touch adds the whole of b.
+func (l *Operands) Touch(b *Buffer, write bool) { *l = append(*l, b.Operand(write)) }
+
+// PlainLocked reports whether work on q may use the operands with no further check.
+func (l Operands) PlainLocked(q *queue.Queue) bool {
+	for i := range l {
+		if o := &l[i]; o.closed() || o.forbidden() || o.Memory.Space().unwritten != nil ||
+			!q.Owns(o.Memory.readyAt) && !o.Memory.readyAt.Done() {
+			return false
+		}
+	}
+	return true
+}
+
+// NoteUsesLocked records that the operation at point touches the operands.
+func (l Operands) NoteUsesLocked(point access.Point) {
+	for i := range l {
+		l[i].Memory.noteUseLocked(&l[i], point)
+	}
+}
+
+// CheckOpenLocked says which operand has been freed, or may not be written.
+func (l Operands) CheckOpenLocked() error {
+	for i := range l {
+		switch o := &l[i]; {
+		case o.closed() && o.Memory.IsCode():
+			return ErrModuleClosed
+		case o.closed():
+			return ErrBufferFreed
+		case o.forbidden():
+			return ErrReadOnly
+		}
+	}
+	return nil
+}

@@ -1,0 +1,94 @@
+package order
+
+import (
+	"fmt"
+	"go/token"
+	"strings"
+
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/races"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/site"
+)
+
+// RaceError returns the error for a race between streams, or between the branches of a graph.
+func RaceError(race *races.Race, inGraph bool) error {
+	alloc := race.Later.Owner.(*memory.Allocation).Space()
+	var what string
+	switch {
+	case alloc.IsForeignSpace():
+		what = "another library's array"
+	case alloc.IsCode():
+		what = "a module's variable on " + alloc.Device().String()
+	default:
+		what = fmt.Sprintf("%s of %s memory on %s", dtype.FormatBytes(alloc.Size()), alloc.Kind(), alloc.Device())
+	}
+	if alloc.IsForeignSpace() || alloc.IsCode() { // its offsets are addresses
+		shift := min(race.Earlier.Start, race.Later.Start)
+		for _, a := range []*races.Access{&race.Earlier, &race.Later} {
+			a.Start, a.End = a.Start-shift, a.End-shift
+		}
+	}
+	if inGraph {
+		what += ", between two branches of a graph"
+	}
+	return fault.New(fault.Race, "nothing orders these two accesses to %s\n  earlier: %s\n  later: %s\n%s",
+		what, describeAccess(&race.Earlier), describeAccess(&race.Later), remedy(race, inGraph))
+}
+
+func describeAccess(a *races.Access) string {
+	var text strings.Builder
+	text.WriteString(a.Origin.Name)
+	if a.Origin.Replayed {
+		text.WriteString(", in a graph replay,")
+	}
+	verb := "reads"
+	if a.Write {
+		verb = "writes"
+	}
+	if a.Items != nil {
+		verb += " some of"
+	}
+	fmt.Fprintf(&text, " %s bytes %d:%d", verb, a.Start, a.End)
+	if s, _ := a.Origin.Stream.(*queue.Stream); s != nil {
+		text.WriteString(" on " + s.String())
+	}
+	if a.Origin.Site != 0 {
+		text.WriteString("\n    at " + site.Describe(a.Origin.Site))
+	}
+	if a.Origin.NodeSite != 0 {
+		text.WriteString("\n    captured at " + site.Describe(a.Origin.NodeSite))
+	}
+	return text.String()
+}
+
+func remedy(race *races.Race, inGraph bool) string {
+	earlier := variableFor(race.Earlier.Origin.Stream, "earlier_stream")
+	if race.Later.Origin.Stream == nil {
+		return fmt.Sprintf("To order them, call %s.synchronize() first, or take a new host_view(), which waits.", earlier)
+	}
+	later := variableFor(race.Later.Origin.Stream, "later_stream")
+	if later == earlier {
+		earlier, later = "earlier_stream", "later_stream"
+	}
+	text := fmt.Sprintf("To order them, call %s.wait_stream(%s) between the two, or wait_event on an event "+
+		"recorded after the earlier one.", later, earlier)
+	if inGraph {
+		text += " A capture with parallel=True finds that order by itself."
+	}
+	return text
+}
+
+// variableFor guesses what the user's program calls a stream.
+func variableFor(stream any, otherwise string) string {
+	switch s, _ := stream.(*queue.Stream); {
+	case s == nil:
+	case s.Queue().Legacy():
+		return "device.default_stream"
+	case token.IsIdentifier(s.Name()):
+		return s.Name()
+	}
+	return otherwise
+}

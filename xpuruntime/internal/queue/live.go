@@ -1,0 +1,28 @@
+package queue
+
+import (
+	"slices"
+
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
+)
+
+// live lists what the whole process has. It is guarded by lock.State.
+var live struct {
+	devices  []*Device
+	queues   []*Queue
+	captures []*Capture
+}
+
+// All returns the queues of all devices.
+func All() []*Queue {
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	return slices.Clone(live.queues)
+}
+
+// AllDevices returns the devices that have been opened.
+func AllDevices() []*Device {
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	return slices.Clone(live.devices)
+}

@@ -1,0 +1,6 @@
+// Package submit is the one path by which work and events reach a stream.
+//
+// The caller of [Submit] describes a [Work] in scratch memory of the queue. If the stream is capturing,
+// its [Recorder] takes that. Otherwise the operands are checked, the work gets its number, each
+// allocation notes the use, and the driver is called. That path allocates nothing.
+package submit

@@ -1,0 +1,208 @@
+package submit
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/order"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/races"
+)
+
+var errEventClosed = fault.New(fault.Closed, "the event is closed; make a new one")
+
+// Event is what xpuruntime.Event stands for.
+type Event struct {
+	device *queue.Device
+	timing bool
+	closed atomic.Bool // set under lock.State
+
+	// Guarded by lock.State.
+	fence    *queue.Fence   // what waits wait for
+	clock    *queue.Fence   // what holds the time: fence itself, or a graph's node
+	capture  *queue.Capture // set in place of both by a record in a capture,
+	captured EventPlace     // and where in it
+	stamp    *races.Stamp   // the record's order, if races were being checked
+}
+
+// MakeEvent returns an event that was never recorded.
+func MakeEvent(d *queue.Device, timing bool) Event { return Event{device: d, timing: timing} }
+
+// An EventPlace is where an event was recorded in a capture.
+type EventPlace interface {
+	// JoinLocked orders q's later work after the place, in its capture. The caller holds the queue's lock too.
+	JoinLocked(q *queue.Queue) error
+}
+
+func (e *Event) Device() *queue.Device { return e.device }
+
+func (e *Event) Timing() bool { return e.timing }
+
+func (e *Event) Closed() bool { return e.closed.Load() }
+
+func (e *Event) Close() {
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	e.setLocked(nil, nil)
+	e.closed.Store(true)
+}
+
+// setLocked replaces the event's record.
+func (e *Event) setLocked(f, clock *queue.Fence) {
+	if e.closed.Load() {
+		return
+	}
+	oldFence, oldClock := e.fence, e.clock
+	e.fence, e.clock, e.capture, e.captured, e.stamp = f.RefLocked(), clock.RefLocked(), nil, nil, nil
+	oldFence.UnrefLocked()
+	oldClock.UnrefLocked()
+}
+
+// RecordInLocked makes the event stand for a place in a capture.
+func (e *Event) RecordInLocked(c *queue.Capture, p EventPlace) {
+	if !e.timing || c.StandIn() == nil { // else see restoreTime
+		e.setLocked(nil, nil)
+	}
+	e.capture, e.captured = c, p
+}
+
+// RestoreTimeLocked gives the event back the time that it had before the capture c, if any.
+func (e *Event) RestoreTimeLocked(c *queue.Capture) {
+	if e.fence != nil && e.capture == c {
+		e.capture, e.captured = nil, nil
+	}
+}
+
+// NoteReplayLocked makes the event stand for a graph's node, whose time clock holds, in a replay that end
+// follows. Without end it reads as not yet replayed.
+func (e *Event) NoteReplayLocked(end, clock *queue.Fence, stamp *races.Stamp) {
+	switch {
+	case e.capture != nil && e.capture.OpenLocked():
+	case end == nil:
+		e.setLocked(nil, nil)
+		e.capture = &queue.Capture{}
+	default:
+		e.setLocked(end, clock)
+		e.stamp = stamp
+	}
+}
+
+func (e *Event) Query() (bool, error) {
+	work := e.awaited()
+	f, err := e.pendingFence()
+	done := err == nil
+	if f != nil {
+		done, err = f.Query()
+		f.Release()
+	}
+	work.FinishedIf(done && err == nil)
+	return done && err == nil, fault.During("query event", err)
+}
+
+func (e *Event) Synchronize(ctx context.Context) error {
+	work := e.awaited()
+	f, err := e.pendingFence()
+	if f != nil {
+		err = f.Wait(ctx)
+		f.Release()
+	}
+	work.FinishedIf(err == nil)
+	return fault.During("synchronize event", err)
+}
+
+// pendingFence returns a reference to the event's fence, or nil if that is known to be done.
+func (e *Event) pendingFence() (*queue.Fence, error) {
+	waitErr := queue.CheckHostWait()
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	if err := e.checkObservableLocked(); err != nil {
+		return nil, err
+	}
+	if waitErr != nil {
+		return nil, waitErr
+	}
+	if e.fence == nil || e.fence.Point().Done() {
+		return nil, e.device.Failure()
+	}
+	return e.fence.RefLocked(), nil
+}
+
+// checkObservableLocked says why the host may not ask about the event.
+func (e *Event) checkObservableLocked() error {
+	switch {
+	case e.closed.Load():
+		return errEventClosed
+	case e.capture == nil:
+		return nil
+	case e.timing:
+		return fault.New(fault.Capture, "the event was recorded in a capture that has not been replayed; "+
+			"replay the graph first")
+	}
+	return errEventOfCapture
+}
+
+func (e *Event) ElapsedTime(ctx context.Context, end *Event) (float64, error) {
+	work := append(e.awaited(), end.awaited()...)
+	ms, err := e.elapsedTime(ctx, end)
+	work.FinishedIf(err == nil)
+	return ms, fault.During("elapsed_time", err)
+}
+
+func (e *Event) elapsedTime(ctx context.Context, end *Event) (float64, error) {
+	if end == nil {
+		return 0, fault.Nil("end event")
+	}
+	if err := queue.CheckHostWait(); err != nil {
+		return 0, err
+	}
+	var fences, clocks [2]*queue.Fence
+	defer func() {
+		for i := range fences {
+			fences[i].Release()
+			clocks[i].Release()
+		}
+	}()
+	for i, event := range []*Event{e, end} {
+		var err error
+		if fences[i], clocks[i], err = event.timedRecord([...]string{"start", "end"}[i]); err != nil {
+			return 0, err
+		}
+	}
+	if e.device != end.device {
+		return 0, fault.New(fault.Value, "the events are on %s and %s; time with events of one device", e.device, end.device)
+	}
+	for _, f := range fences {
+		if err := f.Wait(ctx); err != nil {
+			return 0, err
+		}
+	}
+	ms, err := clocks[1].Event().Since(clocks[0].Event())
+	return ms, e.device.Note(err)
+}
+
+// timedRecord returns references to the event's fence and clock.
+func (e *Event) timedRecord(role string) (f, clock *queue.Fence, err error) {
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	if !e.timing && !e.closed.Load() {
+		return nil, nil, fault.New(fault.Value, "the %s event does not measure time; make it with enable_timing=True", role)
+	}
+	if err := e.checkObservableLocked(); err != nil {
+		return nil, nil, err
+	}
+	if e.fence == nil {
+		return nil, nil, fault.New(fault.Value, "the %s event was never recorded; record it first", role)
+	}
+	return e.fence.RefLocked(), e.clock.RefLocked(), nil
+}
+
+func (e *Event) awaited() order.Awaited {
+	return order.Awaiting(func(*order.Check) order.Awaited {
+		if e == nil || e.stamp == nil {
+			return nil
+		}
+		return order.Awaited{*e.stamp}
+	})
+}

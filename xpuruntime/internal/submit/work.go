@@ -1,0 +1,171 @@
+package submit
+
+import (
+	"context"
+
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernel"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/order"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/profiler"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/races"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/timeline"
+)
+
+// time sends the work, which has its number, as a span of p. The caller holds the queue's lock.
+func (w *Work) time(p *profiler.Profile, q *queue.Queue) error {
+	return p.Time(q, w.Kind != ReplayWork, func() error { return send(q, w) }, w.span)
+}
+
+// span returns the work's kind, name and bytes, for a profile.
+func (w *Work) span() timeline.Span {
+	span := timeline.Span{Kind: timeline.Copy, Name: w.name()}
+	switch w.Kind {
+	case KernelWork:
+		span.Kind = timeline.Kernel
+		return span
+	case ReplayWork:
+		span.Kind = timeline.Replay
+		return span
+	}
+	first := &w.Operands[0]
+	if span.Bytes = int64(first.Size); first.Items != nil {
+		span.Bytes = int64(first.Items.Bytes())
+	}
+	switch {
+	case w.Kind == FillWork:
+		span.Kind = timeline.Fill
+	case w.Kind == prefetchWork:
+	case len(w.Operands) > 1:
+		span.Name = memory.Direction(w.Operands[1].Memory, first.Memory)
+		span.Bytes = min(span.Bytes, int64(w.Operands[1].Size)) // a step of a bounce copy moves only a part
+	case first.Write:
+		span.Name = memory.Direction(nil, first.Memory)
+	default:
+		span.Name = memory.Direction(first.Memory, nil)
+	}
+	return span
+}
+
+// judgeLocked shows the race checker the work as q's next operation. The caller holds the queue's lock too.
+func (w *Work) judgeLocked(check *order.Check, q *queue.Queue) error {
+	if w.Kind == ReplayWork {
+		return w.Graph.Source.JudgeLocked(check, q)
+	}
+	origin := check.Begin(q, w.name())
+	for i := range w.Operands {
+		check.Touch(&w.Operands[i], origin, w.Kind == prefetchWork)
+	}
+	_, err := check.Commit(q, w.Initialises, w.Started != nil)
+	return err
+}
+
+// name says what the work is, for people.
+func (w *Work) name() string {
+	switch w.Kind {
+	case KernelWork:
+		return w.Kernel.Name()
+	case FillWork:
+		return "fill"
+	case prefetchWork:
+		return "prefetch"
+	case ReplayWork:
+		return w.Graph.Name
+	}
+	return "copy"
+}
+
+// A StartedHostOp is host work that has its place in a stream, and its stamp for the race checker.
+type StartedHostOp struct {
+	*queue.HostOp
+	stamp races.Stamp
+}
+
+func (s *StartedHostOp) Stamp() races.Stamp { return s.stamp }
+
+// checkValuesLocked refuses work that reads bytes with no value.
+func (w *Work) checkValuesLocked() error {
+	switch w.Kind {
+	case prefetchWork:
+		return nil
+	case ReplayWork:
+		return w.Graph.Source.CheckValuesLocked()
+	}
+	for i := range w.Operands {
+		if o := &w.Operands[i]; !o.Write && o.Memory.LacksValueLocked(o.Start, o.Size) {
+			return memory.ErrUnwritten
+		}
+	}
+	return nil
+}
+
+type workKind uint8
+
+const (
+	KernelWork workKind = iota
+	CopyWork
+	FillWork
+	WriteWork // a small copy from ordinary memory
+	prefetchWork
+	ReplayWork
+	HostWork // becomes a host operation
+)
+
+// Work describes one operation for submit: what it touches, and what the driver is to do.
+type Work struct {
+	Kind     workKind
+	Operands memory.Operands
+
+	// initialises says that the first operand is a new buffer, which other streams must not use
+	// before this is done.
+	Initialises bool
+
+	kernel.Call // of kernelWork
+
+	Copies []driver.Copy
+	Fill   driver.Fill
+	Data   []byte      // of writeWork
+	toHost bool        // of prefetchWork
+	Graph  *Executable // of replayWork
+
+	// Of hostWork: what to run in the background, or where to leave the host operation for the caller to run.
+	Background func(context.Context) error
+	Started    *StartedHostOp
+	Staged     bool // it passes through a GPU's staging ring
+}
+
+// queueState is what this package keeps for a queue, under the queue's lock.
+type queueState struct {
+	work    Work             // scratch, so that queueing allocates nothing
+	capture *externalCapture // in the last capture that another library made there
+}
+
+var queueStates = queue.NewLocal[queueState]()
+
+// end empties the work, keeping the capacity of its slices, and lets go of the queue's lock.
+func (w *Work) end(q *queue.Queue) {
+	for i := range w.Operands {
+		o := &w.Operands[i]
+		o.Memory, o.Buffer, o.Items = nil, nil, nil
+	}
+	w.Operands = w.Operands[:0]
+	w.Params = w.Params[:0]
+	w.Launch.Args = w.Launch.Args[:0]
+	w.Initialises, w.Opaque = false, false
+	if w.Kind != KernelWork {
+		w.Copies, w.Data, w.Graph, w.Background, w.Started = w.Copies[:0], nil, nil, nil, nil
+	}
+	q.Unlock()
+}
+
+// kernelNames returns the kernels that the work runs, one a line.
+func (w *Work) kernelNames() string {
+	switch w.Kind {
+	case KernelWork:
+		return w.Kernel.Name()
+	case ReplayWork:
+		return w.Graph.KernelNames
+	}
+	return ""
+}

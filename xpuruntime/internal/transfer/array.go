@@ -1,0 +1,168 @@
+package transfer
+
+import (
+	"context"
+	"unsafe"
+
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hostmem"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/layout"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/order"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/staging"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
+)
+
+// Array is described at xpuruntime.HostArray.
+type Array struct {
+	Data    unsafe.Pointer
+	Shape   []int
+	Strides []int
+	DType   dtype.Type
+	Swapped []layout.Field
+	Invalid error
+}
+
+// layout checks the description and returns it in full.
+func (a Array) layout() (layout.Host, error) {
+	if a.Invalid != nil {
+		return layout.Host{}, a.Invalid
+	}
+	size, err := dtype.ByteSize(a.Shape, a.DType)
+	if err != nil {
+		return layout.Host{}, err
+	}
+	if a.Data == nil && size > 0 {
+		return layout.Host{}, fault.Nil("array's data")
+	}
+	for _, field := range a.Swapped {
+		if field.Offset < 0 || field.Size < 1 || field.Size > a.DType.Size()-field.Offset {
+			return layout.Host{}, fault.New(fault.Value, "the swapped field %v is outside an item of %s", field, a.DType)
+		}
+	}
+	strided := layout.Strided{Shape: a.Shape, Strides: a.Strides, ItemSize: a.DType.Size()}
+	if a.Strides == nil {
+		strided = dtype.Contiguous(a.Shape, a.DType.Size())
+	} else if len(a.Strides) != len(a.Shape) {
+		return layout.Host{}, fault.New(fault.Value, "the array has %d strides for shape %s", len(a.Strides), dtype.FormatShape(a.Shape))
+	}
+	return layout.Host{Data: a.Data, Strided: strided, Swapped: a.Swapped}, nil
+}
+
+// pair returns the array and a region of b, which must be alike. toBuffer says which is the source.
+func (a Array) pair(b *memory.Buffer, ranges []memory.Range, toBuffer bool) (host layout.Host, r memory.Region, err error) {
+	if b == nil {
+		return host, r, fault.Nil("buffer")
+	}
+	if host, err = a.layout(); err != nil {
+		return host, r, err
+	}
+	if r, err = b.Region(ranges); err != nil {
+		return host, r, err
+	}
+	if toBuffer {
+		err = checkAlike(r.Shape, b.DType(), a.Shape, a.DType)
+	} else {
+		err = checkAlike(a.Shape, a.DType, r.Shape, b.DType())
+	}
+	if err == nil && r.Extent > 0 && r.HostAccessible() && memory.OverlapsOnHost(host, r.OnDevice()) {
+		err = errOverlap
+	}
+	return host, r, err
+}
+
+func CheckHostAccess(array Array, write bool) error {
+	host, err := array.layout()
+	if err == nil {
+		err = order.CheckArray(host, write, nil)
+	}
+	return fault.During("host access", err)
+}
+
+func ToDevice(ctx context.Context, s *queue.Stream, src Array) (*memory.Buffer, error) {
+	if s.IsCapturing() {
+		return nil, fault.During("to_device", submit.ErrArrayInCapture)
+	}
+	b, err := submit.Allocate(ctx, s, memory.Spec{Shape: src.Shape, DType: src.DType})
+	if err != nil {
+		return nil, fault.During("to_device", err)
+	}
+	if err := CopyFromHost(ctx, s, b, nil, src, true); err != nil {
+		b.Free()
+		if b.Bytes() > 0 {
+			memory.ManagerOf(b.Device()).Pool().Uncount(driver.DeviceMemory) // a caller that waits in slices tries again
+		}
+		return nil, fault.During("to_device", err)
+	}
+	return b, nil
+}
+
+func CopyFromHost(ctx context.Context, s *queue.Stream, b *memory.Buffer, ranges []memory.Range, src Array, initialises bool) error {
+	host, dst, err := src.pair(b, ranges, true)
+	if err == nil && !s.IsCapturing() {
+		err = order.CheckArray(host, false, s.Queue())
+	}
+	if err != nil {
+		return err
+	}
+	inline := dst.Extent > 0 && dst.Extent <= driver.MaxInlineWrite && dst.Contiguous() &&
+		b.Kind() == driver.DeviceMemory && b.Device() == s.Queue().Device() && !memory.BeingWritten(host)
+	if !inline {
+		return takeTurn(ctx, s, dst.Operand(true), func(ctx context.Context) error { return dst.Upload(ctx, host) })
+	}
+	err = submit.Submit(ctx, s, func(w *submit.Work) error {
+		w.Kind, w.Initialises = submit.WriteWork, initialises
+		w.Operands = append(w.Operands, dst.Operand(true))
+		if w.Data, _ = host.Packed(); w.Data != nil {
+			return hostmem.Probe(w.Data) // a bad page of a mapped file would be fatal in the driver
+		}
+		w.Data = make([]byte, dst.Extent)
+		return layout.Gather(w.Data, host, 0)
+	})
+	if err == nil && s.Blocked() {
+		return s.Queue().OutwaitCall(ctx, s.Queue().Numbered())
+	}
+	return err
+}
+
+func CopyToHost(ctx context.Context, s *queue.Stream, dst Array, src *memory.Buffer, srcRegion []memory.Range) error {
+	host, r, err := dst.pair(src, srcRegion, false)
+	if err == nil && !s.IsCapturing() {
+		err = order.CheckArray(host, true, s.Queue())
+	}
+	if err == nil {
+		err = takeTurn(ctx, s, r.Operand(false), func(ctx context.Context) error { return r.Download(ctx, host) })
+	}
+	return fault.During("copy", err)
+}
+
+// takeTurn runs transfer on the caller's thread, after the stream's earlier work and before its later.
+func takeTurn(ctx context.Context, s *queue.Stream, o memory.Operand, transfer func(context.Context) error) error {
+	var h submit.StartedHostOp
+	err := submit.Submit(ctx, s, func(w *submit.Work) error {
+		w.Kind, w.Started, w.Staged = submit.HostWork, &h, o.Memory.Staged()
+		w.Operands = append(w.Operands, o)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	err = h.Run(ctx, transfer)
+	order.HostCopyEnded(h.Stamp(), o.Memory, err == nil)
+	return err
+}
+
+func TuneTransfers(ctx context.Context, d *queue.Device) ([]staging.Rate, error) {
+	if err := queue.CheckHostWait(); err != nil {
+		return nil, fault.During("tune_transfers", err)
+	}
+	var rates []staging.Rate
+	err := queue.WhenUnblocked(ctx, "transfers cannot be tuned", func() (err error) {
+		rates, err = memory.ManagerOf(d).Staging().Tune(ctx)
+		return err
+	})
+	return rates, fault.During("tune_transfers", d.Note(err))
+}

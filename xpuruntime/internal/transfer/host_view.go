@@ -1,0 +1,146 @@
+package transfer
+
+import (
+	"context"
+
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hostmem"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/order"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/profiler"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/timeline"
+)
+
+func Read(ctx context.Context, b *memory.Buffer, dst Array) (err error) {
+	host, r, err := dst.pair(b, nil, false)
+	if err != nil {
+		return err
+	}
+	if err := queue.CheckHostWait(); err != nil {
+		return err
+	}
+	if err := acquireForHost(ctx, b, hostReads); err != nil {
+		return err
+	}
+	defer b.Allocation().Unref()
+	if p := profiler.Active(); p != nil {
+		timer := p.HostWork(nil, timeline.Span{Kind: timeline.Copy, Name: memory.Direction(b.Allocation(), nil), Bytes: int64(b.Bytes())})
+		timer.Begin()
+		defer func() { timer.End(err == nil) }()
+	}
+	return r.Download(ctx, host)
+}
+
+// A hostUse is what the host wants a buffer's bytes for.
+type hostUse uint8
+
+const (
+	hostReads   hostUse = iota
+	hostViews           // it reads them now, and may write
+	hostExports         // another library may do either, at any time
+)
+
+// acquireForHost adds a reference on the memory, and waits for the buffer's queued writers, and its
+// readers too if the host may write.
+func acquireForHost(ctx context.Context, b *memory.Buffer, use hostUse) error {
+	alloc, readers := b.Allocation(), use != hostReads
+	lock.State.Lock()
+	err := b.CheckOpenLocked()
+	if err == nil && b.UsedByOwnCaptureLocked() {
+		err = fault.New(fault.Capture, "the open capture uses this buffer, and its work has not run; "+
+			"use it from the host before the capture, or between replays")
+	}
+	if err == nil && use != hostExports && alloc.LacksValueLocked(b.Start(), b.Bytes()) {
+		err = memory.ErrUnwritten
+	}
+	if err != nil {
+		lock.State.Unlock()
+		return err
+	}
+	if use != hostReads {
+		alloc.NoteWrittenLocked(b.Start(), b.Bytes())
+	}
+	alloc.RefLocked()
+	alloc.PinLocked()
+	points := alloc.PendingLocked(nil, b.Start(), b.Bytes(), readers)
+	foreign := b.ForeignQueuesLocked(readers)
+	work := order.OfRangeLocked(alloc, b.Start(), b.Bytes(), readers)
+	lock.State.Unlock()
+
+	err = alloc.Device().Failure()
+	for i := 0; i < len(points) && err == nil; i++ {
+		err = queue.WaitFor(ctx, points[i])
+	}
+	if err == nil {
+		err = drainForeign(ctx, foreign)
+	}
+	work.FinishedIf(err == nil)
+	if err != nil {
+		alloc.Unref()
+	}
+	return err
+}
+
+// HostView is what xpuruntime.HostView stands for.
+type HostView struct {
+	memory  *memory.Allocation // nil once closed; guarded by lock.State
+	address uintptr
+	size    int
+}
+
+func NewHostView(ctx context.Context, b *memory.Buffer) (*HostView, error) {
+	var err error
+	if b.Kind() == driver.DeviceMemory && !b.Closed() {
+		err = fault.New(fault.Value, "the host cannot view device memory; copy it, or allocate pinned or managed memory")
+	} else {
+		err = acquireForHost(ctx, b, hostViews)
+	}
+	if err != nil {
+		return nil, fault.During("host_view", err)
+	}
+	lock.State.Lock()
+	b.PublishLocked()
+	lock.State.Unlock()
+	return &HostView{memory: b.Allocation(), address: b.Pointer(), size: b.Bytes()}, nil
+}
+
+func (v *HostView) Bytes() []byte { return hostmem.Bytes(v.address, v.size) }
+
+func (v *HostView) Address() uintptr { return v.address }
+
+func (v *HostView) Close() {
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	if v.memory != nil {
+		v.memory.UnrefLocked()
+		v.memory = nil
+	}
+}
+
+// drainForeign waits for all that other libraries have queued on queues.
+func drainForeign(ctx context.Context, queues []*queue.Queue) error {
+	for _, q := range queues {
+		var err error
+		switch {
+		case !q.Use(): // given back meanwhile, behind a mark
+			if err = queue.WaitFor(ctx, q.Newest()); err == nil {
+				continue
+			}
+			return err
+		case q.ForeignCapture():
+			err = queue.ErrForeignCapture
+		default:
+			lock.State.Lock()
+			q.ExportLocked() // the handle may have passed to a later Stream
+			lock.State.Unlock()
+			err = order.Drain(ctx, q)
+		}
+		if q.Unuse(); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,2 @@
+// Package xslices holds the few operations on slices that the standard library lacks.
+package xslices
