@@ -188,7 +188,7 @@ func (r *trial) finish() {
 			return
 		}
 		if time.Now().After(deadline) {
-			r.fail("leaked: %+v are live and %+v cached, with %d latches, gates and captures", live, cached, stray)
+			r.fail("leaked: %+v are live and %+v cached, with %d semaphores, gates and captures", live, cached, stray)
 		}
 	}
 }

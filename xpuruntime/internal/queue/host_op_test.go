@@ -88,7 +88,7 @@ func TestWorkBehindAnotherThreadsCopyNeedsNoSecondQueue(t *testing.T) {
 		}
 		go func() { filled <- r.stream.Fill(x, []byte{2}) }()
 		if len(done) > 0 || queue.AnyUnsignaled() {
-			r.Fatal("the stream seems done, or a latch holds up the queue that the copy needs")
+			r.Fatal("the stream seems done, or a semaphore holds up the queue that the copy needs")
 		}
 		end()
 		r.check(<-copied, <-filled, <-done)

@@ -15,7 +15,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver/cpu"
 )
 
-// A neighbour is a CPU device on which another library has streams, as it would on a GPU.
+// A shared device is a CPU device on which another library has streams, as it would on a GPU.
 type shared struct {
 	driver.Device
 	*testing.T
@@ -47,7 +47,7 @@ func newShared(t *testing.T) *shared {
 	return n
 }
 
-func (n *shared) Borrow(handle uintptr) (driver.ForeignStream, error) {
+func (n *shared) ImportStream(handle uintptr) (driver.ForeignStream, error) {
 	s, _ := n.streams.Load(handle)
 	return driver.ForeignStream{Stream: s.(*theirStream), NonBlocking: true}, nil
 }

@@ -27,8 +27,8 @@ var scaledEntries = map[string]int{
 
 var settings = sync.OnceValue(cu.ReadSettings)
 
-// neighbours is set once a thread has had a context current. We leave none so; other libraries do.
-var neighbours atomic.Bool
+// usedByOthers is set once a thread has had a context current. We leave none so; other libraries do.
+var usedByOthers atomic.Bool
 
 func connections(s cu.Settings) int {
 	if s.MaxConnections < 1 {
@@ -49,10 +49,10 @@ func queueingOf(s cu.Settings) driver.Queueing {
 func (d *device) Queueing() driver.Queueing { return queueingOf(settings()) }
 
 func (d *device) UsedByOthers() bool {
-	if !neighbours.Load() && d.context.IsCurrent() {
-		neighbours.Store(true)
+	if !usedByOthers.Load() && d.context.IsCurrent() {
+		usedByOthers.Store(true)
 	}
-	return neighbours.Load()
+	return usedByOthers.Load()
 }
 
 func (d *device) ReplayCost(nodes []driver.Node) (slots, width int) {
