@@ -97,7 +97,8 @@ class Observer:
         self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], capturing: bool
     ) -> Any:
         self._capturing, self.refusal = capturing, None
-        self._writes.start_capture()
+        if self._writes.start_run():
+            self._answers.clear()  # as more must now be heard
         try:
             result, whole = _core.call_traced(self, self._answers, fn, args, kwargs)
         finally:

@@ -35,7 +35,7 @@ _CLASS_DICT = vars(type)["__dict__"].__get__
 class Snapshot(Walk):
     """All that a function can reach, as it was when it was first reached."""
 
-    def __init__(self, dict_writes: _core.DictWrites | None) -> None:
+    def __init__(self, dict_writes: _core.DictWrites) -> None:
         super().__init__(dict_writes)
         self.unknown: list[Node] = []  # objects and functions of C code that may do anything
         self.params: list[tuple[Node, int]] = []  # each with its count of uses

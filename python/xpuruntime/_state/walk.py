@@ -35,7 +35,7 @@ class Walk(abc.ABC):
     """An object's contents are noted when it is first reached. Its attributes, and a dict's keys
     where code indexes it by constants alone, are followed only once code that names them runs."""
 
-    def __init__(self, dict_writes: _core.DictWrites | None) -> None:
+    def __init__(self, dict_writes: _core.DictWrites) -> None:
         self._dict_writes = dict_writes
         self.nodes: dict[int, Node] = {}
         self.attributes: set[str] = set(_OPTIONAL)
@@ -125,7 +125,7 @@ class Walk(abc.ABC):
                         self._reach(kind, path)
                     continue
                 node = self.nodes[id(value)] = Node(value, path)
-                if self._dict_writes is not None and issubclass(kind, dict):
+                if issubclass(kind, dict):
                     self._dict_writes.watch(value)
                 if kind is collections.OrderedDict and not value:  # a layer has several, for hooks
                     node.entries, node.whole = {}, True
@@ -210,8 +210,7 @@ class Walk(abc.ABC):
         """Notes the dict of an instance, or else of a class or a module, which is its `owner`."""
         if (node := self.nodes.get(id(space))) is None:
             node = self.nodes[id(space)] = Node(space, path)
-            if self._dict_writes is not None:
-                self._dict_writes.watch(space)
+            self._dict_writes.watch(space)
             self._scan_dict(node)
         if owner is not MISSING:
             node.owner, node.constant = (node.owner or space) if owner is None else owner, True

@@ -28,12 +28,12 @@ def has_other_threads() -> bool:
 
 
 class Writes:
-    """Without other threads, every change is this one's. With them, Python says who wrote a dict's
-    entry, where it can. Anything else is this thread's only if its code could have written it."""
+    """Python says who wrote a dict's entry, where it can. Beside other threads, any other change is
+    this one's only if its code could have made it."""
 
     def __init__(self) -> None:
         self.shared = has_other_threads()
-        self.dicts = _core.DictWrites() if self.shared else None
+        self.dicts = _core.DictWrites()
         self.assigned: set[str] = set()
         self.assigns_any = self._reseeds = False
         self._touched: set[int] = set()
@@ -44,9 +44,12 @@ class Writes:
         self.assigns_any |= names.assigns_any
         self._reseeds |= not _RESEEDS.isdisjoint(names.attributes)
 
-    def start_capture(self) -> None:
+    def start_run(self) -> bool:
+        """Says whether the first other thread has come since the last, as a logger's may."""
         self._touched.clear()
         self._growth.clear()
+        before, self.shared = self.shared, self.shared or has_other_threads()
+        return self.shared and not before
 
     def touch(self, values: Iterable[object]) -> None:
         self._touched.update(map(id, values))
@@ -69,11 +72,11 @@ class Writes:
 
     def may_have_made(self, change: Change) -> bool:
         value, names = change.node.value, names_in(change.path)[:1]
-        if self.dicts is None or issubclass(type(value), contextvars.ContextVar):
-            return True
         if change.key is not MISSING and (theirs := self.dicts.by_others) is not None:
             key = change.key if type(change.key) in (str, int) else None
             return theirs.isdisjoint(((id(value), key), (id(value), None)))
+        if not self.shared or issubclass(type(value), contextvars.ContextVar):
+            return True
         if change.name is not None:
             return self.assigns_any or change.name in self.assigned
         if id(value) in self._touched or self._growth[id(value)]:
