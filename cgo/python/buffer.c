@@ -111,6 +111,12 @@ static PyObject *buffer_window(Handle *self, FAST_ARGS) {
     return view;
 }
 
+static PyObject *buffer_subscript(Buffer *self, PyObject *value) {
+    Index index;
+    if (!read_index(value, &index) || !usable(&self->handle)) return NULL;
+    return wrap_view(checked(go.Index(self->handle.id, ADDRESS(index.parts), index.count)), self, self->item_type);
+}
+
 static PyObject *buffer_reshape(Buffer *self, PyObject *new_shape) {
     int64_t shape[GO_MAX_AXES];
     int64_t ndim = read_integers("Buffer.reshape", "shape", new_shape, shape, GO_MAX_AXES);
@@ -167,6 +173,8 @@ PyTypeObject BufferType = {
              "Returns where it starts and ends, which unlike `ptr` does not count as giving the address out."},
             FAST_METHOD("_window", buffer_window, "Returns a view that starts at a byte offset."),
             {"_adopt_view", (PyCFunction)buffer_adopt_view, METH_VARARGS, "Returns a view of it that owns an id."},
+            {"__getitem__", (PyCFunction)buffer_subscript, METH_O,
+             "Returns a view of contiguous items, as NumPy indexes them."},
             {"_reshape", (PyCFunction)buffer_reshape, METH_O, NULL},
             {0},
         },

@@ -73,26 +73,17 @@ PyObject *stream_copy(Handle *self, FAST_ARGS) {
     return PyObject_Vectorcall(package.copy, all, 6, NULL);
 }
 
-typedef struct { int64_t axes, ranges[3 * GO_MAX_AXES]; } Region;
-
-/* A converter for "O&": takes a start, a stop and a step for each axis, in one flat tuple. */
-static int read_region(PyObject *value, Region *region) {
-    Py_ssize_t count = read_integers(COPY, "region", value, region->ranges, 3 * GO_MAX_AXES);
-    region->axes = count / 3;
-    return count >= 0;
-}
-
 static PyObject *copy_region(PyObject *module, PyObject *args) {
     Handle *stream, *dst, *src;
-    Region to, from;
+    Index to, from;
     PyObject *timeout;
     Wait wait;
-    if (!PyArg_ParseTuple(args, "O!O!O&O!O&O", &StreamType, &stream, &BufferType, &dst, read_region, &to, &BufferType,
-                          &src, read_region, &from, &timeout) ||
+    if (!PyArg_ParseTuple(args, "O!O!O&O!O&O", &StreamType, &stream, &BufferType, &dst, read_index, &to, &BufferType,
+                          &src, read_index, &from, &timeout) ||
         !wait_begin(&wait, COPY, timeout) || !usable(stream) || !usable(dst) || !usable(src))
         return NULL;
     return none_from(QUEUE(
-        &wait, go.Copy(stream->id, dst->id, ADDRESS(to.ranges), to.axes, src->id, ADDRESS(from.ranges), from.axes)));
+        &wait, go.Copy(stream->id, dst->id, ADDRESS(to.parts), to.count, src->id, ADDRESS(from.parts), from.count)));
 }
 
 /* Asking for no format lets every dtype through, bfloat16 and datetimes too. */
@@ -111,19 +102,19 @@ static PyObject *copy_array(PyObject *module, PyObject *args) {
     const char *op;
     int upload;
     Handle *stream, *buffer;
-    Region region;
+    Index region;
     PyObject *array, *timeout;
     long long item_type;
     Wait wait;
-    if (!PyArg_ParseTuple(args, "spO!O!O&OLO", &op, &upload, &StreamType, &stream, &BufferType, &buffer, read_region,
+    if (!PyArg_ParseTuple(args, "spO!O!O&OLO", &op, &upload, &StreamType, &stream, &BufferType, &buffer, read_index,
                           &region, &array, &item_type, &timeout) ||
         !wait_begin(&wait, op, timeout) || !usable(stream) || !usable(buffer))
         return NULL;
     go_transfer t = {.way = upload ? GO_WAY_UPLOAD : GO_WAY_DOWNLOAD,
                      .stream = stream->id,
                      .buffer = buffer->id,
-                     .region = ADDRESS(region.ranges),
-                     .region_axes = region.axes,
+                     .region = ADDRESS(region.parts),
+                     .region_axes = region.count,
                      .item_type = item_type};
     return none_from(run_transfer(&wait, &t, array));
 }

@@ -253,6 +253,16 @@ PyObject *stream_construct(PyObject *type, PyObject *const *args, size_t nargsf,
 PyObject *event_construct(PyObject *type, PyObject *const *args, size_t nargsf, PyObject *kwnames);
 PyObject *stream_launch(Handle *self, FAST_ARGS);
 
+/* index.c */
+
+typedef struct {
+    int64_t count;
+    go_index_part parts[2 * GO_MAX_AXES + 1]; /* an integer and a None for each axis, and an ellipsis */
+} Index;
+
+/* It is also a converter for "O&". */
+int read_index(PyObject *value, Index *index);
+
 /* buffer.c, memory.c, copy.c */
 
 typedef struct {

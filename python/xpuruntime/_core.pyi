@@ -179,6 +179,7 @@ class Buffer(Handle):
     def _family(self) -> object: ...
     def _adopt_view(self, id: int, item_type: ItemType, /) -> xr.Buffer: ...
     def free(self) -> None: ...
+    def __getitem__(self, index: object, /) -> xr.Buffer: ...
     def __dlpack__(
         self,
         *,
@@ -275,9 +276,9 @@ def adopt_buffer(id: int, device: xr.Device, item_type: ItemType, /) -> xr.Buffe
 def copy_region(
     stream: xr.Stream,
     dst: xr.Buffer,
-    dst_region: tuple[int, ...],
+    dst_region: tuple[slice, ...],
     src: xr.Buffer,
-    src_region: tuple[int, ...],
+    src_region: tuple[slice, ...],
     timeout: float | None,
     /,
 ) -> None: ...
@@ -286,7 +287,7 @@ def copy_array(
     upload: bool,
     stream: xr.Stream,
     buffer: xr.Buffer,
-    region: tuple[int, ...],
+    region: tuple[slice, ...],
     array: NDArray[Any],
     array_type: int,
     timeout: float | None,

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from xpuruntime import _arguments, _array_checks, _core, _exchange
 from xpuruntime._dtypes import array_type_id, item_type
-from xpuruntime._indexing import resolve_region
 from xpuruntime._numpy import np
 from xpuruntime.buffer import Buffer
 
@@ -21,17 +20,24 @@ _COPY = "Stream.copy"
 _CONVERSION_BYTES = 16 << 20
 
 
-def _select(name: str, array: object, region: Any) -> NDArray[Any]:
+def _slices(name: str, region: object) -> tuple[slice, ...]:
+    parts = () if region is None else region if isinstance(region, tuple) else (region,)
+    if not all(isinstance(part, slice) for part in parts):
+        raise TypeError(f"{_COPY}: {name} must be a slice or a tuple of them, as np.s_[:, 1:2] is")
+    return parts
+
+
+def _select(name: str, array: object, region: tuple[slice, ...]) -> NDArray[Any]:
     if not isinstance(array, np.ndarray):
         raise TypeError(
             f"{_COPY}: {name} must be a Buffer, a NumPy array or an array that asbuffer takes, "
             f"not {type(array).__name__}"
         )
-    resolve_region(f"{name}_region", region, array.shape)
-    index = (*region, ...) if isinstance(region, tuple) else region
+    if len(region) > array.ndim:
+        raise IndexError(f"{_COPY}: {name}_region has too many slices for the shape {array.shape}")
     if name == "src" and type(array) is not np.ndarray:
-        _array_checks.check(_COPY, array if region is None else array[index])
-    return array if region is None else np.asarray(array)[index]
+        _array_checks.check(_COPY, array[region] if region else array)
+    return np.asarray(array)[region] if region else array
 
 
 def copy(
@@ -61,16 +67,14 @@ def _copy(
     src_region: object,
     timeout: float | None,
 ) -> None:
+    to, source = _slices("dst_region", dst_region), _slices("src_region", src_region)
     if isinstance(dst, Buffer):
-        buffer, region = dst, resolve_region("dst_region", dst_region, dst.shape)
         if isinstance(src, Buffer):
-            source = resolve_region("src_region", src_region, src.shape)
-            _core.copy_region(stream, dst, region, src, source, timeout)
+            _core.copy_region(stream, dst, to, src, source, timeout)
             return
-        array = _select("src", src, src_region)
+        buffer, region, array = dst, to, _select("src", src, source)
     elif isinstance(src, Buffer):
-        buffer, region = src, resolve_region("src_region", src_region, src.shape)
-        array = _select("dst", dst, dst_region)
+        buffer, region, array = src, source, _select("dst", dst, to)
         if not array.flags.writeable:
             raise ValueError(f"{_COPY}: dst is a read-only array; pass a writable one")
     else:

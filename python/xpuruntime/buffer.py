@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, SupportsIndex, fina
 
 from xpuruntime import _core, _go, _native, _pickling, _sites
 from xpuruntime._dtypes import item_type
-from xpuruntime._indexing import locate
 from xpuruntime._numpy import np
 
 if TYPE_CHECKING:
@@ -124,11 +123,6 @@ class Buffer(_core.Buffer):
     def _sharing(self) -> _Sharing:
         bits = _go.buffer_sharing(self._id)
         return _Sharing(bool(bits & 1), bool(bits & 2))
-
-    def __getitem__(self, index: object) -> Buffer:
-        first, shape = locate(self.shape, index)
-        dtype = self.dtype
-        return self._window(first * dtype.itemsize, shape, dtype)
 
     def __len__(self) -> int:
         if not self.shape:

@@ -196,6 +196,8 @@ def test_contiguous_indexing_gives_a_view(device, cube, index):
         (np.s_[::0], ValueError),
         *((index, IndexError) for index in (3, -4, 2**70, (0, 4), (0, 0, 0, 0), (..., ...))),
         *((index, (TypeError, IndexError)) for index in (1.0, "a", [0, 1], True)),
+        *((index, TypeError) for index in (np.True_, np.array(1), np.array([1]))),
+        ((None,) * 1000, IndexError),
     ],
     ids=repr,
 )
@@ -209,12 +211,12 @@ def test_random_indexing_agrees_with_numpy(device, cube):
     buffer = xr.to_device(cube)
 
     def bound():
-        return rng.choice([None, None, rng.randint(-6, 6)])
+        return rng.choice([None, None, rng.randint(-6, 6), rng.choice([-(2**70), 2**70])])
 
     def component(extent):
         if rng.random() < 0.4:
             return rng.randrange(-extent, extent)
-        return slice(bound(), bound(), rng.choice([None, None, 1, 2, -1]))
+        return slice(bound(), bound(), rng.choice([None, None, 1, 2, -1, -3, 2**70, -(2**70)]))
 
     for _ in range(500):
         index = tuple(map(component, cube.shape[: rng.randint(1, 3)]))
@@ -223,6 +225,10 @@ def test_random_indexing_agrees_with_numpy(device, cube):
         else:
             with pytest.raises(ValueError, match="contiguous"):
                 buffer[index]
+
+
+def test_a_buffer_can_be_walked_backwards(device):
+    assert [each.item() for each in reversed(xr.to_device([1, 2, 3]))] == [3, 2, 1]
 
 
 def test_views_of_views_add_their_offsets(device, cube):

@@ -21,7 +21,7 @@ func Fill(stream, buffer, pattern, length int64) (status int64) {
 	return queued(s, s.Fill(buffers.get(buffer), arrayAt[byte](pattern, length)))
 }
 
-// Copy queues a copy between buffers. A region is a start, a stop and a step for each of its axes.
+// Copy queues a copy between buffers. A region is an indexPart for each of its axes.
 //
 //bind:entry
 func Copy(stream, dst, dstRegion, dstAxes, src, srcRegion, srcAxes int64) (status int64) {
@@ -30,12 +30,8 @@ func Copy(stream, dst, dstRegion, dstAxes, src, srcRegion, srcAxes int64) (statu
 	if status = makeRoom(s); status != statusOK {
 		return status
 	}
-	if dstAxes == 0 && srcAxes == 0 {
-		return queued(s, s.Copy(buffers.get(dst), buffers.get(src)))
-	}
-	return queued(s, s.CopyRegion(
-		buffers.get(dst), copyOf[xr.Range](dstRegion, dstAxes),
-		buffers.get(src), copyOf[xr.Range](srcRegion, srcAxes)))
+	to, from := buffers.get(dst), buffers.get(src)
+	return queued(s, s.CopyRegion(to, regionOf(to, dstRegion, dstAxes), from, regionOf(from, srcRegion, srcAxes)))
 }
 
 // Prefetch queues the move of managed memory to the device, or to the host.
@@ -104,7 +100,7 @@ func Transfer(request, slice int64) (status int64) {
 
 func (t *transfer) prepare() func(context.Context) int64 {
 	s, b, item := streams.optional(t.stream), buffers.optional(t.buffer), itemTypes.get(t.itemType)
-	region := copyOf[xr.Range](t.region, t.regionAxes)
+	region := regionOf(b, t.region, t.regionAxes)
 	host := xr.HostArray{
 		Data:    pointerTo(t.data),
 		Shape:   copyOf[int](t.shape, t.ndim),
