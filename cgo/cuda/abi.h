@@ -97,6 +97,7 @@ typedef struct { int location_type, device, access; } AccessParams;
 // Each entry is an exported name, whose suffix fixes the prototype for good, and its parameters.
 // Every driver from CUDA 12.0 has these.
 #define REQUIRED_FUNCTIONS(X)                                                                  \
+  GUARDED_FUNCTIONS(X)                                                                         \
   X(cuInit, unsigned)                                                                          \
   X(cuDriverGetVersion, int*)                                                                  \
   X(cuGetErrorName, int, const char**)                                                         \
@@ -111,45 +112,28 @@ typedef struct { int location_type, device, access; } AccessParams;
   X(cuCtxPushCurrent_v2, Handle)                                                               \
   X(cuCtxPopCurrent_v2, Handle*)                                                               \
   X(cuCtxSynchronize, void)                                                                    \
-  X(cuCtxGetStreamPriorityRange, int*, int*)                                                   \
   X(cuCtxGetLimit, size_t*, int)                                                               \
   X(cuCtxSetLimit, int, size_t)                                                                \
   X(cuThreadExchangeStreamCaptureMode, int*)                                                   \
   X(cuStreamCreateWithPriority, Handle*, unsigned, int)                                        \
-  X(cuStreamDestroy_v2, Handle)                                                                \
   X(cuStreamGetCtx, Handle, Handle*)                                                           \
   X(cuStreamGetFlags, Handle, unsigned*)                                                       \
   X(cuStreamGetPriority, Handle, int*)                                                         \
   X(cuStreamQuery, Handle)                                                                     \
   X(cuStreamIsCapturing, Handle, int*)                                                         \
-  X(cuStreamBeginCapture_v2, Handle, int)                                                      \
-  X(cuStreamEndCapture, Handle, Handle*)                                                       \
   X(cuStreamGetCaptureInfo_v2, Handle, int*, uint64_t*, Handle*, const Handle**, size_t*)      \
   X(cuStreamUpdateCaptureDependencies, Handle, Handle*, size_t, unsigned)                      \
   X(cuStreamWaitEvent, Handle, Handle, unsigned)                                               \
   X(cuStreamWaitValue32_v2, Handle, Handle, uint32_t, unsigned)                                \
   X(cuEventCreate, Handle*, unsigned)                                                          \
-  X(cuEventDestroy_v2, Handle)                                                                 \
   X(cuEventRecord, Handle, Handle)                                                             \
   X(cuEventQuery, Handle)                                                                      \
-  X(cuEventSynchronize, Handle)                                                                \
-  X(cuEventElapsedTime, float*, Handle, Handle)                                                \
-  X(cuMemGetInfo_v2, size_t*, size_t*)                                                         \
-  X(cuMemAlloc_v2, Handle*, size_t)                                                            \
-  X(cuMemAllocManaged, Handle*, size_t, unsigned)                                              \
-  X(cuMemHostAlloc, Handle*, size_t, unsigned)                                                 \
-  X(cuMemFree_v2, Handle)                                                                      \
-  X(cuMemFreeHost, Handle)                                                                     \
   X(cuMemGetAllocationGranularity, size_t*, const AllocationParams*, int)                      \
-  X(cuMemAddressReserve, Handle*, size_t, size_t, Handle, uint64_t)                            \
-  X(cuMemAddressFree, Handle, size_t)                                                          \
   X(cuMemCreate, Handle*, size_t, const AllocationParams*, uint64_t)                           \
   X(cuMemRelease, Handle)                                                                      \
   X(cuMemMap, Handle, size_t, size_t, Handle, uint64_t)                                        \
   X(cuMemSetAccess, Handle, size_t, const AccessParams*, size_t)                               \
-  X(cuMemUnmap, Handle, size_t)                                                                \
   X(cuPointerGetAttributes, unsigned, int*, void**, Handle)                                    \
-  X(cuMemPrefetchAsync, Handle, size_t, int, Handle)                                           \
   X(cuMemcpyAsync, Handle, Handle, size_t, Handle)                                             \
   X(cuMemcpyPeerAsync, Handle, Handle, Handle, Handle, size_t, Handle)                         \
   X(cuMemcpyHtoDAsync_v2, Handle, const void*, size_t, Handle)                                 \
@@ -159,27 +143,19 @@ typedef struct { int location_type, device, access; } AccessParams;
   X(cuMemsetD16Async, Handle, unsigned short, size_t, Handle)                                  \
   X(cuMemsetD32Async, Handle, unsigned, size_t, Handle)                                        \
   X(cuModuleLoadDataEx, Handle*, const void*, unsigned, int*, void**)                          \
-  X(cuModuleUnload, Handle)                                                                    \
   X(cuModuleGetFunction, Handle*, Handle, const char*)                                         \
-  X(cuModuleGetGlobal_v2, Handle*, size_t*, Handle, const char*)                               \
   X(cuFuncGetAttribute, int*, int, Handle)                                                     \
   X(cuFuncSetAttribute, Handle, int, int)                                                      \
   X(cuLaunchKernel, Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,        \
     unsigned, Handle, void**, void**)                                                          \
   X(cuGraphCreate, Handle*, unsigned)                                                          \
-  X(cuGraphDestroy, Handle)                                                                    \
   X(cuUserObjectCreate, Handle*, void*, void (*)(void*), unsigned, unsigned)                   \
   X(cuUserObjectRelease, Handle, unsigned)                                                     \
   X(cuGraphRetainUserObject, Handle, Handle, unsigned, unsigned)                               \
   X(cuGraphClone, Handle*, Handle)                                                             \
-  X(cuGraphGetNodes, Handle, Handle*, size_t*)                                                 \
-  X(cuGraphNodeGetType, Handle, int*)                                                          \
   X(cuGraphNodeGetDependencies, Handle, Handle*, size_t*)                                      \
   X(cuGraphNodeGetDependentNodes, Handle, Handle*, size_t*)                                    \
   X(cuGraphKernelNodeGetParams_v2, Handle, KernelParams*)                                      \
-  X(cuGraphMemcpyNodeGetParams, Handle, CopyParams*)                                           \
-  X(cuGraphMemsetNodeGetParams, Handle, MemsetParams*)                                         \
-  X(cuGraphChildGraphNodeGetGraph, Handle, Handle*)                                            \
   X(cuGraphNodeFindInClone, Handle*, Handle, Handle)                                           \
   X(cuGraphDestroyNode, Handle)                                                                \
   X(cuGraphAddChildGraphNode, Handle*, Handle, const Handle*, size_t, Handle)                  \
@@ -195,6 +171,34 @@ typedef struct { int location_type, device, access; } AccessParams;
   X(cuGraphExecMemcpyNodeSetParams, Handle, Handle, const CopyParams*, Handle)                 \
   X(cuGraphExecMemsetNodeSetParams, Handle, Handle, const MemsetParams*, Handle)               \
   X(cuGraphExecEventRecordNodeSetEvent, Handle, Handle, Handle)
+
+// The required functions that Go calls singly, each through a wrapper that call.h defines.
+#define GUARDED_FUNCTIONS(X)                                        \
+  X(cuCtxGetStreamPriorityRange, int*, int*)                        \
+  X(cuStreamDestroy_v2, Handle)                                     \
+  X(cuStreamBeginCapture_v2, Handle, int)                           \
+  X(cuStreamEndCapture, Handle, Handle*)                            \
+  X(cuEventDestroy_v2, Handle)                                      \
+  X(cuEventSynchronize, Handle)                                     \
+  X(cuEventElapsedTime, float*, Handle, Handle)                     \
+  X(cuMemGetInfo_v2, size_t*, size_t*)                              \
+  X(cuMemAlloc_v2, Handle*, size_t)                                 \
+  X(cuMemAllocManaged, Handle*, size_t, unsigned)                   \
+  X(cuMemHostAlloc, Handle*, size_t, unsigned)                      \
+  X(cuMemFree_v2, Handle)                                           \
+  X(cuMemFreeHost, Handle)                                          \
+  X(cuMemAddressReserve, Handle*, size_t, size_t, Handle, uint64_t) \
+  X(cuMemAddressFree, Handle, size_t)                               \
+  X(cuMemUnmap, Handle, size_t)                                     \
+  X(cuMemPrefetchAsync, Handle, size_t, int, Handle)                \
+  X(cuModuleUnload, Handle)                                         \
+  X(cuModuleGetGlobal_v2, Handle*, size_t*, Handle, const char*)    \
+  X(cuGraphDestroy, Handle)                                         \
+  X(cuGraphGetNodes, Handle, Handle*, size_t*)                      \
+  X(cuGraphNodeGetType, Handle, int*)                               \
+  X(cuGraphChildGraphNodeGetGraph, Handle, Handle*)                 \
+  X(cuGraphMemcpyNodeGetParams, Handle, CopyParams*)                \
+  X(cuGraphMemsetNodeGetParams, Handle, MemsetParams*)
 
 // These came with CUDA 12.2 to 12.5, and are called through IF_PRESENT.
 #define OPTIONAL_FUNCTIONS(X)                                                    \

@@ -56,6 +56,19 @@ typedef struct {
 // GUARDED is for every call that does not simply queue work.
 #define GUARDED(context, call) IN_CONTEXT(context, RELAXED(call))
 
+// Go cannot call through a pointer. So each of GUARDED_FUNCTIONS gets a wrapper, guarded_NAME, which
+// takes a context before the function's own parameters.
+#define WRAP(name, arguments, ...) \
+  static inline int guarded_##name(Handle context, __VA_ARGS__) { return GUARDED(context, CU(name) arguments); }
+#define WRAP_1(name, A) WRAP(name, (a), A a)
+#define WRAP_2(name, A, B) WRAP(name, (a, b), A a, B b)
+#define WRAP_3(name, A, B, C) WRAP(name, (a, b, c), A a, B b, C c)
+#define WRAP_4(name, A, B, C, D) WRAP(name, (a, b, c, d), A a, B b, C c, D d)
+#define WRAP_5(name, A, B, C, D, E) WRAP(name, (a, b, c, d, e), A a, B b, C c, D d, E e)
+#define SIXTH(a, b, c, d, e, f, ...) f
+#define WRAP_BY_COUNT(name, ...) SIXTH(__VA_ARGS__, WRAP_5, WRAP_4, WRAP_3, WRAP_2, WRAP_1)(name, __VA_ARGS__)
+GUARDED_FUNCTIONS(WRAP_BY_COUNT)
+
 // BY_HANDLE is for the hot calls that take their context from a stream or an event. It makes the
 // context current only for the legacy stream, whose handle names none, or if the driver insists.
 #define BY_HANDLE(context, handle, call)                                     \

@@ -5,14 +5,6 @@ package cuda
 
 #include "call.h"
 
-static int begin_capture(Handle context, Handle stream) {
-  return GUARDED(context, CU(cuStreamBeginCapture_v2)(stream, CAPTURE_MODE_RELAXED));
-}
-static Result end_capture(Handle context, Handle stream) {
-  Result r = {0};
-  r.status = GUARDED(context, CU(cuStreamEndCapture)(stream, &r.value));
-  return r;
-}
 static Result capture_graph(Handle context, Handle stream) {
   Result r = {0};
   int state = 0;
@@ -44,7 +36,6 @@ static int watch_graph(Handle context, Handle graph, int* owners) {
   *owners = 1;
   return GUARDED(context, attach_watch(graph, owners));
 }
-static void end_watch(int* owners) { drop_watch(owners); }
 
 static int add_empty_tail(Handle stream, Handle graph) {
   Handle node = 0;
@@ -53,10 +44,6 @@ static int add_empty_tail(Handle stream, Handle graph) {
 }
 static int capture_empty_node(Handle context, Handle stream, Handle graph) {
   return GUARDED(context, add_empty_tail(stream, graph));
-}
-static Result list_nodes(Handle context, Handle graph, Handle* nodes, size_t count) {
-  int status = GUARDED(context, CU(cuGraphGetNodes)(graph, nodes, &count));
-  return (Result){status, count};
 }
 static int clone_and_find(Handle* clone, Handle graph, Handle* nodes, size_t count) {
   TRY(CU(cuGraphClone)(clone, graph));
@@ -75,9 +62,6 @@ static int destroy_each(const Handle* nodes, size_t count) {
 static int destroy_nodes(Handle context, const Handle* nodes, size_t count) {
   return GUARDED(context, destroy_each(nodes, count));
 }
-static int destroy_template(Handle context, Handle graph) {
-  return GUARDED(context, CU(cuGraphDestroy)(graph));
-}
 */
 import "C"
 
@@ -93,13 +77,13 @@ func cNodes(nodes []Node) *C.Handle { return (*C.Handle)(unsafe.Pointer(unsafe.S
 
 // BeginCapture has the driver record s, in the mode that restricts no thread.
 func (c Context) BeginCapture(s Stream) Status {
-	return Status(C.begin_capture(C.Handle(c), C.Handle(s)))
+	return Status(C.guarded_cuStreamBeginCapture_v2(C.Handle(c), C.Handle(s), C.CAPTURE_MODE_RELAXED))
 }
 
 // EndCapture ends the capture that began on s, even if it fails.
 func (c Context) EndCapture(s Stream) (Template, Status) {
-	r := C.end_capture(C.Handle(c), C.Handle(s))
-	return Template(r.value), Status(r.status)
+	var out C.Handle
+	return stored[Template](&out, C.guarded_cuStreamEndCapture(C.Handle(c), C.Handle(s), &out))
 }
 
 // Captured returns what the capture of s has so far. It fails unless the capture is open and valid.
@@ -118,7 +102,7 @@ type Watch struct{ owners *C.int }
 func (c Context) WatchTemplate(t Template) (*Watch, Status) {
 	owners := (*C.int)(C.malloc(C.sizeof_int))
 	if status := Status(C.watch_graph(C.Handle(c), C.Handle(t), owners)); status != OK {
-		C.end_watch(owners)
+		C.drop_watch(unsafe.Pointer(owners))
 		return nil, status
 	}
 	return &Watch{owners}, OK
@@ -127,7 +111,7 @@ func (c Context) WatchTemplate(t Template) (*Watch, Status) {
 // Gone reports whether the template is gone. One goroutine at a time may ask.
 func (w *Watch) Gone() bool {
 	if w.owners != nil && C.watch_owners(w.owners) == 1 {
-		C.end_watch(w.owners)
+		C.drop_watch(unsafe.Pointer(w.owners))
 		w.owners = nil
 	}
 	return w.owners == nil
@@ -140,15 +124,15 @@ func (c Context) CaptureEmptyNode(s Stream, t Template) Status {
 
 // CountNodes returns how many nodes t has.
 func (c Context) CountNodes(t Template) (int, Status) {
-	r := C.list_nodes(C.Handle(c), C.Handle(t), nil, 0)
-	return int(r.value), Status(r.status)
+	var count C.size_t
+	return stored[int](&count, C.guarded_cuGraphGetNodes(C.Handle(c), C.Handle(t), nil, &count))
 }
 
 // Nodes returns at most limit of t's nodes, limit > 0.
 func (c Context) Nodes(t Template, limit int) ([]Node, Status) {
-	nodes := make([]Node, limit)
-	r := C.list_nodes(C.Handle(c), C.Handle(t), cNodes(nodes), C.size_t(limit))
-	return nodes[:min(int(r.value), limit)], Status(r.status)
+	nodes, count := make([]Node, limit), C.size_t(limit)
+	status := Status(C.guarded_cuGraphGetNodes(C.Handle(c), C.Handle(t), cNodes(nodes), &count))
+	return nodes[:min(int(count), limit)], status
 }
 
 // Clone copies t, and replaces each of nodes by its copy.
@@ -167,5 +151,5 @@ func (c Context) DestroyNodes(nodes []Node) Status {
 
 // DestroyTemplate releases t.
 func (c Context) DestroyTemplate(t Template) Status {
-	return Status(C.destroy_template(C.Handle(c), C.Handle(t)))
+	return Status(C.guarded_cuGraphDestroy(C.Handle(c), C.Handle(t)))
 }

@@ -5,7 +5,6 @@ package cuda
 
 const char* xpu_bind_driver(void* library);
 
-static int init_driver(void) { return CU(cuInit)(0); }
 static int driver_version(void) {
   int version = 0;
   if (CU(cuDriverGetVersion)) CU(cuDriverGetVersion)(&version);
@@ -15,7 +14,7 @@ static void describe_status(int status, const char** name, const char** text) {
   if (CU(cuGetErrorName)) CU(cuGetErrorName)(status, name);
   if (CU(cuGetErrorString)) CU(cuGetErrorString)(status, text);
 }
-static int count_devices(int* count) { return CU(cuDeviceGetCount)(count); }
+static int init_driver(int* count) { return CU(cuInit)(0) ?: CU(cuDeviceGetCount)(count); }
 static int describe_device(int index, int* device, char* name, int capacity, size_t* memory) {
   TRY(CU(cuDeviceGet)(device, index));
   TRY(CU(cuDeviceGetName)(name, capacity, *device));
@@ -27,9 +26,6 @@ static int device_attribute(int device, int attribute) {
 }
 static int retain_context(int device, Handle* context) {
   return RELAXED(CU(cuDevicePrimaryCtxRetain)(context, device));
-}
-static int priority_range(Handle context, int* least, int* greatest) {
-  return GUARDED(context, CU(cuCtxGetStreamPriorityRange)(least, greatest));
 }
 static int synchronize_context(Handle context) { return GUARDED(context, CU(cuCtxSynchronize)()); }
 static int record_context(Handle context, Handle event) {
@@ -79,9 +75,7 @@ func DriverVersion() int { return int(C.driver_version()) }
 // Init starts the driver and counts its devices.
 func Init() (devices int, status Status) {
 	var count C.int
-	if status = Status(C.init_driver()); status == OK {
-		status = Status(C.count_devices(&count))
-	}
+	status = Status(C.init_driver(&count))
 	return int(count), status
 }
 
@@ -129,7 +123,7 @@ func (d Device) RetainPrimaryContext() (Context, Status) {
 // PriorityRange returns the least and the most urgent stream priority.
 func (c Context) PriorityRange() (least, greatest int, status Status) {
 	var cLeast, cGreatest C.int
-	status = Status(C.priority_range(C.Handle(c), &cLeast, &cGreatest))
+	status = Status(C.guarded_cuCtxGetStreamPriorityRange(C.Handle(c), &cLeast, &cGreatest))
 	return int(cLeast), int(cGreatest), status
 }
 

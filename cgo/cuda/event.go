@@ -15,12 +15,6 @@ static Result create_blocking_event(Handle context) {
   r.status = IN_CONTEXT(context, CU(cuEventCreate)(&r.value, EVENT_BLOCKING_SYNC | EVENT_DISABLE_TIMING));
   return r;
 }
-static int synchronize_event(Handle context, Handle event) {
-  return GUARDED(context, CU(cuEventSynchronize)(event));
-}
-static int destroy_event(Handle context, Handle event) {
-  return GUARDED(context, CU(cuEventDestroy_v2)(event));
-}
 static int query_event(Handle context, Handle event) {
   return BY_HANDLE(context, event, RELAXED(CU(cuEventQuery)(event)));
 }
@@ -28,15 +22,6 @@ static int flush_output(Handle context, Handle event) {
   int status = GUARDED(context, CU(cuEventSynchronize)(event));
   fflush(stdout);
   return status;
-}
-typedef struct {
-  int status;
-  float milliseconds;
-} Elapsed;
-static Elapsed elapsed_time(Handle context, Handle start, Handle end) {
-  Elapsed r = {0};
-  r.status = GUARDED(context, CU(cuEventElapsedTime)(&r.milliseconds, start, end));
-  return r;
 }
 */
 import "C"
@@ -58,12 +43,12 @@ func (c Context) NewBlockingEvent() (Event, Status) {
 
 // SynchronizeEvent waits for e, and cannot be interrupted.
 func (c Context) SynchronizeEvent(e Event) Status {
-	return Status(C.synchronize_event(C.Handle(c), C.Handle(e)))
+	return Status(C.guarded_cuEventSynchronize(C.Handle(c), C.Handle(e)))
 }
 
 // DestroyEvent releases e.
 func (c Context) DestroyEvent(e Event) Status {
-	return Status(C.destroy_event(C.Handle(c), C.Handle(e)))
+	return Status(C.guarded_cuEventDestroy_v2(C.Handle(c), C.Handle(e)))
 }
 
 // QueryEvent returns NotReady until e's current record has finished.
@@ -75,6 +60,7 @@ func (c Context) FlushOutput(e Event) Status { return Status(C.flush_output(C.Ha
 
 // Elapsed returns the milliseconds between two finished timing events.
 func (c Context) Elapsed(start, end Event) (float64, Status) {
-	r := C.elapsed_time(C.Handle(c), C.Handle(start), C.Handle(end))
-	return float64(r.milliseconds), Status(r.status)
+	var milliseconds C.float
+	status := Status(C.guarded_cuEventElapsedTime(C.Handle(c), &milliseconds, C.Handle(start), C.Handle(end)))
+	return float64(milliseconds), status
 }

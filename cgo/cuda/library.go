@@ -41,3 +41,8 @@ func cString(s string) *C.char {
 }
 
 func cBytes(b []byte) *C.uchar { return (*C.uchar)(unsafe.SliceData(b)) }
+
+// stored returns the result that a call has stored at out, and the call's status.
+func stored[T, Stored ~uintptr | ~uint64 | ~int64 | ~int](out *Stored, status C.int) (T, Status) {
+	return T(*out), Status(status)
+}

@@ -4,29 +4,6 @@ package cuda
 #cgo nocallback locate_pair
 #include "call.h"
 
-static Result available_memory(Handle context) {
-  size_t available = 0, total;
-  int status = GUARDED(context, CU(cuMemGetInfo_v2)(&available, &total));
-  return (Result){status, available};
-}
-static Result allocate_device(Handle context, size_t size) {
-  Result r = {0};
-  r.status = GUARDED(context, CU(cuMemAlloc_v2)(&r.value, size));
-  return r;
-}
-static Result allocate_pinned(Handle context, size_t size) {
-  Result r = {0};
-  r.status = GUARDED(context, CU(cuMemHostAlloc)(&r.value, size, HOST_PORTABLE_AND_MAPPED));
-  return r;
-}
-static Result allocate_managed(Handle context, size_t size) {
-  Result r = {0};
-  r.status = GUARDED(context, CU(cuMemAllocManaged)(&r.value, size, MANAGED_ATTACH_GLOBAL));
-  return r;
-}
-static int free_device(Handle context, Handle address) { return GUARDED(context, CU(cuMemFree_v2)(address)); }
-static int free_pinned(Handle context, Handle address) { return GUARDED(context, CU(cuMemFreeHost)(address)); }
-
 static AllocationParams on_device(int device) {
   return (AllocationParams){.allocation_type = ALLOCATION_PINNED, .location_type = LOCATION_DEVICE, .device = device};
 }
@@ -35,14 +12,6 @@ static Result page_size(Handle context, int device) {
   size_t size = 0;
   int status = GUARDED(context, CU(cuMemGetAllocationGranularity)(&size, &params, 0));
   return (Result){status, size};
-}
-static Result reserve_range(Handle context, size_t size) {
-  Result r = {0};
-  r.status = GUARDED(context, CU(cuMemAddressReserve)(&r.value, size, 0, 0, 0));
-  return r;
-}
-static int unreserve_range(Handle context, Handle address, size_t size) {
-  return GUARDED(context, CU(cuMemAddressFree)(address, size));
 }
 static int create_and_map(int device, Handle address, size_t size) {
   AllocationParams params = on_device(device);
@@ -59,9 +28,6 @@ static int create_and_map(int device, Handle address, size_t size) {
 }
 static int map_piece(Handle context, int device, Handle address, size_t size) {
   return GUARDED(context, create_and_map(device, address, size));
-}
-static int unmap_piece(Handle context, Handle address, size_t size) {
-  return GUARDED(context, CU(cuMemUnmap)(address, size));
 }
 
 typedef struct {
@@ -87,35 +53,36 @@ import "C"
 
 // Available returns the device's free bytes.
 func (c Context) Available() (int64, Status) {
-	r := C.available_memory(C.Handle(c))
-	return int64(r.value), Status(r.status)
+	var available, total C.size_t
+	return stored[int64](&available, C.guarded_cuMemGetInfo_v2(C.Handle(c), &available, &total))
 }
-
-func addressOf(r C.Result) (uintptr, Status) { return uintptr(r.value), Status(r.status) }
 
 // AllocateDevice returns device memory, for Free.
 func (c Context) AllocateDevice(size int64) (uintptr, Status) {
-	return addressOf(C.allocate_device(C.Handle(c), C.size_t(size)))
+	var out C.Handle
+	return stored[uintptr](&out, C.guarded_cuMemAlloc_v2(C.Handle(c), &out, C.size_t(size)))
 }
 
 // AllocateManaged returns managed memory, for Free.
 func (c Context) AllocateManaged(size int64) (uintptr, Status) {
-	return addressOf(C.allocate_managed(C.Handle(c), C.size_t(size)))
+	var out C.Handle
+	return stored[uintptr](&out, C.guarded_cuMemAllocManaged(C.Handle(c), &out, C.size_t(size), C.MANAGED_ATTACH_GLOBAL))
 }
 
 // AllocatePinned returns host memory that every device can address, for FreePinned.
 func (c Context) AllocatePinned(size int64) (uintptr, Status) {
-	return addressOf(C.allocate_pinned(C.Handle(c), C.size_t(size)))
+	var out C.Handle
+	return stored[uintptr](&out, C.guarded_cuMemHostAlloc(C.Handle(c), &out, C.size_t(size), C.HOST_PORTABLE_AND_MAPPED))
 }
 
 // Free releases device or managed memory.
 func (c Context) Free(address uintptr) Status {
-	return Status(C.free_device(C.Handle(c), C.Handle(address)))
+	return Status(C.guarded_cuMemFree_v2(C.Handle(c), C.Handle(address)))
 }
 
 // FreePinned releases pinned memory.
 func (c Context) FreePinned(address uintptr) Status {
-	return Status(C.free_pinned(C.Handle(c), C.Handle(address)))
+	return Status(C.guarded_cuMemFreeHost(C.Handle(c), C.Handle(address)))
 }
 
 // PageSize returns the unit of Reserve and Map.
@@ -126,12 +93,13 @@ func (c Context) PageSize(d Device) (int64, Status) {
 
 // Reserve sets a range of addresses aside.
 func (c Context) Reserve(size int64) (uintptr, Status) {
-	return addressOf(C.reserve_range(C.Handle(c), C.size_t(size)))
+	var out C.Handle
+	return stored[uintptr](&out, C.guarded_cuMemAddressReserve(C.Handle(c), &out, C.size_t(size), 0, 0, 0))
 }
 
 // Unreserve returns a range of addresses.
 func (c Context) Unreserve(address uintptr, size int64) Status {
-	return Status(C.unreserve_range(C.Handle(c), C.Handle(address), C.size_t(size)))
+	return Status(C.guarded_cuMemAddressFree(C.Handle(c), C.Handle(address), C.size_t(size)))
 }
 
 // Map puts new memory of d behind reserved addresses, for d to read and write.
@@ -141,7 +109,7 @@ func (c Context) Map(d Device, address uintptr, size int64) Status {
 
 // Unmap frees what one Map made.
 func (c Context) Unmap(address uintptr, size int64) Status {
-	return Status(C.unmap_piece(C.Handle(c), C.Handle(address), C.size_t(size)))
+	return Status(C.guarded_cuMemUnmap(C.Handle(c), C.Handle(address), C.size_t(size)))
 }
 
 // Residence is the kind of memory behind an address.

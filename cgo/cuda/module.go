@@ -10,10 +10,6 @@ static Result load_module(Handle context, const unsigned char* image, char* log,
   r.status = GUARDED(context, CU(cuModuleLoadDataEx)(&r.value, image, 2, options, values));
   return r;
 }
-static int unload_module(Handle context, Handle module) { return GUARDED(context, CU(cuModuleUnload)(module)); }
-static int find_variable(Handle context, Handle module, const char* symbol, Handle* address, size_t* size) {
-  return GUARDED(context, CU(cuModuleGetGlobal_v2)(address, size, module, symbol));
-}
 
 typedef struct {
   Handle function;
@@ -61,7 +57,7 @@ func (c Context) LoadModule(image []byte) (m Module, log string, status Status) 
 
 // UnloadModule releases m.
 func (c Context) UnloadModule(m Module) Status {
-	return Status(C.unload_module(C.Handle(c), C.Handle(m)))
+	return Status(C.guarded_cuModuleUnload(C.Handle(c), C.Handle(m)))
 }
 
 // Variable finds a variable by its symbol.
@@ -70,7 +66,7 @@ func (c Context) Variable(m Module, symbol string) (address uintptr, size int64,
 		cAddress C.Handle
 		cSize    C.size_t
 	)
-	status = Status(C.find_variable(C.Handle(c), C.Handle(m), cString(symbol), &cAddress, &cSize))
+	status = Status(C.guarded_cuModuleGetGlobal_v2(C.Handle(c), &cAddress, &cSize, C.Handle(m), cString(symbol)))
 	return uintptr(cAddress), int64(cSize), status
 }
 

@@ -5,31 +5,6 @@ package cuda
 
 enum { NODE_KERNEL = 0, NODE_COPY = 1, NODE_MEMSET = 2, NODE_CHILD = 4 };
 
-static Result node_type(Handle context, Handle node) {
-  int type = 0;
-  int status = GUARDED(context, CU(cuGraphNodeGetType)(node, &type));
-  return (Result){status, type};
-}
-static Result child_graph(Handle context, Handle node) {
-  Result r = {0};
-  r.status = GUARDED(context, CU(cuGraphChildGraphNodeGetGraph)(node, &r.value));
-  return r;
-}
-static int copy_node(Handle context, Handle node, Handle words[4]) {
-  CopyParams p = {0};
-  TRY(GUARDED(context, CU(cuGraphMemcpyNodeGetParams)(node, &p)));
-  words[0] = p.src.memory_type == MEMORY_TYPE_HOST ? p.src.host : p.src.address;
-  words[1] = p.dst.memory_type == MEMORY_TYPE_HOST ? p.dst.host : p.dst.address;
-  words[2] = p.width, words[3] = p.height;
-  return STATUS_OK;
-}
-static int memset_node(Handle context, Handle node, Handle words[4]) {
-  MemsetParams p = {0};
-  TRY(GUARDED(context, CU(cuGraphMemsetNodeGetParams)(node, &p)));
-  words[0] = p.address, words[1] = p.value, words[2] = p.width, words[3] = p.height;
-  return STATUS_OK;
-}
-
 typedef struct {
   int status;
   const char* bytes; // NULL past the last one; the node owns them
@@ -65,12 +40,12 @@ import (
 // copy or a memset, and of all those in a child graph. A kernel's need CUDA 12.4.
 func (c Context) NodeArguments(n Node) (arguments [][]byte, status Status) {
 	context, node := C.Handle(c), C.Handle(n)
-	kind := C.node_type(context, node)
-	if status = Status(kind.status); status != OK {
+	var kind C.int
+	if status = Status(C.guarded_cuGraphNodeGetType(context, node, &kind)); status != OK {
 		return nil, status
 	}
 	var words [4]C.Handle
-	switch kind.value {
+	switch kind {
 	case C.NODE_KERNEL:
 		for index := C.size_t(0); ; index++ {
 			found := C.kernel_argument(context, node, index)
@@ -80,20 +55,31 @@ func (c Context) NodeArguments(n Node) (arguments [][]byte, status Status) {
 			arguments = append(arguments, C.GoBytes(unsafe.Pointer(found.bytes), C.int(found.size)))
 		}
 	case C.NODE_CHILD:
-		child := C.child_graph(context, node)
-		if status = Status(child.status); status != OK {
+		var child C.Handle
+		if status = Status(C.guarded_cuGraphChildGraphNodeGetGraph(context, node, &child)); status != OK {
 			return nil, status
 		}
-		return c.TemplateArguments(Template(child.value), 0)
+		return c.TemplateArguments(Template(child), 0)
 	case C.NODE_COPY:
-		status = Status(C.copy_node(context, node, &words[0]))
+		var p C.CopyParams
+		status = Status(C.guarded_cuGraphMemcpyNodeGetParams(context, node, &p))
+		words = [...]C.Handle{startOf(&p.src), startOf(&p.dst), p.width, p.height}
 	case C.NODE_MEMSET:
-		status = Status(C.memset_node(context, node, &words[0]))
+		var p C.MemsetParams
+		status = Status(C.guarded_cuGraphMemsetNodeGetParams(context, node, &p))
+		words = [...]C.Handle{p.address, C.Handle(p.value), p.width, p.height}
 	}
 	for _, word := range words {
 		arguments = append(arguments, binary.NativeEndian.AppendUint64(nil, uint64(word)))
 	}
 	return arguments, status
+}
+
+func startOf(side *C.CopySide) C.Handle {
+	if side.memory_type == C.MEMORY_TYPE_HOST {
+		return side.host
+	}
+	return side.address
 }
 
 // TemplateArguments is NodeArguments for t's nodes, in the order of their making, from the first given.

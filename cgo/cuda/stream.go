@@ -3,6 +3,8 @@ package cuda
 /*
 #cgo noescape launch_kernel
 #cgo nocallback launch_kernel
+#cgo noescape launch_by_address
+#cgo nocallback launch_by_address
 #cgo noescape write_bytes
 #cgo nocallback write_bytes
 #cgo noescape copy_memory
@@ -22,8 +24,17 @@ static Result create_stream(Handle context, int priority, _Bool non_blocking) {
   r.status = GUARDED(context, CU(cuStreamCreateWithPriority)(&r.value, flags, priority));
   return r;
 }
-static int destroy_stream(Handle context, Handle stream) {
-  return GUARDED(context, CU(cuStreamDestroy_v2)(stream));
+typedef struct {
+  int status, priority;
+  unsigned flags;
+  Handle context;
+} StreamFacts;
+static StreamFacts describe_stream(Handle context, Handle stream) {
+  StreamFacts f = {0};
+  f.status = GUARDED(context, CU(cuStreamGetCtx)(stream, &f.context)
+                                  ?: CU(cuStreamGetFlags)(stream, &f.flags)
+                                  ?: CU(cuStreamGetPriority)(stream, &f.priority));
+  return f;
 }
 static int query_stream(Handle context, Handle stream) {
   return BY_HANDLE(context, stream, RELAXED(CU(cuStreamQuery)(stream)));
@@ -53,6 +64,12 @@ static void launch_kernel(Handle context, Handle stream, Handle function, const 
 static void launch_graph(Handle context, Handle stream, Handle graph, int* status) {
   *status = BY_STREAM(context, stream, CU(cuGraphLaunch)(graph, stream));
 }
+static int launch_by_address(Handle context, Handle stream, Handle function, const uint32_t* grid, const uint32_t* block,
+                             uint32_t shared, unsigned char* args, const uint32_t* offsets, size_t count) {
+  ARGUMENT_ADDRESSES(addresses, args, offsets, count);
+  return BY_STREAM(context, stream, CU(cuLaunchKernel)(function, grid[0], grid[1], grid[2], block[0], block[1], block[2],
+                                                       shared, stream, addresses, NULL));
+}
 static int write_bytes(Handle context, Handle stream, Handle dst, const unsigned char* data, size_t size) {
   return GUARDED(context, CU(cuMemcpyHtoDAsync_v2)(dst, data, size, stream));
 }
@@ -71,11 +88,10 @@ static int set_memory(Handle context, Handle stream, MemsetParams p) {
       : p.element_size == 2 ? CU(cuMemsetD16Async)(p.address, p.value, p.width, stream)
                             : CU(cuMemsetD32Async)(p.address, p.value, p.width, stream));
 }
-static int prefetch(Handle context, Handle stream, Handle address, size_t size, int device) {
-  return GUARDED(context, CU(cuMemPrefetchAsync)(address, size, device, stream));
-}
 */
 import "C"
+
+import "unsafe"
 
 // Stream is a CUstream.
 type Stream uintptr
@@ -94,7 +110,20 @@ func (c Context) NewStream(priority int, nonBlocking bool) (Stream, Status) {
 
 // DestroyStream releases s.
 func (c Context) DestroyStream(s Stream) Status {
-	return Status(C.destroy_stream(C.Handle(c), C.Handle(s)))
+	return Status(C.guarded_cuStreamDestroy_v2(C.Handle(c), C.Handle(s)))
+}
+
+// StreamFacts says how a stream was made.
+type StreamFacts struct {
+	Context     Context
+	Priority    int
+	NonBlocking bool
+}
+
+// DescribeStream asks about a live stream of any context.
+func (c Context) DescribeStream(s Stream) (StreamFacts, Status) {
+	f := C.describe_stream(C.Handle(c), C.Handle(s))
+	return StreamFacts{Context(f.context), int(f.priority), f.flags&C.STREAM_NON_BLOCKING != 0}, Status(f.status)
 }
 
 // QueryStream returns NotReady while s has unfinished work.
@@ -130,6 +159,13 @@ func (c Context) Launch(s Stream, f Function, grid, block *[3]uint32, sharedMemo
 	C.launch_kernel(C.Handle(c), C.Handle(s), C.Handle(f), (*C.uint32_t)(&grid[0]), (*C.uint32_t)(&block[0]),
 		C.uint32_t(sharedMemory), cBytes(args), C.size_t(len(args)), &status)
 	return Status(status)
+}
+
+// LaunchByAddress is Launch for arguments that the driver lays out itself. Each starts at its offset
+// in args.
+func (c Context) LaunchByAddress(s Stream, f Function, grid, block *[3]uint32, sharedMemory uint32, args []byte, offsets []uint32) Status {
+	return Status(C.launch_by_address(C.Handle(c), C.Handle(s), C.Handle(f), (*C.uint32_t)(&grid[0]), (*C.uint32_t)(&block[0]),
+		C.uint32_t(sharedMemory), cBytes(args), (*C.uint32_t)(unsafe.SliceData(offsets)), C.size_t(len(offsets))))
 }
 
 // Replay queues an executable graph.
@@ -199,5 +235,5 @@ func (c Context) Memset(s Stream, m *Memset) Status {
 
 // Prefetch queues the migration of managed memory.
 func (c Context) Prefetch(s Stream, address uintptr, size int64, to Device) Status {
-	return Status(C.prefetch(C.Handle(c), C.Handle(s), C.Handle(address), C.size_t(size), C.int(to)))
+	return Status(C.guarded_cuMemPrefetchAsync(C.Handle(c), C.Handle(address), C.size_t(size), C.int(to), C.Handle(s)))
 }

@@ -86,25 +86,21 @@ func engineSteps(steps []cu.Step, c driver.Copy, maxPitch int64) []cu.Step {
 		c.Height, c.Depth, c.Dst.RowPitch, c.Src.RowPitch = c.Depth, 1, c.Dst.SlicePitch, c.Src.SlicePitch
 	}
 	piece := c
+	var count, dstPitch, srcPitch int64
 	switch {
 	case c.Depth > 1 && max(c.Dst.SlicePitch, c.Src.SlicePitch) > maxPitch:
-		piece.Depth = 1
-		for range c.Depth {
-			steps = engineSteps(steps, piece, maxPitch)
-			piece.Dst.Address += uintptr(c.Dst.SlicePitch)
-			piece.Src.Address += uintptr(c.Src.SlicePitch)
-		}
+		piece.Depth, count, dstPitch, srcPitch = 1, c.Depth, c.Dst.SlicePitch, c.Src.SlicePitch
 	case c.Height > 1 && max(c.Dst.RowPitch, c.Src.RowPitch) > maxPitch:
-		piece.Height = 1
-		for range c.Height {
-			steps = engineSteps(steps, piece, maxPitch)
-			piece.Dst.Address += uintptr(c.Dst.RowPitch)
-			piece.Src.Address += uintptr(c.Src.RowPitch)
-		}
+		piece.Height, count, dstPitch, srcPitch = 1, c.Height, c.Dst.RowPitch, c.Src.RowPitch
 	default:
-		steps = append(steps, cu.Step{Kind: cu.CopyStep, Copy: cu.Copy{
+		return append(steps, cu.Step{Kind: cu.CopyStep, Copy: cu.Copy{
 			Dst: engineSide(c.Dst, &c), Src: engineSide(c.Src, &c), Width: c.Width, Height: c.Height, Depth: c.Depth,
 		}})
+	}
+	for range count {
+		steps = engineSteps(steps, piece, maxPitch)
+		piece.Dst.Address += uintptr(dstPitch)
+		piece.Src.Address += uintptr(srcPitch)
 	}
 	return steps
 }

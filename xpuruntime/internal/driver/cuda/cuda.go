@@ -47,7 +47,9 @@ func judgeLibrary(missing string, version int, loadError error) error {
 
 func versionName(version int) string { return fmt.Sprintf("%d.%d", version/1000, version%1000/10) }
 
-var countDevices = sync.OnceValues(func() (int, error) {
+// Count returns the number of GPUs. With no driver or no GPU the error is a fault.NoDevice; any
+// other kind means a broken driver.
+var Count = sync.OnceValues(func() (int, error) {
 	if err := loadDriver(); err != nil {
 		return 0, err
 	}
@@ -57,10 +59,6 @@ var countDevices = sync.OnceValues(func() (int, error) {
 	}
 	return count, check(status, "starting the NVIDIA driver")
 })
-
-// Count returns the number of GPUs. With no driver or no GPU the error is a fault.NoDevice; any
-// other kind means a broken driver.
-func Count() (int, error) { return countDevices() }
 
 var opened = struct {
 	sync.Mutex

@@ -29,7 +29,7 @@ type device struct {
 	words   wordPool
 	prints  atomic.Bool // some module has used printf
 
-	slots         slots
+	slots      slots
 	unsignaled atomic.Int64
 }
 
@@ -78,7 +78,10 @@ func (d *device) Synchronize(ctx context.Context) error {
 	case cu.OK:
 		return all.Wait(ctx)
 	case cu.NeedsNewerDriver, cu.NotSupported:
-		return d.synchronizeInBackground(ctx)
+		// Before CUDA 12.5, the only such wait spins and cannot be interrupted.
+		return driver.InBackground(func() error {
+			return check(d.withoutTaps(d.context.Synchronize), "waiting for the device")
+		}).Wait(ctx)
 	default:
 		return check(status, "waiting for the device")
 	}
@@ -117,12 +120,4 @@ func (d *device) withoutTaps(call func() cu.Status) cu.Status {
 		return cu.OK
 	}
 	return call()
-}
-
-// synchronizeInBackground serves drivers before CUDA 12.5, whose only such wait spins and cannot
-// be interrupted.
-func (d *device) synchronizeInBackground(ctx context.Context) error {
-	return driver.InBackground(func() error {
-		return check(d.withoutTaps(d.context.Synchronize), "waiting for the device")
-	}).Wait(ctx)
 }
