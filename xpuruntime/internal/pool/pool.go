@@ -7,6 +7,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/freelist"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hostmem"
 )
 
 const (
@@ -58,7 +59,7 @@ func New(memory driver.Memory, host Host) *Pool {
 	p := &Pool{
 		memory:        memory,
 		host:          host,
-		hostAvailable: hostAvailable,
+		hostAvailable: func() int64 { _, available := hostmem.Room(); return available },
 		releasing:     make(chan struct{}, 1),
 		limit:         noLimit,
 	}

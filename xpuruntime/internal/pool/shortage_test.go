@@ -6,7 +6,6 @@ import (
 	"math"
 	"strings"
 	"testing"
-	"testing/fstest"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
@@ -173,34 +172,6 @@ func TestPinnedMemoryIsCloseToTheSizeAskedFor(t *testing.T) {
 	r.wantOutOfMemory(pinned, 7*gib, nil, "the host has 6.0 GiB to spare")
 	if r.calls != calls {
 		t.Fatal("the request reached the driver")
-	}
-}
-
-func TestHostMemoryHeedsControlGroups(t *testing.T) {
-	for want, files := range map[int64]map[string]string{
-		maxRequest: {},
-		8 * mib:    {"proc/meminfo": "MemFree: 1 kB\nMemAvailable:    8192 kB\n"},
-		700: {
-			"proc/meminfo":                     "MemAvailable: 8192 kB\n",
-			"proc/self/cgroup":                 "0::/pod/job\n",
-			"sys/fs/cgroup/pod/job/memory.max": "max\n",
-			"sys/fs/cgroup/pod/memory.max":     "1000\n",
-			"sys/fs/cgroup/pod/memory.current": "600\n",
-			"sys/fs/cgroup/pod/memory.stat":    "anon 300\ninactive_file 200\nactive_file 100\n",
-		},
-		400: {
-			"proc/self/cgroup":                           "5:cpu:/\n4:memory:/hidden\n",
-			"sys/fs/cgroup/memory/memory.limit_in_bytes": "1000\n",
-			"sys/fs/cgroup/memory/memory.usage_in_bytes": "600\n",
-		},
-	} {
-		root := fstest.MapFS{}
-		for name, text := range files {
-			root[name] = &fstest.MapFile{Data: []byte(text)}
-		}
-		if got := availableIn(root); got != want {
-			t.Errorf("got %d, want %d", got, want)
-		}
 	}
 }
 

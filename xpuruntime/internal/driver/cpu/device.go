@@ -9,6 +9,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/cpukernel"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hostmem"
 )
 
 // Count is the number of CPU devices. They share the host's cores and memory.
@@ -33,14 +34,11 @@ func Open(index int) (driver.Device, error) {
 	if index < 0 || index >= Count {
 		return nil, fault.New(fault.NoDevice, "there is no device cpu:%d; use cpu:0 to cpu:%d", index, Count-1)
 	}
-	total, _, err := hostMemory()
-	if err != nil {
-		return nil, err
-	}
+	total, _ := hostmem.Room()
 	d := &device{
 		failed: make(chan struct{}),
 		info: driver.Info{
-			Name:             processorName(),
+			Name:             hostmem.ProcessorName(),
 			TotalMemory:      total,
 			Processors:       cpukernel.Workers(),
 			Major:            9,

@@ -27,8 +27,8 @@ func (d *device) Available() (int64, error) {
 	if err := d.err(); err != nil {
 		return 0, err
 	}
-	_, available, err := hostMemory()
-	return max(0, min(available, d.info.TotalMemory-committed.Load())), err
+	_, available := hostmem.Room()
+	return max(0, min(available, d.info.TotalMemory-committed.Load())), nil
 }
 
 func (d *device) Allocate(_ driver.MemoryKind, size int64) (uintptr, error) {

@@ -3,10 +3,9 @@ package cuda
 import (
 	"fmt"
 
-	"golang.org/x/sys/unix"
-
 	cu "github.com/xpuruntime/xpuruntime/cgo/cuda"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hostmem"
 )
 
 func (d *device) Available() (int64, error) {
@@ -21,23 +20,15 @@ func (d *device) Allocate(kind driver.MemoryKind, size int64) (uintptr, error) {
 	switch {
 	case kind == driver.DeviceMemory && size <= d.info.TotalMemory:
 		address, status = d.context.AllocateDevice(size)
-	case kind == driver.PinnedMemory && size <= hostMemory():
+	case kind == driver.PinnedMemory && size <= hostmem.Installed():
 		address, status = d.context.AllocatePinned(size)
-	case kind == driver.ManagedMemory && size <= hostMemory()+d.info.TotalMemory:
+	case kind == driver.ManagedMemory && size <= hostmem.Installed()+d.info.TotalMemory:
 		address, status = d.context.AllocateManaged(size)
 	}
 	if status != cu.OK {
 		return 0, check(status, fmt.Sprintf("allocating %d bytes of %v memory", size, kind))
 	}
 	return address, nil
-}
-
-func hostMemory() int64 {
-	var system unix.Sysinfo_t
-	if unix.Sysinfo(&system) != nil {
-		return 1 << 60
-	}
-	return int64(system.Totalram) * int64(system.Unit)
 }
 
 func (d *device) Free(kind driver.MemoryKind, address uintptr, _ int64) error {

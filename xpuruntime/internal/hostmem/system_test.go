@@ -1,4 +1,4 @@
-package cpu
+package hostmem
 
 import (
 	"testing"
@@ -25,6 +25,19 @@ func TestMemoryFollowsControlGroups(t *testing.T) {
 			"sys/fs/cgroup/memory/memory.limit_in_bytes": "1000\n",
 			"sys/fs/cgroup/memory/memory.usage_in_bytes": "1200\n",
 		}, 1000, 0},
+		"version 1, with room": {map[string]string{
+			"proc/self/cgroup":                           "5:cpu:/\n4:memory:/hidden\n",
+			"sys/fs/cgroup/memory/memory.limit_in_bytes": "1000\n",
+			"sys/fs/cgroup/memory/memory.usage_in_bytes": "600\n",
+		}, 1000, 400},
+		"tighter than the kernel's estimate": {map[string]string{
+			"proc/meminfo":                     "MemAvailable: 8192 kB\n",
+			"proc/self/cgroup":                 "0::/pod/job\n",
+			"sys/fs/cgroup/pod/job/memory.max": "max\n",
+			"sys/fs/cgroup/pod/memory.max":     "1000\n",
+			"sys/fs/cgroup/pod/memory.current": "600\n",
+			"sys/fs/cgroup/pod/memory.stat":    "anon 300\ninactive_file 200\nactive_file 100\n",
+		}, 1000, 700},
 	} {
 		root := fstest.MapFS{}
 		for file, text := range c.files {

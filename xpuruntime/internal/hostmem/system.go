@@ -1,4 +1,4 @@
-package cpu
+package hostmem
 
 import (
 	"io/fs"
@@ -10,8 +10,6 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 )
 
 var systemRoot = os.DirFS("/")
@@ -29,22 +27,34 @@ var cgroupLayouts = []cgroupLayout{
 	{"memory", "sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"},
 }
 
-func processorName() string {
+// ProcessorName returns the model of the host's processor.
+func ProcessorName() string {
 	if name, ok := field(readFile(systemRoot, "proc/cpuinfo"), "model name"); ok {
 		return name
 	}
 	return runtime.GOARCH + " processor"
 }
 
-// hostMemory returns the memory that this process may have, and what it could still get.
-func hostMemory() (total, available int64, err error) {
+// Installed returns the size of the host's memory.
+func Installed() int64 {
+	total, _ := physicalMemory()
+	return total
+}
+
+// Room returns the memory that this process may have, and how much more it can take without swapping
+// or being killed.
+func Room() (total, available int64) {
+	total, available = physicalMemory()
+	return refineMemory(systemRoot, total, available)
+}
+
+// physicalMemory sets no bound if the system does not say.
+func physicalMemory() (total, free int64) {
 	var system unix.Sysinfo_t
-	if err := unix.Sysinfo(&system); err != nil {
-		return 0, 0, fault.New(fault.Device, "cannot read the size of the host's memory: %v", err)
+	if unix.Sysinfo(&system) != nil {
+		return 1 << 60, 1 << 60
 	}
-	unit := int64(system.Unit)
-	total, available = refineMemory(systemRoot, int64(system.Totalram)*unit, int64(system.Freeram)*unit)
-	return total, available, nil
+	return int64(system.Totalram) * int64(system.Unit), int64(system.Freeram) * int64(system.Unit)
 }
 
 // refineMemory adds the cache that the system can reclaim, and applies control groups' limits.
@@ -71,7 +81,7 @@ func refineMemory(root fs.FS, total, available int64) (int64, int64) {
 	return total, max(0, available)
 }
 
-// read returns a group's limit, if it has one, and the use that cannot be reclaimed.
+// read returns a group's limit, if it has one, and its use less the page cache, which gives way.
 func (l cgroupLayout) read(root fs.FS, group string) (limit, used int64, ok bool) {
 	read := func(name string) string { return readFile(root, path.Join(l.mount, group, name)) }
 	if limit, ok = number(read(l.limit)); !ok {
