@@ -20,6 +20,7 @@ ROOT = Path(__file__).resolve().parent
 GENERATED = ROOT / "xpuruntime" / "_gen"
 INTERNAL = "github.com/xpuruntime/xpuruntime/xpuruntime/internal"
 BIND = f"{INTERNAL}/bind"
+WRAPPERS = "github.com/xpuruntime/xpuruntime/xpuruntime/_gen/bind"
 
 GO_LIBRARY = Extension("xpuruntime._bind", sources=[])
 C_MODULE = Extension(
@@ -68,7 +69,7 @@ def generate() -> None:
     """Writes a Go main package that is a whole CPython extension."""
     run("go", "run", f"{BIND}/generate", BIND, str(GENERATED))
     gopy_flags = ["-no-make", "-no-warn", f"-vm={sys.executable}", f"-output={GENERATED}"]
-    run("go", "tool", "gopy", "gen", *gopy_flags, BIND)
+    run("go", "tool", "gopy", "gen", *gopy_flags, WRAPPERS)
 
     # gopy's own flags link libpython by this machine's path, and conda's are refused by cgo.
     # Its `bool` typedef needs a standard before C23.

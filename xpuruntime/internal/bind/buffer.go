@@ -13,8 +13,7 @@ type itemType struct {
 }
 
 // NewItemType returns the id of a dtype. swapped is a JSON list of the fields whose bytes are reversed.
-func NewItemType(name string, size int64, hasFields bool, swapped string) (status int64) {
-	defer rescue(&status)
+func NewItemType(name string, size int64, hasFields bool, swapped string) int64 {
 	named := xr.OpaqueDType
 	if hasFields {
 		named = xr.DTypeNamed
@@ -37,8 +36,7 @@ type bufferFacts struct {
 // DescribeBuffer fills in a bufferFacts.
 //
 //bind:entry
-func DescribeBuffer(buffer, facts int64) (status int64) {
-	defer rescue(&status)
+func DescribeBuffer(buffer, facts int64) {
 	b, f := buffers.get(buffer), at[bufferFacts](facts)
 	shape := b.Shape()
 	f.kind, f.size, f.bytes, f.ndim = int64(b.Kind()), int64(b.Size()), int64(b.Bytes()), int64(len(shape))
@@ -46,16 +44,14 @@ func DescribeBuffer(buffer, facts int64) (status int64) {
 	for i, extent := range shape {
 		f.shape[i] = int64(extent)
 	}
-	return statusOK
 }
 
 // BufferAddress returns the address of a buffer's first byte, once the driver has the work on it.
 //
 //bind:entry
-func BufferAddress(buffer, slice int64) (status int64) {
-	defer rescue(&status)
+func BufferAddress(buffer, slice int64) int64 {
 	b := buffers.get(buffer)
-	if status = synchronize(slice, b.WaitForDriver); status != statusOK {
+	if status := synchronize(slice, b.WaitForDriver); status != statusOK {
 		return status
 	}
 	return number(b.Address())
@@ -67,8 +63,7 @@ type extent struct{ start, end int64 }
 // BufferExtent fills in the extent of a buffer that is not closed.
 //
 //bind:entry
-func BufferExtent(buffer, result int64) (status int64) {
-	defer rescue(&status)
+func BufferExtent(buffer, result int64) int64 {
 	b := buffers.get(buffer)
 	if b.Closed() {
 		return number(b.Address()) // the buffer's own error
@@ -81,35 +76,30 @@ func BufferExtent(buffer, result int64) (status int64) {
 // Window returns the id of a view that starts at a byte offset.
 //
 //bind:entry
-func Window(buffer, offset, shape, ndim, itemType int64) (status int64) {
-	defer rescue(&status)
+func Window(buffer, offset, shape, ndim, itemType int64) int64 {
 	return buffers.made(buffers.get(buffer).Window(int(offset), copyOf[int](shape, ndim), itemTypes.get(itemType).dtype))
 }
 
 // Reshape returns the id of a view with another shape.
 //
 //bind:entry
-func Reshape(buffer, shape, ndim int64) (status int64) {
-	defer rescue(&status)
+func Reshape(buffer, shape, ndim int64) int64 {
 	return buffers.made(buffers.get(buffer).Reshape(copyOf[int](shape, ndim)...))
 }
 
 // View returns the id of a view with another dtype.
-func View(buffer, itemType int64) (status int64) {
-	defer rescue(&status)
+func View(buffer, itemType int64) int64 {
 	return buffers.made(buffers.get(buffer).View(itemTypes.get(itemType).dtype))
 }
 
 // OpenHostView waits for the work on a buffer and returns the id of a view that keeps its memory.
 //
 //bind:wait
-func OpenHostView(buffer, slice int64) (status int64) {
-	defer rescue(&status)
+func OpenHostView(buffer, slice int64) int64 {
 	return within(slice, func(ctx context.Context) int64 { return hostViews.made(buffers.get(buffer).HostView(ctx)) })
 }
 
 // HostViewAddress returns where the host finds a view's bytes.
-func HostViewAddress(view int64) (status int64) {
-	defer rescue(&status)
+func HostViewAddress(view int64) int64 {
 	return int64(hostViews.get(view).Address())
 }

@@ -15,8 +15,7 @@ type turn struct{ *xr.Turn }
 func (t turn) drop() { go t.Abort() } // it may record an event
 
 // NewChannel starts a job that returns a channel's id. shape is a JSON list.
-func NewChannel(stream int64, shape string, itemType, kind, slots int64) (status int64) {
-	defer rescue(&status)
+func NewChannel(stream int64, shape string, itemType, kind, slots int64) int64 {
 	s := streams.get(stream)
 	spec := xr.BufferSpec{Shape: decode[[]int](shape), DType: itemTypes.get(itemType).dtype, Kind: xr.MemoryKind(kind)}
 	return startJob(false, func(ctx context.Context) int64 {
@@ -26,23 +25,19 @@ func NewChannel(stream int64, shape string, itemType, kind, slots int64) (status
 }
 
 // ChannelLength returns how many filled slots wait for a consumer.
-func ChannelLength(id int64) (status int64) {
-	defer rescue(&status)
+func ChannelLength(id int64) int64 {
 	return int64(patternOf[channel](id).Len())
 }
 
 // CloseChannel turns producers away, and lets consumers drain the channel.
-func CloseChannel(id int64) (status int64) {
-	defer rescue(&status)
+func CloseChannel(id int64) {
 	patternOf[channel](id).Close()
-	return statusOK
 }
 
 // RequestTurn returns the id of a turn that waits for a slot.
 //
 //bind:acquire
-func RequestTurn(id, stream int64, consuming bool) (status int64) {
-	defer rescue(&status)
+func RequestTurn(id, stream int64, consuming bool) int64 {
 	role := xr.Producing
 	if consuming {
 		role = xr.Consuming
@@ -54,8 +49,7 @@ func RequestTurn(id, stream int64, consuming bool) (status int64) {
 // BeginTurn waits for a turn's slot, and returns the id of a view of it.
 //
 //bind:wait
-func BeginTurn(id, slice int64) (status int64) {
-	defer rescue(&status)
+func BeginTurn(id, slice int64) int64 {
 	return within(slice, func(ctx context.Context) int64 {
 		b, err := patternOf[turn](id).Begin(ctx)
 		if err != nil {
@@ -66,8 +60,7 @@ func BeginTurn(id, slice int64) (status int64) {
 }
 
 // EndTurn commits a turn, or aborts it.
-func EndTurn(id int64, commit bool) (status int64) {
-	defer rescue(&status)
+func EndTurn(id int64, commit bool) int64 {
 	t := patternOf[turn](id)
 	if commit {
 		return statusOf(t.Commit())

@@ -12,10 +12,9 @@ import (
 // Fill queues the filling of a buffer with one item's bytes.
 //
 //bind:entry
-func Fill(stream, buffer, pattern, length int64) (status int64) {
-	defer rescue(&status)
+func Fill(stream, buffer, pattern, length int64) int64 {
 	s := streams.get(stream)
-	if status = makeRoom(s); status != statusOK {
+	if status := makeRoom(s); status != statusOK {
 		return status
 	}
 	return queued(s, s.Fill(buffers.get(buffer), arrayAt[byte](pattern, length)))
@@ -24,10 +23,9 @@ func Fill(stream, buffer, pattern, length int64) (status int64) {
 // Copy queues a copy between buffers. A region is an indexPart for each of its axes.
 //
 //bind:entry
-func Copy(stream, dst, dstRegion, dstAxes, src, srcRegion, srcAxes int64) (status int64) {
-	defer rescue(&status)
+func Copy(stream, dst, dstRegion, dstAxes, src, srcRegion, srcAxes int64) int64 {
 	s := streams.get(stream)
-	if status = makeRoom(s); status != statusOK {
+	if status := makeRoom(s); status != statusOK {
 		return status
 	}
 	to, from := buffers.get(dst), buffers.get(src)
@@ -35,10 +33,9 @@ func Copy(stream, dst, dstRegion, dstAxes, src, srcRegion, srcAxes int64) (statu
 }
 
 // Prefetch queues the move of managed memory to the device, or to the host.
-func Prefetch(stream, buffer int64, toHost bool) (status int64) {
-	defer rescue(&status)
+func Prefetch(stream, buffer int64, toHost bool) int64 {
 	s := streams.get(stream)
-	if status = makeRoom(s); status != statusOK {
+	if status := makeRoom(s); status != statusOK {
 		return status
 	}
 	return queued(s, s.Prefetch(buffers.get(buffer), toHost))
@@ -75,8 +72,7 @@ const slowestNanosecondsPerByte = 2
 // longer than the slice.
 //
 //bind:entry
-func Transfer(request, slice int64) (status int64) {
-	defer rescue(&status)
+func Transfer(request, slice int64) int64 {
 	t := at[transfer](request)
 	slice = max(slice, shortestCopySlice)
 	call, bytes := t.prepare(), t.bytes

@@ -7,15 +7,12 @@ import (
 )
 
 // AddSearchPaths takes a JSON list of site-packages folders.
-func AddSearchPaths(folders string) (status int64) {
-	defer rescue(&status)
+func AddSearchPaths(folders string) {
 	xr.AddSearchPaths(decode[[]string](folders)...)
-	return statusOK
 }
 
 // OpenDevice starts a job that replies with a device's id and facts. The driver may take seconds to start.
-func OpenDevice(spec string) (status int64) {
-	defer rescue(&status)
+func OpenDevice(spec string) int64 {
 	return startJob(false, func(context.Context) int64 {
 		d, err := xr.OpenDevice(spec)
 		if err != nil {
@@ -31,8 +28,7 @@ func OpenDevice(spec string) (status int64) {
 }
 
 // Devices starts a job that replies with the name of each device.
-func Devices() (status int64) {
-	defer rescue(&status)
+func Devices() int64 {
 	return startJob(false, func(context.Context) int64 {
 		all, err := xr.Devices()
 		names := make([]string, len(all))
@@ -44,40 +40,34 @@ func Devices() (status int64) {
 }
 
 // CUDAAvailable starts a job that returns 1 if there is a usable GPU.
-func CUDAAvailable() (status int64) {
-	defer rescue(&status)
+func CUDAAvailable() int64 {
 	return startJob(false, func(context.Context) int64 { return truth(xr.CUDAAvailable(), nil) })
 }
 
 // Diagnose starts a job that replies with the findings of xpuruntime.Diagnose.
-func Diagnose() (status int64) {
-	defer rescue(&status)
+func Diagnose() int64 {
 	return startJob(false, func(context.Context) int64 { return reply(xr.Diagnose(), nil) })
 }
 
 // DefaultStream returns an id for the device's legacy stream.
-func DefaultStream(device int64) (status int64) {
-	defer rescue(&status)
+func DefaultStream(device int64) int64 {
 	return streams.add(devices.get(device).DefaultStream())
 }
 
 // FreeMemory returns the bytes that the device has free.
-func FreeMemory(device int64) (status int64) {
-	defer rescue(&status)
+func FreeMemory(device int64) int64 {
 	return number(devices.get(device).FreeMemory())
 }
 
 // SynchronizeDevice waits for all of a device's work.
 //
 //bind:wait
-func SynchronizeDevice(device, slice int64) (status int64) {
-	defer rescue(&status)
+func SynchronizeDevice(device, slice int64) int64 {
 	return within(slice, func(ctx context.Context) int64 { return statusOf(devices.get(device).Synchronize(ctx)) })
 }
 
 // TuneTransfers starts a job that replies with the measured rates.
-func TuneTransfers(device int64) (status int64) {
-	defer rescue(&status)
+func TuneTransfers(device int64) int64 {
 	d := devices.get(device)
 	return tryThenStartJob(0, false, func(ctx context.Context) int64 { return reply(d.TuneTransfers(ctx)) })
 }

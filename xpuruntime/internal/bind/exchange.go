@@ -40,8 +40,7 @@ func dlDevice(b *xr.Buffer) (deviceType, index int64) {
 // DLPackDevice returns a buffer's DLPack device type, and above dlIndexShift its index.
 //
 //bind:entry
-func DLPackDevice(buffer int64) (status int64) {
-	defer rescue(&status)
+func DLPackDevice(buffer int64) int64 {
 	deviceType, index := dlDevice(buffers.get(buffer))
 	return deviceType | index<<dlIndexShift
 }
@@ -52,8 +51,7 @@ type exportFacts struct{ address, deviceType, index, readOnly, pending, onForeig
 // Export returns the id of an export for a DLPack stream value, and fills in an exportFacts.
 //
 //bind:entry
-func Export(buffer, stream, facts, slice int64) (status int64) {
-	defer rescue(&status)
+func Export(buffer, stream, facts, slice int64) int64 {
 	b, f := buffers.get(buffer), at[exportFacts](facts)
 	f.deviceType, f.index = dlDevice(b)
 	to := xr.Consumer{Stream: uintptr(max(stream, dlLegacy)), Unordered: stream == dlUnordered}
@@ -69,36 +67,32 @@ func Export(buffer, stream, facts, slice int64) (status int64) {
 		}
 		return exports.made(e, err)
 	}
-	if status = export(expired); status != statusPending {
+	if status := export(expired); status != statusPending {
 		return status
 	}
 	return within(slice, export)
 }
 
 // IsReadOnly returns 1 if a buffer may not be written.
-func IsReadOnly(buffer int64) (status int64) {
-	defer rescue(&status)
+func IsReadOnly(buffer int64) int64 {
 	return truth(buffers.get(buffer).ReadOnly(), nil)
 }
 
 // WaitBuffer makes a stream wait for the work on a buffer.
 //
 //bind:wait
-func WaitBuffer(stream, buffer, slice int64) (status int64) {
-	defer rescue(&status)
+func WaitBuffer(stream, buffer, slice int64) int64 {
 	s, b := streams.get(stream), buffers.get(buffer)
 	return synchronize(slice, func(ctx context.Context) error { return s.WaitBuffer(ctx, b) })
 }
 
 // ExternalStream returns the id of a stream over a handle.
-func ExternalStream(device, handle int64) (status int64) {
-	defer rescue(&status)
+func ExternalStream(device, handle int64) int64 {
 	return streams.made(devices.get(device).ExternalStream(uintptr(handle)))
 }
 
 // Locate returns the DLPack device of an address that CUDA knows, packed as by DLPackDevice.
-func Locate(device, address int64) (status int64) {
-	defer rescue(&status)
+func Locate(device, address int64) int64 {
 	owner, kind, err := devices.get(device).Locate(uintptr(address))
 	if err != nil {
 		return failed(err)
@@ -110,8 +104,7 @@ func Locate(device, address int64) (status int64) {
 // or statusMiss if the stream cannot use such an array.
 //
 //bind:entry
-func StreamForProducer(stream, deviceType, index int64) (status int64) {
-	defer rescue(&status)
+func StreamForProducer(stream, deviceType, index int64) int64 {
 	s := streams.get(stream)
 	switch onHost := s.Device().Info().HostAccessible; {
 	case onHost && deviceType == dlCPU, !onHost && deviceType == dlPinned:
@@ -135,8 +128,7 @@ type foreignArray struct {
 // Import returns the id of a buffer over a foreignArray.
 //
 //bind:entry
-func Import(request, slice int64) (status int64) {
-	defer rescue(&status)
+func Import(request, slice int64) int64 {
 	f := at[foreignArray](request)
 	s, owner := streams.get(f.stream), f.owner
 	array := xr.ForeignArray{
@@ -152,7 +144,7 @@ func Import(request, slice int64) (status int64) {
 	case dlManaged:
 		array.Kind = xr.ManagedMemory
 	}
-	if status = buffers.made(s.Import(expired, array)); status != statusPending {
+	if status := buffers.made(s.Import(expired, array)); status != statusPending {
 		return status
 	}
 	return within(slice, func(ctx context.Context) int64 { return buffers.made(s.Import(ctx, array)) })
@@ -182,8 +174,7 @@ func (l *ownerList) add(owner int64) {
 // TakeReturned moves up to limit returned owners to an array, and returns how many. It never blocks.
 //
 //bind:entry
-func TakeReturned(array, limit int64) (status int64) {
-	defer rescue(&status)
+func TakeReturned(array, limit int64) int64 {
 	l := &returned
 	l.mu.Lock()
 	l.takers++
@@ -201,8 +192,6 @@ func TakeReturned(array, limit int64) (status int64) {
 // AwaitReturned blocks until an owner has been returned in the background.
 //
 //bind:entry
-func AwaitReturned() (status int64) {
-	defer rescue(&status)
+func AwaitReturned() {
 	<-returned.news
-	return statusOK
 }

@@ -3,44 +3,37 @@ package bind
 import xr "github.com/xpuruntime/xpuruntime/xpuruntime"
 
 // StandInFor makes a graph's open capture take the place of a stream for the calling thread.
-func StandInFor(graph, stream int64) (status int64) {
-	defer rescue(&status)
+func StandInFor(graph, stream int64) int64 {
 	return statusOf(graphs.get(graph).StandInFor(streams.get(stream)))
 }
 
 // RecordStoodFor has a graph's open capture record other libraries' work on the stream that it stands in for.
-func RecordStoodFor(graph int64) (status int64) {
-	defer rescue(&status)
+func RecordStoodFor(graph int64) int64 {
 	return statusOf(graphs.get(graph).RecordStoodFor())
 }
 
 // GraphDigest replies with a number that stands for a graph's kernels, sizes and numbers.
-func GraphDigest(graph int64) (status int64) {
-	defer rescue(&status)
+func GraphDigest(graph int64) int64 {
 	return reply(graphs.get(graph).Digest())
 }
 
 // AnyGateClosed returns 1 if a stream waits on a closed gate.
-func AnyGateClosed() (status int64) {
-	defer rescue(&status)
+func AnyGateClosed() int64 {
 	return truth(xr.AnyGateClosed(), nil)
 }
 
 // GraphUses replies with the ranges of bytes that a graph touches.
-func GraphUses(graph int64) (status int64) {
-	defer rescue(&status)
+func GraphUses(graph int64) int64 {
 	return reply(graphs.get(graph).LocatedUses())
 }
 
 // WholeBuffer returns the id of a view of all of a buffer's allocation.
-func WholeBuffer(buffer int64) (status int64) {
-	defer rescue(&status)
+func WholeBuffer(buffer int64) int64 {
 	return buffers.made(buffers.get(buffer).Whole())
 }
 
 // BufferSharing returns two bits: 1 if a buffer's allocation has other buffers, 2 if it is exposed.
-func BufferSharing(buffer int64) (status int64) {
-	defer rescue(&status)
+func BufferSharing(buffer int64) int64 {
 	others, exposed := buffers.get(buffer).Sharing()
 	return truth(others, nil) | truth(exposed, nil)<<1
 }

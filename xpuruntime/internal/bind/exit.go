@@ -15,18 +15,14 @@ const exitPatience = 5 * time.Second
 var longCalls atomic.Int64
 
 // OpenGates opens every gate, so that exit can wait for the callbacks behind them.
-func OpenGates() (status int64) {
-	defer rescue(&status)
+func OpenGates() {
 	gates.each((*xr.Gate).Open)
-	return statusOK
 }
 
 // PrepareExit opens every gate and stops cleaning up. Python code may still run after it.
-func PrepareExit() (status int64) {
-	defer rescue(&status)
+func PrepareExit() {
 	gates.each((*xr.Gate).Open)
 	xr.StopCleanup()
-	return statusOK
 }
 
 // FinishExit ends what daemon threads and interrupted calls have left running. Otherwise the exit
@@ -34,13 +30,11 @@ func PrepareExit() (status int64) {
 // It is called once no Python thread can run any more.
 //
 //bind:entry
-func FinishExit() (status int64) {
-	defer rescue(&status)
+func FinishExit() {
 	gates.each((*xr.Gate).Open) // any that were closed after PrepareExit
 	jobs.each(func(j *job) { j.cancel() })
 	xr.PrepareExit()
 	for deadline := time.Now().Add(exitPatience); (longCalls.Load() > 0 || toolkit.Busy()) && time.Now().Before(deadline); {
 		time.Sleep(time.Millisecond)
 	}
-	return statusOK
 }

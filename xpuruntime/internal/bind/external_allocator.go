@@ -19,7 +19,7 @@ type externalAllocator struct {
 var externalAllocators [256]atomic.Pointer[externalAllocator]
 
 // allocatorOf returns the manager of a GPU or, for the index -1, which is PyTorch's for the host, that
-// of the CPU device. It panics, for rescue, if there is no such device.
+// of the CPU device. It panics, for Rescue, if there is no such device.
 func allocatorOf(index int64) *externalAllocator {
 	if m := externalAllocators[byte(index)].Load(); m != nil && index == int64(int8(index)) {
 		return m
@@ -52,8 +52,7 @@ func borrower(stream, thread int64) xr.Borrower {
 // AllocateExternal returns the id of a block for a stream that outlives it, and stores its address.
 //
 //bind:entry
-func AllocateExternal(index, size, stream, thread, address, slice int64) (status int64) {
-	defer rescue(&status)
+func AllocateExternal(index, size, stream, thread, address, slice int64) int64 {
 	return within(slice, func(ctx context.Context) int64 {
 		block, err := allocatorOf(index).Lend(ctx, size, borrower(stream, thread))
 		*at[uintptr](address) = block
@@ -73,8 +72,7 @@ const (
 // It needs no Python, and nor do the functions below.
 //
 //bind:entry
-func AllocateForTorch(index, size, stream, thread, message, capacity int64) (status int64) {
-	defer rescue(&status)
+func AllocateForTorch(index, size, stream, thread, message, capacity int64) int64 {
 	m, to := allocatorOf(index), borrower(stream, thread)
 	to.Lasting, to.Account = true, m.torch
 	address, err := m.Lend(context.Background(), size, to)
@@ -92,17 +90,14 @@ func AllocateForTorch(index, size, stream, thread, message, capacity int64) (sta
 // FreeExternal frees the block at an address.
 //
 //bind:entry
-func FreeExternal(address int64) (status int64) {
-	defer rescue(&status)
+func FreeExternal(address int64) {
 	xr.TakeBack(uintptr(address))
-	return statusOK
 }
 
 // RecordExternalUse notes another stream that uses the block at an address.
 //
 //bind:entry
-func RecordExternalUse(address, stream int64) (status int64) {
-	defer rescue(&status)
+func RecordExternalUse(address, stream int64) int64 {
 	return statusOf(xr.UseLoanOn(uintptr(address), uintptr(stream)))
 }
 
@@ -118,8 +113,7 @@ const (
 // NoteForeignGraph passes on an event for the pool of a graph.
 //
 //bind:entry
-func NoteForeignGraph(event, index, high, low int64) (status int64) {
-	defer rescue(&status)
+func NoteForeignGraph(event, index, high, low int64) {
 	switch m, id := allocatorOf(index), (xr.ForeignPoolID{uint64(high), uint64(low)}); event {
 	case foreignCaptureBegins:
 		m.BeginForeignCapture(id)
@@ -128,21 +122,17 @@ func NoteForeignGraph(event, index, high, low int64) (status int64) {
 	case foreignGraphGoes:
 		m.ReleaseForeignGraph(id)
 	}
-	return statusOK
 }
 
 // BeginForeignScope gives the pool of a graph all that a thread allocates, until foreignCaptureEnds.
-func BeginForeignScope(index, high, low, thread int64) (status int64) {
-	defer rescue(&status)
+func BeginForeignScope(index, high, low, thread int64) {
 	allocatorOf(index).BeginForeignScope(xr.ForeignPoolID{uint64(high), uint64(low)}, uint64(thread))
-	return statusOK
 }
 
 // EmptyExternalCaches empties the cache of each device that another library has used, unless a graph is being captured.
 //
 //bind:entry
-func EmptyExternalCaches() (status int64) {
-	defer rescue(&status)
+func EmptyExternalCaches() int64 {
 	for i := range externalAllocators {
 		if m := externalAllocators[i].Load(); m != nil && !m.InForeignCapture() {
 			if err := m.TrimCache(context.Background(), 0); err != nil {

@@ -22,14 +22,12 @@ var graphStates = map[xr.GraphState]string{
 }
 
 // NewGraphPool returns the id of a new pool.
-func NewGraphPool() (status int64) {
-	defer rescue(&status)
+func NewGraphPool() int64 {
 	return graphPools.add(xr.NewGraphPool())
 }
 
 // NewGraph returns the id of a graph that captures on stream. pool may be 0.
-func NewGraph(stream int64, mode string, parallel bool, pool int64) (status int64) {
-	defer rescue(&status)
+func NewGraph(stream int64, mode string, parallel bool, pool int64) int64 {
 	captureMode, ok := captureModes[mode]
 	if !ok {
 		return failed(fault.During("GraphCapture",
@@ -41,43 +39,36 @@ func NewGraph(stream int64, mode string, parallel bool, pool int64) (status int6
 }
 
 // BeginCapture starts a capture that belongs to the calling thread.
-func BeginCapture(graph int64) (status int64) {
-	defer rescue(&status)
+func BeginCapture(graph int64) int64 {
 	return statusOf(graphs.get(graph).Begin())
 }
 
 // ReserveTemporaries takes the memory that EndCapture will need, and leaves the capture open.
 //
 //bind:wait
-func ReserveTemporaries(graph, slice int64) (status int64) {
-	defer rescue(&status)
+func ReserveTemporaries(graph, slice int64) int64 {
 	return within(slice, func(ctx context.Context) int64 { return statusOf(graphs.get(graph).ReserveTemporaries(ctx)) })
 }
 
 // EndCapture ends a capture and returns the number of operations that escaped it.
-func EndCapture(graph int64) (status int64) {
-	defer rescue(&status)
+func EndCapture(graph int64) int64 {
 	g := graphs.get(graph)
 	err := g.End()
 	return number(g.EscapedWork(), err)
 }
 
 // AbortCapture ends an open capture and discards it.
-func AbortCapture(graph int64) (status int64) {
-	defer rescue(&status)
+func AbortCapture(graph int64) {
 	graphs.get(graph).Abort()
-	return statusOK
 }
 
 // ResetGraph makes a graph uninitialized.
-func ResetGraph(graph int64) (status int64) {
-	defer rescue(&status)
+func ResetGraph(graph int64) int64 {
 	return statusOf(graphs.get(graph).Reset())
 }
 
 // GraphState replies with the name of a graph's state.
-func GraphState(graph int64) (status int64) {
-	defer rescue(&status)
+func GraphState(graph int64) int64 {
 	state, err := graphs.get(graph).State()
 	return reply(graphStates[state], err)
 }
@@ -86,39 +77,34 @@ func GraphState(graph int64) (status int64) {
 // graph becomes part of that capture.
 //
 //bind:entry
-func Replay(graph, stream, current int64) (status int64) {
-	defer rescue(&status)
+func Replay(graph, stream, current int64) int64 {
 	s := streams.optional(current)
 	if s == nil || !s.IsCapturing() {
 		s = streams.get(stream)
 	}
-	if status = makeRoom(s); status != statusOK {
+	if status := makeRoom(s); status != statusOK {
 		return status
 	}
 	return queued(s, graphs.get(graph).Replay(s))
 }
 
 // GraphNodes replies with a graph's nodes.
-func GraphNodes(graph int64) (status int64) {
-	defer rescue(&status)
+func GraphNodes(graph int64) int64 {
 	return reply(graphs.get(graph).Nodes())
 }
 
 // GraphEdges replies with a graph's edges.
-func GraphEdges(graph int64) (status int64) {
-	defer rescue(&status)
+func GraphEdges(graph int64) int64 {
 	return reply(graphs.get(graph).Edges())
 }
 
 // GraphDOT replies with a graph in Graphviz's language.
-func GraphDOT(graph int64) (status int64) {
-	defer rescue(&status)
+func GraphDOT(graph int64) int64 {
 	return reply(graphs.get(graph).DOT())
 }
 
 // Replace swaps buffers in a graph. pairs is the address of count pairs of ids, old and new.
-func Replace(graph, pairs, count int64) (status int64) {
-	defer rescue(&status)
+func Replace(graph, pairs, count int64) int64 {
 	from, to := make([]*xr.Buffer, count), make([]*xr.Buffer, count)
 	for i, pair := range arrayAt[[2]int64](pairs, count) {
 		from[i], to[i] = buffers.get(pair[0]), buffers.get(pair[1])
@@ -127,8 +113,7 @@ func Replace(graph, pairs, count int64) (status int64) {
 }
 
 // BeginBody starts the body of an if, or of a while.
-func BeginBody(graph, flag int64, loop bool) (status int64) {
-	defer rescue(&status)
+func BeginBody(graph, flag int64, loop bool) int64 {
 	if loop {
 		return statusOf(graphs.get(graph).BeginWhile(buffers.get(flag)))
 	}
@@ -136,7 +121,6 @@ func BeginBody(graph, flag int64, loop bool) (status int64) {
 }
 
 // EndBody ends the innermost body.
-func EndBody(graph int64) (status int64) {
-	defer rescue(&status)
+func EndBody(graph int64) int64 {
 	return statusOf(graphs.get(graph).EndBody())
 }

@@ -24,8 +24,7 @@ type ticket struct {
 }
 
 // NewInbox returns the id of an empty inbox.
-func NewInbox() (status int64) {
-	defer rescue(&status)
+func NewInbox() int64 {
 	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	if err != nil {
 		return failed(fault.New(fault.Runtime, "wait: no file descriptor could be made (%v); close some, or raise the limit", err))
@@ -34,15 +33,13 @@ func NewInbox() (status int64) {
 }
 
 // InboxDescriptor returns the descriptor to poll. It stays the inbox's.
-func InboxDescriptor(id int64) (status int64) {
-	defer rescue(&status)
+func InboxDescriptor(id int64) int64 {
 	return int64(patternOf[*inbox](id).fd)
 }
 
 // Watch posts a new, positive number to an inbox once the target is ready: a stream, an event, a
 // channel's turn or a pipeline's step.
-func Watch(id, number, target int64) (status int64) {
-	defer rescue(&status)
+func Watch(id, number, target int64) int64 {
 	box, whenReady := patternOf[*inbox](id), notifierOf(target)
 	t := new(ticket)
 	box.mu.Lock()
@@ -85,8 +82,7 @@ func (box *inbox) post(number int64, err error) {
 }
 
 // NextFinished returns the number of the oldest finished wait, or 0.
-func NextFinished(id int64) (status int64) {
-	defer rescue(&status)
+func NextFinished(id int64) int64 {
 	box := patternOf[*inbox](id)
 	box.mu.Lock()
 	defer box.mu.Unlock()
@@ -102,8 +98,7 @@ func NextFinished(id int64) (status int64) {
 }
 
 // EndWatch forgets a wait, and returns its failure if it has finished with one.
-func EndWatch(id, number int64) (status int64) {
-	defer rescue(&status)
+func EndWatch(id, number int64) int64 {
 	box := patternOf[*inbox](id)
 	box.mu.Lock()
 	var t ticket

@@ -83,7 +83,7 @@ func (p indexPart) ascending(extent int) (selected xr.Range, length int) {
 	return xr.Range{Start: first, Stop: first + reach + 1, Step: step}, reach/step + 1
 }
 
-// regionOf resolves count slices at an address. It panics, for rescue, if they are no region of b.
+// regionOf resolves count slices at an address. It panics, for Rescue, if they are no region of b.
 func regionOf(b *xr.Buffer, address, count int64) []xr.Range {
 	if count == 0 {
 		return nil
@@ -98,8 +98,7 @@ func regionOf(b *xr.Buffer, address, count int64) []xr.Range {
 // Index returns the id of the view that count indexParts select.
 //
 //bind:entry
-func Index(buffer, parts, count int64) (status int64) {
-	defer rescue(&status)
+func Index(buffer, parts, count int64) int64 {
 	b := buffers.get(buffer)
 	ranges, shape, err := resolve(b.Shape(), arrayAt[indexPart](parts, count))
 	if err != nil {

@@ -22,7 +22,7 @@ func startJob(borrows bool, call func(context.Context) int64) int64 {
 		defer longCalls.Add(-1)
 		defer close(j.done)
 		defer cancel()
-		defer rescue(&j.status)
+		defer Rescue(&j.status)
 		j.status = call(ctx)
 	}()
 	return jobs.add(j)
@@ -40,8 +40,7 @@ func tryThenStartJob(slice int64, borrows bool, call func(context.Context) int64
 // AwaitJob returns the status of a job's call, which ends the job, or statusPending.
 //
 //bind:entry
-func AwaitJob(id, slice int64) (status int64) {
-	defer rescue(&status)
+func AwaitJob(id, slice int64) int64 {
 	j := jobs.get(id)
 	timer := time.NewTimer(time.Duration(slice))
 	defer timer.Stop()
@@ -56,8 +55,7 @@ func AwaitJob(id, slice int64) (status int64) {
 // StopJob cancels a job whose call heeds that at once, and returns its status.
 //
 //bind:entry
-func StopJob(id int64) (status int64) {
-	defer rescue(&status)
+func StopJob(id int64) int64 {
 	j := jobs.take(id)
 	j.cancel()
 	<-j.done
@@ -68,11 +66,11 @@ func StopJob(id int64) (status int64) {
 // no longer in use.
 //
 //bind:entry
-func AbandonJob(id int64) (status int64) {
-	defer rescue(&status)
+func AbandonJob(id int64) {
 	j := jobs.take(id)
 	j.cancel()
 	discard := func() {
+		defer Rescue(new(int64)) // nobody is left to hear of it
 		<-j.done
 		Drop(j.status)
 	}
@@ -81,5 +79,4 @@ func AbandonJob(id int64) (status int64) {
 	} else {
 		go discard() // a compiler may not stop when asked
 	}
-	return statusOK
 }

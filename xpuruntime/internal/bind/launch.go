@@ -79,12 +79,11 @@ func buffersOf(arguments []argument) []*xr.Buffer {
 // Launch queues a kernel.
 //
 //bind:entry
-func Launch(request int64) (status int64) {
-	defer rescue(&status)
+func Launch(request int64) int64 {
 	l := at[launch](request)
 	s := streams.get(l.stream)
 	if s.Full() {
-		if status = makeRoom(s); status != statusOK {
+		if status := makeRoom(s); status != statusOK {
 			return status
 		}
 	}
@@ -125,8 +124,7 @@ func (l *launch) declared() (reads, writes []*xr.Buffer) {
 // SetParam sets a Param to an argument. Given the Param 0, it returns the id of a new one.
 //
 //bind:entry
-func SetParam(param, value int64) (status int64) {
-	defer rescue(&status)
+func SetParam(param, value int64) int64 {
 	arg := at[argument](value).arg()
 	if param == 0 {
 		return params.made(xr.NewParam(arg))

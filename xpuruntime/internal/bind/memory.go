@@ -35,8 +35,7 @@ func (a *allocation) spec() xr.BufferSpec {
 // AllocateCached returns a buffer's id, or statusMiss. It never blocks.
 //
 //bind:entry
-func AllocateCached(request int64) (status int64) {
-	defer rescue(&status)
+func AllocateCached(request int64) int64 {
 	a := at[allocation](request)
 	b, err := streams.get(a.stream).AllocateCached(a.spec())
 	if b == nil && err == nil {
@@ -59,12 +58,11 @@ func pinsForLong(spec xr.BufferSpec) bool {
 // Allocate returns a buffer's id, or a job's.
 //
 //bind:entry
-func Allocate(request, slice int64) (status int64) {
-	defer rescue(&status)
+func Allocate(request, slice int64) int64 {
 	a := at[allocation](request)
 	s := streams.get(a.stream)
 	if a.zero != 0 {
-		if status = makeRoom(s); status != statusOK {
+		if status := makeRoom(s); status != statusOK {
 			return status
 		}
 	}
@@ -77,27 +75,22 @@ func Allocate(request, slice int64) (status int64) {
 }
 
 // MemoryStats replies with the statistics of one kind of memory.
-func MemoryStats(device, kind int64) (status int64) {
-	defer rescue(&status)
+func MemoryStats(device, kind int64) int64 {
 	return reply(devices.get(device).Memory().Stats(xr.MemoryKind(kind)), nil)
 }
 
 // MemorySnapshot replies with every segment and its blocks.
-func MemorySnapshot(device int64) (status int64) {
-	defer rescue(&status)
+func MemorySnapshot(device int64) int64 {
 	return reply(devices.get(device).Memory().Snapshot(), nil)
 }
 
 // ResetPeak starts the peaks again from the present sizes.
-func ResetPeak(device int64) (status int64) {
-	defer rescue(&status)
+func ResetPeak(device int64) {
 	devices.get(device).Memory().ResetPeak()
-	return statusOK
 }
 
 // MemoryLimit replies with the limit, or null.
-func MemoryLimit(device int64) (status int64) {
-	defer rescue(&status)
+func MemoryLimit(device int64) int64 {
 	var limit *int64
 	if bytes, ok := devices.get(device).Memory().Limit(); ok {
 		limit = &bytes
@@ -106,28 +99,23 @@ func MemoryLimit(device int64) (status int64) {
 }
 
 // SetMemoryLimit limits the device's memory.
-func SetMemoryLimit(device, limit int64) (status int64) {
-	defer rescue(&status)
+func SetMemoryLimit(device, limit int64) int64 {
 	return statusOf(devices.get(device).Memory().SetLimit(limit))
 }
 
 // ClearMemoryLimit removes the limit.
-func ClearMemoryLimit(device int64) (status int64) {
-	defer rescue(&status)
+func ClearMemoryLimit(device int64) {
 	devices.get(device).Memory().ClearLimit()
-	return statusOK
 }
 
 // EmptyCache starts a job that gives all cached memory back.
-func EmptyCache(device int64) (status int64) {
-	defer rescue(&status)
+func EmptyCache(device int64) int64 {
 	m := devices.get(device).Memory()
 	return startJob(false, func(ctx context.Context) int64 { return statusOf(m.EmptyCache(ctx)) })
 }
 
 // TrimCache starts a job that gives cached memory back until at most keep bytes are left.
-func TrimCache(device, keep int64) (status int64) {
-	defer rescue(&status)
+func TrimCache(device, keep int64) int64 {
 	m := devices.get(device).Memory()
 	return startJob(false, func(ctx context.Context) int64 { return statusOf(m.TrimCache(ctx, keep)) })
 }

@@ -56,8 +56,7 @@ var (
 // Devices and item types last as long as the process.
 //
 //bind:entry
-func Drop(id int64) (status int64) {
-	defer rescue(&status)
+func Drop(id int64) {
 	id = max(id, -id)
 	switch id >> tagShift {
 	case tagReply:
@@ -93,14 +92,12 @@ func Drop(id int64) (status int64) {
 	case tagProfile:
 		profiles.take(id).Close()
 	}
-	return statusOK
 }
 
 // Close closes an object and leaves its id valid, so that later use gets the object's own error.
 //
 //bind:entry
-func Close(id int64) (status int64) {
-	defer rescue(&status)
+func Close(id int64) int64 {
 	switch id >> tagShift {
 	case tagStream:
 		return statusOf(streams.get(id).Close())

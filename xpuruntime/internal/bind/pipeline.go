@@ -12,28 +12,24 @@ type pipelineRun struct{ *xr.PipelineRun }
 func (r pipelineRun) drop() { go r.Close() }
 
 // CheckPipeline says what is wrong with a pipeline's settings.
-func CheckPipeline(stages, depth int64) (status int64) {
-	defer rescue(&status)
+func CheckPipeline(stages, depth int64) int64 {
 	return statusOf(xr.PipelineConfig{Stages: int(stages), Depth: int(depth)}.Check())
 }
 
 // StartPipeline returns the id of a run.
-func StartPipeline(after, stages, depth int64, readAhead bool) (status int64) {
-	defer rescue(&status)
+func StartPipeline(after, stages, depth int64, readAhead bool) int64 {
 	config := xr.PipelineConfig{Stages: int(stages), Depth: int(depth), ReadAhead: readAhead}
 	r, err := xr.StartPipeline(streams.get(after), config)
 	return addPattern(pipelineRun{r}, err)
 }
 
 // PipelineStreams replies with new ids for the stages' streams.
-func PipelineStreams(run int64) (status int64) {
-	defer rescue(&status)
+func PipelineStreams(run int64) int64 {
 	return reply(new(streamIDs).only(patternOf[pipelineRun](run).Streams()), nil)
 }
 
 // NextPipelineStep returns the number of the next step's batch times 4, plus the step.
-func NextPipelineStep(run int64, canFeed bool) (status int64) {
-	defer rescue(&status)
+func NextPipelineStep(run int64, canFeed bool) int64 {
 	step, batch := patternOf[pipelineRun](run).Next(canFeed)
 	return int64(batch)<<2 + int64(step)
 }
@@ -41,8 +37,7 @@ func NextPipelineStep(run int64, canFeed bool) (status int64) {
 // FeedPipeline starts the upload of a batch, given as the bytes of a JSON list of arrays.
 //
 //bind:wait
-func FeedPipeline(run, batch, size, slice int64) (status int64) {
-	defer rescue(&status)
+func FeedPipeline(run, batch, size, slice int64) int64 {
 	var arrays []xr.HostArray
 	for _, a := range decode[[]struct {
 		Data, ItemType int64
@@ -59,8 +54,7 @@ func FeedPipeline(run, batch, size, slice int64) (status int64) {
 // PipelineInputs waits for the next upload, and writes its buffers' ids to an array.
 //
 //bind:wait
-func PipelineInputs(run, ids, count, slice int64) (status int64) {
-	defer rescue(&status)
+func PipelineInputs(run, ids, count, slice int64) int64 {
 	return within(slice, func(ctx context.Context) int64 {
 		inputs, err := patternOf[pipelineRun](run).Inputs(ctx)
 		giveBuffers(inputs, ids, count)
@@ -77,8 +71,7 @@ func giveBuffers(given []*xr.Buffer, ids, count int64) {
 // PassPipelineStage ends a stage, whose outputs' ids are in an array.
 //
 //bind:wait
-func PassPipelineStage(run, ids, count, slice int64) (status int64) {
-	defer rescue(&status)
+func PassPipelineStage(run, ids, count, slice int64) int64 {
 	var outputs []*xr.Buffer
 	for _, id := range arrayAt[int64](ids, count) {
 		outputs = append(outputs, buffers.get(id))
@@ -90,8 +83,7 @@ func PassPipelineStage(run, ids, count, slice int64) (status int64) {
 // It returns 1 if they should be copied out.
 //
 //bind:wait
-func PipelineResult(run, ids, count, slice int64) (status int64) {
-	defer rescue(&status)
+func PipelineResult(run, ids, count, slice int64) int64 {
 	return within(slice, func(ctx context.Context) int64 {
 		outputs, scarce, err := patternOf[pipelineRun](run).Result(ctx)
 		giveBuffers(outputs, ids, count)
@@ -102,35 +94,26 @@ func PipelineResult(run, ids, count, slice int64) (status int64) {
 // WaitForPipeline waits until the step that was given last need not.
 //
 //bind:wait
-func WaitForPipeline(run, slice int64) (status int64) {
-	defer rescue(&status)
+func WaitForPipeline(run, slice int64) int64 {
 	return within(slice, func(ctx context.Context) int64 { return statusOf(patternOf[pipelineRun](run).Wait(ctx)) })
 }
 
 // EndPipelineInput says that no batch is left.
-func EndPipelineInput(run int64) (status int64) {
-	defer rescue(&status)
+func EndPipelineInput(run int64) {
 	patternOf[pipelineRun](run).EndInput()
-	return statusOK
 }
 
 // FailPipelineStep gives up the batch of the last step, and all later ones.
-func FailPipelineStep(run int64) (status int64) {
-	defer rescue(&status)
+func FailPipelineStep(run int64) {
 	patternOf[pipelineRun](run).FailStep()
-	return statusOK
 }
 
 // StopPipeline gives up every batch. Their arrays are read no more once it returns.
-func StopPipeline(run int64) (status int64) {
-	defer rescue(&status)
+func StopPipeline(run int64) {
 	patternOf[pipelineRun](run).Stop()
-	return statusOK
 }
 
 // ClosePipeline is StopPipeline that also closes the run's streams.
-func ClosePipeline(run int64) (status int64) {
-	defer rescue(&status)
+func ClosePipeline(run int64) {
 	patternOf[pipelineRun](run).Close()
-	return statusOK
 }

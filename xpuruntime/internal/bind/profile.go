@@ -17,8 +17,7 @@ type profile struct {
 // StartProfile returns the id of a profile that is recording. Close stops it.
 //
 //bind:acquire
-func StartProfile(maxSpans int64) (status int64) {
-	defer rescue(&status)
+func StartProfile(maxSpans int64) int64 {
 	p, err := xr.StartProfile(xr.ProfileConfig{MaxSpans: int(maxSpans)})
 	return profiles.made(&profile{Profile: p}, err)
 }
@@ -26,8 +25,7 @@ func StartProfile(maxSpans int64) (status int64) {
 // AwaitProfile waits for the times of a profile's work. The three calls below need it done.
 //
 //bind:wait
-func AwaitProfile(id, slice int64) (status int64) {
-	defer rescue(&status)
+func AwaitProfile(id, slice int64) int64 {
 	p := profiles.get(id)
 	if p.timeline.Load() != nil {
 		return statusOK
@@ -40,20 +38,17 @@ func AwaitProfile(id, slice int64) (status int64) {
 }
 
 // ProfileTimeline replies with a profile's spans and memory samples.
-func ProfileTimeline(id int64) (status int64) {
-	defer rescue(&status)
+func ProfileTimeline(id int64) int64 {
 	return reply(*profiles.get(id).timeline.Load(), nil)
 }
 
 // ProfileSummary replies with a profile's summary.
-func ProfileSummary(id int64) (status int64) {
-	defer rescue(&status)
+func ProfileSummary(id int64) int64 {
 	return reply(profiles.get(id).timeline.Load().Summary(), nil)
 }
 
 // ProfileTrace replies with the text of a profile's trace.
-func ProfileTrace(id int64) (status int64) {
-	defer rescue(&status)
+func ProfileTrace(id int64) int64 {
 	var text strings.Builder
 	err := profiles.get(id).timeline.Load().WriteChromeTrace(&text)
 	return reply(text.String(), err)
@@ -62,7 +57,6 @@ func ProfileTrace(id int64) (status int64) {
 // Annotate returns the id of a scope that has a name, given as JSON, in the recording profile.
 //
 //bind:acquire
-func Annotate(name string) (status int64) {
-	defer rescue(&status)
+func Annotate(name string) int64 {
 	return scopes.add(new(xr.AnnotateThread(decode[string](name))))
 }

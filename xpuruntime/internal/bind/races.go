@@ -17,28 +17,24 @@ func init() {
 // SiteAddress returns where C puts the site of the calling thread's next call.
 //
 //bind:entry
-func SiteAddress() (status int64) {
-	defer rescue(&status)
+func SiteAddress() int64 {
 	return int64(caller.Address())
 }
 
 // CheckRaces returns the id of a scope in which races are checked, or are not.
 //
 //bind:acquire
-func CheckRaces(enabled bool) (status int64) {
-	defer rescue(&status)
+func CheckRaces(enabled bool) int64 {
 	return scopes.add(new(xr.CheckRaces(enabled)))
 }
 
 // CheckingRaces returns 1 while the race checker is on.
-func CheckingRaces() (status int64) {
-	defer rescue(&status)
+func CheckingRaces() int64 {
 	return truth(xr.CheckingRaces(), nil)
 }
 
 // CheckHostAccess judges the host's use of an array. axes is JSON: its shape, and its strides.
-func CheckHostAccess(address, itemSize int64, axes string, write bool) (status int64) {
-	defer rescue(&status)
+func CheckHostAccess(address, itemSize int64, axes string, write bool) int64 {
 	both := decode[[2][]int](axes)
 	array := xr.HostArray{Data: pointerTo(address), Shape: both[0], Strides: both[1], DType: xr.DTypeNamed("item", int(itemSize))}
 	return statusOf(xr.CheckHostAccess(array, write))

@@ -60,8 +60,11 @@ func failed(err error) int64 {
 	return -reply(f, nil)
 }
 
-// rescue ends every call. It turns a panic, which would abort the interpreter, into a failure.
-func rescue(status *int64) {
+// Rescue is deferred by the generated wrapper of every function. It turns a panic, which would abort
+// the interpreter, into a failure.
+//
+//bind:unwrapped
+func Rescue(status *int64) {
 	if cause := recover(); cause != nil {
 		*status = panicked(cause)
 	}
@@ -101,19 +104,17 @@ func reply(value any, err error) int64 {
 
 // TakeReply returns the JSON of a reply, once. For any other id it returns "null".
 //
-//bind:loader
+//bind:unwrapped
 func TakeReply(id int64) (text string) {
-	defer rescueText(&text)
+	defer func() {
+		if recover() != nil {
+			text = "null"
+		}
+	}()
 	return *replies.take(id)
 }
 
-func rescueText(text *string) {
-	if recover() != nil {
-		*text = "null"
-	}
-}
-
-// decode reads an argument that Python wrote as JSON. It panics, for rescue, on anything else.
+// decode reads an argument that Python wrote as JSON. It panics, for Rescue, on anything else.
 func decode[T any](text string) (value T) {
 	if err := json.Unmarshal([]byte(text), &value); err != nil {
 		panic(err)

@@ -34,7 +34,11 @@ func TestErrorsBecomeFailures(t *testing.T) {
 func TestAStaleIDIsAClosedError(t *testing.T) {
 	gate := NewGate()
 	Drop(gate)
-	if got := failureOf(t, GateIsOpen(gate)); got.Class != "ClosedError" {
+	ask := func() (status int64) {
+		defer Rescue(&status)
+		return GateIsOpen(gate)
+	}
+	if got := failureOf(t, ask()); got.Class != "ClosedError" {
 		t.Errorf("got %+v", got)
 	}
 }

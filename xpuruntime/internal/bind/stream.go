@@ -5,8 +5,7 @@ import xr "github.com/xpuruntime/xpuruntime/xpuruntime"
 // NewStream returns the id of a new stream. Its name is nameLength bytes of UTF-8.
 //
 //bind:entry
-func NewStream(device, priority, nonBlocking, name, nameLength int64) (status int64) {
-	defer rescue(&status)
+func NewStream(device, priority, nonBlocking, name, nameLength int64) int64 {
 	return streams.made(devices.get(device).NewStream(xr.StreamConfig{
 		Priority:    int(priority),
 		NonBlocking: nonBlocking != 0,
@@ -15,8 +14,7 @@ func NewStream(device, priority, nonBlocking, name, nameLength int64) (status in
 }
 
 // DescribeStream replies with a stream's settings and state.
-func DescribeStream(stream int64) (status int64) {
-	defer rescue(&status)
+func DescribeStream(stream int64) int64 {
 	s := streams.get(stream)
 	return reply(struct {
 		Priority            int
@@ -26,24 +24,21 @@ func DescribeStream(stream int64) (status int64) {
 }
 
 // StreamHandle returns the driver's handle, and so exports the stream.
-func StreamHandle(stream int64) (status int64) {
-	defer rescue(&status)
+func StreamHandle(stream int64) int64 {
 	return number(streams.get(stream).Handle())
 }
 
 // IsCapturing returns 1 if the stream is in a capture.
 //
 //bind:entry
-func IsCapturing(stream int64) (status int64) {
-	defer rescue(&status)
+func IsCapturing(stream int64) int64 {
 	return truth(streams.get(stream).IsCapturing(), nil)
 }
 
 // IsClosed returns 1 if a stream or a buffer is closed.
 //
 //bind:entry
-func IsClosed(id int64) (status int64) {
-	defer rescue(&status)
+func IsClosed(id int64) int64 {
 	if id>>tagShift == tagStream {
 		return truth(streams.get(id).Closed(), nil)
 	}
@@ -53,26 +48,23 @@ func IsClosed(id int64) (status int64) {
 // QueryStream returns 1 if the stream's work is done.
 //
 //bind:entry
-func QueryStream(stream int64) (status int64) {
-	defer rescue(&status)
+func QueryStream(stream int64) int64 {
 	return truth(streams.get(stream).Query())
 }
 
 // SynchronizeStream waits for the stream's work.
 //
 //bind:entry
-func SynchronizeStream(stream, slice int64) (status int64) {
-	defer rescue(&status)
+func SynchronizeStream(stream, slice int64) int64 {
 	return synchronize(slice, streams.get(stream).Synchronize)
 }
 
 // Record records an event on a stream. Given the event 0, it returns the id of a new one.
 //
 //bind:entry
-func Record(stream, event int64) (status int64) {
-	defer rescue(&status)
+func Record(stream, event int64) int64 {
 	s := streams.get(stream)
-	if status = outwaitCopy(s); status != statusOK {
+	if status := outwaitCopy(s); status != statusOK {
 		return status
 	}
 	if event == 0 {
@@ -80,7 +72,7 @@ func Record(stream, event int64) (status int64) {
 	}
 	e := events.get(event)
 	if e.Timing() {
-		if status = makeRoom(s); status != statusOK {
+		if status := makeRoom(s); status != statusOK {
 			return status
 		}
 	}
@@ -90,10 +82,9 @@ func Record(stream, event int64) (status int64) {
 // WaitFor makes a stream's later work wait for an event, a stream or a gate.
 //
 //bind:entry
-func WaitFor(stream, target int64) (status int64) {
-	defer rescue(&status)
+func WaitFor(stream, target int64) int64 {
 	s := streams.get(stream)
-	if status = makeRoom(s); status != statusOK {
+	if status := makeRoom(s); status != statusOK {
 		return status
 	}
 	switch target >> tagShift {
@@ -101,7 +92,7 @@ func WaitFor(stream, target int64) (status int64) {
 		return statusOf(s.WaitEvent(events.get(target)))
 	case tagStream:
 		other := streams.get(target)
-		if status = outwaitCopy(other); status != statusOK {
+		if status := outwaitCopy(other); status != statusOK {
 			return status
 		}
 		return statusOf(s.WaitStream(other))

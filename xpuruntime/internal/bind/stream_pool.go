@@ -32,8 +32,7 @@ func (p *streamPool) close(pythonsToo bool) {
 }
 
 // NewStreamPool returns the id of a pool. idleTime is in nanoseconds.
-func NewStreamPool(device, size, maxSize, priority, idleTime int64) (status int64) {
-	defer rescue(&status)
+func NewStreamPool(device, size, maxSize, priority, idleTime int64) int64 {
 	p := new(streamPool)
 	var err error
 	p.StreamPool, err = devices.get(device).NewStreamPool(xr.StreamPoolConfig{
@@ -55,23 +54,20 @@ func (p *streamPool) idOf(s *xr.Stream, err error) int64 {
 }
 
 // GetPoolStream returns the least loaded stream, ordered after another.
-func GetPoolStream(pool, after int64) (status int64) {
-	defer rescue(&status)
+func GetPoolStream(pool, after int64) int64 {
 	p := patternOf[*streamPool](pool)
 	return p.idOf(p.Get(streams.get(after)))
 }
 
 // MarkForPool returns the id of an event that stands for what is queued on a stream.
-func MarkForPool(pool, after int64) (status int64) {
-	defer rescue(&status)
+func MarkForPool(pool, after int64) int64 {
 	return events.made(patternOf[*streamPool](pool).Mark(streams.get(after)))
 }
 
 // TryAcquirePoolStream returns an idle stream, or 0.
 //
 //bind:acquire
-func TryAcquirePoolStream(pool int64) (status int64) {
-	defer rescue(&status)
+func TryAcquirePoolStream(pool int64) int64 {
 	p := patternOf[*streamPool](pool)
 	return p.idOf(p.TryAcquire())
 }
@@ -79,22 +75,18 @@ func TryAcquirePoolStream(pool int64) (status int64) {
 // AcquirePoolStream waits for an idle stream, and returns its id.
 //
 //bind:wait
-func AcquirePoolStream(pool, slice int64) (status int64) {
-	defer rescue(&status)
+func AcquirePoolStream(pool, slice int64) int64 {
 	p := patternOf[*streamPool](pool)
 	return within(slice, func(ctx context.Context) int64 { return p.idOf(p.Acquire(ctx)) })
 }
 
 // PutPoolStream gives an acquired stream back.
-func PutPoolStream(pool, stream int64) (status int64) {
-	defer rescue(&status)
+func PutPoolStream(pool, stream int64) {
 	patternOf[*streamPool](pool).Put(streams.get(stream))
-	return statusOK
 }
 
 // TakeRetiredStreams replies with the ids of the streams that a pool has let go since last asked.
-func TakeRetiredStreams(pool int64) (status int64) {
-	defer rescue(&status)
+func TakeRetiredStreams(pool int64) int64 {
 	p := patternOf[*streamPool](pool)
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -107,23 +99,19 @@ func TakeRetiredStreams(pool int64) (status int64) {
 }
 
 // StreamPoolStats replies with a pool's statistics.
-func StreamPoolStats(pool int64) (status int64) {
-	defer rescue(&status)
+func StreamPoolStats(pool int64) int64 {
 	return reply(patternOf[*streamPool](pool).Stats())
 }
 
 // SynchronizeStreamPool waits for the work on a pool's streams.
 //
 //bind:wait
-func SynchronizeStreamPool(pool, slice int64) (status int64) {
-	defer rescue(&status)
+func SynchronizeStreamPool(pool, slice int64) int64 {
 	p := patternOf[*streamPool](pool)
 	return within(slice, func(ctx context.Context) int64 { return statusOf(p.Synchronize(ctx)) })
 }
 
 // CloseStreamPool closes a pool and its streams.
-func CloseStreamPool(pool int64) (status int64) {
-	defer rescue(&status)
+func CloseStreamPool(pool int64) {
 	patternOf[*streamPool](pool).close(true)
-	return statusOK
 }

@@ -82,7 +82,7 @@ func (t *table[T]) slot(id int64) *slot[T] {
 	return &chunks[index/chunkSlots][index%chunkSlots]
 }
 
-// get returns the object with this id. It panics with errStale, for rescue, if there is none.
+// get returns the object with this id. It panics with errStale, for Rescue, if there is none.
 func (t *table[T]) get(id int64) *T {
 	// Reading the id last proves that the value is not that of a later object in this slot.
 	s := &t.first[id&(chunkSlots-1)]

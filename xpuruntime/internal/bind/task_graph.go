@@ -17,14 +17,12 @@ type taskGraph struct {
 func (g *taskGraph) drop() { g.Close() }
 
 // NewTaskGraph returns the id of an empty task graph.
-func NewTaskGraph() (status int64) {
-	defer rescue(&status)
+func NewTaskGraph() int64 {
 	return addPattern(new(taskGraph), nil)
 }
 
 // AddTask adds a task. after is a JSON list of the indices of those that it follows.
-func AddTask(graph int64, after string) (status int64) {
-	defer rescue(&status)
+func AddTask(graph int64, after string) int64 {
 	g := patternOf[*taskGraph](graph)
 	var earlier []*xr.Task
 	for _, index := range decode[[]int](after) {
@@ -38,8 +36,7 @@ func AddTask(graph int64, after string) (status int64) {
 }
 
 // StartTasks begins a run, and replies with the streams that it uses after the first.
-func StartTasks(graph, stream int64) (status int64) {
-	defer rescue(&status)
+func StartTasks(graph, stream int64) int64 {
 	g := patternOf[*taskGraph](graph)
 	run, err := g.Start(streams.get(stream))
 	if err != nil {
@@ -53,8 +50,7 @@ func StartTasks(graph, stream int64) (status int64) {
 // failed says that the last one raised.
 //
 //bind:wait
-func NextTask(graph, failed, slice int64) (status int64) {
-	defer rescue(&status)
+func NextTask(graph, failed, slice int64) int64 {
 	run := patternOf[*taskGraph](graph).run
 	if failed != 0 {
 		run.Fail()
@@ -69,8 +65,7 @@ func NextTask(graph, failed, slice int64) (status int64) {
 }
 
 // FinishTasks ends the run, if there is one, and joins its streams.
-func FinishTasks(graph int64) (status int64) {
-	defer rescue(&status)
+func FinishTasks(graph int64) int64 {
 	g := patternOf[*taskGraph](graph)
 	run := g.run
 	if g.run = nil; run == nil {

@@ -13,8 +13,7 @@ func torchAccount(index int64) *xr.Account {
 }
 
 // TorchStats replies with the figures of PyTorch's account on a device.
-func TorchStats(index int64) (status int64) {
-	defer rescue(&status)
+func TorchStats(index int64) int64 {
 	if a := torchAccount(index); a != nil {
 		return reply(a.Stats(), nil)
 	}
@@ -22,8 +21,7 @@ func TorchStats(index int64) (status int64) {
 }
 
 // TorchBlocks replies with the blocks that PyTorch holds on a device, or null.
-func TorchBlocks(index int64) (status int64) {
-	defer rescue(&status)
+func TorchBlocks(index int64) int64 {
 	if a := torchAccount(index); a != nil {
 		return reply(a.Loans(), nil)
 	}
@@ -31,34 +29,28 @@ func TorchBlocks(index int64) (status int64) {
 }
 
 // ResetTorchPeak starts the peaks of PyTorch's account again.
-func ResetTorchPeak(index int64) (status int64) {
-	defer rescue(&status)
+func ResetTorchPeak(index int64) {
 	if a := torchAccount(index); a != nil {
 		a.ResetPeak()
 	}
-	return statusOK
 }
 
 // ResetTorchTotals starts the sums of PyTorch's account again.
-func ResetTorchTotals(index int64) (status int64) {
-	defer rescue(&status)
+func ResetTorchTotals(index int64) {
 	if a := torchAccount(index); a != nil {
 		a.ResetTotals()
 	}
-	return statusOK
 }
 
 // SetTorchCap bounds what PyTorch may hold of a device.
-func SetTorchCap(index, bytes int64) (status int64) {
-	defer rescue(&status)
+func SetTorchCap(index, bytes int64) int64 {
 	return statusOf(allocatorOf(index).torch.SetCap(bytes))
 }
 
 // TorchRoom returns the most that PyTorch could allocate at once.
 //
 //bind:entry
-func TorchRoom(index int64) (status int64) {
-	defer rescue(&status)
+func TorchRoom(index int64) int64 {
 	room, err := allocatorOf(index).torch.Room()
 	if err != nil {
 		return failed(err)
@@ -67,7 +59,6 @@ func TorchRoom(index int64) (status int64) {
 }
 
 // ReallocateForTorch allocates again the blocks of a graph's pool at a JSON list of addresses.
-func ReallocateForTorch(index, high, low int64, addresses string) (status int64) {
-	defer rescue(&status)
+func ReallocateForTorch(index, high, low int64, addresses string) int64 {
 	return statusOf(allocatorOf(index).LendAgain(xr.ForeignPoolID{uint64(high), uint64(low)}, decode[[]uintptr](addresses)))
 }

@@ -7,8 +7,7 @@ import (
 )
 
 // Usage replies with the open streams, and the allocated bytes of each device and kind of memory.
-func Usage() (status int64) {
-	defer rescue(&status)
+func Usage() int64 {
 	streams, memory := []string{}, map[string]int64{}
 	for _, s := range xr.OpenStreams() {
 		streams = append(streams, fmt.Sprintf("%s on %s", s, s.Device()))

@@ -6,7 +6,6 @@ import (
 	"go/ast"
 	"go/types"
 	"slices"
-	"strings"
 
 	"golang.org/x/tools/go/packages"
 )
@@ -16,7 +15,8 @@ type ffi struct {
 	Path      string
 	Constants []constant
 	Structs   []structure
-	Entries   []entry
+	Entries   []entry // which C calls
+	Cold      []entry // which gopy exports
 	Functions []function
 	Dicts     []string // the TypedDicts of their JSON
 
@@ -36,9 +36,10 @@ type field struct {
 }
 
 type entry struct {
-	Name   string
-	Params []string
-	Wait   bool
+	Name        string
+	Params      []string
+	Declaration string // of those, with their types
+	Wait, Void  bool
 }
 
 // Operands lists the parameters of a wait, less its slice of time.
@@ -74,28 +75,25 @@ func marked(doc *ast.CommentGroup, directive string) bool {
 func isInt64(t types.Type) bool { return types.Identical(t, types.Typ[types.Int64]) }
 
 func (b *ffi) addFunction(decl *ast.FuncDecl, scope *types.Scope) error {
-	if decl.Recv != nil || !decl.Name.IsExported() {
+	if decl.Recv != nil || !decl.Name.IsExported() || marked(decl.Doc, "unwrapped") {
 		return nil
 	}
-	e := entry{Name: decl.Name.Name, Wait: marked(decl.Doc, "wait")}
-	if !startsWithRescue(decl.Body) {
-		return fmt.Errorf("%s must start with defer rescue, or a panic would abort the interpreter", e.Name)
+	signature := scope.Lookup(decl.Name.Name).(*types.Func).Signature()
+	results := signature.Results()
+	e := entry{Name: decl.Name.Name, Declaration: signature.Params().String(), Wait: marked(decl.Doc, "wait"), Void: results.Len() == 0}
+	if !e.Void && (results.Len() > 1 || !isInt64(results.At(0).Type())) {
+		return fmt.Errorf("%s must return one int64, or nothing", e.Name)
 	}
-	signature := scope.Lookup(e.Name).(*types.Func).Signature()
-	if marked(decl.Doc, "loader") {
-		return nil
-	}
-	if !e.Wait && !marked(decl.Doc, "entry") {
-		return b.addPython(decl, signature)
-	}
-	if results := signature.Results(); results.Len() != 1 || !isInt64(results.At(0).Type()) {
-		return fmt.Errorf("%s must return one int64", e.Name)
-	}
+	direct := e.Wait || marked(decl.Doc, "entry")
 	for param := range signature.Params().Variables() {
-		if !isInt64(param.Type()) {
+		if direct && !isInt64(param.Type()) {
 			return fmt.Errorf("%s: parameter %s must be an int64", e.Name, param.Name())
 		}
 		e.Params = append(e.Params, param.Name())
+	}
+	if !direct {
+		b.Cold = append(b.Cold, e)
+		return b.addPython(decl, signature)
 	}
 	if e.Wait && (len(e.Params) == 0 || e.Params[len(e.Params)-1] != "slice") {
 		return fmt.Errorf("%s is a wait, so its last parameter must be slice", e.Name)
@@ -104,14 +102,6 @@ func (b *ffi) addFunction(decl *ast.FuncDecl, scope *types.Scope) error {
 		return b.addPython(decl, signature)
 	}
 	return nil
-}
-
-func startsWithRescue(body *ast.BlockStmt) bool {
-	if len(body.List) == 0 {
-		return false
-	}
-	deferred, ok := body.List[0].(*ast.DeferStmt)
-	return ok && strings.HasPrefix(types.ExprString(deferred.Call.Fun), "rescue")
 }
 
 func (b *ffi) addShared(decl *ast.GenDecl, scope *types.Scope) error {

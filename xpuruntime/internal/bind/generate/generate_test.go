@@ -13,7 +13,7 @@ func TestBothSidesComeFromOneSource(t *testing.T) {
 		t.Fatal(err)
 	}
 	for name, lines := range map[string][]string{
-		"entries.go": {"//export xpuruntime_Settle", "return bind.Settle(first, second, slice)"},
+		"entries.go": {"//export xpuruntime_Settle", "defer inner.Rescue(&status)\n\tstatus = inner.Settle(first, second, slice)"},
 		"include/entries.h": {
 			"#define GO_MAX_AXES (64)",
 			"    int64_t item_type;\n    int64_t shape[64];\n} go_box_facts;",
@@ -33,6 +33,18 @@ func TestBothSidesComeFromOneSource(t *testing.T) {
 		if strings.Contains(string(text), "Cold") {
 			t.Errorf("%s has a function that is not marked", name)
 		}
+	}
+}
+
+func TestGopySeesOnlyWrappersThatRecover(t *testing.T) {
+	folder := t.TempDir()
+	if err := generate("./testdata/good", folder); err != nil {
+		t.Fatal(err)
+	}
+	text, err := os.ReadFile(filepath.Join(folder, "bind", "bind.go"))
+	want := "func Cold(name string) (status int64) {\n\tdefer inner.Rescue(&status)\n\tinner.Cold(name)\n"
+	if err != nil || !strings.Contains(string(text), want) || strings.Contains(string(text), "Settle") {
+		t.Errorf("got %v and\n%s", err, text)
 	}
 }
 
@@ -59,7 +71,7 @@ func TestPythonsTypesComeFromTheGoBodies(t *testing.T) {
 
 func TestWhatCouldCrashIsRefused(t *testing.T) {
 	err := generate("./testdata/bad", t.TempDir())
-	for _, culprit := range []string{"padded.flag", "Unguarded", "Named", "Fickle", "Endless"} {
+	for _, culprit := range []string{"padded.flag", "Wordy", "Named", "Fickle", "Endless"} {
 		if err == nil || !strings.Contains(err.Error(), culprit) {
 			t.Errorf("%s was not refused: %v", culprit, err)
 		}

@@ -1,11 +1,12 @@
 // Command generate writes what C and Python need to call package bind.
 //
-//	generate PACKAGE FOLDER   entries.go, which exports the marked functions, and include/entries.h
+//	generate PACKAGE FOLDER   entries.go and include/entries.h for the marked functions, and bind/ for gopy
 //	generate PACKAGE FILE.py  a typed Python function for each of the others, and for each wait
 package main
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -31,10 +32,11 @@ func generate(pattern, target string) error {
 	if filepath.Ext(target) == ".py" {
 		return write(target, pythonModule, b)
 	}
-	if err := write(filepath.Join(target, "entries.go"), goEntries, b); err != nil {
-		return err
-	}
-	return write(filepath.Join(target, "include", "entries.h"), cHeader, b)
+	return errors.Join(
+		write(filepath.Join(target, "entries.go"), goEntries, b),
+		write(filepath.Join(target, "include", "entries.h"), cHeader, b),
+		write(filepath.Join(target, "bind", "bind.go"), goCold, b),
+	)
 }
 
 func write(path string, t *template.Template, b *ffi) error {

@@ -14,8 +14,26 @@ func snake(name string) string {
 
 func parse(text string) *template.Template {
 	helpers := template.FuncMap{"snake": snake, "upper": strings.ToUpper, "join": strings.Join}
-	return template.Must(template.New("").Funcs(helpers).Parse(text))
+	return template.Must(template.New("").Funcs(helpers).Parse(text + wrapper))
 }
+
+// wrapper is all of a wrapper but its name.
+const wrapper = `{{define "wrapper"}}{{.Declaration}} (status int64) {
+	defer inner.Rescue(&status)
+	{{if not .Void}}status = {{end}}inner.{{.Name}}({{join .Params ", "}})
+	return status
+}{{end}}`
+
+var goCold = parse(`// Code generated from package bind. DO NOT EDIT.
+
+package bind
+
+import inner "{{.Path}}"
+
+func TakeReply(id int64) string { return inner.TakeReply(id) }
+{{range .Cold}}
+func {{.Name}}{{template "wrapper" .}}
+{{end}}`)
 
 var goEntries = parse(`// Code generated from package bind. DO NOT EDIT.
 
@@ -23,12 +41,10 @@ package main
 
 import "C"
 
-import bind "{{.Path}}"
+import inner "{{.Path}}"
 {{range .Entries}}
 //export xpuruntime_{{.Name}}
-func xpuruntime_{{.Name}}({{if .Params}}{{join .Params ", "}} int64{{end}}) int64 {
-	return bind.{{.Name}}({{join .Params ", "}})
-}
+func xpuruntime_{{.Name}}{{template "wrapper" .}}
 {{end}}`)
 
 var cHeader = parse(`/* Code generated from package bind. DO NOT EDIT. */

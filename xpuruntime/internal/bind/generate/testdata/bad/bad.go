@@ -3,28 +3,23 @@ package bad
 //bind:shared
 type padded struct{ flag bool }
 
-func rescue(*int64) {}
-
 func truth(bool, error) int64 { return 0 }
 
-func Fickle(id int64) (status int64) {
-	defer rescue(&status)
+func Fickle(id int64) int64 {
 	if id == 0 {
 		return truth(false, nil)
 	}
 	return id
 }
 
-func Unguarded() int64 { return 0 }
+func Wordy() string { return "" }
 
 //bind:entry
-func Named(name string) (status int64) {
-	defer rescue(&status)
+func Named(name string) int64 {
 	return 0
 }
 
 //bind:wait
-func Endless(id int64) (status int64) {
-	defer rescue(&status)
+func Endless(id int64) int64 {
 	return 0
 }

@@ -9,23 +9,16 @@ type boxFacts struct {
 	shape    [maxAxes]int64
 }
 
-func rescue(*int64) {}
-
 //bind:wait
-func Settle(first, second, slice int64) (status int64) {
-	defer rescue(&status)
+func Settle(first, second, slice int64) int64 {
 	return 0
 }
 
 func reply(any, error) int64         { return 0 }
 func decode[T any](string) (value T) { return value }
 
-func DescribeCPUBox(box int64, axes string) (status int64) {
-	defer rescue(&status)
+func DescribeCPUBox(box int64, axes string) int64 {
 	return reply(struct{ Shape []int }{decode[[]int](axes)}, nil)
 }
 
-func Cold(name string) (status int64) {
-	defer rescue(&status)
-	return 0
-}
+func Cold(name string) {}
