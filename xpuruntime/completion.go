@@ -1,8 +1,6 @@
 package xpuruntime
 
-import (
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
-)
+import "github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
 
 // WhenDone calls callback once the work queued so far has finished, with nil or the device's fault.
 // It does not hold up the stream's later work, and callback may use the runtime. One stream's

@@ -1,8 +1,6 @@
 package xpuruntime
 
-import (
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
-)
+import "github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
 
 // DType is the type of a buffer's items. Equal types compare equal. The zero DType is invalid.
 type DType dtype.Type

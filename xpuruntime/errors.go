@@ -1,8 +1,6 @@
 package xpuruntime
 
-import (
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
-)
+import "github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 
 // Error names an operation, its cause and the remedy. Test its kind with errors.Is and the
 // constants below. An [ErrDevice] also carries the driver's Code and Name.

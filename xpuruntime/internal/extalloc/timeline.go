@@ -11,7 +11,7 @@ import (
 const (
 	perThreadHandle = 2
 
-	// maxThreadLines is how many threads' timelines are remembered. Forgetting one costs it only a wait.
+	// maxThreadTimelines is how many threads' timelines are remembered. Forgetting one costs it only a wait.
 	maxThreadTimelines = 256
 
 	// maxUnorderedFrees is how far a borrower that names no stream may run ahead of the device before

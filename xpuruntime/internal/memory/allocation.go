@@ -68,7 +68,7 @@ func (a *Allocation) noteUseLocked(o *Operand, point access.Point) {
 	}
 }
 
-// renewUse is noteUse for a use that point's stream has made before, and reports whether it has.
+// renewUse is noteUseLocked for a use that point's stream has made before, and reports whether it has.
 func (a *Allocation) renewUse(o *Operand, point access.Point) bool {
 	for i := range a.uses {
 		if u := &a.uses[i]; u.point.Timeline == point.Timeline && u.write == o.Write && u.start == o.Start && u.end == o.Start+o.Size {
@@ -213,7 +213,7 @@ func (a *Allocation) SettleLocked() {
 	}
 }
 
-// lastUses is scratch for giveBack, guarded by lock.State.
+// lastUses is scratch for GiveBackLocked, guarded by lock.State.
 var lastUses []access.Point
 
 // GiveBackLocked returns the block to the pool, with the work still pending on it, or has the code

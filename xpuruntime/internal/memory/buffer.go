@@ -12,23 +12,6 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 )
 
-func (b *Buffer) OutwaitCalls(ctx context.Context) error {
-	if !b.memory.device.HasBlockedCall() {
-		return nil
-	}
-	lock.State.Lock()
-	var points []access.Point
-	if b.CheckOpenLocked() == nil {
-		points = b.PredecessorsLocked(nil)
-	}
-	lock.State.Unlock()
-	for _, p := range points {
-		if err := queue.Of(p).OutwaitCall(ctx, p.Seq); err != nil {
-			return err
-		}
-	}
-	return nil
-}
 
 // Buffer is what xpuruntime.Buffer stands for.
 type Buffer struct {
@@ -177,4 +160,23 @@ func (b *Buffer) Sharing() (otherBuffers, exposed bool) {
 
 func (b *Buffer) Describe() string {
 	return b.dtype.String() + " " + dtype.FormatShape(b.shape) + " in " + b.Kind().String() + " memory of " + b.Device().String()
+}
+
+// OutwaitCalls waits until the driver has all the work queued on the buffer's bytes.
+func (b *Buffer) OutwaitCalls(ctx context.Context) error {
+	if !b.memory.device.HasBlockedCall() {
+		return nil
+	}
+	lock.State.Lock()
+	var points []access.Point
+	if b.CheckOpenLocked() == nil {
+		points = b.PredecessorsLocked(nil)
+	}
+	lock.State.Unlock()
+	for _, p := range points {
+		if err := queue.Of(p).OutwaitCall(ctx, p.Seq); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -1,8 +1,6 @@
 package memory
 
-import (
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
-)
+import "github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 
 var ErrBufferFreed = fault.New(fault.Closed, "the buffer was freed; allocate a new one")
 

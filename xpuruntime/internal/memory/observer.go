@@ -1,8 +1,6 @@
 package memory
 
-import (
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
-)
+import "github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 
 // An Observer hears of the changes to memory that no operation shows.
 type Observer interface {

@@ -13,7 +13,7 @@ type Operand struct {
 	Write       bool
 	Items       *layout.Strided // the parts of the range that it touches, if not all
 
-	// buffer is the handle that the caller gave, to be checked; nil once a graph holds the memory.
+	// Buffer is the handle that the caller gave, to be checked; nil once a graph holds the memory.
 	Buffer *Buffer
 
 	// For a kernel: the place of the address in its arguments, or hidden, and its alignment.
@@ -34,7 +34,7 @@ func (o *Operand) closed() bool { return o.Buffer != nil && o.Buffer.closed || o
 
 func (o *Operand) forbidden() bool { return o.Memory.readOnly && o.Write }
 
-// An Operands is all that one operation touches.
+// Operands are all that one operation touches.
 type Operands []Operand
 
 // Touch adds the whole of b.

@@ -17,13 +17,13 @@ type Capture struct {
 	recorder any
 
 	driverRecords atomic.Bool   // a driver capture has run beside it
-	stoodForFree  chan struct{} // see reserveStoodFor
+	stoodForFree  chan struct{} // see ReserveStoodFor
 
 	// Guarded by lock.State.
 	open               bool
 	queues             []*Queue
 	escaped            int     // operations that its thread queued outside it
-	standIn, standsFor *Stream // see setStandIn
+	standIn, standsFor *Stream // see SetStandInLocked
 }
 
 func (c *Capture) Device() *Device     { return c.device }

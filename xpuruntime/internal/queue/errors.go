@@ -1,8 +1,6 @@
 package queue
 
-import (
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
-)
+import "github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 
 var ErrWaitOutsideCapture = fault.New(fault.Capture, "a capturing stream cannot wait for work outside its capture; "+
 	"wait before the capture, or before each replay")

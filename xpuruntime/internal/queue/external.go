@@ -15,7 +15,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
 )
 
-// The handles up to lastDefaultHandle are CUDA's default streams. The legacy stream stands for all
+// The handles up to LastDefaultHandle are CUDA's default streams. The legacy stream stands for all
 // of them: it is ordered both ways against each thread's own, and any thread can reach it.
 const LastDefaultHandle = 2
 
@@ -100,7 +100,7 @@ func (d *Device) UseHandle(handle uintptr, check bool) (*Queue, error) {
 	return d.adopt(handle, check)
 }
 
-// adopt is useHandle for a stream that may be new to us. The caller holds borrowing.
+// adopt is UseHandle for a stream that may be new to us. The caller holds borrowing.
 func (d *Device) adopt(handle uintptr, check bool) (*Queue, error) {
 	lock.State.Lock()
 	q := d.handles[handle]

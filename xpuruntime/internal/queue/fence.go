@@ -231,7 +231,7 @@ func (q *Queue) FenceOwnWork() (*Fence, error) {
 	return q.placeFence(false)
 }
 
-// FenceLast is fenceOwnWork that does not wait if the last operation is blocked in the driver.
+// FenceLast is FenceOwnWork that does not wait if the last operation is blocked in the driver.
 func (q *Queue) FenceLast() (*Fence, error) {
 	if q.Blocked() {
 		return q.recordFence(false, true)

@@ -36,7 +36,7 @@ func (q *Queue) ForeignPoint(ctx context.Context) (access.Point, error) {
 	return q.numberForeignWork(), nil
 }
 
-// TryForeignPoint is foreignPoint for a caller that must not wait for the device, and may try again later.
+// TryForeignPoint is ForeignPoint for a caller that must not wait for the device, and may try again later.
 func (q *Queue) TryForeignPoint() (access.Point, bool) {
 	if p, ok := q.openPoint(); ok {
 		return p, true

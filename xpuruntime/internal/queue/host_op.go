@@ -23,7 +23,7 @@ import (
 type HostOp struct {
 	queue  *Queue
 	staged bool
-	call   bool // see callAside
+	call   bool // see CallAside
 	point  access.Point
 	turn   *Fence    // after the queue's earlier work; nil if there was none
 	span   HostTimer // or nil
@@ -118,7 +118,7 @@ func (q *Queue) LockToQueue(ctx context.Context) error {
 	return err
 }
 
-// LockPastHostOp is lockToQueue for a caller that has no context.
+// LockPastHostOp is LockToQueue for a caller that has no context.
 func (q *Queue) LockPastHostOp() {
 	if !q.Barred() {
 		q.Lock()

@@ -32,7 +32,7 @@ type Queue struct {
 
 	owner          atomic.Pointer[Stream]  // the Stream that it serves, or served last
 	exported       atomic.Bool             // other libraries may queue work for its owner that the timeline does not count
-	standIn        atomic.Pointer[Capture] // see reserveStoodFor
+	standIn        atomic.Pointer[Capture] // see ReserveStoodFor
 	driverCaptured atomic.Bool             // a capture of ours has the driver record that work; set under probe
 	capture        atomic.Pointer[Capture] // set while the queue is part of a capture
 	hostOp         atomic.Pointer[HostOp]  // host work that has its number but no place in the driver's stream

@@ -1,8 +1,6 @@
 package queue
 
-import (
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
-)
+import "github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 
 var errWorkEscapes = fault.New(fault.Capture, "the stream is not part of the function's capture, so the work would run "+
 	"now and never in a replay; use the current stream, or have this one wait_stream on it first")
@@ -12,7 +10,7 @@ func (c *Capture) SetStandInLocked(standIn, standsFor *Stream) {
 	c.standIn, c.standsFor = standIn, standsFor
 }
 
-// ReserveStoodFor keeps other threads off the stream that the capture stands in for, until releaseStoodFor.
+// ReserveStoodFor keeps other threads off the stream that the capture stands in for, until ReleaseStoodFor.
 func (c *Capture) ReserveStoodFor() {
 	c.stoodForFree = make(chan struct{})
 	c.standsFor.queue.standIn.Store(c)
@@ -33,7 +31,7 @@ func (q *Queue) AwaitStandIn() {
 	}
 }
 
-// Routed is orStandIn for a call that goes on to use the driver's stream.
+// Routed is OrStandIn for a call that goes on to use the driver's stream.
 func (s *Stream) Routed() *Stream {
 	if AnyCaptureOpen() {
 		s.queue.AwaitStandIn()
@@ -50,7 +48,7 @@ func (s *Stream) OrStandIn() *Stream {
 	return standIn
 }
 
-// Route is orStandIn that also says why work may not be queued on s.
+// Route is OrStandIn that also says why work may not be queued on s.
 func (s *Stream) Route() (*Stream, error) {
 	if s.queue.Capturing() || s.closed.Load() {
 		return s, nil

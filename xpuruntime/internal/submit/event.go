@@ -62,7 +62,7 @@ func (e *Event) setLocked(f, clock *queue.Fence) {
 
 // RecordInLocked makes the event stand for a place in a capture.
 func (e *Event) RecordInLocked(c *queue.Capture, p EventPlace) {
-	if !e.timing || c.StandIn() == nil { // else see restoreTime
+	if !e.timing || c.StandIn() == nil { // else see RestoreTimeLocked
 		e.setLocked(nil, nil)
 	}
 	e.capture, e.captured = c, p

@@ -30,7 +30,7 @@ func noteIfShared(q *queue.Queue, w *Work) {
 	}
 }
 
-// sendAside is send through callAside. The work gets its own copy of all that the caller may reuse.
+// sendAside is send through CallAside. The work gets its own copy of all that the caller may reuse.
 func sendAside(q *queue.Queue, w *Work) error {
 	defer func() {
 		if q.Blocked() {

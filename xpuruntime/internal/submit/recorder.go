@@ -55,7 +55,7 @@ type Executable struct {
 	Width       int
 	Opaque      bool // it may touch more than its footprint
 
-	// footprint covers what the nodes read, and what they write, in each allocation. Each entry
+	// Footprint covers what the nodes read, and what they write, in each allocation. Each entry
 	// has a reference.
 	Footprint memory.Operands
 	After     access.Point // what the next replay must follow, wherever it runs

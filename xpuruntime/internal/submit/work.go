@@ -13,6 +13,76 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/timeline"
 )
 
+type workKind uint8
+
+const (
+	KernelWork workKind = iota
+	CopyWork
+	FillWork
+	WriteWork // a small copy from ordinary memory
+	prefetchWork
+	ReplayWork
+	HostWork // becomes a host operation
+)
+
+// Work describes one operation for submit: what it touches, and what the driver is to do.
+type Work struct {
+	Kind     workKind
+	Operands memory.Operands
+
+	// Initialises says that the first operand is a new buffer, which other streams must not use
+	// before this is done.
+	Initialises bool
+
+	kernel.Call // of KernelWork
+
+	Copies []driver.Copy
+	Fill   driver.Fill
+	Data   []byte      // of WriteWork
+	toHost bool        // of prefetchWork
+	Graph  *Executable // of ReplayWork
+
+	// Of hostWork: what to run in the background, or where to leave the host operation for the caller to run.
+	Background func(context.Context) error
+	Started    *StartedHostOp
+	Staged     bool // it passes through a GPU's staging ring
+}
+
+// queueState is what this package keeps for a queue, under the queue's lock.
+type queueState struct {
+	work    Work             // scratch, so that queueing allocates nothing
+	capture *externalCapture // in the last capture that another library made there
+}
+
+var queueStates = queue.NewLocal[queueState]()
+
+// end empties the work, keeping the capacity of its slices, and lets go of the queue's lock.
+func (w *Work) end(q *queue.Queue) {
+	for i := range w.Operands {
+		o := &w.Operands[i]
+		o.Memory, o.Buffer, o.Items = nil, nil, nil
+	}
+	w.Operands = w.Operands[:0]
+	w.Params = w.Params[:0]
+	w.Launch.Args = w.Launch.Args[:0]
+	w.Initialises, w.Opaque = false, false
+	if w.Kind != KernelWork {
+		w.Copies, w.Data, w.Graph, w.Background, w.Started = w.Copies[:0], nil, nil, nil, nil
+	}
+	q.Unlock()
+}
+
+// kernelNames returns the kernels that the work runs, one a line.
+func (w *Work) kernelNames() string {
+	switch w.Kind {
+	case KernelWork:
+		return w.Kernel.Name()
+	case ReplayWork:
+		return w.Graph.KernelNames
+	}
+	return ""
+}
+
 // time sends the work, which has its number, as a span of p. The caller holds the queue's lock.
 func (w *Work) time(p *profiler.Profile, q *queue.Queue) error {
 	return p.Time(q, w.Kind != ReplayWork, func() error { return send(q, w) }, w.span)
@@ -100,72 +170,3 @@ func (w *Work) checkValuesLocked() error {
 	return nil
 }
 
-type workKind uint8
-
-const (
-	KernelWork workKind = iota
-	CopyWork
-	FillWork
-	WriteWork // a small copy from ordinary memory
-	prefetchWork
-	ReplayWork
-	HostWork // becomes a host operation
-)
-
-// Work describes one operation for submit: what it touches, and what the driver is to do.
-type Work struct {
-	Kind     workKind
-	Operands memory.Operands
-
-	// initialises says that the first operand is a new buffer, which other streams must not use
-	// before this is done.
-	Initialises bool
-
-	kernel.Call // of kernelWork
-
-	Copies []driver.Copy
-	Fill   driver.Fill
-	Data   []byte      // of writeWork
-	toHost bool        // of prefetchWork
-	Graph  *Executable // of replayWork
-
-	// Of hostWork: what to run in the background, or where to leave the host operation for the caller to run.
-	Background func(context.Context) error
-	Started    *StartedHostOp
-	Staged     bool // it passes through a GPU's staging ring
-}
-
-// queueState is what this package keeps for a queue, under the queue's lock.
-type queueState struct {
-	work    Work             // scratch, so that queueing allocates nothing
-	capture *externalCapture // in the last capture that another library made there
-}
-
-var queueStates = queue.NewLocal[queueState]()
-
-// end empties the work, keeping the capacity of its slices, and lets go of the queue's lock.
-func (w *Work) end(q *queue.Queue) {
-	for i := range w.Operands {
-		o := &w.Operands[i]
-		o.Memory, o.Buffer, o.Items = nil, nil, nil
-	}
-	w.Operands = w.Operands[:0]
-	w.Params = w.Params[:0]
-	w.Launch.Args = w.Launch.Args[:0]
-	w.Initialises, w.Opaque = false, false
-	if w.Kind != KernelWork {
-		w.Copies, w.Data, w.Graph, w.Background, w.Started = w.Copies[:0], nil, nil, nil, nil
-	}
-	q.Unlock()
-}
-
-// kernelNames returns the kernels that the work runs, one a line.
-func (w *Work) kernelNames() string {
-	switch w.Kind {
-	case KernelWork:
-		return w.Kernel.Name()
-	case ReplayWork:
-		return w.Graph.KernelNames
-	}
-	return ""
-}
