@@ -59,7 +59,8 @@ func TestArgumentsAreConvertedAndChecked(t *testing.T) {
 			{0, xr.BufferArg(foreign), xr.ErrValue},
 			{1, xr.IntArg(128), xr.ErrOverflow},
 			{1, xr.UintArg(math.MaxUint64), xr.ErrOverflow},
-			{1, xr.FloatArg(1), xr.ErrType},
+			{1, xr.FloatArg(1.5), xr.ErrType},
+			{1, xr.FloatArg(1e30), xr.ErrOverflow},
 			{2, xr.IntArg(-1), xr.ErrOverflow},
 			{2, xr.HugeIntArg(1e30), xr.ErrOverflow},
 			{3, xr.NilArg(), xr.ErrType},
@@ -80,13 +81,13 @@ func TestArgumentsAreConvertedAndChecked(t *testing.T) {
 func TestLaunchTakesGoValues(t *testing.T) {
 	onEachDevice(t, func(f *fixture) {
 		number := f.ints(0)
-		for _, digit := range []any{1, int8(2), int64(3), uint(4), uint16(5), xr.IntArg(6), must(xr.NewParam(xr.IntArg(7)))} {
+		for _, digit := range []any{1, int8(2), int64(3), uint(4), uint16(5), xr.IntArg(6), must(xr.NewParam(xr.IntArg(7))), 8.0} {
 			f.run(f.stream, "append", number, digit)
 		}
-		for _, bad := range []any{1.0, "1", nil, number, []int{1}} {
+		for _, bad := range []any{1.5, "1", nil, number, []int{1}} {
 			f.wantError(f.stream.Launch(f.kernel("append"), oneThread, number, bad), xr.ErrType)
 		}
-		f.wantInts(number, 1234567)
+		f.wantInts(number, 12345678)
 	})
 }
 

@@ -16,7 +16,7 @@ func TestACaptureStandsInForAStreamOnItsOwnThreadOnly(t *testing.T) {
 			go func() { other <- caller.Launch(f.kernel("append"), oneThread, theirs, 2) }()
 			check(<-other)
 			err := f.newStream().Launch(f.kernel("append"), oneThread, mine, 3)
-			f.wantError(err, xr.ErrCapture, "current stream")
+			f.wantError(err, xr.ErrCapture, "capturing stream")
 		})
 		f.wantInts(mine, 0)
 		check(graph.Replay(caller))

@@ -232,7 +232,7 @@ func TestElapsedTimeLiesWithinTheHosts(t *testing.T) {
 func TestEventMisuse(t *testing.T) {
 	onEachDevice(t, func(f *fixture) {
 		timed, closed := f.record(f.stream, true), must(f.stream.RecordEvent())
-		f.wantError(errorOf(timed.ElapsedTime(f.ctx, closed)), xr.ErrValue, "timing")
+		f.wantError(errorOf(timed.ElapsedTime(f.ctx, closed)), xr.ErrValue, "EventConfig.Timing")
 		f.wantError(errorOf(timed.ElapsedTime(f.ctx, f.newEvent(true))), xr.ErrValue, "record")
 		f.wantError(f.otherDevice().DefaultStream().Record(timed), xr.ErrValue, "cpu:1")
 		closed.Close()

@@ -46,7 +46,7 @@ func TestARaceNamesBothAccessesAndTheRemedy(t *testing.T) {
 		check(producer.Fill(x, make([]byte, 4)))
 		err := consumer.Copy(y, f.part(x, 1, 2))
 		f.wantError(err, xr.ErrRace, `fill writes bytes 0:8 on stream "producer"`, `copy reads bytes 4:8 on stream "consumer"`,
-			fmt.Sprintf("%s:%d\n", file, line+1), fmt.Sprintf("%s:%d\n", file, line+2), "consumer.wait_stream(producer)")
+			fmt.Sprintf("%s:%d\n", file, line+1), fmt.Sprintf("%s:%d\n", file, line+2), "consumer.WaitStream(producer)")
 		f.wantInts(y, 3)
 	})
 }

@@ -3,6 +3,7 @@ package xpuruntime
 import (
 	"context"
 
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/transfer"
@@ -88,7 +89,7 @@ func (v *HostView) Close() { v.impl().Close() }
 
 // Range selects the indices Start, Start+Step, ... below Stop of one axis.
 // 0 <= Start <= Stop <= the axis's length, and Step >= 1.
-type Range = memory.Range
+type Range = dtype.Range
 
 // Index returns a view of entry i of the first axis, without that axis.
 func (b *Buffer) Index(i int) (*Buffer, error) { return asBuffer(b.impl().Index(i)) }

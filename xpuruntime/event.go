@@ -67,7 +67,7 @@ func (g *Gate) IsOpen() bool { return g.impl().IsOpen() }
 
 // WaitGate holds the stream's later work until the gate opens.
 func (s *Stream) WaitGate(gate *Gate) error {
-	return fault.During("wait_gate", s.impl().WaitGate(gate.impl()))
+	return fault.During(fault.Spell("WaitGate", "wait_gate"), s.impl().WaitGate(gate.impl()))
 }
 
 // AnyGateClosed reports whether a stream of any device waits on a closed gate, so that a wait which

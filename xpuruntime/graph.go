@@ -19,12 +19,12 @@ type GraphCapture graph.Graph
 // BeginIf starts a body that a replay runs only if flag, one int32, is not 0 on the device when its
 // turn comes. Until [GraphCapture.EndBody], the work of all the capture's streams goes into it.
 func (g *GraphCapture) BeginIf(flag *Buffer) error {
-	return fault.During("if_", g.impl().BeginBody(driver.IfNode, flag.impl()))
+	return fault.During(fault.Spell("If", "if_"), g.impl().BeginBody(driver.IfNode, flag.impl()))
 }
 
 // BeginWhile is BeginIf for a loop, whose flag is read before every turn, the first included.
 func (g *GraphCapture) BeginWhile(flag *Buffer) error {
-	return fault.During("while_", g.impl().BeginBody(driver.WhileNode, flag.impl()))
+	return fault.During(fault.Spell("While", "while_"), g.impl().BeginBody(driver.WhileNode, flag.impl()))
 }
 
 // If records what body queues between [GraphCapture.BeginIf] and [GraphCapture.EndBody].
@@ -88,7 +88,8 @@ type GraphConfig struct {
 // of its own on d.
 func NewGraphCapture(s *Stream, d *Device, config GraphConfig) (*GraphCapture, error) {
 	if config.Mode > CaptureRelaxed {
-		return nil, fault.During("create graph", fault.New(ErrValue, "%d is no capture mode; use thread_local, global or relaxed", config.Mode))
+		return nil, fault.During("create graph", fault.New(ErrValue,
+			"%d is no capture mode; use CaptureThreadLocal, CaptureGlobal or CaptureRelaxed", config.Mode))
 	}
 	g, err := graph.New(s.impl(), d.impl(), graph.Config{Relaxed: config.Mode == CaptureRelaxed, Parallel: config.Parallel, Pool: config.Pool.impl()})
 	return (*GraphCapture)(g), fault.During("create graph", err)
@@ -151,7 +152,7 @@ func (g *GraphCapture) Edges() ([][2]int, error) {
 func (g *GraphCapture) DOT() (string, error) {
 	nodes, edges, err := g.impl().Describe()
 	if err != nil {
-		return "", fault.During("to_dot", err)
+		return "", fault.During(fault.Spell("DOT", "to_dot"), err)
 	}
 	return dot.Render(nodes, edges), nil
 }

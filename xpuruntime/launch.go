@@ -32,7 +32,7 @@ func IntArg(value int64) Arg { return kernel.IntArg(value) }
 // UintArg returns an integer, for any parameter that it fits.
 func UintArg(value uint64) Arg { return kernel.UintArg(value) }
 
-// FloatArg returns a number for a floating-point parameter of any width.
+// FloatArg returns a number for a floating-point parameter of any width, or if it is whole for an integer.
 func FloatArg(value float64) Arg { return kernel.FloatArg(value) }
 
 // HugeIntArg returns an integer beyond 64 bits, which only a floating-point parameter takes.

@@ -89,13 +89,13 @@ func (m *MemoryManager) ClearLimit() { m.impl().Pool().ClearLimit() }
 // included. While a stream waits on a closed gate, that happens when it opens.
 func (m *MemoryManager) EmptyCache(ctx context.Context) error {
 	extalloc.ReleaseUnannouncedPools(m.impl())
-	return fault.During("empty_cache", m.impl().EmptyCache(ctx))
+	return fault.During(fault.Spell("EmptyCache", "empty_cache"), m.impl().EmptyCache(ctx))
 }
 
 // TrimCache gives idle cached memory back to the driver until at most keep bytes are cached.
 func (m *MemoryManager) TrimCache(ctx context.Context, keep int64) error {
 	if keep < 0 {
-		return fault.During("trim_cache", fault.New(ErrValue, "the size %d is negative", keep))
+		return fault.During(fault.Spell("TrimCache", "trim_cache"), fault.New(ErrValue, "the size %d is negative", keep))
 	}
-	return fault.During("trim_cache", m.impl().Device().Note(m.impl().Pool().Trim(ctx, keep)))
+	return fault.During(fault.Spell("TrimCache", "trim_cache"), m.impl().Device().Note(m.impl().Pool().Trim(ctx, keep)))
 }

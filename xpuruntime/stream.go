@@ -62,13 +62,13 @@ func (s *Stream) RecordEvent() (*Event, error) {
 // WaitEvent holds the stream's later work until the event's current record has finished. The
 // event may be of any device. If it was recorded in a capture, the stream joins that capture.
 func (s *Stream) WaitEvent(event *Event) error {
-	return fault.During("wait_event", submit.WaitEvent(s.impl(), event.impl()))
+	return fault.During(fault.Spell("WaitEvent", "wait_event"), submit.WaitEvent(s.impl(), event.impl()))
 }
 
 // WaitStream holds the stream's later work until what is now queued on other has finished.
 // If other is capturing, the stream joins that capture.
 func (s *Stream) WaitStream(other *Stream) error {
-	return fault.During("wait_stream", submit.WaitStream(s.impl(), other.impl()))
+	return fault.During(fault.Spell("WaitStream", "wait_stream"), submit.WaitStream(s.impl(), other.impl()))
 }
 
 // StreamConfig describes a new stream.

@@ -174,7 +174,7 @@ PyTypeObject BufferType = {
             FAST_METHOD("_window", buffer_window, "Returns a view that starts at a byte offset."),
             {"_adopt_view", (PyCFunction)buffer_adopt_view, METH_VARARGS, "Returns a view of it that owns an id."},
             {"__getitem__", (PyCFunction)buffer_subscript, METH_O,
-             "Returns a view of contiguous items, as NumPy indexes them."},
+             "__getitem__($self, index, /)\n--\n\nReturns a view of contiguous items, as NumPy indexes them."},
             {"_reshape", (PyCFunction)buffer_reshape, METH_O, NULL},
             {0},
         },

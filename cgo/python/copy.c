@@ -1,14 +1,25 @@
 /* Fills and copies. */
-#include "core.h"
-
-#include <math.h>
+#include "tag.h"
 
 #define COPY "Stream.copy"
 
-/* Equal keys must mean equal bytes, which rules out -0.0 and most other types. */
-static bool is_cacheable(PyObject *value) {
-    if (!PyFloat_CheckExact(value)) return PyLong_CheckExact(value) || PyBool_Check(value);
-    return PyFloat_AS_DOUBLE(value) != 0 || !signbit(PyFloat_AS_DOUBLE(value));
+/* Returns a value as the bytes of one item. Go converts to the types that it knows, and NumPy to the rest. */
+static PyObject *item_bytes(PyObject *item_type, PyObject *value) {
+    go_argument tagged;
+    char bytes[16];
+    PyObject *kept = NULL;
+    bool ok = tag_value(value, &tagged, &kept);
+    int64_t length = ok ? go.PackItem(item_type_id(item_type), ADDRESS(&tagged), ADDRESS(bytes)) : 0;
+    Py_XDECREF(kept);
+    if (length == GO_STATUS_MISS)
+        return PyObject_CallFunctionObjArgs(package.item_bytes, PyTuple_GET_ITEM(item_type, 0), value, NULL);
+    return ok && checked(length) >= 0 ? PyBytes_FromStringAndSize(bytes, length) : NULL;
+}
+
+static PyObject *convert_item(PyObject *module, PyObject *args) {
+    PyObject *item_type, *value;
+    if (!PyArg_ParseTuple(args, "O!O", &PyTuple_Type, &item_type, &value) || !refuse_unless_loaded()) return NULL;
+    return item_bytes(item_type, value);
 }
 
 PyObject *stream_fill(Handle *self, FAST_ARGS) {
@@ -19,9 +30,7 @@ PyObject *stream_fill(Handle *self, FAST_ARGS) {
     if (!unpack(&parameters, args, nargs, kwnames, a) || !usable(self) || !wait_begin(&wait, parameters.op, a[2]) ||
         (buffer = id_of(parameters.op, "buffer", a[0], package.buffer)) < 0)
         return NULL;
-    PyObject *conversion[] = {PyTuple_GET_ITEM(((Buffer *)a[0])->item_type, 0), a[1]};
-    PyObject *convert = is_cacheable(a[1]) ? package.cached_item_bytes : package.item_bytes;
-    PyObject *pattern = PyObject_Vectorcall(convert, conversion, 2, NULL);
+    PyObject *pattern = item_bytes(((Buffer *)a[0])->item_type, a[1]);
     if (!pattern) return NULL;
     int64_t bytes = ADDRESS(PyBytes_AS_STRING(pattern)), length = PyBytes_GET_SIZE(pattern);
     int64_t status = QUEUE(&wait, go.Fill(self->id, buffer, bytes, length));
@@ -154,6 +163,7 @@ static PyObject *read_into(PyObject *module, PyObject *args) {
 }
 
 PyMethodDef copy_functions[] = {
+    {"item_bytes", convert_item, METH_VARARGS, "Returns a value as the bytes of one item."},
     {"copy_region", copy_region, METH_VARARGS, "Queues a copy between regions of Buffers."},
     {"copy_array", copy_array, METH_VARARGS, "Copies between an array and a region of a Buffer."},
     {"upload_new", upload_new, METH_VARARGS, "Returns a new Buffer with an array's contents."},

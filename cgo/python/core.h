@@ -30,7 +30,7 @@
     X(make_producer_wait) X(stream_owner) X(clone) X(watch_import_owners) X(check_for)
 #define EACH_HOOK(X)                                                                               \
     X(ClosedError) X(ForkError) X(exception_for) X(open_device) X(default_device) X(item_types)   \
-    X(item_type) X(item_bytes) X(cached_item_bytes) X(argument_kind) X(copy) X(release_memory) EACH_EXCHANGE_HOOK(X)
+    X(item_type) X(item_bytes) X(argument_kind) X(copy) X(release_memory) EACH_EXCHANGE_HOOK(X)
 
 typedef struct {
 #define FIELD(field, name) PyTypeObject *field;

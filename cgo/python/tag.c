@@ -23,6 +23,20 @@ static void tag_int(PyObject *value, go_argument *out) {
     PyErr_Clear();
 }
 
+static bool tag_new_int(PyObject *integer, go_argument *out) {
+    if (integer) tag_int(integer, out);
+    Py_XDECREF(integer);
+    return integer != NULL;
+}
+
+/* A Fraction or a long double may be an integer that a double would round. */
+static bool tag_real(PyObject *value, go_argument *out) {
+    double number = PyFloat_AsDouble(value);
+    if (isfinite(number) && fabs(number) >= 0x1p53) return tag_new_int(PyNumber_Long(value), out);
+    set_double(out, GO_ARG_FLOAT, number);
+    return !PyErr_Occurred();
+}
+
 static bool tag_unsupported(PyObject *value, go_argument *out, PyObject **kept) {
     PyObject *name = PyBytes_FromString(Py_TYPE(value)->tp_name);
     if (!keep(kept, name)) return false;
@@ -99,13 +113,8 @@ static bool tag_by_type(PyObject *value, go_argument *out, PyObject **kept) {
     switch (kind_of((PyObject *)Py_TYPE(value))) {
     case -1: return false;
     case GO_ARG_BOOL: *out = (go_argument){GO_ARG_BOOL, PyObject_IsTrue(value)}; return out->value >= 0;
-    case GO_ARG_INT: {
-        PyObject *integer = PyNumber_Index(value);
-        if (integer) tag_int(integer, out);
-        Py_XDECREF(integer);
-        return integer != NULL;
-    }
-    case GO_ARG_FLOAT: set_double(out, GO_ARG_FLOAT, PyFloat_AsDouble(value)); return !PyErr_Occurred();
+    case GO_ARG_INT: return tag_new_int(PyNumber_Index(value), out);
+    case GO_ARG_FLOAT: return tag_real(value, out);
     case GO_ARG_VECTOR: return tag_complex(value, out, kept);
     case GO_ARG_STRUCT: return tag_struct(value, out, kept);
     }

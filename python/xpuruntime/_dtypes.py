@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import cmath
 import functools
 import importlib
 import numbers
@@ -90,38 +89,24 @@ def item_type(spec: DTypeLike) -> ItemType:
     return found
 
 
-def _is_number(dtype: np.dtype[Any]) -> bool:
-    # The types of ml_dtypes are not NumPy's numbers, but are registered as user types.
-    return dtype.kind in "biufc" or dtype.isbuiltin == 2
-
-
-def _number_bytes(dtype: np.dtype[Any], value: object) -> bytes:
-    if isinstance(value, np.generic) and _is_number(value.dtype):
-        value = value.item()
-    if not isinstance(value, numbers.Number) or (dtype.kind != "c" and isinstance(value, complex)):
-        raise TypeError(f"Stream.fill: {dtype} items cannot hold a {type(value).__name__}")
-    number: Any = value
-    whole = dtype.kind == "b" or "int" in dtype.name
-    if whole and not (isinstance(number, int) or float(number).is_integer()):
-        raise TypeError(f"Stream.fill: {dtype} items cannot hold {number}; round it first")
-    try:
-        with np.errstate(all="ignore"):
-            item = np.array(number if whole or dtype.kind == "c" else float(number)).astype(dtype)
-        if (
-            item.item() == number
-            if whole
-            else cmath.isfinite(item.item()) == cmath.isfinite(number)
-        ):
-            return item.tobytes()
-    except OverflowError:
-        pass
-    raise OverflowError(f"Stream.fill: {number} does not fit {dtype}; use a wider dtype")
+def _narrowed(dtype: np.dtype[Any], value: object) -> bytes:
+    """Has Go convert a number to the widest type of the dtype's kind, and NumPy from there."""
+    whole = "int" in dtype.name
+    wide = item_type("int64" if whole else "complex128" if "complex" in dtype.name else "float64")
+    number = np.frombuffer(_core.item_bytes(wide, value), wide.dtype)
+    with np.errstate(all="ignore"):
+        item = number.astype(dtype)
+    kept = item.astype(wide.dtype)
+    if kept != number if whole else np.isfinite(kept) != np.isfinite(number):
+        raise OverflowError(f"Stream.fill: {value} does not fit {dtype}; use a wider dtype")
+    return item.tobytes()
 
 
 def item_bytes(dtype: np.dtype[Any], value: object) -> bytes:
-    """Returns `value` as one item of `dtype`. It rounds floats, and refuses what does not fit."""
-    if _is_number(dtype):
-        return _number_bytes(dtype, value)
+    """Returns `value` as one item of a dtype that Go does not know, or refuses it."""
+    # The types of ml_dtypes are not NumPy's numbers, but are registered as user types.
+    if dtype.kind in "fc" or dtype.isbuiltin == 2:
+        return _narrowed(dtype, value)
     item = np.zeros((), dtype)  # so that a struct's padding is zero
     if not (isinstance(value, int) and value == 0):
         if value is None or isinstance(value, _core.Handle):
@@ -133,21 +118,15 @@ def item_bytes(dtype: np.dtype[Any], value: object) -> bytes:
     return item.tobytes()
 
 
-cached_item_bytes = functools.lru_cache(maxsize=256, typed=True)(item_bytes)
-
-
 def argument_kind(kind: type) -> int:
-    """Says how the C module should pass a kernel argument of a type that it does not know."""
+    """Says how the C module should pass an argument of a type that it does not know."""
     if issubclass(kind, np.bool_):
         return _core.ARG_BOOL
-    if issubclass(kind, numbers.Integral) and not issubclass(kind, np.timedelta64):
-        return _core.ARG_INT
-    if issubclass(kind, (float, np.floating)):
-        return _core.ARG_FLOAT
-    if issubclass(kind, (complex, np.complexfloating)):
+    if issubclass(kind, numbers.Integral):
+        return _core.ARG_UNSUPPORTED if issubclass(kind, np.timedelta64) else _core.ARG_INT
+    ml_name = kind.__name__ if kind.__module__ == "ml_dtypes" else ""
+    if issubclass(kind, (complex, np.complexfloating)) or "complex" in ml_name:
         return _core.ARG_VECTOR
-    if issubclass(kind, np.void):
-        return _core.ARG_STRUCT
-    if kind.__module__ == "ml_dtypes" and "float" in kind.__name__:
+    if issubclass(kind, numbers.Number) or ml_name:
         return _core.ARG_FLOAT
-    return _core.ARG_UNSUPPORTED
+    return _core.ARG_STRUCT if issubclass(kind, np.void) else _core.ARG_UNSUPPORTED

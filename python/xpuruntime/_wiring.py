@@ -32,7 +32,6 @@ def connect() -> None:
         item_types=_dtypes.item_types,
         item_type=_dtypes.item_type,
         item_bytes=_dtypes.item_bytes,
-        cached_item_bytes=_dtypes.cached_item_bytes,
         argument_kind=_dtypes.argument_kind,
         copy=_transfer.copy,
         release_memory=_shortage.release_memory,

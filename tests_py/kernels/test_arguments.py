@@ -1,5 +1,7 @@
 """A launch checks and converts its arguments by the kernel's own signature."""
 
+import decimal
+import fractions
 import functools
 import math
 
@@ -77,7 +79,9 @@ def test_integers_arrive_whole_or_overflow(echo, c_type, dtype):
             echo(c_type, dtype, value)
 
 
-@pytest.mark.parametrize("value", [1.0, np.float32(1), 1j, "1", None, (1, 2), [1]], ids=repr)
+@pytest.mark.parametrize(
+    "value", [1.5, np.float32(0.5), math.inf, math.nan, 1j, "1", None, (1, 2), [1]], ids=repr
+)
 def test_an_integer_takes_nothing_else(echo, value):
     with pytest.raises(TypeError):
         echo("int", "int32", value)
@@ -106,6 +110,41 @@ def test_an_error_names_what_a_float_was_given(echo, value, named):
 
 def test_a_double_takes_an_integer_beyond_64_bits(echo):
     assert echo("double", "float64", 2**80) == 2.0**80
+
+
+def outcome(convert, *args):
+    try:
+        return convert(*args)
+    except (TypeError, OverflowError) as error:
+        return type(error)
+
+
+@pytest.mark.parametrize(
+    ("c_type", "dtype", "value", "expected"),
+    [
+        *(("int", "int32", two, 2) for two in (2.0, np.float16(2), decimal.Decimal(2))),
+        ("int", "int32", -(2.0**31), -(2**31)),
+        ("int", "int32", 2.0**31, OverflowError),
+        ("int", "int32", fractions.Fraction(1, 2), TypeError),
+        ("long", "int64", fractions.Fraction(2**60 + 1), 2**60 + 1),
+        ("long", "int64", 2.0**63, OverflowError),
+        ("long", "int64", -1e30, OverflowError),
+        ("size_t", "uint64", 2.0**63, 2**63),
+        ("size_t", "uint64", 2.0**64, OverflowError),
+        ("size_t", "uint64", -0.0, 0),
+        ("bool", "bool", 1.0, True),
+        ("float", "float32", fractions.Fraction(1, 4), 0.25),
+        ("float", "float32", np.float64(1e300), OverflowError),
+        ("__half", "float16", True, 1.0),
+    ],
+)
+def test_launch_and_fill_convert_alike(echo, c_type, dtype, value, expected):
+    def filled():
+        out = xr.empty((), dtype)
+        xr.current_stream().fill(out, value)
+        return out.item()
+
+    assert outcome(echo, c_type, dtype, value) == outcome(filled) == expected
 
 
 def test_bools(echo):

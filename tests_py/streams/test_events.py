@@ -183,3 +183,9 @@ def test_a_stream_or_device_is_not_taken_for_a_flag(device, stream):
             xr.Stream(0, mistake)
     flags = True, 1, np.True_, False, 0, np.False_, None
     assert [xr.Event(flag).enable_timing for flag in flags] == [bool(flag) for flag in flags]
+
+
+def test_a_remedy_from_go_is_spelled_for_python(stream):
+    event = stream.record_event()
+    with pytest.raises(ValueError, match=r"^elapsed_time: .* make it with enable_timing=True$"):
+        event.elapsed_time(event)

@@ -57,7 +57,7 @@ func Raise(number *atomic.Uint64, seq uint64) {
 // Point is one operation on a Timeline. The zero Point is always done.
 type Point struct {
 	Timeline *Timeline
-	Seq  uint64
+	Seq      uint64
 }
 
 // Done reports whether the operation is known to have finished.

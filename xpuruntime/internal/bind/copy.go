@@ -6,8 +6,24 @@ import (
 	"time"
 
 	xr "github.com/xpuruntime/xpuruntime/xpuruntime"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernel"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/signature"
 )
+
+// PackItem converts an argument to the bytes of an item, at most 16, and returns how many. It returns
+// statusMiss for a type that kernels have no scalar for.
+//
+//bind:entry
+func PackItem(itemType, value, bytes int64) int64 {
+	item := dtype.Type(itemTypes.get(itemType).dtype)
+	if item.Scalar() == signature.Void || item.Scalar() == signature.Struct {
+		return statusMiss
+	}
+	err := kernel.PackItem(arrayAt[byte](bytes, int64(item.Size())), item, at[argument](value).arg())
+	return number(item.Size(), fault.During("Stream.fill", err))
+}
 
 // Fill queues the filling of a buffer with one item's bytes.
 //

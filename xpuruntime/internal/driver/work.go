@@ -57,13 +57,13 @@ type Node struct {
 	// After lists the nodes that must finish first, as distinct earlier indices in the same slice.
 	After []int
 
-	Launch Launch
-	Copies []Copy // at least one; they write disjoint bytes
-	Fill   Fill
-	Event  Event
-	ChildGraph  ChildGraph
-	Flag   uintptr
-	Body   []Node // may be empty
+	Launch     Launch
+	Copies     []Copy // at least one; they write disjoint bytes
+	Fill       Fill
+	Event      Event
+	ChildGraph ChildGraph
+	Flag       uintptr
+	Body       []Node // may be empty
 
 	// FlagAfter, unless empty, lists nodes of a loop's Body after which no other writes the flag, so
 	// it may be read while the rest still run. The next turn waits for the whole body all the same.

@@ -1,3 +1,3 @@
-// Package dtype describes arrays: the type of their items, their shape and their size in bytes.
-// Types are interned, so comparing two is comparing pointers.
+// Package dtype describes arrays: the type of their items, their shape, their size in bytes and
+// their indices. Types are interned, so comparing two is comparing pointers.
 package dtype

@@ -170,7 +170,7 @@ func UseLoanOn(address, stream uintptr) error {
 		l.others = append(l.others, q)
 		shared.allocations[address] = l
 	}
-	return fault.During("record_stream", err)
+	return fault.During(fault.Spell("UseLoanOn", "record_stream"), err)
 }
 
 func TakeBack(address uintptr) {

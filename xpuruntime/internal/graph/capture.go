@@ -230,7 +230,7 @@ func (c *capture) checkComplete() error {
 	for i, n := range slices.Backward(c.nodes) {
 		if !joined[i] {
 			return fault.New(fault.Capture, "%s was queued on a stream that forked from the capture and never joined it; "+
-				"have the capturing stream wait_stream on it before the end", n.describe().Name)
+				"have the capturing stream %s on it before the end", n.describe().Name, fault.Spell("WaitStream", "wait_stream"))
 		}
 		for _, earlier := range n.step.After {
 			joined[earlier] = true

@@ -166,7 +166,8 @@ func (g *Graph) End() error {
 	err := g.expectLocked(Capturing)
 	c := g.capture
 	if err == nil && c.Strict() && !c.OnThisThread() {
-		err = fault.New(fault.Capture, `another thread began the capture; end it there, or capture with mode "relaxed"`)
+		err = fault.New(fault.Capture, "another thread began the capture; end it there, or capture with %s",
+			fault.Spell("CaptureRelaxed", `mode "relaxed"`))
 	}
 	lock.State.Unlock()
 	if err != nil {

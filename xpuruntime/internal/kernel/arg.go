@@ -86,6 +86,8 @@ func (a Arg) isNumber() bool { return a.kind >= boolArg && a.kind <= hugeIntArg 
 
 func (a Arg) isFreedBuffer() bool { return a.kind == bufferArg && (*memory.Buffer)(a.ref).Closed() }
 
+var vectorOf = fault.Spell("a vector of ", "a tuple of ")
+
 // describe names what the caller gave, for an error.
 func (a Arg) describe() string {
 	switch a.kind {
@@ -94,10 +96,10 @@ func (a Arg) describe() string {
 	case unsupportedArg:
 		return "a value of type " + string(a.bytes())
 	case vectorArg:
-		if len(a.elements()) == 2 { // a complex number arrives as its two parts
-			return "a complex number or a tuple of 2"
+		if len(a.elements()) == 2 { // Python's complex number arrives as its two parts
+			return fault.Spell("", "a complex number or ") + vectorOf + "2"
 		}
-		return "a tuple of " + strconv.Itoa(len(a.elements()))
+		return vectorOf + strconv.Itoa(len(a.elements()))
 	}
 	return [...]string{
 		nilArg: "a null pointer", boolArg: "a bool", intArg: "an integer", uintArg: "an integer", floatArg: "a float",

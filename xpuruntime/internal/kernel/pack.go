@@ -90,7 +90,7 @@ func PackValue(dst []byte, p *signature.Param, arg Arg) error {
 	switch {
 	case p.Scalar == signature.Struct:
 		if arg.kind != structArg {
-			return errMismatch("a structured scalar of "+strconv.Itoa(p.Size)+" bytes", arg)
+			return errMismatch(fault.Spell("a []byte of ", "a structured scalar of ")+strconv.Itoa(p.Size)+" bytes", arg)
 		}
 		if len(arg.bytes()) != p.Size {
 			return fault.New(fault.Type, "the struct has %d bytes, but the value has %d; match its fields and padding", p.Size, len(arg.bytes()))
@@ -103,7 +103,7 @@ func PackValue(dst []byte, p *signature.Param, arg Arg) error {
 		if p.Lanes == 1 {
 			return errMismatch("a number", arg)
 		}
-		return errMismatch("a tuple of "+strconv.Itoa(p.Lanes)+" numbers", arg)
+		return errMismatch(vectorOf+strconv.Itoa(p.Lanes)+" numbers", arg)
 	}
 	width := p.Size / p.Lanes
 	for i, element := range arg.elements() {
@@ -114,15 +114,26 @@ func PackValue(dst []byte, p *signature.Param, arg Arg) error {
 	return nil
 }
 
-// packNumber converts arg to a scalar that fills dst.
+// PackItem converts a number to an item that fills dst, of a type that kernels have scalars for.
+func PackItem(dst []byte, item dtype.Type, arg Arg) error {
+	p := signature.Param{Scalar: item.Scalar(), Size: item.Size(), Lanes: 1}
+	if item.IsComplex() {
+		if p.Lanes = 2; arg.kind != vectorArg {
+			arg = VectorArg([]Arg{arg, IntArg(0)})
+		}
+	}
+	return PackValue(dst, &p, arg)
+}
+
+// packNumber converts arg to a scalar that fills dst. It rounds to a float, but never to an integer.
 func packNumber(dst []byte, scalar signature.Scalar, arg Arg) (err error) {
-	bits := arg.bits
+	var bits uint64
 	switch scalar {
 	case signature.Float16, signature.BFloat16, signature.Float32, signature.Float64:
 		bits, err = floatBits(scalar, arg)
 	default:
 		least, most := integerRange(scalar, len(dst))
-		err = checkInteger(arg, least, most)
+		bits, err = integerBits(arg, least, most)
 	}
 	if err != nil {
 		return err
@@ -150,24 +161,34 @@ func integerRange(scalar signature.Scalar, size int) (least int64, most uint64) 
 	return 0, math.MaxUint64 >> (64 - 8*size)
 }
 
-func checkInteger(arg Arg, least int64, most uint64) error {
+func integerBits(arg Arg, least int64, most uint64) (uint64, error) {
 	var text string
-	switch signed := int64(arg.bits); {
-	case !arg.isNumber() || arg.kind == floatArg:
-		return errMismatch("an integer", arg)
+	switch signed, float := int64(arg.bits), math.Float64frombits(arg.bits); {
+	case !arg.isNumber():
+		return 0, errMismatch("an integer", arg)
+	case arg.kind == floatArg:
+		switch {
+		case float != math.Trunc(float) || math.IsInf(float, 0):
+			return 0, fault.New(fault.Type, "expected an integer, got %g; round it first", float)
+		case float >= 0 && float < 0x1p64:
+			return integerBits(UintArg(uint64(float)), least, most)
+		case float < 0 && float >= -0x1p63:
+			return integerBits(IntArg(int64(float)), least, most)
+		}
+		fallthrough
 	case arg.kind == hugeIntArg:
 		text = "an integer of more than 64 bits"
 	case arg.kind == intArg && signed < 0:
 		if signed >= least {
-			return nil
+			return arg.bits, nil
 		}
 		text = strconv.FormatInt(signed, 10)
 	case arg.bits <= most:
-		return nil
+		return arg.bits, nil
 	default:
 		text = strconv.FormatUint(arg.bits, 10)
 	}
-	return fault.New(fault.Overflow, "%s is not between %d and %d; widen the parameter", text, least, most)
+	return 0, fault.New(fault.Overflow, "%s is not between %d and %d; use a wider type", text, least, most)
 }
 
 func floatBits(scalar signature.Scalar, arg Arg) (uint64, error) {
@@ -194,7 +215,7 @@ func floatBits(scalar signature.Scalar, arg Arg) (uint64, error) {
 		bits, infinite = narrowFloat(value, 7)
 	}
 	if infinite && !meant {
-		return 0, fault.New(fault.Overflow, "%g would become infinity; widen the parameter", value)
+		return 0, fault.New(fault.Overflow, "%g would become infinity; use a wider type", value)
 	}
 	return bits, nil
 }

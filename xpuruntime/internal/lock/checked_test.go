@@ -19,8 +19,8 @@ func TestOnlyAWaitAgainstTheOrderPanics(t *testing.T) {
 	}
 	otherQueue.Unlock()
 	for name, wait := range map[string]func(){
-		"a lower rank":      pool.Lock,
-		"the same rank":     otherQueue.Lock,
+		"a lower rank":       pool.Lock,
+		"the same rank":      otherQueue.Lock,
 		"one with a context": func() { _ = pool.LockContext(t.Context()) },
 	} {
 		if !panics(wait) {

@@ -63,7 +63,7 @@ func checkSpec(s *queue.Stream, spec Spec) (size int, err error) {
 		return 0, queue.ErrStreamClosed
 	}
 	if spec.Kind > driver.ManagedMemory {
-		return 0, fault.New(fault.Value, "%d is no kind of memory; use device, pinned or managed", spec.Kind)
+		return 0, fault.New(fault.Value, "%d is no kind of memory; use DeviceMemory, PinnedMemory or ManagedMemory", spec.Kind)
 	}
 	return dtype.ByteSize(spec.Shape, spec.DType)
 }

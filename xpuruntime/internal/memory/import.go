@@ -79,7 +79,8 @@ func (a *ForeignArray) checkLayout(size int) error {
 	for axis := len(a.Shape) - 1; axis >= 0; axis-- {
 		if a.Shape[axis] > 1 && a.Strides[axis] != expected {
 			return fault.New(fault.Value, "the array is not C-contiguous (shape %s, strides %s in bytes), and a buffer always is; "+
-				"pass a contiguous copy, as from .contiguous() or ascontiguousarray()", dtype.FormatShape(a.Shape), dtype.FormatShape(a.Strides))
+				"pass a contiguous copy%s", dtype.FormatShape(a.Shape), dtype.FormatShape(a.Strides),
+				fault.Spell("", ", as from .contiguous() or ascontiguousarray()"))
 		}
 		expected *= a.Shape[axis]
 	}

@@ -18,9 +18,6 @@ func Sparse(items layout.Strided) *layout.Strided {
 	return new(items)
 }
 
-// Range is what xpuruntime.Range stands for.
-type Range struct{ Start, Stop, Step int }
-
 // A Region is some of a buffer's items.
 type Region struct {
 	Buffer *Buffer
@@ -29,7 +26,7 @@ type Region struct {
 }
 
 // Region selects ranges of the leading axes, and all of the others.
-func (b *Buffer) Region(ranges []Range) (Region, error) {
+func (b *Buffer) Region(ranges []dtype.Range) (Region, error) {
 	if len(ranges) > len(b.shape) {
 		return Region{}, fault.New(fault.Index, "%d indices for a buffer of shape %s", len(ranges), dtype.FormatShape(b.shape))
 	}

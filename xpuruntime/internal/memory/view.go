@@ -16,10 +16,11 @@ func (b *Buffer) Index(i int) (*Buffer, error) {
 	return b.newView("index", b.offset+i*size, size, b.shape[1:], b.dtype)
 }
 
-func (b *Buffer) Slice(ranges ...Range) (*Buffer, error) {
+func (b *Buffer) Slice(ranges ...dtype.Range) (*Buffer, error) {
 	r, err := b.Region(ranges)
 	if err == nil && r.Extent > 0 && !r.Contiguous() {
-		err = fault.New(fault.Value, "the selection is not contiguous, and a buffer always is; copy it as a region instead")
+		err = fault.New(fault.Value, "the selection is not contiguous, and a buffer always is; copy it with %s",
+			fault.Spell("Stream.CopyRegion", "Stream.copy(dst, src, src_region=...)"))
 	}
 	if err != nil {
 		return b.refuseView("slice", err)

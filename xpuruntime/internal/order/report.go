@@ -64,19 +64,22 @@ func describeAccess(a *races.Access) string {
 	return text.String()
 }
 
+var earlierStream, laterStream = fault.Spell("earlierStream", "earlier_stream"), fault.Spell("laterStream", "later_stream")
+
 func remedy(race *races.Race, inGraph bool) string {
-	earlier := variableFor(race.Earlier.Origin.Stream, "earlier_stream")
+	earlier := variableFor(race.Earlier.Origin.Stream, earlierStream)
 	if race.Later.Origin.Stream == nil {
-		return fmt.Sprintf("To order them, call %s.synchronize() first, or take a new host_view(), which waits.", earlier)
+		return fmt.Sprintf("To order them, call %s.%s first, or take a new %s, which waits.",
+			earlier, fault.Spell("Synchronize", "synchronize()"), fault.Spell("HostView", "host_view()"))
 	}
-	later := variableFor(race.Later.Origin.Stream, "later_stream")
+	later := variableFor(race.Later.Origin.Stream, laterStream)
 	if later == earlier {
-		earlier, later = "earlier_stream", "later_stream"
+		earlier, later = earlierStream, laterStream
 	}
-	text := fmt.Sprintf("To order them, call %s.wait_stream(%s) between the two, or wait_event on an event "+
-		"recorded after the earlier one.", later, earlier)
+	text := fmt.Sprintf("To order them, call %s.%s(%s) between the two, or %s on an event "+
+		"recorded after the earlier one.", later, fault.Spell("WaitStream", "wait_stream"), earlier, fault.Spell("WaitEvent", "wait_event"))
 	if inGraph {
-		text += " A capture with parallel=True finds that order by itself."
+		text += " A capture with " + fault.Spell("GraphConfig.Parallel", "parallel=True") + " finds that order by itself."
 	}
 	return text
 }
@@ -86,7 +89,7 @@ func variableFor(stream any, otherwise string) string {
 	switch s, _ := stream.(*queue.Stream); {
 	case s == nil:
 	case s.Queue().Legacy():
-		return "device.default_stream"
+		return fault.Spell("device.DefaultStream()", "device.default_stream")
 	case token.IsIdentifier(s.Name()):
 		return s.Name()
 	}

@@ -62,7 +62,7 @@ func Start(maxSpans int) (*Profile, error) {
 	p.spans.Limit, p.memory.Limit = maxSpans, maxSpans
 	if p.untrace = queue.StartTracer(p); p.untrace == nil {
 		return nil, fault.During("profile", fault.New(fault.Runtime, "another profile is recording; end it first, "+
-			"and mark parts of it with annotate"))
+			"and mark parts of it with %s", fault.Spell("Annotate", "annotate")))
 	}
 	for _, d := range queue.AllDevices() {
 		p.setClock(d)

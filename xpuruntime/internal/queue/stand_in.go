@@ -3,7 +3,8 @@ package queue
 import "github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 
 var errWorkEscapes = fault.New(fault.Capture, "the stream is not part of the function's capture, so the work would run "+
-	"now and never in a replay; use the current stream, or have this one wait_stream on it first")
+	"now and never in a replay; %s on it first",
+	fault.Spell("use the capturing stream, or have this one WaitStream", "use the current stream, or have this one wait_stream"))
 
 // SetStandInLocked routes the capturing thread's calls on standsFor to standIn.
 func (c *Capture) SetStandInLocked(standIn, standsFor *Stream) {

@@ -15,7 +15,7 @@ type Step struct {
 
 // Plan is a way to run tasks in their given order.
 type Plan struct {
-	Steps []Step
+	Steps   []Step
 	Streams int
 	// Joins lists the tasks that stream 0 waits for at the end, after which it follows them all.
 	Joins []int

@@ -147,7 +147,7 @@ func (e *Event) ElapsedTime(ctx context.Context, end *Event) (float64, error) {
 	work := append(e.awaited(), end.awaited()...)
 	ms, err := e.elapsedTime(ctx, end)
 	work.FinishedIf(err == nil)
-	return ms, fault.During("elapsed_time", err)
+	return ms, fault.During(fault.Spell("ElapsedTime", "elapsed_time"), err)
 }
 
 func (e *Event) elapsedTime(ctx context.Context, end *Event) (float64, error) {
@@ -187,7 +187,8 @@ func (e *Event) timedRecord(role string) (f, clock *queue.Fence, err error) {
 	lock.State.Lock()
 	defer lock.State.Unlock()
 	if !e.timing && !e.closed.Load() {
-		return nil, nil, fault.New(fault.Value, "the %s event does not measure time; make it with enable_timing=True", role)
+		return nil, nil, fault.New(fault.Value, "the %s event does not measure time; make it with %s",
+			role, fault.Spell("EventConfig.Timing", "enable_timing=True"))
 	}
 	if err := e.checkObservableLocked(); err != nil {
 		return nil, nil, err

@@ -95,4 +95,4 @@ func ExportHandle(s *queue.Stream) (uintptr, error) {
 }
 
 var ErrArrayInCapture = fault.New(fault.Capture, "a graph cannot copy to or from an ordinary array; "+
-	`use a buffer of pinned memory (kind="pinned") and its host view`)
+	"use a buffer of pinned memory (%s) and its host view", fault.Spell("PinnedMemory", `kind="pinned"`))

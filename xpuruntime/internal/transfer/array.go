@@ -53,7 +53,7 @@ func (a Array) layout() (layout.Host, error) {
 }
 
 // pair returns the array and a region of b, which must be alike. toBuffer says which is the source.
-func (a Array) pair(b *memory.Buffer, ranges []memory.Range, toBuffer bool) (host layout.Host, r memory.Region, err error) {
+func (a Array) pair(b *memory.Buffer, ranges []dtype.Range, toBuffer bool) (host layout.Host, r memory.Region, err error) {
 	if b == nil {
 		return host, r, fault.Nil("buffer")
 	}
@@ -84,23 +84,23 @@ func CheckHostAccess(array Array, write bool) error {
 
 func ToDevice(ctx context.Context, s *queue.Stream, src Array) (*memory.Buffer, error) {
 	if s.IsCapturing() {
-		return nil, fault.During("to_device", submit.ErrArrayInCapture)
+		return nil, fault.During(fault.Spell("ToDevice", "to_device"), submit.ErrArrayInCapture)
 	}
 	b, err := submit.Allocate(ctx, s, memory.Spec{Shape: src.Shape, DType: src.DType})
 	if err != nil {
-		return nil, fault.During("to_device", err)
+		return nil, fault.During(fault.Spell("ToDevice", "to_device"), err)
 	}
 	if err := CopyFromHost(ctx, s, b, nil, src, true); err != nil {
 		b.Free()
 		if b.Bytes() > 0 {
 			memory.ManagerOf(b.Device()).Pool().Uncount(driver.DeviceMemory) // a caller that waits in slices tries again
 		}
-		return nil, fault.During("to_device", err)
+		return nil, fault.During(fault.Spell("ToDevice", "to_device"), err)
 	}
 	return b, nil
 }
 
-func CopyFromHost(ctx context.Context, s *queue.Stream, b *memory.Buffer, ranges []memory.Range, src Array, initialises bool) error {
+func CopyFromHost(ctx context.Context, s *queue.Stream, b *memory.Buffer, ranges []dtype.Range, src Array, initialises bool) error {
 	host, dst, err := src.pair(b, ranges, true)
 	if err == nil && !s.IsCapturing() {
 		err = order.CheckArray(host, false, s.Queue())
@@ -128,7 +128,7 @@ func CopyFromHost(ctx context.Context, s *queue.Stream, b *memory.Buffer, ranges
 	return err
 }
 
-func CopyToHost(ctx context.Context, s *queue.Stream, dst Array, src *memory.Buffer, srcRegion []memory.Range) error {
+func CopyToHost(ctx context.Context, s *queue.Stream, dst Array, src *memory.Buffer, srcRegion []dtype.Range) error {
 	host, r, err := dst.pair(src, srcRegion, false)
 	if err == nil && !s.IsCapturing() {
 		err = order.CheckArray(host, true, s.Queue())
@@ -157,12 +157,12 @@ func takeTurn(ctx context.Context, s *queue.Stream, o memory.Operand, transfer f
 
 func TuneTransfers(ctx context.Context, d *queue.Device) ([]staging.Rate, error) {
 	if err := queue.CheckHostWait(); err != nil {
-		return nil, fault.During("tune_transfers", err)
+		return nil, fault.During(fault.Spell("TuneTransfers", "tune_transfers"), err)
 	}
 	var rates []staging.Rate
 	err := queue.WhenUnblocked(ctx, "transfers cannot be tuned", func() (err error) {
 		rates, err = memory.ManagerOf(d).Staging().Tune(ctx)
 		return err
 	})
-	return rates, fault.During("tune_transfers", d.Note(err))
+	return rates, fault.During(fault.Spell("TuneTransfers", "tune_transfers"), d.Note(err))
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
 )
 
-func CopyRegion(s *queue.Stream, dst *memory.Buffer, dstRegion []memory.Range, src *memory.Buffer, srcRegion []memory.Range) error {
+func CopyRegion(s *queue.Stream, dst *memory.Buffer, dstRegion []dtype.Range, src *memory.Buffer, srcRegion []dtype.Range) error {
 	var err error
 	switch device := s.Queue().Device(); {
 	case dst == nil || src == nil:
@@ -57,7 +57,7 @@ func copyWhole(s *queue.Stream, dst, src *memory.Buffer) error {
 	})
 }
 
-func copyStrided(s *queue.Stream, dstBuffer *memory.Buffer, dstRanges []memory.Range, srcBuffer *memory.Buffer, srcRanges []memory.Range) error {
+func copyStrided(s *queue.Stream, dstBuffer *memory.Buffer, dstRanges []dtype.Range, srcBuffer *memory.Buffer, srcRanges []dtype.Range) error {
 	dst, err := dstBuffer.Region(dstRanges)
 	if err != nil {
 		return err

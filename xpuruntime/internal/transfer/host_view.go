@@ -99,7 +99,7 @@ func NewHostView(ctx context.Context, b *memory.Buffer) (*HostView, error) {
 		err = acquireForHost(ctx, b, hostViews)
 	}
 	if err != nil {
-		return nil, fault.During("host_view", err)
+		return nil, fault.During(fault.Spell("HostView", "host_view"), err)
 	}
 	lock.State.Lock()
 	b.PublishLocked()

@@ -75,7 +75,9 @@ func (d *Device) NewEvent(timing bool) (driver.Event, error) {
 	return d.newEvent("NewEvent", func() (driver.Event, error) { return d.Device.NewEvent(timing) })
 }
 
-func (d *Device) NewBlockingEvent() (driver.Event, error) { return d.newEvent("NewBlockingEvent", d.Device.NewBlockingEvent) }
+func (d *Device) NewBlockingEvent() (driver.Event, error) {
+	return d.newEvent("NewBlockingEvent", d.Device.NewBlockingEvent)
+}
 
 func (d *Device) newEvent(name string, call func() (driver.Event, error)) (driver.Event, error) {
 	inner, err := get(d, name, call, func() { d.live.Events++ })
