@@ -51,11 +51,7 @@ func SetTorchCap(index, bytes int64) int64 {
 //
 //bind:entry
 func TorchRoom(index int64) int64 {
-	room, err := allocatorOf(index).torch.Room()
-	if err != nil {
-		return failed(err)
-	}
-	return room
+	return number(allocatorOf(index).torch.Room())
 }
 
 // ReallocateForTorch allocates again the blocks of a graph's pool at a JSON list of addresses.

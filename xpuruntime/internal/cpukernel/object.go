@@ -51,7 +51,7 @@ func readImage(objectPath, libraryPath string, names []string, code rewrite.Resu
 		if elf.ST_TYPE(symbol.Info) != elf.STT_OBJECT || builtinSymbol.MatchString(symbol.Name) {
 			continue
 		}
-		if name := variableName(symbol.Name); code.Variables[unqualified(name)] {
+		if name := signature.VariableName(symbol.Name); code.Variables[unqualified(name)] {
 			built.Variables[name] = variable{symbol.Value, symbol.Size}
 		}
 	}
@@ -105,28 +105,6 @@ func makeDataWritable(object []byte, library *elf.File) {
 			library.ByteOrder.PutUint32(object[table+uint64(i*entrySize+flagsAt):], uint32(segment.Flags|elf.PF_W))
 		}
 	}
-}
-
-// variableName demangles a variable in a namespace, and gives "" for anything else.
-func variableName(symbol string) string {
-	rest, mangled := strings.CutPrefix(symbol, "_Z")
-	if !mangled {
-		return symbol
-	}
-	var parts []string
-	for rest = strings.TrimPrefix(rest, "N"); rest != "" && rest != "E"; {
-		rest = strings.TrimPrefix(rest, "L")
-		name := strings.TrimLeft(rest, "0123456789")
-		length, err := strconv.Atoi(rest[:len(rest)-len(name)])
-		if err != nil || length > len(name) {
-			return ""
-		}
-		if !strings.HasPrefix(name, "_GLOBAL__N") {
-			parts = append(parts, name[:length])
-		}
-		rest = name[length:]
-	}
-	return strings.Join(parts, "::")
 }
 
 // uses tells which sections of an object refer to which.

@@ -3,24 +3,15 @@
 #include <cooperative_groups.h>
 
 namespace cooperative_groups {
-template <class _T> struct plus {
-  _T operator()(_T a, _T b) const { return a + b; }
-};
-template <class _T> struct less {
-  _T operator()(_T a, _T b) const { return b < a ? b : a; }
-};
-template <class _T> struct greater {
-  _T operator()(_T a, _T b) const { return a < b ? b : a; }
-};
-template <class _T> struct bit_and {
-  _T operator()(_T a, _T b) const { return a & b; }
-};
-template <class _T> struct bit_or {
-  _T operator()(_T a, _T b) const { return a | b; }
-};
-template <class _T> struct bit_xor {
-  _T operator()(_T a, _T b) const { return a ^ b; }
-};
+#define __XR_OPERATOR(name, result) \
+  template <class _T> struct name { _T operator()(_T a, _T b) const { return result; } };
+__XR_OPERATOR(plus, a + b)
+__XR_OPERATOR(less, b < a ? b : a)
+__XR_OPERATOR(greater, a < b ? b : a)
+__XR_OPERATOR(bit_and, a & b)
+__XR_OPERATOR(bit_or, a | b)
+__XR_OPERATOR(bit_xor, a ^ b)
+#undef __XR_OPERATOR
 
 template <class _T, class _Op = plus<_T>> _T inclusive_scan(const __partition& group, _T value, _Op&& op = {}) {
   for (unsigned apart = 1; apart < group.size(); apart *= 2) {

@@ -1,46 +1,22 @@
 #pragma once
 
 // The types are libcu++'s, which declares them globally too.
-typedef signed char int8_t;
-typedef unsigned char uint8_t;
-typedef signed short int16_t;
-typedef unsigned short uint16_t;
-typedef signed int int32_t;
-typedef unsigned int uint32_t;
-typedef signed long long int64_t;
-typedef unsigned long long uint64_t;
-typedef signed char int_least8_t;
-typedef unsigned char uint_least8_t;
-typedef signed short int_least16_t;
-typedef unsigned short uint_least16_t;
-typedef signed int int_least32_t;
-typedef unsigned int uint_least32_t;
-typedef signed long long int_least64_t;
-typedef unsigned long long uint_least64_t;
-typedef signed char int_fast8_t;
-typedef unsigned char uint_fast8_t;
-typedef signed short int_fast16_t;
-typedef unsigned short uint_fast16_t;
-typedef signed int int_fast32_t;
-typedef unsigned int uint_fast32_t;
-typedef signed long long int_fast64_t;
-typedef unsigned long long uint_fast64_t;
-typedef int64_t intptr_t;
-typedef uint64_t uintptr_t;
-typedef int64_t intmax_t;
-typedef uint64_t uintmax_t;
-
-// clang-format off
-namespace std {
-using ::int8_t; using ::uint8_t; using ::int16_t; using ::uint16_t; using ::int32_t;
-using ::uint32_t; using ::int64_t; using ::uint64_t; using ::int_least8_t; using ::uint_least8_t;
-using ::int_least16_t; using ::uint_least16_t; using ::int_least32_t; using ::uint_least32_t;
-using ::int_least64_t; using ::uint_least64_t; using ::int_fast8_t; using ::uint_fast8_t;
-using ::int_fast16_t; using ::uint_fast16_t; using ::int_fast32_t; using ::uint_fast32_t;
-using ::int_fast64_t; using ::uint_fast64_t; using ::intptr_t; using ::uintptr_t;
-using ::intmax_t; using ::uintmax_t;
-}
-// clang-format on
+#define __XR_INTEGERS(width, T)      \
+  typedef signed T int##width##_t;    \
+  typedef unsigned T uint##width##_t; \
+  namespace std {                     \
+  using ::int##width##_t;             \
+  using ::uint##width##_t;            \
+  }
+#define __XR_WIDTH(bits, T) __XR_INTEGERS(bits, T) __XR_INTEGERS(_least##bits, T) __XR_INTEGERS(_fast##bits, T)
+__XR_WIDTH(8, char)
+__XR_WIDTH(16, short)
+__XR_WIDTH(32, int)
+__XR_WIDTH(64, long long)
+__XR_INTEGERS(ptr, long long)
+__XR_INTEGERS(max, long long)
+#undef __XR_WIDTH
+#undef __XR_INTEGERS
 
 #ifndef INT8_MAX
 #define INT8_MAX 127

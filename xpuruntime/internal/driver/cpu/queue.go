@@ -9,6 +9,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hostmem"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/workers"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
 )
 
 const (
@@ -121,10 +122,7 @@ func (s *stream) takeBatch() bool {
 	}
 	d.spare.keep(&s.waiting)
 	d.spare.keep(&s.running)
-	last := len(d.busy) - 1
-	d.busy[s.busyIndex] = d.busy[last]
-	d.busy[s.busyIndex].busyIndex = s.busyIndex
-	d.busy[last], d.busy = nil, d.busy[:last]
+	d.busy = xslices.RemoveAt(d.busy, s.busyIndex, func(moved *stream) { moved.busyIndex = s.busyIndex })
 	s.busyIndex = -1
 	return false
 }

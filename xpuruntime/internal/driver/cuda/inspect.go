@@ -6,11 +6,10 @@ import (
 	"encoding/binary"
 	"errors"
 	"regexp"
-	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/signature"
 )
 
 // contents is what the backend needs to know about code, and the driver does not say.
@@ -127,29 +126,7 @@ var readOnlyData = regexp.MustCompile(`^(\$str|__unnamed_|__cudart_|__const_|_ZT
 // addVariable takes any global variable that kernels can reach for writable, as compiled code does
 // not mark the const ones.
 func (c *contents) addVariable(symbol string, reachable bool) {
-	name := demangle(symbol)
+	name := signature.VariableName(symbol)
 	c.variables[name] = symbol
 	c.writable = c.writable || reachable && !readOnlyData.MatchString(name)
-}
-
-// demangle returns the C++ name of a variable in a namespace, or else the symbol as it is.
-func demangle(symbol string) string {
-	rest, mangled := strings.CutPrefix(symbol, "_Z")
-	rest, nested := strings.CutPrefix(rest, "N")
-	var parts []string
-	for mangled {
-		rest = strings.TrimPrefix(rest, "L")
-		name := strings.TrimLeft(rest, "0123456789")
-		length, err := strconv.Atoi(rest[:len(rest)-len(name)])
-		if err != nil || length > len(name) {
-			break
-		}
-		parts, rest = append(parts, name[:length]), name[length:]
-	}
-	if len(parts) == 0 || nested && rest != "E" || !nested && rest != "" {
-		return symbol
-	}
-	return strings.Join(slices.DeleteFunc(parts, func(part string) bool {
-		return strings.HasPrefix(part, "_INTERNAL_") || strings.HasPrefix(part, "_GLOBAL__N")
-	}), "::")
 }
