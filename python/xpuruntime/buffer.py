@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, SupportsIndex, final
+from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, final
 
 from xpuruntime import _core, _go, _native, _pickling, _sites
 from xpuruntime._dtypes import item_type
@@ -13,13 +13,6 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
     from xpuruntime.device import Device
-
-
-class _Sharing(NamedTuple):
-    """Whether an allocation has other Buffers, and whether its address has been given out."""
-
-    other_buffers: bool
-    exposed: bool
 
 
 class _HostView(_core.Handle):
@@ -120,9 +113,10 @@ class Buffer(_core.Buffer):
         uint8 = item_type("uint8")
         return _core.adopt_buffer(_go.whole_buffer(self._id), self._device, uint8)
 
-    def _sharing(self) -> _Sharing:
+    def _sharing(self) -> tuple[bool, bool]:
+        """Whether its allocation has other Buffers, and whether its address has been given out."""
         bits = _go.buffer_sharing(self._id)
-        return _Sharing(bool(bits & 1), bool(bits & 2))
+        return bool(bits & 1), bool(bits & 2)
 
     def __len__(self) -> int:
         if not self.shape:

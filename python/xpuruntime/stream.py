@@ -101,8 +101,7 @@ class Stream(_core.Stream):
             raise ValueError(f"{op}: {handle} is not a stream; pass the handle of a live one")
         if number <= _LAST_DEFAULT_HANDLE:
             return device.default_stream
-        stream = Stream.__new__(Stream)
-        stream._adopt(_go.external_stream(device._id, number), device)
+        stream = Stream._from_id(_go.external_stream(device._id, number), device)
         stream._keep(owner)
         return stream
 
