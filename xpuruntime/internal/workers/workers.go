@@ -179,7 +179,7 @@ func serve(t *Team) {
 		if entered {
 			t.help()
 		}
-		// It takes a mailbox before it leaves, so that the caller'm very next job finds this helper.
+		// It takes a mailbox before it leaves, so that the caller's very next job finds this helper.
 		m := takeMailbox(limit)
 		if entered {
 			t.leave()
