@@ -44,6 +44,11 @@ enum {
   FUNCTION_LOCAL_BYTES = 3,
   FUNCTION_MAX_DYNAMIC_SHARED_BYTES = 8,
   LIMIT_STACK_SIZE = 0,
+  NODE_KERNEL = 0,
+  NODE_COPY = 1,
+  NODE_MEMSET = 2,
+  NODE_CHILD = 4,
+  NODE_EMPTY = 5,
   NODE_CONDITIONAL = 13,
   CONDITIONAL_IF = 0,
   CONDITIONAL_WHILE = 1,
@@ -153,6 +158,7 @@ typedef struct { int location_type, device, access; } AccessParams;
   X(cuUserObjectRelease, Handle, unsigned)                                                     \
   X(cuGraphRetainUserObject, Handle, Handle, unsigned, unsigned)                               \
   X(cuGraphClone, Handle*, Handle)                                                             \
+  X(cuGraphNodeGetType, Handle, int*)                                                          \
   X(cuGraphNodeGetDependencies, Handle, Handle*, size_t*)                                      \
   X(cuGraphNodeGetDependentNodes, Handle, Handle*, size_t*)                                    \
   X(cuGraphKernelNodeGetParams_v2, Handle, KernelParams*)                                      \
@@ -195,7 +201,6 @@ typedef struct { int location_type, device, access; } AccessParams;
   X(cuModuleGetGlobal_v2, Handle*, size_t*, Handle, const char*)    \
   X(cuGraphDestroy, Handle)                                         \
   X(cuGraphGetNodes, Handle, Handle*, size_t*)                      \
-  X(cuGraphNodeGetType, Handle, int*)                               \
   X(cuGraphChildGraphNodeGetGraph, Handle, Handle*)                 \
   X(cuGraphMemcpyNodeGetParams, Handle, CopyParams*)                \
   X(cuGraphMemsetNodeGetParams, Handle, MemsetParams*)

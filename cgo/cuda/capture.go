@@ -128,11 +128,16 @@ func (c Context) CountNodes(t Template) (int, Status) {
 	return stored[int](&count, C.guarded_cuGraphGetNodes(C.Handle(c), C.Handle(t), nil, &count))
 }
 
-// Nodes returns at most limit of t's nodes, limit > 0.
-func (c Context) Nodes(t Template, limit int) ([]Node, Status) {
-	nodes, count := make([]Node, limit), C.size_t(limit)
-	status := Status(C.guarded_cuGraphGetNodes(C.Handle(c), C.Handle(t), cNodes(nodes), &count))
-	return nodes[:min(int(count), limit)], status
+// Nodes returns t's nodes. The driver visits all of them even to count them, so it is quicker to
+// start from a guess of their number.
+func (c Context) Nodes(t Template, guess int) ([]Node, Status) {
+	for room := guess + 64; ; room *= 2 {
+		nodes, count := make([]Node, room), C.size_t(room)
+		status := Status(C.guarded_cuGraphGetNodes(C.Handle(c), C.Handle(t), cNodes(nodes), &count))
+		if status != OK || int(count) < room {
+			return nodes[:min(int(count), room)], status
+		}
+	}
 }
 
 // Clone copies t, and replaces each of nodes by its copy.

@@ -1,4 +1,3 @@
-// Package cuda is the backend for NVIDIA GPUs.
 package cuda
 
 import (

@@ -21,9 +21,9 @@ type device struct {
 
 	legacy stream
 
-	tapGuard sync.RWMutex // read-held by a wait for the whole context, which would spoil a tap
-	taps     int
-	allWork  *event // FenceAll's
+	captureGuard sync.RWMutex // read-held by a wait for the whole context, which would spoil a driver capture
+	captures     int
+	allWork      *event // FenceAll's
 
 	helpers helpers
 	words   wordPool
@@ -74,13 +74,13 @@ func (d *device) Synchronize(ctx context.Context) error {
 		return err
 	}
 	defer all.Destroy()
-	switch status := d.withoutTaps(func() cu.Status { return d.context.RecordAll(all.handle) }); status {
+	switch status := d.withoutCaptures(func() cu.Status { return d.context.RecordAll(all.handle) }); status {
 	case cu.OK:
 		return all.Wait(ctx)
 	case cu.NeedsNewerDriver, cu.NotSupported:
 		// Before CUDA 12.5, the only such wait spins and cannot be interrupted.
 		return driver.InBackground(func() error {
-			return check(d.withoutTaps(d.context.Synchronize), "waiting for the device")
+			return check(d.withoutCaptures(d.context.Synchronize), "waiting for the device")
 		}).Wait(ctx)
 	default:
 		return check(status, "waiting for the device")
@@ -94,29 +94,29 @@ func (d *device) FenceAll() (fence driver.Fence, err error) {
 			return nil, err
 		}
 	}
-	d.tapGuard.RLock()
-	if d.taps > 0 {
-		d.tapGuard.RUnlock()
+	d.captureGuard.RLock()
+	if d.captures > 0 {
+		d.captureGuard.RUnlock()
 		return nil, nil
 	}
 	status := d.context.RecordAll(d.allWork.handle)
 	if status == cu.NeedsNewerDriver || status == cu.NotSupported {
 		return driver.InBackground(func() error {
-			defer d.tapGuard.RUnlock()
+			defer d.captureGuard.RUnlock()
 			return check(d.context.Synchronize(), "waiting for the device")
 		}), nil
 	}
-	if d.tapGuard.RUnlock(); status != cu.OK {
+	if d.captureGuard.RUnlock(); status != cu.OK {
 		return nil, check(status, "waiting for the device")
 	}
 	return d.allWork, nil
 }
 
-// withoutTaps makes a call unless the device has a tap.
-func (d *device) withoutTaps(call func() cu.Status) cu.Status {
-	d.tapGuard.RLock()
-	defer d.tapGuard.RUnlock()
-	if d.taps > 0 {
+// withoutCaptures makes a call unless the device has a driver capture.
+func (d *device) withoutCaptures(call func() cu.Status) cu.Status {
+	d.captureGuard.RLock()
+	defer d.captureGuard.RUnlock()
+	if d.captures > 0 {
 		return cu.OK
 	}
 	return call()

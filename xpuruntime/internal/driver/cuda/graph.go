@@ -67,7 +67,7 @@ func (d *device) nodeSteps(steps []cu.Step, node *driver.Node, built *builtNode)
 	case driver.FillNode:
 		return d.fillSteps(steps, &node.Fill, built.inBody)
 	case driver.ForeignNode:
-		return append(steps, cu.Step{Kind: cu.ChildStep, Child: node.ChildGraph.(*piece).template}), nil
+		return append(steps, cu.Step{Kind: cu.ChildStep, Child: node.ChildGraph.(*childGraph).template}), nil
 	case driver.EventNode:
 		return append(steps, cu.Step{Kind: cu.EventStep, Event: node.Event.(*event).handle}), nil
 	}

@@ -70,8 +70,8 @@ func replayCost(nodes []driver.Node, queues int) (slots, width int) {
 		case driver.CopyNode:
 			slots += len(node.Copies)
 		case driver.ForeignNode:
-			p := node.ChildGraph.(*piece)
-			slots, width = slots+p.slots, width+p.branches
+			g := node.ChildGraph.(*childGraph)
+			slots, width = slots+g.slots, width+g.branches
 		default:
 			slots += interruptionSlots
 		}
@@ -80,21 +80,21 @@ func replayCost(nodes []driver.Node, queues int) (slots, width int) {
 	return slots + (width+queues-1)/queues, width
 }
 
-// weigh notes what the piece's nodes add to the cost of a replay.
-func (p *piece) weigh() {
+// weigh notes what the child graph's nodes add to the cost of a replay.
+func (g *childGraph) weigh() {
 	roots := 0
-	for _, node := range p.nodes {
+	for _, node := range g.nodes {
 		kind, before, after := node.Describe()
 		switch kind {
 		case cu.KernelNode, cu.EmptyNode:
 		case cu.CopyNode:
-			p.slots++
+			g.slots++
 		default:
-			p.slots += interruptionSlots
+			g.slots += interruptionSlots
 		}
-		if p.branches += max(after-1, 0); before == 0 {
+		if g.branches += max(after-1, 0); before == 0 {
 			roots++
 		}
 	}
-	p.branches += max(roots-1, 0)
+	g.branches += max(roots-1, 0)
 }

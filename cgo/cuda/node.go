@@ -3,7 +3,17 @@ package cuda
 /*
 #include "call.h"
 
-enum { NODE_KERNEL = 0, NODE_COPY = 1, NODE_MEMSET = 2, NODE_CHILD = 4 };
+typedef struct {
+  int type;
+  size_t before, after;
+} NodeFacts;
+static NodeFacts describe_node(Handle node) {
+  NodeFacts facts = {.type = -1};
+  CU(cuGraphNodeGetType)(node, &facts.type);
+  CU(cuGraphNodeGetDependencies)(node, NULL, &facts.before);
+  CU(cuGraphNodeGetDependentNodes)(node, NULL, &facts.after);
+  return facts;
+}
 
 typedef struct {
   int status;
@@ -36,17 +46,31 @@ import (
 	"unsafe"
 )
 
+// NodeType is a CUgraphNodeType, or -1 if the driver does not tell.
+type NodeType int
+
+// The types that callers tell apart.
+const (
+	KernelNode NodeType = C.NODE_KERNEL
+	CopyNode   NodeType = C.NODE_COPY
+	EmptyNode  NodeType = C.NODE_EMPTY
+)
+
+// Describe returns the node's type, and how many edges end and start at it.
+func (n Node) Describe() (kind NodeType, before, after int) {
+	facts := C.describe_node(C.Handle(n))
+	return NodeType(facts._type), int(facts.before), int(facts.after)
+}
+
 // NodeArguments returns the bytes of each argument of a kernel node, of the addresses and sizes of a
 // copy or a memset, and of all those in a child graph. A kernel's need CUDA 12.4.
 func (c Context) NodeArguments(n Node) (arguments [][]byte, status Status) {
 	context, node := C.Handle(c), C.Handle(n)
-	var kind C.int
-	if status = Status(C.guarded_cuGraphNodeGetType(context, node, &kind)); status != OK {
-		return nil, status
-	}
 	var words [4]C.Handle
-	switch kind {
-	case C.NODE_KERNEL:
+	switch kind, _, _ := n.Describe(); kind {
+	case -1:
+		return nil, C.STATUS_INVALID_VALUE
+	case KernelNode:
 		for index := C.size_t(0); ; index++ {
 			found := C.kernel_argument(context, node, index)
 			if found.bytes == nil {
@@ -60,7 +84,7 @@ func (c Context) NodeArguments(n Node) (arguments [][]byte, status Status) {
 			return nil, status
 		}
 		return c.TemplateArguments(Template(child), 0)
-	case C.NODE_COPY:
+	case CopyNode:
 		var p C.CopyParams
 		status = Status(C.guarded_cuGraphMemcpyNodeGetParams(context, node, &p))
 		words = [...]C.Handle{startOf(&p.src), startOf(&p.dst), p.width, p.height}
@@ -84,11 +108,7 @@ func startOf(side *C.CopySide) C.Handle {
 
 // TemplateArguments is NodeArguments for t's nodes, in the order of their making, from the first given.
 func (c Context) TemplateArguments(t Template, first int) (arguments [][]byte, status Status) {
-	count, status := c.CountNodes(t)
-	if status != OK || count <= first {
-		return nil, status
-	}
-	nodes, status := c.Nodes(t, count)
+	nodes, status := c.Nodes(t, first)
 	for i := first; i < len(nodes) && status == OK; i++ {
 		var more [][]byte
 		more, status = c.NodeArguments(nodes[i])

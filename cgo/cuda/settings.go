@@ -19,18 +19,6 @@ static _Bool is_current(Handle context) {
   CU(cuCtxGetCurrent)(&current);
   return current == context;
 }
-
-typedef struct {
-  int type;
-  size_t before, after;
-} NodeFacts;
-static NodeFacts describe_node(Handle node) {
-  NodeFacts facts = {.type = -1};
-  CU(cuGraphNodeGetType)(node, &facts.type);
-  CU(cuGraphNodeGetDependencies)(node, NULL, &facts.before);
-  CU(cuGraphNodeGetDependentNodes)(node, NULL, &facts.after);
-  return facts;
-}
 */
 import "C"
 
@@ -52,19 +40,3 @@ func ReadSettings() Settings {
 
 // IsCurrent reports whether c is the calling thread's context.
 func (c Context) IsCurrent() bool { return bool(C.is_current(C.Handle(c))) }
-
-// NodeType is a CUgraphNodeType.
-type NodeType int
-
-// The types that callers tell apart.
-const (
-	KernelNode NodeType = 0
-	CopyNode   NodeType = 1
-	EmptyNode  NodeType = 5
-)
-
-// Describe returns the node's type, and how many edges end and start at it.
-func (n Node) Describe() (kind NodeType, before, after int) {
-	facts := C.describe_node(C.Handle(n))
-	return NodeType(facts._type), int(facts.before), int(facts.after)
-}

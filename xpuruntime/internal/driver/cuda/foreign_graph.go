@@ -5,7 +5,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 )
 
-type theirGraph struct {
+type foreignGraph struct {
 	context cu.Context
 	capture uint64
 	*cu.Watch
@@ -21,9 +21,9 @@ func (d *device) WatchGraph(s driver.Stream) (driver.ForeignGraph, error) {
 	if status != cu.OK {
 		return nil, check(status, "joining another library's capture")
 	}
-	return &theirGraph{d.context, d.context.CaptureID(handle), watch}, nil
+	return &foreignGraph{d.context, d.context.CaptureID(handle), watch}, nil
 }
 
-func (g *theirGraph) IsCapturing(s driver.Stream) bool {
+func (g *foreignGraph) IsCapturing(s driver.Stream) bool {
 	return g.capture != 0 && g.context.CaptureID(cu.Stream(s.Handle())) == g.capture
 }
