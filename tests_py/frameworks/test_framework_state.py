@@ -4,6 +4,7 @@ import contextlib
 import copy
 import ctypes
 import gc
+import sys
 import threading
 import types
 import weakref
@@ -539,3 +540,17 @@ def test_a_tensor_that_a_given_up_capture_rebound_is_put_back(device):
         for i in range(5):
             step()
             assert front.tolist() == [i % 2] * 4
+
+
+@pytest.mark.large
+def test_a_compiled_function_may_lead_to_a_long_chain_of_others(device, monkeypatch):
+    torch = require("torch")
+    monkeypatch.setitem(sys.modules, "program", program := types.ModuleType("program"))
+    space, program.amount = vars(program), 1
+    chain = "".join(f"def f{i}(): return f{i + 1}()\n" for i in range(1000))
+    exec(f"{chain}def start(x): return x if amount else f0()", space)
+    compiled = torch.compile(space["start"], backend="eager")
+    step = xr.graphed(lambda x: (compiled(torch.empty(1)), xr.zeros(1))[1])
+    for _ in range(4):
+        step(xr.zeros(1))
+    assert step.replay_count >= 2, step.explain()

@@ -78,6 +78,7 @@ class Observer:
         self._nested: set[types.CodeType] = set()
         self._has_run = False
         self._imports: list[str] = []
+        self._assumed: list[types.FunctionType] = []
         self._earlier = earlier
         self._unknown_before_compiled: int | None = None  # what is found later may never have run
         self._unknown_calls = self._forks = self._capturing = False
@@ -372,6 +373,16 @@ class Observer:
         return MUTED
 
     def _assume_run(self, function: types.FunctionType) -> None:
+        """Each function leads to more, in chains too long for recursion."""
+        self._assumed.append(function)
+        if len(self._assumed) == 1:
+            try:
+                for each in self._assumed:
+                    self._add_function(each)
+            finally:
+                self._assumed = []
+
+    def _add_function(self, function: types.FunctionType) -> None:
         level, codes = trust_of(function.__globals__.get("__name__")), [function.__code__]
         for code in codes:
             if level is not Trust.PROGRAM:
