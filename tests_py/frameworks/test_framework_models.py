@@ -55,7 +55,9 @@ def test_a_model_gives_eagers_bits(torch, device, name):
             DIRECT[name] if on_gpu else "CPU tensors|default_generator", forward.explain()
         ), forward.explain()
     else:
-        assert forward.replay_count >= 4, forward.explain()
+        # A process's first call sets PyTorch up, and a mask of all ones takes a second graph.
+        assert forward.direct_count <= 1 and forward.capture_count <= 2, forward.explain()
+        assert forward.replay_count >= 3, forward.explain()
 
 
 GENERATION = {

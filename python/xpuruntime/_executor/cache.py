@@ -144,7 +144,7 @@ class Cache:
 
     def _dispatch(self, call: Call, stream: Stream, asked: bool, fresh: bool = False) -> Any:
         """`fresh` says that this very call has just been captured, in place of being run."""
-        entries, missed = self.table.entries.get(call.key, []), None
+        entries, missed, unfit = self.table.entries.get(call.key, []), None, False
         for entry in entries:
             if (wanted := entry.guards.check(call.leaves)) is None:
                 missed = missed or entry
@@ -169,9 +169,10 @@ class Cache:
                 if entry is not entries[0]:
                     self.table.promote(entry)
                 return result
+            unfit = True  # its state agrees, so another entry's is not the cause
         if fresh:
             raise _Direct(_NO_ROOM)
-        return self._miss(call, stream, asked, missed)
+        return self._miss(call, stream, asked, None if unfit else missed)
 
     def _is_intact(self, entry: Entry) -> bool:
         assert entry.recording is not None and entry.recording.keepalive is not None
