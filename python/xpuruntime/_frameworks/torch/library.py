@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from xpuruntime import _core
 from xpuruntime._frameworks.library import Framework, Layout, Read, Span, corner, misplaced
 from xpuruntime._frameworks.torch import (
+    allocator,
     check_version,
     is_supported,
     patches,
@@ -223,7 +224,7 @@ class Torch(Framework):
         return 0, 0
 
     def reserved(self, device: Device, pool: Pool | None) -> int:
-        return self._memory(device)[0]
+        return 0 if allocator.is_ours() else self._memory(device)[0]  # else Buffers count it
 
     def room(self, device: Device, held: int) -> int:
         (reserved, allocated), free = self._memory(device), device.free_memory
