@@ -20,11 +20,11 @@ const internal = "xpuruntime/internal/"
 // layers lists every package from the bottom up. Each imports only from the layers before its own.
 var layers = [][]string{
 	{"cgo/cuda", "cgo/cpu", "cgo/caller", "cgo/environ"},
-	inside("access", "fault", "lock", "xslices", "site", "workers", "freelist", "arena", "schedule", "dot", "timeline", "cheaders"),
-	inside("signature", "hostmem", "deps", "reclaim", "cpukernel/rewrite"),
-	inside("driver", "kernelcache"),
+	inside("access", "fault", "lock", "xslices", "interval", "site", "workers", "freelist", "arena", "schedule", "dot", "timeline", "cheaders"),
+	inside("signature", "hostmem", "deps", "reclaim", "flight", "cpukernel/rewrite"),
+	inside("driver", "kernelcache", "semaphore"),
 	inside("layout", "cpukernel", "toolkit"),
-	inside("dtype", "races"),
+	inside("dtype", "hazard"),
 	inside("pool", "staging"),
 	inside("driver/cuda", "driver/cpu", "driver/drivertest", "driver/faulty"),
 	inside("queue"),

@@ -6,6 +6,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/transfer"
 )
 
@@ -43,9 +44,11 @@ func (b *Buffer) Bytes() int { return b.impl().Bytes() }
 // Closed reports whether the buffer, or the one it is a view of, has been freed.
 func (b *Buffer) Closed() bool { return b.impl().Closed() }
 
-// Address returns where the first item lies. A kernel that is given the address in an integer,
-// or inside other data, must list the buffer in its [LaunchConfig] Reads or Writes.
-func (b *Buffer) Address() (uintptr, error) { return b.impl().Address() }
+// Address returns where the first item lies. A kernel that gets the address in an integer or a struct
+// counts as writing the whole allocation. From now on, so do kernels that take a table of pointers, and
+// other libraries' calls on a stream whose [Stream.Handle] is out. [LaunchConfig] Reads and Writes, and
+// [Stream.External], say exactly what those touch.
+func (b *Buffer) Address() (uintptr, error) { return submit.Address(b.impl()) }
 
 // Overlaps reports whether the buffers share a byte.
 func (b *Buffer) Overlaps(other *Buffer) bool { return b.impl().Overlaps(other.impl()) }

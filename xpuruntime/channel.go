@@ -10,7 +10,6 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
 )
 
 const maxChannelSlots = 1 << 16
@@ -219,7 +218,7 @@ func (t *Turn) begin(ctx context.Context) (*Buffer, error) {
 		return nil, err
 	}
 	// The last holder may have used other streams than the one it named.
-	if err := submit.FollowUses(ctx, t.stream.impl(), s.buffer.impl().Allocation(), s.buffer.impl().Start(), s.buffer.impl().Bytes()); err != nil {
+	if err := t.stream.WaitBuffer(ctx, s.buffer); err != nil {
 		return nil, err
 	}
 	c.mu.Lock()

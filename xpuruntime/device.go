@@ -7,7 +7,6 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
 )
 
 // Device is a GPU, on its primary context, or a CPU device. [OpenDevice] returns one.
@@ -43,7 +42,7 @@ func (d *Device) DefaultStream() *Stream { return (*Stream)(d.impl().DefaultStre
 // Synchronize waits for all work on the device, other libraries' included. While another thread
 // captures, it waits only for this runtime's other streams.
 func (d *Device) Synchronize(ctx context.Context) error {
-	return submit.SynchronizeDevice(ctx, d.impl())
+	return fault.During("synchronize device", d.impl().Synchronize(ctx))
 }
 
 // Locate returns the kind of memory at an address that CUDA knows, and its device. Pinned and

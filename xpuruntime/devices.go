@@ -121,7 +121,7 @@ func parseDeviceName(spec string) (deviceName, error) {
 func (n deviceName) String() string { return n.backend.name + ":" + strconv.Itoa(n.index) }
 
 func (n deviceName) open() (*Device, error) {
-	order.ReadRaceSetting()
+	order.ReadSetting()
 	opened.Lock()
 	defer opened.Unlock()
 	if device := opened.devices[n]; device != nil {

@@ -7,8 +7,13 @@
 // # Memory
 //
 // Every queued operation notes the bytes that it reads and writes, so a Buffer may be freed at any
-// moment: its memory is reused only when no queued work, graph or [HostView] can tell. Order
-// between streams is the caller's, as in CUDA.
+// moment: its memory is reused only when no queued work, graph or [HostView] can tell.
+//
+// # Order
+//
+// A program gives the results that it would give if each call finished before the next began. Where two
+// operations share a byte, one may write, and nothing orders them, the later one waits for the earlier,
+// on the device. Nothing else waits. [Stream.Unordered] is the way out.
 //
 // # Lifetimes
 //

@@ -5,6 +5,7 @@ import (
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
 )
 
@@ -72,4 +73,4 @@ func (s *Stream) WaitGate(gate *Gate) error {
 
 // AnyGateClosed reports whether a stream of any device waits on a closed gate, so that a wait which
 // the user did not ask for might never end.
-func AnyGateClosed() bool { return queue.AnyGateClosed() }
+func AnyGateClosed() bool { return semaphore.AnyGateClosed() }

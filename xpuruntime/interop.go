@@ -1,10 +1,13 @@
 package xpuruntime
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/transfer"
 )
@@ -21,6 +24,9 @@ type Consumer struct {
 	Host bool
 	// Unordered says that its stream need not wait for that work.
 	Unordered bool
+	// Libraries, if not 0, names it in a [LibraryStreams]. Later work on the bytes is then ordered with
+	// its current stream, in place of Stream.
+	Libraries uint8
 }
 
 // Export lends the buffer to another library, whose stream is made to wait for the work queued on
@@ -47,7 +53,14 @@ func (e *Export) Close() { e.impl().Close() }
 // That must outlive the result, whose Close leaves it alone. The handle may also be one that
 // [Stream.Handle] gave, which is the only kind that the CPU device has.
 func (d *Device) ExternalStream(handle uintptr) (*Stream, error) {
-	return asStream(d.impl().ExternalStream(handle))
+	s, err := d.impl().ExternalStream(handle)
+	if err == nil && !s.Queue().Legacy() {
+		if err = submit.HandOut(s); err != nil {
+			memory.ReleaseStream(s)
+			return nil, fault.During("external stream", err)
+		}
+	}
+	return (*Stream)(s), err
 }
 
 // ForeignArray describes an array in another library's memory.
@@ -67,13 +80,16 @@ type ForeignArray struct {
 	// Release, if set, is called once when no buffer, graph or queued work needs the memory any
 	// more: by [ReturnImports], or soon after in the background. It must not block.
 	Release func()
+
+	// Libraries is as in a [Consumer].
+	Libraries uint8
 }
 
 // Import returns a buffer over another library's array, with no copy. If it fails, Release is not called.
 func (s *Stream) Import(ctx context.Context, array ForeignArray) (*Buffer, error) {
 	b, err := memory.Import(ctx, s.impl(), &memory.ForeignArray{
 		Address: array.Address, Shape: array.Shape, Strides: array.Strides, DType: array.DType.impl(),
-		Kind: array.Kind, ReadOnly: array.ReadOnly, Pending: array.Pending, Release: array.Release,
+		Kind: array.Kind, ReadOnly: array.ReadOnly, Pending: array.Pending, Release: array.Release, Libraries: array.Libraries,
 	})
 	return (*Buffer)(b), fault.During("import", err)
 }
@@ -94,8 +110,79 @@ func ReturnImports() { memory.ReturnImports() }
 // it, so the handle stays valid for the life of the process, though after Close it may serve a later
 // stream. While the stream captures, the work that they queue on it is recorded too.
 func (s *Stream) Handle() (uintptr, error) {
+	handle, err := s.HandleForArrays()
+	if err == nil {
+		err = fault.During("stream handle", submit.HandOut(s.impl().OrStandIn()))
+	}
+	return handle, err
+}
+
+// HandleForArrays is [Stream.Handle] for a library that works on its own arrays and on exports, and on no
+// bare [Buffer.Address].
+func (s *Stream) HandleForArrays() (uintptr, error) {
 	handle, err := submit.ExportHandle(s.impl())
 	return handle, fault.During("stream handle", err)
+}
+
+// External has calls queue another library's work on the stream's handle, as one operation that reads
+// and writes just those buffers. It works in a capture too.
+func (s *Stream) External(ctx context.Context, reads, writes []*Buffer, calls func(handle uintptr) error) error {
+	if calls == nil {
+		return fault.During("external", fault.Nil("function"))
+	}
+	e, err := s.BeginExternal(ctx, reads, writes)
+	if err != nil {
+		return err
+	}
+	defer e.End()
+	return cmp.Or(calls(e.Handle()), e.End())
+}
+
+// External is [Stream.External] taken step by step.
+type External submit.External
+
+// BeginExternal orders the stream for the other library's calls. The caller ends the result.
+func (s *Stream) BeginExternal(ctx context.Context, reads, writes []*Buffer) (*External, error) {
+	e, err := submit.BeginExternal(ctx, s.impl(), implBuffers(reads), implBuffers(writes))
+	return (*External)(e), fault.During("external", err)
+}
+
+// Handle returns the CUstream for the calls.
+func (e *External) Handle() uintptr { return (*submit.External)(e).Handle() }
+
+// End says that the calls have been made. It may be repeated.
+func (e *External) End() error { return fault.During("external", (*submit.External)(e).End()) }
+
+// LibraryStreams gives the current streams of up to eight libraries, each of which a binding names by
+// a bit. Work on memory that one of them shares follows that stream, which then follows the work.
+type LibraryStreams struct {
+	// Current holds a CUstream of the work's device for each bit: 1 for the legacy stream, and 0 for none.
+	Current [8]uintptr
+	// Also names the libraries whose arrays the work touches besides its buffers, as a graph of theirs does.
+	Also uint8
+}
+
+// ErrAskLibraries says that nothing was queued, because the work shares memory with a library that has
+// a current stream. Make the call again through [Stream.WithLibraries].
+var ErrAskLibraries = submit.ErrAskLibraries
+
+// WithLibraries returns a view of the stream whose work is ordered with those streams.
+func (s *Stream) WithLibraries(streams LibraryStreams) *Stream {
+	options := s.impl().Options()
+	options.Libraries = (*queue.LibraryStreams)(&streams)
+	return (*Stream)(s.impl().With(options))
+}
+
+// Libraries returns the bits of the libraries that share the buffer's bytes.
+func (b *Buffer) Libraries() uint8 {
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	return b.impl().LibrariesLocked()
+}
+
+// WaitForLibraries waits for those libraries' current streams. Call it before Read or HostView.
+func (b *Buffer) WaitForLibraries(ctx context.Context, streams LibraryStreams) error {
+	return fault.During("read buffer", transfer.WaitForLibraries(ctx, b.impl(), (*queue.LibraryStreams)(&streams)))
 }
 
 // Lent reports whether other libraries may have the stream's handle.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
 )
 
 const (
@@ -141,7 +142,7 @@ func (r *PipelineRun) Wait(ctx context.Context) error {
 		return r.window[r.staged].uploaded.wait(ctx)
 	case r.step == StepResult && r.staged > 0:
 		return r.window[0].progress.Synchronize(ctx)
-	case r.step == StepEnd && !queue.AnyGateClosed():
+	case r.step == StepEnd && !semaphore.AnyGateClosed():
 		return r.download.Synchronize(ctx)
 	}
 	return nil
@@ -154,7 +155,7 @@ func (r *PipelineRun) WhenReady(callback func(error)) (cancel func() bool, err e
 		return r.window[r.staged].uploaded.whenFired(callback), nil
 	case r.step == StepResult && r.staged > 0:
 		return r.window[0].progress.WhenDone(callback)
-	case r.step == StepEnd && !queue.AnyGateClosed():
+	case r.step == StepEnd && !semaphore.AnyGateClosed():
 		return r.download.WhenDone(callback)
 	}
 	callback(nil)

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
 )
@@ -41,7 +42,7 @@ func (s *Stream) WaitForDriver(ctx context.Context) error { return s.impl().Wait
 // WaitBuffer holds the stream's later work until all that is queued on the buffer's bytes has
 // finished. A capture does not record the wait.
 func (s *Stream) WaitBuffer(ctx context.Context, b *Buffer) error {
-	return submit.WaitBuffer(ctx, s.impl(), b.impl())
+	return fault.During("wait for buffer", submit.WaitBuffer(ctx, s.impl(), b.impl()))
 }
 
 // Record makes event stand for the work queued so far. In a capture it marks a place that other
@@ -125,10 +126,16 @@ func (s *Stream) Close() error {
 }
 
 // Release is Close that never refuses: a capture keeps what it has recorded on the stream.
-func (s *Stream) Release() { s.impl().Release() }
+func (s *Stream) Release() { memory.ReleaseStream(s.impl()) }
 
 // Query reports whether all the stream's work has finished.
-func (s *Stream) Query() (bool, error) { return submit.Query(s.impl()) }
+func (s *Stream) Query() (bool, error) { return s.impl().Query() }
 
 // Synchronize waits for the work queued so far.
-func (s *Stream) Synchronize(ctx context.Context) error { return submit.Synchronize(ctx, s.impl()) }
+func (s *Stream) Synchronize(ctx context.Context) error {
+	err := s.impl().CheckObservable()
+	if err == nil {
+		err = s.impl().Queue().Drain(ctx)
+	}
+	return fault.During("synchronize stream", err)
+}

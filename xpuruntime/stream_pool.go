@@ -11,7 +11,6 @@ import (
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/order"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
@@ -355,7 +354,7 @@ func (p *StreamPool) Synchronize(ctx context.Context) error {
 	}
 	p.mu.Unlock()
 	for i := 0; i < len(members) && err == nil; i++ {
-		err = order.Drain(ctx, members[i].stream.impl().Queue())
+		err = members[i].stream.impl().Queue().Drain(ctx)
 	}
 	return fault.During("synchronize stream pool", err)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
 )
 
 // deviceFencePatience is how long a new device fence may take to pass before the device counts as
@@ -46,7 +47,7 @@ func pollDeviceFence(d *queue.Device, wanted uint64) (pending driver.Fence, fres
 		f.passed.Store(f.placed.Load())
 	}
 	// It would spoil a capture, and behind a gate hold up a hardware queue that streams share.
-	if f.passed.Load() >= wanted || queue.AnyGateClosed() || capturesForeignWork(d) {
+	if f.passed.Load() >= wanted || semaphore.AnyGateClosed() || capturesForeignWork(d) {
 		return nil, false, nil
 	}
 	f.placed.Add(1)
@@ -81,7 +82,7 @@ func hastenDeviceFence(d *queue.Device, wanted uint64) {
 func awaitDeviceFence(ctx context.Context, d *queue.Device, wanted uint64) (bool, error) {
 	for {
 		pending, _, err := pollDeviceFence(d, wanted)
-		if passed := stateOf(d).fences.passed.Load() >= wanted; passed || pending == nil || queue.AnyGateClosed() {
+		if passed := stateOf(d).fences.passed.Load() >= wanted; passed || pending == nil || semaphore.AnyGateClosed() {
 			return passed, err
 		}
 		if err := pending.Wait(ctx); err != nil {

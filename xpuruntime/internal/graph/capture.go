@@ -131,12 +131,15 @@ func (l *captureStream) appendLocked(n *node) {
 
 // RecordWork implements submit.Recorder.
 func (c *capture) RecordWork(q *queue.Queue, w *submit.Work) error {
+	if w.IsExternal() && w.Closing {
+		return c.flushDeclared(w.Implied)
+	}
 	if err := c.Flush(); err != nil {
 		return err
 	}
 	switch {
 	case w.Kind == submit.ReplayWork:
-		return c.inline(q, w.Graph.Source.(*Graph))
+		return c.inline(q, w.Graph.Source.(*Graph), w.Unordered)
 	case w.Background != nil:
 		return fault.New(fault.Capture, "a graph cannot copy between a GPU and the CPU device; use the GPU's pinned memory")
 	case w.Kind == submit.HostWork || w.Kind == submit.WriteWork:
@@ -152,7 +155,14 @@ func (c *capture) RecordWork(q *queue.Queue, w *submit.Work) error {
 	if err := w.Operands.CheckOpenLocked(); err != nil || n == nil {
 		return err
 	}
-	n.origin = l.originLocked()
+	w.Implied.AddPointedToLocked(w.Addresses, w.Operands)
+	n.addHidden(w.Implied...)
+	// A Param that holds an address may come to hold another.
+	n.unseen = w.ReachesUnseenLocked() || len(w.Params) > 0 && len(w.Implied) > 0
+	n.origin, n.opaque, n.mayPoll = l.originLocked(), n.opaque || n.unseen, w.Volatile
+	if w.Unordered {
+		n.unorder()
+	}
 	if err := l.judgeLocked(n); err != nil {
 		return err
 	}
@@ -222,19 +232,6 @@ func (c *capture) checkComplete() error {
 			hint = "the work went to another stream and ran at once; " + hint
 		}
 		return fault.New(fault.Capture, "the capture is empty; %s", hint)
-	}
-	joined := make([]bool, len(c.nodes))
-	for _, n := range c.streams[0].tail {
-		joined[n.topLevel().index] = true
-	}
-	for i, n := range slices.Backward(c.nodes) {
-		if !joined[i] {
-			return fault.New(fault.Capture, "%s was queued on a stream that forked from the capture and never joined it; "+
-				"have the capturing stream %s on it before the end", n.describe().Name, fault.Spell("WaitStream", "wait_stream"))
-		}
-		for _, earlier := range n.step.After {
-			joined[earlier] = true
-		}
 	}
 	return nil
 }

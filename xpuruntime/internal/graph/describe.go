@@ -55,7 +55,7 @@ func (g *Graph) LocatedUses() ([]LocatedUse, error) {
 	seen := map[LocatedUse]bool{}
 	for n := range walk(g.nodes) {
 		for _, o := range n.operands {
-			if o.Size == 0 || o.Memory == g.pool.arena {
+			if o.Size == 0 || n.step.Kind == driver.ForeignNode && o.Memory.IsCode() || o.Memory == g.pool.arena {
 				continue
 			}
 			unseen := (n.step.Kind == driver.KernelNode || n.step.Kind == driver.ForeignNode) && o.Slot == memory.Hidden

@@ -5,10 +5,13 @@ import (
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernel"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
 )
 
 var errForeignReplace = fault.New(fault.Capture, "the graph holds another library's work, whose addresses "+
@@ -24,6 +27,7 @@ type driverCapture struct {
 	finished bool
 	failure  error // work may have been lost, so there can be no graph
 	earlier  int   // operations that earlier driver captures recorded
+	flushed  int   // those of this one that are in nodes
 	children *childGraphs
 	code     *memory.Allocation
 
@@ -56,7 +60,7 @@ func (c *capture) Share(q *queue.Queue) error {
 	if f.raw == nil {
 		c.beginDriverCapture(nil)
 	}
-	if err := c.flush(); err != nil {
+	if err := c.flush(nil); err != nil {
 		return err
 	}
 	if err := c.claim(q); err != nil {
@@ -96,7 +100,7 @@ func (c *capture) beginDriverCapture(origin driver.Stream) {
 	if c.spoil(err); err != nil {
 		return
 	}
-	f.raw = raw
+	f.raw, f.flushed = raw, 0
 	for _, q := range f.queues {
 		c.spoil(raw.Join(q.Raw()))
 	}
@@ -108,7 +112,7 @@ func (c *capture) endDriverCapture(keep bool) error {
 	if f.raw == nil {
 		return f.failure
 	}
-	if keep = keep && c.flush() == nil; keep {
+	if keep = keep && c.flush(nil) == nil; keep {
 		size, _ := f.raw.Size()
 		f.earlier += size
 	}
@@ -118,20 +122,24 @@ func (c *capture) endDriverCapture(keep bool) error {
 }
 
 // Flush implements submit.Recorder.
-func (c *capture) Flush() error {
+func (c *capture) Flush() error { return c.flushDeclared(nil) }
+
+// flushDeclared is Flush for work that touches just those operands, if there are any.
+func (c *capture) flushDeclared(operands memory.Operands) error {
 	if !c.DriverRecords() {
 		return nil
 	}
 	c.foreign.mu.Lock()
 	defer c.foreign.mu.Unlock()
-	return c.flush()
+	return c.flush(operands)
 }
 
-func (c *capture) flush() error {
+func (c *capture) flush(declared memory.Operands) error {
 	f := &c.foreign
 	if f.raw == nil || f.failure != nil {
 		return f.failure
 	}
+	addresses := c.foreignAddresses()
 	child, err := f.raw.Flush()
 	if child == nil {
 		return c.spoil(err)
@@ -147,13 +155,39 @@ func (c *capture) flush() error {
 		f.code.RefLocked()
 	}
 	f.children.all = append(f.children.all, child)
-	n := &node{step: driver.Node{Kind: driver.ForeignNode, ChildGraph: child}, opaque: true, origin: c.streams[0].originLocked()}
-	n.origin.unjudged = true // its operands are only what it might touch
-	n.setOperands([]memory.Operand{{Memory: f.code, Slot: memory.Hidden}})
+	n := &node{step: driver.Node{Kind: driver.ForeignNode, ChildGraph: child}, origin: c.streams[0].originLocked()}
+	n.setOperands([]memory.Operand{{Memory: f.code, Size: 1, Mode: hazard.Possible, Slot: memory.Hidden}})
+	if n.opaque, n.unseen = declared == nil, declared == nil; n.unseen {
+		declared.AddPointedToLocked(addresses, nil)
+		declared = slices.DeleteFunc(declared, func(o memory.Operand) bool { return !o.Memory.AddressedLocked() })
+		for i := range declared {
+			declared[i].Mode = hazard.Possible
+		}
+	}
+	n.addHidden(declared...)
 	c.addLocked(n)
 	// Nothing says which streams the work was on, so it is on all of them.
 	c.joinStreamsLocked(n)
 	return nil
+}
+
+// foreignAddresses returns the numbers that may be addresses in the arguments of the operations since
+// the last flush, if the program has read any address. The caller holds foreign.mu.
+func (c *capture) foreignAddresses() (addresses []uintptr) {
+	f := &c.foreign
+	first := f.flushed
+	f.flushed, _ = f.raw.Size()
+	lock.State.Lock()
+	wanted := memory.AnyAddressedLocked(c.Device())
+	lock.State.Unlock()
+	if !wanted || first == f.flushed {
+		return nil
+	}
+	arguments, _, _ := f.raw.Arguments(first) // the flush meets any failure
+	for _, argument := range arguments {
+		addresses = kernel.AppendAddresses(addresses, argument)
+	}
+	return xslices.Distinct(addresses)
 }
 
 // finishForeign gives the exported streams back to other libraries. With keep, their work is made
@@ -178,10 +212,9 @@ func (c *capture) finishForeign(keep bool) error {
 	defer lock.State.Unlock()
 	f.code.UnrefLocked()
 	for n := range walk(c.nodes) {
-		if n.step.Kind == driver.ForeignNode && n.operands[0].Memory == f.code {
+		if n.step.Kind == driver.ForeignNode && n.unseen && n.operands[0].Memory == f.code {
 			for _, alloc := range f.exposed {
-				n.operands = append(n.operands, memory.Operand{Memory: alloc, Size: alloc.Size(), Write: true, Slot: memory.Hidden})
-				n.bound = append(n.bound, alloc.Address())
+				n.addHidden(memory.Operand{Memory: alloc, Size: alloc.Size(), Write: true, Mode: hazard.Possible, Slot: memory.Hidden})
 				c.noteRecorded(&n.operands[len(n.operands)-1])
 			}
 			break

@@ -5,10 +5,9 @@ import (
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/order"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/races"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
 )
@@ -45,15 +44,14 @@ type Graph struct {
 	ownsStream bool
 
 	// Guarded by lock.State. Executing is never stored.
-	state       State
-	closed      bool
-	capture     *capture
-	escaped     int
-	replayStamp races.Stamp
+	state   State
+	closed  bool
+	capture *capture
+	escaped int
 
 	// Guarded by pool.mu.
 	program
-	lastReplay access.Point
+	lastReplay hazard.Stamp
 }
 
 func New(s *queue.Stream, d *queue.Device, config Config) (g *Graph, err error) {
@@ -233,7 +231,6 @@ func (g *Graph) EscapedWork() int {
 }
 
 func (g *Graph) State() (State, error) {
-	work := g.awaited()
 	g.pool.mu.Lock()
 	lock.State.Lock()
 	state, closed, replay := g.state, g.closed, g.lastReplay
@@ -242,10 +239,12 @@ func (g *Graph) State() (State, error) {
 	if closed {
 		return Uninitialized, fault.During("graph state", errGraphClosed)
 	}
-	if state == Ready && !access.Finished(replay) {
+	if state == Ready && !access.Finished(replay.Point()) {
 		return Executing, fault.During("graph state", g.Device().Failure())
 	}
-	work.FinishedIf(state == Ready)
+	if state == Ready {
+		queue.Seen(replay)
+	}
 	return state, nil
 }
 
@@ -283,8 +282,4 @@ func (g *Graph) Close() {
 	if !release() {
 		reclaim.Defer(g.Device(), release)
 	}
-}
-
-func (g *Graph) awaited() order.Awaited {
-	return order.Awaiting(func(*order.Check) order.Awaited { return order.Awaited{g.replayStamp} })
 }

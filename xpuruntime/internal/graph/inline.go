@@ -12,7 +12,7 @@ import (
 // inline records a ready graph's nodes again, as part of q's work in the capture. The copy shares the
 // graph's buffers and Params, and has temporaries of its own. The caller holds the graph's lock
 // and submit.
-func (c *capture) inline(q *queue.Queue, g *Graph) error {
+func (c *capture) inline(q *queue.Queue, g *Graph, unordered bool) error {
 	lock.State.Lock()
 	defer lock.State.Unlock()
 	l := c.streamOfLocked(q)
@@ -24,6 +24,11 @@ func (c *capture) inline(q *queue.Queue, g *Graph) error {
 	}
 	scratch := memory.NewUnowned(c.Device(), g.arenaSize, nil)
 	copies := copyNodes(g.nodes, nil, g.pool.arena, scratch)
+	for n := range walk(copies) {
+		if unordered {
+			n.unorder()
+		}
+	}
 	if err := l.judgeInlined(copies); err != nil {
 		return err
 	}

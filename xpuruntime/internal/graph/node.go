@@ -9,6 +9,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dot"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernel"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
@@ -20,6 +21,8 @@ type node struct {
 	// step is what the driver is given. ID, the edges and Body are filled in when the capture ends.
 	step driver.Node
 
+	ordered []int // the edges that the program asked for, without those that conflicts added
+
 	parent *node // the conditional whose body holds it
 	index  int   // its place in that body, or at the top level
 
@@ -30,6 +33,8 @@ type node struct {
 	operands []memory.Operand
 	bound    []uintptr // for each operand, the address that step holds
 	opaque   bool      // it may touch more than its operands
+	unseen   bool      // that may be whatever has a known address
+	mayPoll  bool      // it may wait for something that the runtime knows nothing of
 	stale    bool      // the executable graph has not seen step's present values
 
 	origin nodeOrigin
@@ -90,6 +95,21 @@ func (n *node) setOperands(operands []memory.Operand) {
 		// Any kernel of the module may read a variable without being handed it.
 		n.opaque = n.opaque || o.Memory.IsCode() && o.Buffer != nil
 		o.Buffer, n.bound[i] = nil, o.Address()
+	}
+}
+
+// addHidden adds operands whose addresses the node has in no place that we know.
+func (n *node) addHidden(operands ...memory.Operand) {
+	for _, o := range operands {
+		n.operands, n.bound = append(n.operands, o), append(n.bound, o.Address())
+	}
+}
+
+// unorder makes all the node's accesses unordered.
+func (n *node) unorder() {
+	n.unseen, n.mayPoll = false, n.kernel != nil
+	for i := range n.operands {
+		n.operands[i].Mode = hazard.Unordered
 	}
 }
 

@@ -4,13 +4,12 @@ import (
 	"context"
 	"sync/atomic"
 
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/races"
 )
 
 // Pool is what xpuruntime.GraphPool stands for.
@@ -20,9 +19,7 @@ type Pool struct {
 	// mu guards the fields below, and is the lock of each graph in the pool.
 	mu    lock.Mutex[lock.GraphPool]
 	arena *memory.Allocation // grows by moving, so graphs check its address before a replay
-	last  access.Point       // the last replay of any of the graphs
-
-	lastStamp races.Stamp // that replay's order, if races were being checked
+	last  hazard.Stamp       // the last replay of any of the graphs
 }
 
 func NewPool() *Pool { return &Pool{} }

@@ -1,19 +1,20 @@
 package graph
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/deps"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernel"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
 )
@@ -29,6 +30,9 @@ type program struct {
 	params []*paramBinding
 	timed  []*node
 	stale  []*node
+
+	volatile  bool      // a kernel takes such a pointer
+	addresses []uintptr // the values of its Params that may be some
 
 	branchesJudged bool // the race checker found its nodes in order
 }
@@ -62,7 +66,9 @@ func (g *Graph) build(c *capture) error {
 		n.rebind()
 	}
 	g.refFootprint()
-	g.order(g.nodes)
+	if err := g.settleEdges(c); err != nil {
+		return err
+	}
 	g.bindParams()
 	g.summarise()
 	if err := g.takeClocks(); err != nil {
@@ -78,6 +84,7 @@ func (g *Graph) summarise() {
 		if n.kernel != nil {
 			names = append(names, n.kernel.Name())
 		}
+		g.exe.Unseen, g.volatile = g.exe.Unseen || n.unseen, g.volatile || n.mayPoll
 		g.exe.Opaque = g.exe.Opaque || n.opaque && n.step.Kind != driver.EventNode
 	}
 	g.exe.Source, g.exe.KernelNames, g.exe.Name = g, strings.Join(xslices.Distinct(names), "\n"), "graph: "+g.nodes[0].describe().Name
@@ -86,68 +93,28 @@ func (g *Graph) summarise() {
 	}
 }
 
-// order settles the edges among sibling nodes, and within their bodies. It returns what they
-// access and whether any is opaque, which is what their conditional does.
-func (g *Graph) order(nodes []*node) (all []access.Access, opaque bool) {
-	steps := make([]deps.Step, len(nodes))
-	for i, n := range nodes {
-		step := &steps[i]
-		n.step.FlagAfter = nil // a node of a nested graph has that graph's
-		step.Accesses, step.Barrier = g.order(n.body)
-		for j := range n.operands {
-			// The streams' own order knows nothing of the memory that temporaries share.
-			if o := &n.operands[j]; o.Memory == g.pool.arena || g.config.Parallel && !o.Memory.IsCode() {
-				step.Accesses = append(step.Accesses, o.Access())
-			}
-		}
-		if g.config.Parallel {
-			step.Barrier = step.Barrier || n.opaque
-		} else {
-			step.After = n.step.After
-		}
-		if n.parent != nil {
-			all, opaque = append(all, step.Accesses...), opaque || step.Barrier
-		}
-	}
-	if len(nodes) == 0 {
-		return nil, false
-	}
-	// A loop's test of its flag is one more step of its body.
-	parent := nodes[0].parent
-	if g.config.Parallel && parent != nil && parent.step.Kind == driver.WhileNode {
-		steps = append(steps, deps.Step{Accesses: []access.Access{parent.operands[0].Access()}, Barrier: parent.opaque})
-	}
-	for i, after := range deps.Order(steps) {
-		if i < len(nodes) {
-			nodes[i].step.After = after
-		} else {
-			parent.step.FlagAfter = after
-		}
-	}
-	return all, opaque
-}
-
 // refFootprint works the footprint out from the nodes, and moves the references over to it.
 func (g *Graph) refFootprint() {
 	type key struct {
 		memory *memory.Allocation
 		write  bool
+		mode   hazard.Mode
 	}
-	footprint := make([]memory.Operand, 0, len(g.exe.Footprint))
-	places := make(map[key]int, len(g.exe.Footprint))
+	var keys []key
+	ranges := map[key]memory.Operands{}
 	for n := range walk(g.nodes) {
 		for _, o := range n.operands {
-			place, known := places[key{o.Memory, o.Write}]
-			if !known {
-				places[key{o.Memory, o.Write}] = len(footprint)
-				footprint = append(footprint, o)
-				continue
+			k := key{o.Memory, o.Write, o.Mode}
+			if list := ranges[k]; list == nil {
+				keys, ranges[k] = append(keys, k), memory.Operands{o}
+			} else if last := list[len(list)-1]; last.Start != o.Start || last.Size != o.Size || last.Items != o.Items {
+				ranges[k] = append(list, o)
 			}
-			hull := &footprint[place]
-			end := max(hull.Start+hull.Size, o.Start+o.Size)
-			hull.Start = min(hull.Start, o.Start)
-			hull.Size = end - hull.Start
 		}
+	}
+	footprint := make(memory.Operands, 0, len(keys))
+	for _, k := range keys {
+		footprint = appendMerged(footprint, ranges[k], k.memory == g.pool.arena)
 	}
 	lock.State.Lock()
 	defer lock.State.Unlock()
@@ -156,6 +123,25 @@ func (g *Graph) refFootprint() {
 	}
 	g.releaseFootprintLocked()
 	g.exe.Footprint = footprint
+}
+
+// appendMerged adds the bytes of like operands to footprint, in as few as will do. With gaps, one does.
+func appendMerged(footprint, operands memory.Operands, gaps bool) memory.Operands {
+	slices.SortFunc(operands, func(a, b memory.Operand) int { return cmp.Compare(a.Start, b.Start) })
+	open := -1
+	for _, o := range operands {
+		if gaps {
+			o.Items = nil
+		}
+		if o.Items != nil || open < 0 || !gaps && o.Start > footprint[open].Start+footprint[open].Size {
+			if footprint = append(footprint, o); o.Items == nil {
+				open = len(footprint) - 1
+			}
+		} else {
+			footprint[open].Size = max(footprint[open].Size, o.Start+o.Size-footprint[open].Start)
+		}
+	}
+	return footprint
 }
 
 // releaseFootprintLocked drops the footprint's references.
@@ -205,7 +191,7 @@ func (g *Graph) instantiate() error {
 		}
 		return g.Device().Note(err)
 	}
-	return memory.WithRoom(context.Background(), g.Device(), func() error { return queue.RetryUnblocked(build) })
+	return memory.WithRoom(context.Background(), g.Device(), func() error { return semaphore.RetryUnblocked(build) })
 }
 
 func driverNodes(nodes []*node) []driver.Node {
@@ -220,12 +206,12 @@ func driverNodes(nodes []*node) []driver.Node {
 // retireExec has the executable form destroyed, and the clocks of timed nodes released, once the
 // last replay is over.
 func (g *Graph) retireExec(timed []*node) {
-	exec, replay := g.exe.Exec, g.lastReplay
+	exec, replay := g.exe.Exec, g.lastReplay.Point()
 	if g.exe.Exec = nil; exec == nil && timed == nil {
 		return
 	}
 	reclaim.Defer(g.Device(), func() bool {
-		if !access.Finished(replay) || exec != nil && !queue.WhileUnblocked(exec.Destroy) {
+		if !access.Finished(replay) || exec != nil && !semaphore.WhileUnblocked(exec.Destroy) {
 			return false
 		}
 		for _, n := range timed {
@@ -239,5 +225,5 @@ func (g *Graph) retireExec(timed []*node) {
 func (g *Graph) discardLocked() {
 	g.retireExec(slices.Clone(g.timed))
 	g.releaseFootprintLocked()
-	g.program, g.lastReplay, g.state = program{}, access.Point{}, Uninitialized
+	g.program, g.lastReplay, g.state = program{}, hazard.Stamp{}, Uninitialized
 }

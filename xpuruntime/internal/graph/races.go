@@ -1,9 +1,13 @@
 package graph
 
 import (
+	"cmp"
+	"iter"
+
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/order"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/races"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/site"
 )
 
@@ -14,7 +18,7 @@ type nodeOrigin struct {
 	unjudged bool // the checker was suspended
 }
 
-func (n *node) accessOrigin() races.Origin {
+func (n *node) accessName() string {
 	name := "the flag of a condition"
 	switch {
 	case n.kernel != nil:
@@ -24,68 +28,84 @@ func (n *node) accessOrigin() races.Origin {
 	case n.bytes > 0:
 		name = "fill"
 	}
-	return races.Origin{Name: name, Stream: n.origin.stream, Site: n.origin.site}
+	return name
 }
 
-// JudgeLocked implements submit.Replayable. A race among the graph's own branches counts too.
-func (g *Graph) JudgeLocked(c *order.Check, q *queue.Queue) error {
-	if !g.branchesJudged && !c.Suspended() {
+// JudgedLocked implements submit.Replayable.
+func (g *Graph) JudgedLocked() (operands memory.Operands, nodes []order.Node, err error) {
+	if !g.branchesJudged && order.Current() == order.Checking {
 		if err := judgeBranches(g.nodes); err != nil {
-			return err
+			return nil, nil, err
 		}
 		g.branchesJudged = true
 	}
-	origin := c.Begin(q, "", g.pool.lastStamp)
-	origin.Replayed = true
 	for n := range walk(g.nodes) {
-		origin.Name, origin.NodeSite = n.accessOrigin().Name, n.origin.site
-		for i := range n.operands {
-			if o := &n.operands[i]; o.Memory != g.pool.arena {
-				c.Touch(o, origin, n.origin.unjudged)
-			}
+		for _, o := range n.operands {
+			unjudged := n.origin.unjudged || o.Memory == g.pool.arena
+			operands, nodes = append(operands, o), append(nodes, order.Node{Name: n.accessName(), Site: n.origin.site, Unjudged: unjudged})
 		}
 	}
-	stamp, err := c.Commit(q, false, false)
-	if err == nil {
-		g.replayStamp, g.pool.lastStamp = stamp, stamp
-	}
-	return err
+	return operands, nodes, nil
 }
 
 // branches judges the nodes of one body against one another.
 type branches struct {
-	graph   races.Graph
-	shadows order.Shadows
+	graph   hazard.Graph
+	shadows map[*memory.Allocation]*hazard.Shadow
 }
 
-// operation returns all that nodes and their bodies access, as one operation.
-func (b *branches) operation(nodes ...*node) *races.Operation {
-	if b.shadows == nil {
-		b.shadows = order.Shadows{}
-	}
-	op := &races.Operation{}
-	for n := range walk(nodes) {
-		for i := range n.operands {
-			if a, matters := b.shadows.Access(&n.operands[i], n.accessOrigin(), n.origin.unjudged); matters {
-				op.Accesses = append(op.Accesses, a)
+// accesses yields those of nodes and their bodies that a check judges, each with its shadow.
+func (b *branches) accesses(nodes ...*node) iter.Seq2[*hazard.Shadow, hazard.Access] {
+	return func(yield func(*hazard.Shadow, hazard.Access) bool) {
+		for n := range walk(nodes) {
+			for _, o := range n.operands {
+				if n.origin.unjudged || o.Mode != hazard.Certain {
+					continue
+				}
+				space := o.Memory.Space()
+				if b.shadows[space] == nil {
+					b.shadows[space] = new(hazard.Shadow)
+				}
+				origin := &hazard.Origin{Name: n.accessName(), Stream: n.origin.stream, Site: n.origin.site, Owner: o.Memory}
+				if !yield(b.shadows[space], hazard.Access{Region: o.Region(), Write: o.Write, Origin: origin}) {
+					return
+				}
 			}
 		}
 	}
-	return op
 }
 
-// judgeBranches returns a race among the nodes of a finished graph.
-func judgeBranches(nodes []*node) error {
-	var b branches
-	for _, n := range nodes {
-		op := b.operation(n)
-		if race := b.graph.Check(op, n.step.After); race != nil {
-			return order.RaceError(race, true)
+func newBranches() *branches { return &branches{shadows: map[*memory.Allocation]*hazard.Shadow{}} }
+
+// check returns a race that nodes would be part of if they followed those siblings.
+func (b *branches) check(after []int, nodes ...*node) error {
+	at := b.graph.Next(after)
+	for shadow, a := range b.accesses(nodes...) {
+		for _, r := range shadow.Near(a.Region, a.Write) {
+			if r.Judged() && !at.Follows(&r.Stamp) {
+				return order.RaceError(r.Access, a, true)
+			}
 		}
-		b.graph.Add(op, n.step.After)
-		if err := judgeBranches(n.body); err != nil {
+	}
+	return nil
+}
+
+func (b *branches) add(n *node, after []int) {
+	op := hazard.Op{Stamp: b.graph.Next(after)}
+	b.graph.Add(&op.Stamp)
+	for shadow, a := range b.accesses(n) {
+		shadow.Add(&a, &op)
+	}
+}
+
+// judgeBranches returns a race among the nodes of a finished graph, as their streams ordered them.
+func judgeBranches(nodes []*node) error {
+	b := newBranches()
+	for _, n := range nodes {
+		if err := cmp.Or(b.check(n.ordered, n), judgeBranches(n.body)); err != nil {
 			return err
 		}
+		b.add(n, n.ordered)
 	}
 	return nil
 }
@@ -93,22 +113,22 @@ func judgeBranches(nodes []*node) error {
 // judgeLocked returns a race that nodes would be part of if the stream took them next. Only their siblings
 // matter, since a conditional follows all that came before it.
 func (l *captureStream) judgeLocked(nodes ...*node) error {
-	c, check := l.capture, order.Active()
-	if check == nil || check.Suspended() || c.parallel {
+	c := l.capture
+	if order.Current() != order.Checking || c.parallel {
 		return nil
 	}
 	if c.branches == nil {
 		c.branches = map[*node]*branches{}
 	}
 	if c.branches[c.body] == nil {
-		c.branches[c.body] = new(branches)
+		c.branches[c.body] = newBranches()
 	}
 	b, siblings := c.branches[c.body], c.nodes
 	if c.body != nil {
 		siblings = c.body.body
 	}
 	for _, n := range siblings[b.graph.Len():] {
-		b.graph.Add(b.operation(n), n.step.After)
+		b.add(n, n.step.After)
 	}
 
 	trial := &node{parent: c.body}
@@ -120,17 +140,14 @@ func (l *captureStream) judgeLocked(nodes ...*node) error {
 			c.followZeroing(trial, n.operands[i].Memory)
 		}
 	}
-	if race := b.graph.Check(b.operation(nodes...), trial.step.After); race != nil {
-		return order.RaceError(race, true)
-	}
-	return nil
+	return b.check(trial.step.After, nodes...)
 }
 
 // originLocked returns the origin of a node that the stream records now.
 func (l *captureStream) originLocked() nodeOrigin {
 	origin := nodeOrigin{stream: l.queue.Owner()}
-	if check := order.Active(); check != nil {
-		origin.site, origin.unjudged = site.Current(), check.Suspended()
+	if hazard.Checking() {
+		origin.site, origin.unjudged = site.Current(), order.Current() != order.Checking
 	}
 	return origin
 }

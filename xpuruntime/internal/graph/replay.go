@@ -3,13 +3,12 @@ package graph
 import (
 	"context"
 
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernel"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/order"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
 )
@@ -38,6 +37,7 @@ func (g *Graph) replay(s *queue.Stream) error {
 	g.exe.After = g.pool.last
 	return submit.Submit(context.Background(), s, func(w *submit.Work) error {
 		w.Kind, w.Graph = submit.ReplayWork, &g.exe
+		w.Volatile, w.Addresses = g.volatile, append(w.Addresses, g.addresses...)
 		return nil
 	})
 }
@@ -53,17 +53,19 @@ func (g *Graph) refresh(q *queue.Queue) error {
 			g.rebindNodes()
 		}
 	}
+	g.addresses = g.addresses[:0]
 	for _, binding := range g.params {
 		if value := binding.param.Get(); value != binding.value {
 			if err := g.setParam(binding, value); err != nil {
 				return err
 			}
 		}
+		g.addresses = kernel.AppendAddress(g.addresses, binding.value)
 	}
 	if len(g.stale) == 0 && g.exe.Exec != nil {
 		return nil
 	}
-	if last := g.lastReplay; last.Timeline != nil && queue.Of(last).Unsent(last.Seq) {
+	if last := g.lastReplay.Point(); last.Timeline != nil && queue.Of(last).Unsent(last.Seq) {
 		// The driver has yet to read the values that are about to change.
 		if err := queue.Of(last).OutwaitCall(context.Background(), last.Seq); err != nil {
 			return err
@@ -123,18 +125,17 @@ func (g *Graph) setParam(binding *paramBinding, value kernel.Arg) error {
 }
 
 // Replayed implements submit.Replayable.
-func (g *Graph) Replayed(q *queue.Queue, replay access.Point) error {
-	g.lastReplay, g.pool.last = replay, replay
+func (g *Graph) Replayed(q *queue.Queue, replay *hazard.Stamp) error {
+	g.lastReplay, g.pool.last = *replay, *replay
 	if len(g.timed) == 0 {
 		return nil
 	}
 	// The replay is queued, so it has succeeded. Without a fence its events read as not yet replayed.
 	end, _ := q.FenceLast()
-	stamp := order.RecordStamp(q)
 	lock.State.Lock()
 	defer lock.State.Unlock()
 	for _, n := range g.timed {
-		n.event.NoteReplayLocked(end, n.clock, stamp)
+		n.event.NoteReplayLocked(end, n.clock, replay)
 	}
 	end.UnrefLocked()
 	return q.Device().Failure()

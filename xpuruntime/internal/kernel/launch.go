@@ -9,6 +9,7 @@ import (
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
@@ -25,17 +26,21 @@ type Kernel struct {
 
 	// hidesPointers says that an argument may hold addresses that the runtime cannot see.
 	hidesPointers bool
+	takesTables   bool // such addresses may lie in memory that an argument points to
 }
 
 func (k *Kernel) Parameters() signature.Signature { return k.parameters }
 
+const addressSize = 8
+
 func newKernel(m *Module, home *Loaded, index int, name string, parameters signature.Signature) *Kernel {
-	const addressSize = 8
-	hides := slices.ContainsFunc(parameters.Params, func(p signature.Param) bool {
-		incomplete := p.Pointer && p.Size == 0
-		return p.Scalar == signature.Address || p.Scalar == signature.Struct && (p.Align >= addressSize || incomplete)
-	})
-	return &Kernel{module: m, home: home, index: index, name: name, parameters: parameters, hidesPointers: hides}
+	k := &Kernel{module: m, home: home, index: index, name: name, parameters: parameters}
+	for _, p := range parameters.Params {
+		if p.Scalar == signature.Address || p.Scalar == signature.Struct && (p.Align >= addressSize || p.Size == 0) {
+			k.hidesPointers, k.takesTables = true, k.takesTables || p.Pointer
+		}
+	}
+	return k
 }
 
 func (k *Kernel) Name() string { return k.name }
@@ -104,6 +109,11 @@ type Call struct {
 	Launch driver.Launch
 	Params []ParamUse
 	Opaque bool // the kernel may touch more than its operands
+
+	Addresses  []uintptr // the numbers among its arguments that may be some
+	Undeclared bool      // the launch lists no buffers beside its arguments
+	Tables     bool      // it takes a table of pointers
+	Volatile   bool      // it takes a volatile pointer, which it may poll
 }
 
 // Pack checks a launch of k, as loaded on a device, makes it the call, and adds its operands.
@@ -113,6 +123,7 @@ func (w *Call) Pack(operands *memory.Operands, k *Kernel, loaded *Loaded, c *Con
 		return w.refuse(operands, k, loaded, c, args)
 	}
 	w.Kernel, w.Opaque = k, k.hidesPointers || loaded.writable
+	w.Undeclared, w.Tables, w.Volatile, w.Addresses = len(c.Reads)+len(c.Writes) == 0, k.takesTables, false, w.Addresses[:0]
 	w.Launch.Function, w.Launch.SharedMemory = f.raw, uint32(c.SharedMemory)
 	c.Grid.store(&w.Launch.Grid)
 	c.Block.store(&w.Launch.Block)
@@ -125,12 +136,13 @@ func (w *Call) Pack(operands *memory.Operands, k *Kernel, loaded *Loaded, c *Con
 			return k.ArgumentError(i, err)
 		}
 	}
-	if len(c.Reads)+len(c.Writes) > 0 {
+	if !w.Undeclared {
 		if err := cmp.Or(touchHidden(operands, d, c.Reads, false), touchHidden(operands, d, c.Writes, true)); err != nil {
 			return err
 		}
 	}
-	*operands = append(*operands, memory.Operand{Memory: loaded.memory, Size: math.MaxInt, Write: loaded.writable, Slot: memory.Hidden})
+	// Nothing says which of the module's variables the kernel uses.
+	*operands = append(*operands, memory.Operand{Memory: loaded.memory, Size: math.MaxInt, Write: loaded.writable, Mode: hazard.Possible, Slot: memory.Hidden})
 	return nil
 }
 

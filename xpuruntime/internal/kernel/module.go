@@ -10,6 +10,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
 )
 
@@ -83,7 +84,7 @@ func (m *Module) load(ctx context.Context, d *queue.Device) (*Loaded, driver.Ima
 	}
 	var code driver.Module
 	err = memory.WithRoom(ctx, d, func() error {
-		return queue.WhenUnblocked(ctx, "a kernel cannot be loaded", func() (err error) {
+		return semaphore.WhenUnblocked(ctx, "a kernel cannot be loaded", func() (err error) {
 			code, err = d.Raw().Load(image)
 			return d.Note(err)
 		})

@@ -7,6 +7,7 @@ import (
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/signature"
@@ -26,7 +27,29 @@ func (w *Call) packArg(operands *memory.Operands, d *queue.Device, p *signature.
 		w.Params = append(w.Params, ParamUse{(*Param)(arg.ref), index})
 		arg = (*Param)(arg.ref).Get()
 	}
-	return PackValue(w.Launch.Args[p.Offset:], p, arg)
+	err := PackValue(w.Launch.Args[p.Offset:], p, arg)
+	if p.Size >= addressSize && p.Scalar != signature.Float32 && p.Scalar != signature.Float64 {
+		w.Addresses = AppendAddresses(w.Addresses, w.Launch.Args[p.Offset:][:p.Size])
+	}
+	return err
+}
+
+// AppendAddress adds a number if it may be an address.
+func AppendAddress(addresses []uintptr, number Arg) []uintptr {
+	if (number.kind == intArg || number.kind == uintArg) && memory.MayBeAddress(number.bits) {
+		return append(addresses, uintptr(number.bits))
+	}
+	return addresses
+}
+
+// AppendAddresses adds the words of an argument that may be addresses.
+func AppendAddresses(addresses []uintptr, argument []byte) []uintptr {
+	for ; len(argument) >= addressSize; argument = argument[addressSize:] {
+		if word := binary.NativeEndian.Uint64(argument); memory.MayBeAddress(word) {
+			addresses = append(addresses, uintptr(word))
+		}
+	}
+	return addresses
 }
 
 func (k *Kernel) ArgumentError(index int, err error) error {
@@ -59,6 +82,9 @@ func (w *Call) packPointer(operands *memory.Operands, d *queue.Device, p *signat
 		}
 		o := b.Operand(!p.Const)
 		o.Slot, o.Align = int32(p.Offset), int32(p.Align)
+		if p.Volatile {
+			o.Mode, w.Volatile = hazard.Unordered, true
+		}
 		*operands = append(*operands, o)
 	default:
 		return errMismatch("a buffer", arg)

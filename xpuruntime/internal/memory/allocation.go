@@ -6,15 +6,14 @@ import (
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/pool"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/profiler"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
 )
-
-// mergeUsesAt is how many distinct pending uses an allocation lists before it merges them by stream.
-const mergeUsesAt = 32
 
 // An Allocation is the memory behind a Buffer and its views, and the record of who still needs it.
 // Loaded code is one too, so that it is kept alive in the same way.
@@ -30,17 +29,19 @@ type Allocation struct {
 	parent   *Allocation
 
 	// Guarded by lock.State.
-	freed        bool  // by its owner, or by the last handle
-	exposed      bool  // its address or its bytes are known outside a capture, so it cannot move
-	addressed    bool  // the program has read its address
-	handles      int32 // open Buffers
-	refs         int32 // graphs, host views and reads in progress
-	id           uint64
-	block        *pool.Block
-	readyAt      access.Point // work that every stream must follow before it uses the memory
-	uses         []use
-	shared       *sharing     // set once another library knows the memory
-	captureAlloc CaptureAlloc // set while the capture that allocated it is open
+	freed          bool  // by its owner, or by the last handle
+	exposed        bool  // its address or its bytes are known outside a capture, so it cannot move
+	holdsAddresses bool  // it was given the address of other memory
+	contended      uint8 // how many more of its uses get a fence at once
+	handles        int32 // open Buffers
+	refs           int32 // graphs, host views and reads in progress
+	id             uint64
+	block          *pool.Block
+	readyAt        access.Point  // work that every stream must follow before it uses the memory
+	ready          hazard.Stamp  // that work, unless it is an earlier owner's
+	shadow         hazard.Shadow // of a space
+	shared         *sharing      // set once another library knows the memory
+	captureAlloc   CaptureAlloc  // set while the capture that allocated it is open
 
 	unwritten *unwritten // set from then until it has the values that the capture is to give it
 }
@@ -52,91 +53,8 @@ func (a *Allocation) Kind() driver.MemoryKind     { return a.kind }
 func (a *Allocation) ReadOnly() bool              { return a.readOnly }
 func (a *Allocation) Freed() bool                 { return a.freed }
 func (a *Allocation) ReadyAtLocked() access.Point { return a.readyAt }
+func (a *Allocation) ReadyLocked() *hazard.Stamp  { return &a.ready }
 func (a *Allocation) CaptureAlloc() CaptureAlloc  { return a.captureAlloc }
-
-// A use is the last queued operation of one stream that read, or wrote, a range.
-type use struct {
-	start, end int
-	write      bool
-	point      access.Point
-}
-
-// noteUseLocked records that the operation at point touches o.
-func (a *Allocation) noteUseLocked(o *Operand, point access.Point) {
-	if !a.renewUse(o, point) {
-		a.addUse(o, point)
-	}
-}
-
-// renewUse is noteUseLocked for a use that point's stream has made before, and reports whether it has.
-func (a *Allocation) renewUse(o *Operand, point access.Point) bool {
-	for i := range a.uses {
-		if u := &a.uses[i]; u.point.Timeline == point.Timeline && u.write == o.Write && u.start == o.Start && u.end == o.Start+o.Size {
-			u.point.Seq = point.Seq
-			return true
-		}
-	}
-	return false
-}
-
-func (a *Allocation) addUse(o *Operand, point access.Point) {
-	next := use{o.Start, o.Start + o.Size, o.Write, point}
-	for i := range a.uses {
-		if a.uses[i].point.Done() {
-			a.uses[i] = next
-			return
-		}
-	}
-	if len(a.uses) >= mergeUsesAt {
-		a.mergeUses(point.Timeline, next.write)
-	}
-	a.uses = append(a.uses, next)
-	a.exposed = true
-}
-
-// mergeUses leaves one stream's reads, or its writes, as two ranges: those before its last mark
-// and those after. A gate may lie between them, which a wait for the first must not come to include.
-func (a *Allocation) mergeUses(timeline *access.Timeline, write bool) {
-	marked := timeline.Queue.(*queue.Queue).LastMarkLocked()
-	var before, after use
-	a.uses = slices.DeleteFunc(a.uses, func(u use) bool {
-		if u.point.Timeline != timeline || u.write != write {
-			return false
-		}
-		hull := &after
-		if u.point.Seq <= marked {
-			hull = &before
-		}
-		if hull.point.Timeline != nil {
-			u.start, u.end, u.point.Seq = min(u.start, hull.start), max(u.end, hull.end), max(u.point.Seq, hull.point.Seq)
-		}
-		*hull = u
-		return true
-	})
-	for _, hull := range [...]use{before, after} {
-		if hull.point.Timeline != nil {
-			a.uses = append(a.uses, hull)
-		}
-	}
-}
-
-// PendingLocked adds to points the unfinished operations on a range: its writers, and its readers too
-// if asked.
-func (a *Allocation) PendingLocked(points []access.Point, start, size int, readers bool) []access.Point {
-	if a.shared != nil {
-		return a.pendingInSpaceLocked(points, start, size, readers)
-	}
-	return a.ownPending(points, start, size, readers)
-}
-
-func (a *Allocation) ownPending(points []access.Point, start, size int, readers bool) []access.Point {
-	for _, u := range a.uses {
-		if (u.write || readers) && access.RangesOverlap(u.start, u.end-u.start, start, size) {
-			points = access.Latest(points, u.point)
-		}
-	}
-	return points
-}
 
 // NewUnowned returns an allocation that has no buffer, and lives by its references alone. It has no
 // block yet. code may be nil.
@@ -164,8 +82,8 @@ func (a *Allocation) KnownOutside() bool { return a.shared != nil }
 // PinLocked notes that the memory is known outside a capture, so that it cannot move.
 func (a *Allocation) PinLocked() { a.exposed = true }
 
-// SetReadyAtLocked has every stream follow p before it uses the memory.
-func (a *Allocation) SetReadyAtLocked(p access.Point) { a.readyAt = p }
+// SetReadyLocked has every stream follow an operation before it uses the memory.
+func (a *Allocation) SetReadyLocked(s *hazard.Stamp) { a.readyAt, a.ready = s.Point(), *s }
 
 // RefLocked adds a reference.
 func (a *Allocation) RefLocked() { a.refs++ }
@@ -219,21 +137,16 @@ var lastUses []access.Point
 // GiveBackLocked returns the block to the pool, with the work still pending on it, or has the code
 // unloaded after that work.
 func (a *Allocation) GiveBackLocked() {
+	lastUses = lastUses[:0]
+	if a.shared != nil {
+		lastUses = a.unpublishLocked(lastUses)
+	}
 	if a.parent != nil {
-		a.startReturnLocked()
+		a.startReturnLocked(lastUses)
 		return
 	}
-	if a.shared != nil {
-		a.unpublishLocked()
-	}
-	lastUses = access.Latest(lastUses[:0], a.readyAt)
-	for _, u := range a.uses {
-		lastUses = access.Latest(lastUses, u.point)
-	}
-	a.uses, a.readyAt = nil, access.Point{}
-	if observer != nil {
-		observer.FreedLocked(a)
-	}
+	lastUses = a.shadow.Free(access.Latest(lastUses, a.readyAt))
+	a.shared, a.readyAt, a.ready = nil, access.Point{}, hazard.Stamp{}
 	if a.block != nil {
 		ManagerOf(a.device).pool.Free(a.block, lastUses)
 		a.block = nil
@@ -264,7 +177,7 @@ func unloadLater(d *queue.Device, code driver.Module, uses []access.Point) {
 				}
 			}
 		}
-		return queue.WhileUnblocked(code.Unload)
+		return semaphore.WhileUnblocked(code.Unload)
 	})
 }
 

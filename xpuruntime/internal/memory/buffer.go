@@ -8,10 +8,10 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 )
-
 
 // Buffer is what xpuruntime.Buffer stands for.
 type Buffer struct {
@@ -62,7 +62,7 @@ func (b *Buffer) Address() (uintptr, error) {
 		return 0, fault.During("buffer address", err)
 	}
 	b.ExposeLocked()
-	b.memory.addressed = true
+	b.noteAddressedLocked()
 	return b.Pointer(), nil
 }
 
@@ -103,10 +103,14 @@ func (b *Buffer) Release() { b.close(false) }
 func (b *Buffer) close(viewsToo bool) {
 	lock.State.Lock()
 	defer lock.State.Unlock()
-	if !b.closed {
-		b.closed = true
-		b.memory.DropHandleLocked(viewsToo)
+	if b.closed {
+		return
 	}
+	b.closed = true
+	if a := b.memory; a.shared != nil && !a.freed && (viewsToo || a.handles == 1) {
+		a.fenceLibrariesLocked()
+	}
+	b.memory.DropHandleLocked(viewsToo)
 }
 
 // DropHandleLocked closes one handle, or all of them.
@@ -131,11 +135,6 @@ func (b *Buffer) CheckOn(d *queue.Device) error {
 // Operand returns all of the buffer as an operand.
 func (b *Buffer) Operand(write bool) Operand {
 	return Operand{Memory: b.memory, Start: b.offset, Size: b.bytes, Write: write, Buffer: b, Slot: Hidden}
-}
-
-// PredecessorsLocked adds to points all that a new user of the bytes must follow.
-func (b *Buffer) PredecessorsLocked(points []access.Point) []access.Point {
-	return access.Latest(b.memory.PendingLocked(points, b.offset, b.bytes, !b.memory.readOnly), b.memory.readyAt)
 }
 
 func (b *Buffer) Whole() (*Buffer, error) {
@@ -168,12 +167,13 @@ func (b *Buffer) OutwaitCalls(ctx context.Context) error {
 		return nil
 	}
 	lock.State.Lock()
-	var points []access.Point
+	var work []hazard.Stamp
 	if b.CheckOpenLocked() == nil {
-		points = b.PredecessorsLocked(nil)
+		work = b.PendingLocked(nil, !b.memory.readOnly)
 	}
 	lock.State.Unlock()
-	for _, p := range points {
+	for i := range work {
+		p := work[i].Point()
 		if err := queue.Of(p).OutwaitCall(ctx, p.Seq); err != nil {
 			return err
 		}

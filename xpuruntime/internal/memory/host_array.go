@@ -7,11 +7,27 @@ import (
 
 // OverlapsOnHost reports whether an array, such as one over a HostView, shares a byte with other.
 func OverlapsOnHost(host layout.Host, other layout.Device) bool {
-	return layout.Overlap(Forward(host), other)
+	return layout.Overlap(forward(host), other)
 }
 
-// HostRange returns the range from an array's lowest byte to its highest.
-func HostRange(host layout.Host) (start uintptr, size int) {
+// ArrayOperandLocked returns an array as an operand, if work has yet to end on its bytes or may: it lies
+// in a host view, or has been imported.
+func ArrayOperandLocked(host layout.Host, write bool) (o Operand, inUse bool) {
+	if host.Bytes() == 0 {
+		return o, false
+	}
+	start, size := hostRange(host)
+	space := spaceOfLocked(start, size)
+	o = Operand{Memory: space, Start: int(start - space.address), Size: size, Write: write, Slot: Hidden}
+	if len(o.NearLocked()) == 0 && (space.IsForeignSpace() || !space.AddressedLocked() && !space.SharedNow()) {
+		return o, false
+	}
+	o.Items = sparse(forward(host).Strided)
+	return o, true
+}
+
+// hostRange returns the range from an array's lowest byte to its highest.
+func hostRange(host layout.Host) (start uintptr, size int) {
 	first, size := 0, host.ItemSize
 	for axis, stride := range host.Strides {
 		reach := stride * (host.Shape[axis] - 1)
@@ -20,19 +36,19 @@ func HostRange(host layout.Host) (start uintptr, size int) {
 	return uintptr(host.Data) + uintptr(first), size
 }
 
-// Forward returns the bytes of an array that is not empty, with positive strides.
-func Forward(host layout.Host) layout.Device {
-	forward := layout.Device{Address: uintptr(host.Data), Strided: layout.Strided{ItemSize: host.ItemSize}}
+// forward returns the bytes of an array that is not empty, with positive strides.
+func forward(host layout.Host) layout.Device {
+	array := layout.Device{Address: uintptr(host.Data), Strided: layout.Strided{ItemSize: host.ItemSize}}
 	for axis, stride := range host.Strides {
 		if stride < 0 {
 			stride = -stride
-			forward.Address -= uintptr(stride * (host.Shape[axis] - 1))
+			array.Address -= uintptr(stride * (host.Shape[axis] - 1))
 		}
 		if stride > 0 {
-			forward.Shape, forward.Strides = append(forward.Shape, host.Shape[axis]), append(forward.Strides, stride)
+			array.Shape, array.Strides = append(array.Shape, host.Shape[axis]), append(array.Strides, stride)
 		}
 	}
-	return forward
+	return array
 }
 
 // Direction names a copy by its ends. nil is an ordinary array.

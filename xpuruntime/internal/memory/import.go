@@ -4,23 +4,26 @@ import (
 	"context"
 	"math"
 
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 )
 
 // ForeignArray is described at xpuruntime.ForeignArray.
 type ForeignArray struct {
-	Address  uintptr
-	Shape    []int
-	Strides  []int
-	DType    dtype.Type
-	Kind     driver.MemoryKind
-	ReadOnly bool
-	Pending  bool
-	Release  func()
+	Address   uintptr
+	Shape     []int
+	Strides   []int
+	DType     dtype.Type
+	Kind      driver.MemoryKind
+	ReadOnly  bool
+	Pending   bool
+	Release   func()
+	Libraries uint8
 }
 
 func Import(ctx context.Context, s *queue.Stream, array *ForeignArray) (*Buffer, error) {
@@ -35,12 +38,13 @@ func Import(ctx context.Context, s *queue.Stream, array *ForeignArray) (*Buffer,
 		buffer Buffer
 		memory Allocation
 		shared sharing
+		uses   [1]access.Point
 	})
 	b, alloc, shared := &all.buffer, &all.memory, &all.shared
 	*alloc = Allocation{device: s.Queue().Device(), kind: array.Kind, readOnly: array.ReadOnly, exposed: true, handles: 1, shared: shared}
 	b.memory, b.bytes, b.dtype, b.owner = alloc, size, array.DType, true
 	b.setShape(array.Shape)
-	shared.imported, shared.release = true, array.Release
+	shared.release, shared.libraries, shared.uses = array.Release, array.Libraries, all.uses[:0]
 	if s = s.OrStandIn(); array.Pending && size > 0 && !s.Queue().CapturesForeignWork() {
 		if alloc.readyAt, err = s.Queue().ForeignPoint(ctx); err != nil {
 			return nil, err
@@ -56,10 +60,12 @@ func Import(ctx context.Context, s *queue.Stream, array *ForeignArray) (*Buffer,
 		b.offset = int(array.Address - home.address)
 	}
 	home.RefLocked()
-	shared.place = len(home.shared.imports)
-	home.shared.imports = append(home.shared.imports, alloc)
-	if observer != nil && shared.stream != nil {
-		observer.ImportedLocked(b, s.Queue())
+	home.shared.imports++
+	shared.whole = Operand{Memory: alloc, Start: b.offset, Size: size}
+	if shared.stream != nil {
+		alloc.ready = s.Queue().TrackLocked().Foreign(alloc.readyAt.Seq)
+		// The producer has ordered s after its own stream, which may be any that is exported.
+		shared.whole.AcquitLocked(func(r *hazard.Record) bool { return r.Stream().(*queue.Stream).Exported() })
 	}
 	return b, nil
 }

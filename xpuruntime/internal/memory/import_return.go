@@ -5,10 +5,10 @@ import (
 	"slices"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
 )
 
 // returning holds the imports that only queued work still needs. It is guarded by lock.State.
@@ -34,8 +34,9 @@ type waitingImport struct {
 	memory *Allocation
 }
 
-// startReturnLocked has an import's owner released after its pending uses.
-func (a *Allocation) startReturnLocked() {
+// startReturnLocked has an import's owner released after its pending uses, and after unseen.
+func (a *Allocation) startReturnLocked(unseen []access.Point) {
+	a.shared.uses = append(a.shared.uses, unseen...)
 	a.awaitUsesLocked()
 	if !returning.watched {
 		returning.watched = true
@@ -45,12 +46,12 @@ func (a *Allocation) startReturnLocked() {
 
 // awaitUsesLocked files the import under an unfinished use, or as ready.
 func (a *Allocation) awaitUsesLocked() {
-	unfinished := slices.IndexFunc(a.uses, func(u use) bool { return !u.point.Done() })
+	unfinished := slices.IndexFunc(a.shared.uses, func(p access.Point) bool { return !p.Done() })
 	if unfinished < 0 {
 		returning.ready = append(returning.ready, a)
 		return
 	}
-	p := a.uses[unfinished].point
+	p := a.shared.uses[unfinished]
 	i := slices.IndexFunc(returning.timelines, func(l waitingTimeline) bool { return l.timeline == p.Timeline })
 	if i < 0 {
 		i, returning.timelines = len(returning.timelines), append(returning.timelines, waitingTimeline{timeline: p.Timeline})
@@ -79,11 +80,11 @@ func takeReleases(releases []func()) []func() {
 	}
 	returning.timelines = slices.DeleteFunc(returning.timelines, func(l waitingTimeline) bool { return len(l.imports) == 0 })
 	for _, alloc := range returning.ready {
-		space, shared := alloc.parent.shared, alloc.shared
-		if observer != nil {
-			observer.ReturnedLocked(alloc)
+		shared := alloc.shared
+		if alloc.parent.IsForeignSpace() { // its owner may put another array in its place
+			shared.whole.AcquitLocked(func(r *hazard.Record) bool { return r.Origin.Owner == alloc })
 		}
-		space.imports = xslices.RemoveAt(space.imports, shared.place, func(moved *Allocation) { moved.shared.place = shared.place })
+		alloc.parent.shared.imports--
 		alloc.parent.UnrefLocked()
 		if shared.release != nil {
 			releases = append(releases, shared.release)

@@ -10,6 +10,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/pool"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/staging"
 )
 
@@ -18,6 +19,7 @@ type Manager struct {
 	device  *queue.Device
 	pool    *pool.Pool
 	staging *staging.Engine
+	addresses
 }
 
 func (m *Manager) Pool() *pool.Pool         { return m.pool }
@@ -25,6 +27,7 @@ func (m *Manager) Staging() *staging.Engine { return m.staging }
 
 var managers = queue.NewDeviceLocal(func(d *queue.Device) *Manager {
 	m := &Manager{device: d, pool: pool.New(d.Raw(), poolHost{}), staging: staging.New(d.Raw())}
+	m.unseen.device = d
 	d.OnUnblocked(m.pool.Resume)
 	return m
 })
@@ -43,7 +46,7 @@ func (m *Manager) EmptyCache(ctx context.Context) error {
 	if err := m.pool.Trim(ctx, 0); err != nil {
 		return m.device.Note(err)
 	}
-	trimStaging := func() bool { return queue.WhileUnblocked(m.staging.Trim) }
+	trimStaging := func() bool { return semaphore.WhileUnblocked(m.staging.Trim) }
 	if !trimStaging() {
 		reclaim.Defer(m.device, trimStaging)
 	}
@@ -68,10 +71,10 @@ type coarseQueue interface {
 // poolHost implements pool.Host.
 type poolHost struct{}
 
-func (poolHost) Quiet(free func()) bool { return queue.WhileUnblocked(free) }
+func (poolHost) Quiet(free func()) bool { return semaphore.WhileUnblocked(free) }
 
 func (poolHost) Await(ctx context.Context, p access.Point) (bool, error) {
-	if queue.AnyGateClosed() {
+	if semaphore.AnyGateClosed() {
 		return false, nil
 	}
 	if p.Timeline != nil && p.Timeline.Coarse {

@@ -2,8 +2,8 @@ package memory
 
 import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/layout"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 )
 
 // An Operand is a range of an allocation that an operation reads, or may write.
@@ -11,6 +11,7 @@ type Operand struct {
 	Memory      *Allocation
 	Start, Size int
 	Write       bool
+	Mode        hazard.Mode
 	Items       *layout.Strided // the parts of the range that it touches, if not all
 
 	// Buffer is the handle that the caller gave, to be checked; nil once a graph holds the memory.
@@ -39,24 +40,6 @@ type Operands []Operand
 
 // Touch adds the whole of b.
 func (l *Operands) Touch(b *Buffer, write bool) { *l = append(*l, b.Operand(write)) }
-
-// PlainLocked reports whether work on q may use the operands with no further check.
-func (l Operands) PlainLocked(q *queue.Queue) bool {
-	for i := range l {
-		if o := &l[i]; o.closed() || o.forbidden() || o.Memory.Space().unwritten != nil ||
-			!q.Owns(o.Memory.readyAt) && !o.Memory.readyAt.Done() {
-			return false
-		}
-	}
-	return true
-}
-
-// NoteUsesLocked records that the operation at point touches the operands.
-func (l Operands) NoteUsesLocked(point access.Point) {
-	for i := range l {
-		l[i].Memory.noteUseLocked(&l[i], point)
-	}
-}
 
 // CheckOpenLocked says which operand has been freed, or may not be written.
 func (l Operands) CheckOpenLocked() error {

@@ -10,8 +10,8 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/layout"
 )
 
-// Sparse returns the items of an array that has gaps, and nil for any other.
-func Sparse(items layout.Strided) *layout.Strided {
+// sparse returns the items of an array that has gaps, and nil for any other.
+func sparse(items layout.Strided) *layout.Strided {
 	if items.Contiguous() {
 		return nil
 	}
@@ -58,7 +58,7 @@ func (b *Buffer) Region(ranges []dtype.Range) (Region, error) {
 }
 
 func (r Region) Operand(write bool) Operand {
-	return Operand{Memory: r.Buffer.memory, Start: r.Start, Size: r.Extent, Write: write, Items: Sparse(r.Strided), Buffer: r.Buffer}
+	return Operand{Memory: r.Buffer.memory, Start: r.Start, Size: r.Extent, Write: write, Items: sparse(r.Strided), Buffer: r.Buffer}
 }
 
 func (r Region) OnDevice() layout.Device {

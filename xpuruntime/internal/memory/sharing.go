@@ -5,7 +5,8 @@ import (
 	"slices"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/layout"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/interval"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
@@ -17,19 +18,25 @@ import (
 // lifetime, but they lie in a common space, with common offsets: that allocation of ours, or else
 // foreignSpace. Whatever asks about bytes asks the space.
 type sharing struct {
+	entries []*interval.Node[*Allocation] // in published
+	slot    int                           // its place in the device's unseen, from 1, once its address was read
+
 	// Of a space.
-	imports []*Allocation
+	imports int
 	exports []*Export
 
 	// Of an import.
-	imported bool
-	place    int           // in its space's imports
-	stream   *queue.Stream // the one that the producer ordered, if any
-	release  func()
+	whole     Operand
+	libraries uint8
+	stream    *queue.Stream  // the one that the producer ordered, if any
+	uses      []access.Point // its own, which its space cannot tell from others'
+	release   func()
 }
 
 // inUse reports whether another library can reach the memory now. s may be nil.
-func (s *sharing) inUse() bool { return s != nil && (s.imported || len(s.imports)+len(s.exports) > 0) }
+func (s *sharing) inUse() bool {
+	return s != nil && (s.whole.Memory != nil || s.imports+len(s.exports) > 0)
+}
 
 // SharedNow reports whether another library has the memory, as an import or an export.
 func (a *Allocation) SharedNow() bool { return a.shared.inUse() }
@@ -38,7 +45,7 @@ func (a *Allocation) SharedNow() bool { return a.shared.inUse() }
 // lies.
 func (a *Allocation) ReachableLocked(byAddress bool) bool {
 	space := a.Space()
-	return a.SharedNow() || space.SharedNow() || byAddress && (space.shared != nil || space.addressed)
+	return a.SharedNow() || space.SharedNow() || byAddress && space.shared != nil
 }
 
 // IsForeignSpace reports whether this is the space of all memory that is not ours.
@@ -50,53 +57,65 @@ var foreignSpace = Allocation{shared: &sharing{}}
 // Space returns the allocation that gives this one's offsets their meaning.
 func (a *Allocation) Space() *Allocation { return cmp.Or(a.parent, a) }
 
-// published lists our memory that other libraries know, by address. It is guarded by lock.State.
-var published []publication
+// published finds, by address, the memory whose address is known outside the runtime. It is guarded by
+// lock.State, as is found, which is scratch.
+var (
+	published interval.Tree[*Allocation]
+	found     []*interval.Node[*Allocation]
+)
 
-type publication struct {
-	access.Span
-	memory *Allocation
+func publishedAtLocked(address uintptr) []*interval.Node[*Allocation] {
+	found = published.Overlapping(found[:0], int(address), int(address)+1)
+	return found
 }
 
-// publishedAfter returns the place of the first entry that starts after address.
-func publishedAfter(address uintptr) int {
-	i, _ := slices.BinarySearchFunc(published, address+1, func(p publication, at uintptr) int { return cmp.Compare(p.Start, at) })
-	return i
-}
-
-// PublishLocked lets a later import be recognised as the buffer's bytes.
+// PublishLocked lets a later import, or an address, be recognised as the buffer's bytes.
 func (b *Buffer) PublishLocked() {
-	a := b.memory
-	if a.parent != nil || a.shared != nil && a.code == nil {
-		return
+	switch a := b.memory; {
+	case a.parent != nil:
+	case a.code == nil:
+		a.publishLocked(a.address, a.size)
+	default:
+		a.publishLocked(b.Pointer(), b.bytes)
 	}
+}
+
+func (a *Allocation) publishLocked(start uintptr, size int) {
 	if a.shared == nil {
 		a.shared = &sharing{}
 	}
-	start, size := a.address, a.size
-	if a.code != nil {
-		start, size = b.Pointer(), b.bytes
-	}
-	if size > 0 && spaceOfLocked(start, size) != a {
-		span := access.Span{Start: start, End: start + uintptr(size)}
-		published = slices.Insert(published, publishedAfter(start), publication{span, a})
+	n := interval.Node[*Allocation]{Start: int(start), End: int(start) + size, Value: a}
+	covers := func(old *interval.Node[*Allocation]) bool { return old.Start <= n.Start && n.End <= old.End }
+	if size > 0 && !slices.ContainsFunc(a.shared.entries, covers) {
+		lastAllocationID++
+		entry := new(n)
+		entry.Tie, a.shared.entries = lastAllocationID, append(a.shared.entries, entry)
+		published.Insert(entry)
 	}
 }
 
-// unpublishLocked forgets memory that is going back.
-func (a *Allocation) unpublishLocked() {
-	if a.code != nil {
-		published = slices.DeleteFunc(published, func(p publication) bool { return p.memory == a })
-	} else if i := publishedAfter(a.address) - 1; i >= 0 && published[i].memory == a {
-		published = slices.Delete(published, i, i+1)
+// unpublishLocked forgets memory that is going back, and adds to points the work that may reach it unseen.
+func (a *Allocation) unpublishLocked(points []access.Point) []access.Point {
+	for _, entry := range a.shared.entries {
+		published.Remove(entry)
 	}
-	a.shared = nil
+	if a.shared.slot != 0 {
+		unseen, _ := a.unseenLocked()
+		for _, r := range unseen.NearLocked() {
+			points = access.Latest(points, r.Point())
+		}
+		ManagerOf(a.device).addressed--
+	}
+	a.shared.entries, a.shared.slot = nil, 0
+	return points
 }
 
 // spaceOfLocked returns the space that holds a range of addresses.
 func spaceOfLocked(address uintptr, size int) *Allocation {
-	if i := publishedAfter(address) - 1; i >= 0 && size > 0 && address+uintptr(size) <= published[i].End {
-		return published[i].memory
+	for _, n := range publishedAtLocked(address) {
+		if size > 0 && n.Value.parent == nil && int(address)+size <= n.End {
+			return n.Value
+		}
 	}
 	return &foreignSpace
 }
@@ -104,8 +123,11 @@ func spaceOfLocked(address uintptr, size int) *Allocation {
 // An Export is another library's use of a buffer's bytes.
 type Export struct {
 	Operand
-	Queue *queue.Queue // the consumer's, or nil
-	place int          // in its space's exports; guarded by lock.State
+	Queue     *queue.Queue // the consumer's, or nil
+	Libraries uint8        // whose current streams work on it
+	Handle    uintptr      // of the stream that work on its bytes is to be ordered with otherwise, or 0
+	Host      bool         // the host works on it
+	place     int          // in its space's exports; guarded by lock.State
 }
 
 // AddExportLocked makes e, which has its queue, a use of the buffer, with a reference.
@@ -123,50 +145,10 @@ func (e *Export) Remove(lastUse access.Point) {
 	lock.State.Lock()
 	defer lock.State.Unlock()
 	if lastUse.Timeline != nil {
-		e.Memory.noteUseLocked(&e.Operand, lastUse)
+		op := hazard.Op{Stamp: queue.Of(lastUse).TrackLocked().Foreign(lastUse.Seq), Name: foreignWork}
+		e.NoteUseLocked(&op, hazard.Possible, nil)
 	}
 	space := e.Memory.Space().shared
 	space.exports = xslices.RemoveAt(space.exports, e.place, func(moved *Export) { moved.place = e.place })
 	e.Memory.UnrefLocked()
-}
-
-// pendingInSpaceLocked is pending for all that shares the allocation's space.
-func (a *Allocation) pendingInSpaceLocked(points []access.Point, start, size int, readers bool) []access.Point {
-	space := a.Space()
-	points = space.ownPending(points, start, size, readers)
-	for _, other := range space.shared.imports {
-		points = other.ownPending(points, start, size, readers)
-	}
-	if a != space {
-		points = access.Latest(points, a.readyAt)
-	}
-	return points
-}
-
-// BeingWritten reports whether queued work may write an array: it is a view of a buffer, or imported.
-func BeingWritten(array layout.Host) bool {
-	start, size := HostRange(array)
-	lock.State.Lock()
-	defer lock.State.Unlock()
-	space := spaceOfLocked(start, size)
-	return space.pendingInSpaceLocked(nil, int(start-space.address), size, false) != nil
-}
-
-// ForeignQueuesLocked returns the queues on which other libraries may be writing the buffer's bytes, or
-// reading them too if asked.
-func (b *Buffer) ForeignQueuesLocked(readers bool) (queues []*queue.Queue) {
-	shared := b.memory.shared
-	if shared == nil {
-		return nil
-	}
-	if s := shared.stream; s != nil && !s.Closed() && s.Queue().Exported() {
-		queues = append(queues, s.Queue())
-	}
-	for _, e := range b.memory.Space().shared.exports {
-		overlaps := access.RangesOverlap(e.Start, e.Size, b.offset, b.bytes)
-		if overlaps && (e.Write || readers) && e.Queue != nil && !slices.Contains(queues, e.Queue) {
-			queues = append(queues, e.Queue)
-		}
-	}
-	return queues
 }

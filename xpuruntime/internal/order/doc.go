@@ -1,6 +1,6 @@
-// Package order finds accesses that conflict and that nothing orders.
+// Package order decides what an operation must wait for.
 //
-// It gives each queue a vector clock of package races, fed by calls and never by progress: what
-// polling has learnt is timing, not order. So a wait first takes the stamps of the work that it
-// covers, as [Awaited], and afterwards gives them to a queue or to the host.
+// It compares the operation's operands with the uses that package memory has recorded. A conflict that
+// nothing orders becomes a [Wait], which the caller adds. While races are checked it is an error instead,
+// if both sides are sure to touch the bytes and were queued under that check.
 package order

@@ -7,15 +7,15 @@ import (
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/races"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/site"
 )
 
 // RaceError returns the error for a race between streams, or between the branches of a graph.
-func RaceError(race *races.Race, inGraph bool) error {
-	alloc := race.Later.Owner.(*memory.Allocation).Space()
+func RaceError(earlier, later hazard.Access, inGraph bool) error {
+	alloc := later.Origin.Owner.(*memory.Allocation).Space()
 	var what string
 	switch {
 	case alloc.IsForeignSpace():
@@ -26,8 +26,8 @@ func RaceError(race *races.Race, inGraph bool) error {
 		what = fmt.Sprintf("%s of %s memory on %s", dtype.FormatBytes(alloc.Size()), alloc.Kind(), alloc.Device())
 	}
 	if alloc.IsForeignSpace() || alloc.IsCode() { // its offsets are addresses
-		shift := min(race.Earlier.Start, race.Later.Start)
-		for _, a := range []*races.Access{&race.Earlier, &race.Later} {
+		shift := min(earlier.Start, later.Start)
+		for _, a := range []*hazard.Access{&earlier, &later} {
 			a.Start, a.End = a.Start-shift, a.End-shift
 		}
 	}
@@ -35,10 +35,10 @@ func RaceError(race *races.Race, inGraph bool) error {
 		what += ", between two branches of a graph"
 	}
 	return fault.New(fault.Race, "nothing orders these two accesses to %s\n  earlier: %s\n  later: %s\n%s",
-		what, describeAccess(&race.Earlier), describeAccess(&race.Later), remedy(race, inGraph))
+		what, describeAccess(&earlier), describeAccess(&later), remedy(earlier.Origin, later.Origin, inGraph))
 }
 
-func describeAccess(a *races.Access) string {
+func describeAccess(a *hazard.Access) string {
 	var text strings.Builder
 	text.WriteString(a.Origin.Name)
 	if a.Origin.Replayed {
@@ -66,13 +66,13 @@ func describeAccess(a *races.Access) string {
 
 var earlierStream, laterStream = fault.Spell("earlierStream", "earlier_stream"), fault.Spell("laterStream", "later_stream")
 
-func remedy(race *races.Race, inGraph bool) string {
-	earlier := variableFor(race.Earlier.Origin.Stream, earlierStream)
-	if race.Later.Origin.Stream == nil {
+func remedy(first, second *hazard.Origin, inGraph bool) string {
+	earlier := variableFor(first.Stream, earlierStream)
+	if second.Stream == nil {
 		return fmt.Sprintf("To order them, call %s.%s first, or take a new %s, which waits.",
 			earlier, fault.Spell("Synchronize", "synchronize()"), fault.Spell("HostView", "host_view()"))
 	}
-	later := variableFor(race.Later.Origin.Stream, laterStream)
+	later := variableFor(second.Stream, laterStream)
 	if later == earlier {
 		earlier, later = earlierStream, laterStream
 	}

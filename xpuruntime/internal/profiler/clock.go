@@ -8,6 +8,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/timeline"
 )
 
@@ -69,7 +70,7 @@ func (c *deviceClock) read(f *queue.Fence) (time.Duration, error) {
 
 // setClock times nothing on an idle stream, which ties the clock of a busy device to the host's.
 func (p *Profile) setClock(d *queue.Device) {
-	if queue.AnyUnsignaled() {
+	if semaphore.AnyUnsignaled() {
 		return // making a stream could block
 	}
 	s, err := d.NewStream(queue.StreamConfig{NonBlocking: true})
@@ -99,8 +100,8 @@ func (p *Profile) Time(q *queue.Queue, startsAtReturn bool, send func() error, d
 }
 
 // BeginWait implements queue.Tracer.
-func (p *Profile) BeginWait(q, on *queue.Queue) func(error) {
-	s := p.beginSpan(q, p.waitSpan(q, on), false)
+func (p *Profile) BeginWait(q, on *queue.Queue, why *queue.AddedWait) func(error) {
+	s := p.beginSpan(q, p.waitSpan(q, on, why), false)
 	return func(refusal error) { s.finish(q, refusal) }
 }
 

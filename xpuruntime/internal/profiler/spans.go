@@ -40,8 +40,8 @@ func (p *Profile) HostWork(q *queue.Queue, span timeline.Span) queue.HostTimer {
 }
 
 // HostWait implements queue.Tracer.
-func (p *Profile) HostWait(q, on *queue.Queue) queue.HostTimer {
-	return p.HostWork(q, p.waitSpan(q, on))
+func (p *Profile) HostWait(q, on *queue.Queue, why *queue.AddedWait) queue.HostTimer {
+	return p.HostWork(q, p.waitSpan(q, on, why))
 }
 
 func (s *hostSpan) Begin() { s.span.Start = s.profile.now() }
@@ -57,17 +57,20 @@ func (s *hostSpan) End(done bool) {
 }
 
 // waitSpan returns the span of a wait for another queue, or for a gate if that is nil.
-func (p *Profile) waitSpan(q, on *queue.Queue) timeline.Span {
+func (p *Profile) waitSpan(q, on *queue.Queue, why *queue.AddedWait) timeline.Span {
 	name := "a gate"
 	if on != nil {
 		name = laneOf(on).Name
+	}
+	if why != nil {
+		name += " (added: " + why.Later + " after " + why.Earlier + ")"
 	}
 	return p.place(q, timeline.Span{Kind: timeline.Wait, Name: "wait for " + name})
 }
 
 // SkippedWait logs a wait that the driver never hears of, because it would change nothing.
 func (p *Profile) SkippedWait(q, on *queue.Queue) {
-	span := p.waitSpan(q, on)
+	span := p.waitSpan(q, on, nil)
 	span.Start, span.End = span.Queued, span.Queued
 	p.add(span, nil)
 }

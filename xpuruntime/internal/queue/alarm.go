@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
 )
 
 // maxAlarms is for one device. A wait that gets no alarm polls, and so ends a little later.
@@ -22,7 +23,7 @@ type alarmPool struct {
 // One of CUDA's hardware queues takes only 56 pending alarms, from all the streams that share it.
 // The next launch then blocks, which behind a semaphore may be for ever.
 func (q *Queue) SetAlarm() driver.Event {
-	if q.Capturing() || q.Barred() || AnyUnsignaled() {
+	if q.Capturing() || q.Barred() || semaphore.AnyUnsignaled() {
 		return nil
 	}
 	alarms := &q.device.alarms

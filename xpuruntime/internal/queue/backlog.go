@@ -58,7 +58,9 @@ func (d *Device) InterruptLoad() uint64 {
 func (d *Device) HasBlockedCall() bool { return d.backlog.blocked.Load() != nil }
 
 // SharedWithLibraries reports whether another library uses a device whose calls can block.
-func (d *Device) SharedWithLibraries() bool { return d.backlog.bounded.UsedByOthers() }
+func (d *Device) SharedWithLibraries() bool {
+	return d.backlog.bounded != nil && d.backlog.bounded.UsedByOthers()
+}
 
 // MayBlock counts an operation that the queue is about to be given, and reports whether the driver
 // may have no room for it. The caller holds the queue's lock.

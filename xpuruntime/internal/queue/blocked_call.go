@@ -2,14 +2,15 @@ package queue
 
 import (
 	"context"
-	"runtime"
 	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/workers"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
 )
 
@@ -26,15 +27,40 @@ var detachBlocked atomic.Bool
 
 func DetachBlockedCalls() { detachBlocked.Store(true) }
 
-func (s *Stream) Blocked() bool { return s.queue.Blocked() }
+func (s *Stream) Blocked() bool {
+	return s.queue.Blocked() || s.queue.owed.Load() != nil
+}
 
 func (s *Stream) WaitForDriver(ctx context.Context) error {
 	q := s.queue
 	err := q.OutwaitCall(ctx, q.numbered.Load())
 	if err != nil && err == ctx.Err() && q.Unsent(q.sharedCall.Load()) {
 		err = errSharedCallBlocked
+	} else if err == nil {
+		err = q.AwaitOwed(ctx)
 	}
 	return fault.During("wait for the driver", err)
+}
+
+// AwaitBeforeReturn waits for an operation before the call that queued it returns. Where calls are
+// detached, the stream is blocked until then instead. A check does not count it: a GPU makes no such wait.
+func (q *Queue) AwaitBeforeReturn(p access.Point) error {
+	if detachBlocked.Load() {
+		q.owed.Store(&p)
+		return nil
+	}
+	return WaitFor(context.Background(), p)
+}
+
+// AwaitOwed makes that wait for a detached call.
+func (q *Queue) AwaitOwed(ctx context.Context) (err error) {
+	if owed := q.owed.Load(); owed != nil {
+		err = WaitFor(ctx, *owed)
+		if err == nil || err != ctx.Err() || MayStall() {
+			q.owed.CompareAndSwap(owed, nil)
+		}
+	}
+	return err
 }
 
 var errSharedCallBlocked = fault.New(fault.Runtime, "its queue stayed full, and the work cannot be taken back. "+
@@ -96,7 +122,7 @@ func (q *Queue) CallAside(call func() error) error {
 	q.hostOp.Store(h)
 	var begun, returned atomic.Bool
 	end := reclaim.BeginBackgroundCall()
-	handOff(func() {
+	workers.HandOff(func() {
 		defer end()
 		if begun.Store(true); earlier != nil {
 			<-earlier.wake
@@ -104,7 +130,7 @@ func (q *Queue) CallAside(call func() error) error {
 		h.endCall(call())
 		returned.Store(true)
 	})
-	for start := time.Now(); !returned.Load() && time.Since(start) < handOffSpin; {
+	for start := time.Now(); !returned.Load() && time.Since(start) < workers.HandOffSpin; {
 	}
 	for naps := 0; !returned.Load() && naps < blockedAfterNaps; {
 		select {
@@ -153,38 +179,5 @@ func (b *deviceBacklog) changeBlockedLocked(change func([]*HostOp) []*HostOp) {
 		b.blocked.Store(nil)
 	} else {
 		b.blocked.Store(&calls)
-	}
-}
-
-// handOffSpin is how long each side of a hand-off spins for the other. To wake a thread instead can
-// cost as much as fifteen launches.
-var handOffSpin = func() time.Duration {
-	if runtime.GOMAXPROCS(0) == 1 {
-		return 0
-	}
-	return 200 * time.Microsecond
-}()
-
-// A sender is a goroutine that makes a call for another, and then lingers for the next.
-type sender struct{ next atomic.Pointer[func()] }
-
-var lingering atomic.Pointer[sender]
-
-// handOff has call made on another goroutine.
-func handOff(call func()) {
-	if s := lingering.Swap(nil); s != nil {
-		s.next.Store(&call)
-		return
-	}
-	go new(sender).serve(call)
-}
-
-func (s *sender) serve(call func()) {
-	for call(); lingering.CompareAndSwap(nil, s); (*s.next.Swap(nil))() {
-		for start := time.Now(); s.next.Load() == nil; {
-			if time.Since(start) >= handOffSpin && lingering.CompareAndSwap(s, nil) {
-				return
-			}
-		}
 	}
 }

@@ -2,11 +2,14 @@ package queue
 
 import (
 	"context"
+	"slices"
 	"strconv"
+	"sync"
 	"sync/atomic"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 )
 
@@ -25,7 +28,10 @@ type Device struct {
 
 	adopting lock.Mutex[lock.ExternalStreams] // held while another library's stream gets its first user
 
+	barrier sync.RWMutex // see LockOrder
+
 	// Guarded by lock.State.
+	order          hazard.Device
 	handles        map[uintptr]*Queue // the streams that are exported or external
 	idleQueues     []*Queue
 	retiredHandles []*Queue    // those that were exported, and have no open Stream
@@ -63,6 +69,17 @@ func (d *Device) Synchronize(ctx context.Context) error {
 	if c := captureOnThisThread(); c != nil && (c.device == d || c.strict) {
 		return errWaitInCapture
 	}
+	lock.State.Lock()
+	work := d.order.Ends(nil)
+	lock.State.Unlock()
+	err := d.synchronize(ctx)
+	if err == nil {
+		Seen(slices.DeleteFunc(work, func(s hazard.Stamp) bool { return !s.Point().Done() })...)
+	}
+	return err
+}
+
+func (d *Device) synchronize(ctx context.Context) error {
 	capturing := false
 	for _, q := range All() {
 		if q.device != d {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
 )
 
@@ -20,12 +21,12 @@ const (
 var DetachBlocked = &detachBlocked
 
 // Stray counts what should be gone when every object is closed.
-func Stray() int64 { return unsignaled.Load() + closedGates.Load() + int64(openCaptures.Load()) }
+func Stray() bool { return semaphore.AnyUnsignaled() || semaphore.AnyGateClosed() || AnyCaptureOpen() }
 
 func (q *Queue) SetExported(on bool)      { q.exported.Store(on) }
 func (q *Queue) SetRaw(raw driver.Stream) { q.raw = raw }
 func (q *Queue) Outstanding() uint64      { return q.outstanding() }
-func (q *Queue) Unused() bool             { return q.external.unused() }
+func (q *Queue) Unused() bool             { return q.external.Unused() }
 
 func (d *Device) Slots() int                  { return d.backlog.Slots }
 func (d *Device) Handles() map[uintptr]*Queue { return d.handles }

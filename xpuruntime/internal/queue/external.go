@@ -4,12 +4,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
@@ -30,40 +30,6 @@ const (
 	leavingPatience = 100 * time.Millisecond
 )
 
-// A externalStream is another library's stream, which that library may destroy once we have no
-// users of it. So the last user leaves a mark behind, and after that only marks are asked.
-type externalStream struct {
-	driver.Stream
-	mu    sync.Mutex // held across questions to the driver, which do not block
-	users int
-}
-
-func (s *externalStream) Query() (bool, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.users == 0 {
-		return false, nil
-	}
-	return s.Stream.Query()
-}
-
-func (s *externalStream) ForeignCapture() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.users > 0 && s.Stream.ForeignCapture()
-}
-
-// count changes the number of users, unless it is at floor or below, and reports whether it did.
-func (s *externalStream) count(change, floor int) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.users <= floor {
-		return false
-	}
-	s.users += change
-	return true
-}
-
 func (d *Device) ExternalStream(handle uintptr) (*Stream, error) {
 	q, err := d.UseHandle(handle, true)
 	switch {
@@ -72,7 +38,7 @@ func (d *Device) ExternalStream(handle uintptr) (*Stream, error) {
 	case q.legacy:
 		return d.legacy, nil
 	}
-	s := &Stream{queue: q}
+	s := newStream(q, "", 0)
 	if q.external == nil {
 		owner := q.owner.Load()
 		s.name, s.number = owner.name, owner.number
@@ -92,7 +58,7 @@ func (d *Device) UseHandle(handle uintptr, check bool) (*Queue, error) {
 	lock.State.Lock()
 	q := d.handles[handle]
 	lock.State.Unlock()
-	if q != nil && (q.external == nil || !check && q.external.count(1, 0)) {
+	if q != nil && (q.external == nil || !check && q.external.Count(1, 0)) {
 		return q, nil
 	}
 	d.adopting.Lock()
@@ -118,25 +84,27 @@ func (d *Device) adopt(handle uintptr, check bool) (*Queue, error) {
 			return nil, fault.New(fault.Value, "the stream is not on the primary context of %s; name its own device", d)
 		}
 		class := class{priority: raw.Priority, nonBlocking: raw.NonBlocking}
-		if q == nil || q.class != class && q.external.unused() {
+		if q == nil || q.class != class && q.external.Unused() {
 			q = d.addExternal(handle, raw.Stream, class)
 		}
 	}
-	if !q.external.count(1, 0) {
+	if !q.external.Count(1, 0) {
 		// The handle may now be another stream's, which has waited for nothing.
 		q.Lock()
-		q.followed = q.followed[:0]
-		q.external.count(1, -1)
+		if q.followed = q.followed[:0]; !hazard.Checking() {
+			lock.State.Lock()
+			q.TrackLocked().Forget()
+			lock.State.Unlock()
+		}
+		q.external.Count(1, -1)
 		q.Unlock()
 	}
 	return q, nil
 }
 
-func (s *externalStream) unused() bool { return !s.count(0, 0) }
-
 // addExternal makes the queue of a handle. The caller holds borrowing.
 func (d *Device) addExternal(handle uintptr, raw driver.Stream, class class) *Queue {
-	borrowed := &externalStream{Stream: raw}
+	borrowed := &driver.SharedStream{Stream: raw}
 	q := &Queue{class: class, device: d, raw: borrowed, external: borrowed}
 	q.timeline.Queue = q
 	q.makeLocals()
@@ -146,7 +114,7 @@ func (d *Device) addExternal(handle uintptr, raw driver.Stream, class class) *Qu
 	var stale []*Queue
 	if all := All(); len(all) > maxQueues {
 		stale = slices.DeleteFunc(all, func(other *Queue) bool {
-			return other.device != d || other.external == nil || !other.external.unused() || !access.Finished(other.Newest())
+			return other.device != d || other.external == nil || !other.external.Unused() || !access.Finished(other.Newest())
 		})
 	}
 	lock.State.Lock()
@@ -167,7 +135,7 @@ func (d *Device) addExternal(handle uintptr, raw driver.Stream, class class) *Qu
 func (q *Queue) IsExternal() bool { return q.external != nil }
 
 // Use adds a user to a queue that has one, and reports whether the stream may be touched.
-func (q *Queue) Use() bool { return q.external == nil || q.external.count(1, 0) }
+func (q *Queue) Use() bool { return q.external == nil || q.external.Count(1, 0) }
 
 // lockToLeave takes the queue's lock for a caller that must not wait for the device, and reports whether it
 // did. A external stream may be destroyed once that caller returns, so a retry could come too late:
@@ -189,7 +157,7 @@ func (q *Queue) Unuse() {
 }
 
 func (q *Queue) tryUnuse() bool {
-	if q.external.count(-1, 1) {
+	if q.external.Count(-1, 1) {
 		return true
 	}
 	if !q.lockToLeave() {
@@ -207,5 +175,5 @@ func (q *Queue) tryUnuse() bool {
 	if marks >= pollMarksAt {
 		q.pollMarks()
 	}
-	return marked && q.external.count(-1, 0)
+	return marked && q.external.Count(-1, 0)
 }

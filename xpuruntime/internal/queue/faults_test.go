@@ -15,6 +15,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver/cuda"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
@@ -99,7 +100,7 @@ func TestALastingFailureInTheBackground(t *testing.T) {
 	r.check(host.stream.Copy(dst, src))
 	r.backend.Arm(faulty.Plan{At: 1, Lasting: true, Kind: ErrOutOfMemory})
 	gate.Open()
-	for deadline := time.Now().Add(patience); queue.AnyUnsignaled() && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(patience); semaphore.AnyUnsignaled() && time.Now().Before(deadline); {
 		time.Sleep(reclaim.ShortestNap)
 	}
 	r.backend.Disarm()
@@ -184,11 +185,11 @@ func (r *trial) finish() {
 		r.check(r.device.Synchronize(r.ctx), r.device.Memory().EmptyCache(r.ctx))
 		live, cached := r.backend.Live(), r.cached()
 		stray := queue.Stray()
-		if live == cached && stray == 0 {
+		if live == cached && !stray {
 			return
 		}
 		if time.Now().After(deadline) {
-			r.fail("leaked: %+v are live and %+v cached, with %d semaphores, gates and captures", live, cached, stray)
+			r.fail("leaked: %+v are live and %+v cached, and stray semaphores, gates or captures: %v", live, cached, stray)
 		}
 	}
 }

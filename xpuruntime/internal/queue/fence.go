@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"sort"
+	"sync/atomic"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
@@ -141,6 +142,9 @@ func (f *Fence) reached() {
 	f.point.Timeline.Advance(f.point.Seq)
 }
 
+// HostWaitWatcher, if set, hears of the start and the end of each wait by the host.
+var HostWaitWatcher atomic.Pointer[func(access.Point) (end func())]
+
 // Wait waits for f, which may be nil.
 func (f *Fence) Wait(ctx context.Context) error {
 	if f == nil {
@@ -148,6 +152,9 @@ func (f *Fence) Wait(ctx context.Context) error {
 	}
 	if f.point.Done() {
 		return f.device.Failure()
+	}
+	if watch := HostWaitWatcher.Load(); watch != nil {
+		defer (*watch)(f.point)()
 	}
 	if err := f.OutwaitRecord(ctx); err != nil {
 		return err

@@ -6,6 +6,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
 )
 
 var errSynchronousGate = fault.New(fault.Runtime, "CUDA_LAUNCH_BLOCKING=1 makes each launch wait for its kernel, so a "+
@@ -22,9 +23,9 @@ func (g *Gate) Open() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.open = true
-	for _, semaphore := range g.semaphores {
-		signalSemaphore(semaphore)
-		closedGates.Add(-1)
+	for _, raw := range g.semaphores {
+		signalSemaphore(raw)
+		semaphore.CountGates(-1)
 	}
 	g.semaphores = nil
 }
@@ -63,24 +64,24 @@ func (s *Stream) WaitGate(gate *Gate) error {
 	}
 	q.markAllQueues(true)
 	q.number()
-	var semaphore driver.HostSemaphore
-	err := q.traceWait(nil, func() (err error) {
-		semaphore, err = q.waitOnNewSemaphore()
+	var raw driver.HostSemaphore
+	err := q.traceWait(nil, nil, func() (err error) {
+		raw, err = q.waitOnNewSemaphore()
 		return err
 	})
 	if err == nil {
-		gate.add(semaphore)
+		gate.add(raw)
 	}
 	return q.Issue(err)
 }
 
-func (g *Gate) add(semaphore driver.HostSemaphore) {
+func (g *Gate) add(raw driver.HostSemaphore) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.open {
-		signalSemaphore(semaphore)
+		signalSemaphore(raw)
 		return
 	}
-	closedGates.Add(1)
-	g.semaphores = append(g.semaphores, semaphore)
+	semaphore.CountGates(1)
+	g.semaphores = append(g.semaphores, raw)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
 )
 
 // A HostOp is host work, such as a staged copy, that takes its turn on a queue.
@@ -73,7 +74,7 @@ func (q *Queue) Barred() bool {
 // anything may follow staged work, since the caller could be the one to open it.
 func (q *Queue) Barring() *HostOp {
 	h, d := q.hostOp.Load(), q.device
-	if h != nil && (h.call || h.staged && !d.HostAccessible() && (!AnyGateClosed() || d.backlog.Synchronous)) {
+	if h != nil && (h.call || h.staged && !d.HostAccessible() && (!semaphore.AnyGateClosed() || d.backlog.Synchronous)) {
 		return h
 	}
 	return q.precedingCall()
@@ -151,20 +152,20 @@ func (q *Queue) waitForHostOpInDriver() error {
 	if h == nil {
 		return nil
 	}
-	semaphore, err := q.waitOnNewSemaphore()
+	raw, err := q.waitOnNewSemaphore()
 	if err != nil {
 		return q.device.Note(err)
 	}
 	lock.State.Lock()
 	ended := h.ended
 	if !ended {
-		h.semaphore = semaphore
+		h.semaphore = raw
 		q.issued.Store(h.point.Seq)
 		q.hostOp.Store(nil)
 	}
 	lock.State.Unlock()
 	if ended {
-		signalSemaphore(semaphore)
+		signalSemaphore(raw)
 	}
 	return nil
 }
@@ -236,8 +237,8 @@ func (h *HostOp) end(hadTurn, done bool) {
 	lock.State.Lock()
 	h.ended = true
 	h.turn.UnrefLocked()
-	semaphore := h.semaphore
-	if semaphore == nil {
+	raw := h.semaphore
+	if raw == nil {
 		q.issued.Store(h.point.Seq)
 		q.hostOp.Store(nil)
 	}
@@ -251,21 +252,21 @@ func (h *HostOp) end(hadTurn, done bool) {
 	if h.staged && q.device.HostAccessible() {
 		stagedHostOps.Add(-1)
 	}
-	if semaphore != nil {
-		signalSemaphore(semaphore)
+	if raw != nil {
+		signalSemaphore(raw)
 	}
 }
 
 // followOnHost makes the queue wait for a fence of another backend, or for one that the driver does
 // not have yet. The caller holds the queue's lock.
-func (q *Queue) followOnHost(f *Fence) error {
-	if q.device.backlog.Synchronous && AnyGateClosed() {
+func (q *Queue) followOnHost(f *Fence, why *AddedWait) error {
+	if q.device.backlog.Synchronous && semaphore.AnyGateClosed() {
 		if done, err := f.Query(); done || err != nil {
 			return err
 		}
 		return errSynchronousGate
 	}
-	for !q.device.HostAccessible() && stagedHostOps.Load() > 0 && !AnyGateClosed() {
+	for !q.device.HostAccessible() && stagedHostOps.Load() > 0 && !semaphore.AnyGateClosed() {
 		if done, err := f.Query(); done || err != nil {
 			return err
 		}
@@ -279,7 +280,34 @@ func (q *Queue) followOnHost(f *Fence) error {
 	q.number()
 	var span HostTimer
 	if t := ActiveTracer(); t != nil {
-		span = t.HostWait(q, Of(f.point))
+		span = t.HostWait(q, Of(f.point), why)
 	}
 	return q.StartHostOp(turn, span, false).RunInBackground(f.Wait, f.Release)
+}
+
+// waitOnNewSemaphore holds up the driver's stream until signalSemaphore. The caller holds the queue's lock.
+func (q *Queue) waitOnNewSemaphore() (driver.HostSemaphore, error) {
+	semaphore.Expect()
+	raw, err := q.device.raw.NewHostSemaphore()
+	if err != nil {
+		semaphore.Signaled()
+		return nil, err
+	}
+	if err := q.raw.WaitHostSemaphore(raw); err != nil {
+		signalSemaphore(raw)
+		return nil, err
+	}
+	q.addSlot()
+	return raw, nil
+}
+
+// signalSemaphore signals a semaphore. The last one lets the memory go back that had to stay meanwhile.
+func signalSemaphore(raw driver.HostSemaphore) {
+	raw.Signal()
+	if !semaphore.Signaled() {
+		return
+	}
+	for _, d := range AllDevices() {
+		reclaim.Defer(d, func() bool { d.resume(); return true })
+	}
 }

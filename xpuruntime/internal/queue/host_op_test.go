@@ -11,6 +11,7 @@ import (
 
 	. "github.com/xpuruntime/xpuruntime/xpuruntime"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver/faulty"
@@ -87,7 +88,7 @@ func TestWorkBehindAnotherThreadsCopyNeedsNoSecondQueue(t *testing.T) {
 			}
 		}
 		go func() { filled <- r.stream.Fill(x, []byte{2}) }()
-		if len(done) > 0 || queue.AnyUnsignaled() {
+		if len(done) > 0 || semaphore.AnyUnsignaled() {
 			r.Fatal("the stream seems done, or a semaphore holds up the queue that the copy needs")
 		}
 		end()

@@ -7,6 +7,8 @@ import (
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/flight"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 )
 
@@ -28,7 +30,7 @@ type Queue struct {
 	timeline access.Timeline
 	locals   locals
 
-	external *externalStream // raw, if that is another library's
+	external *driver.SharedStream // raw, if that is another library's
 
 	owner          atomic.Pointer[Stream]  // the Stream that it serves, or served last
 	exported       atomic.Bool             // other libraries may queue work for its owner that the timeline does not count
@@ -63,9 +65,10 @@ type Queue struct {
 
 	streams int // those open on it, which matters once it has been exported; guarded by lock.State
 
-	sharedCall atomic.Uint64 // the last blocked operation on memory that another library can reach
+	sharedCall atomic.Uint64                // the last blocked operation on memory that another library can reach
+	owed       atomic.Pointer[access.Point] // see AwaitBeforeReturn
 
-	flights flightLog
+	flights flight.Log // guarded by lock.State
 }
 
 func (q *Queue) Device() *Device      { return q.device }
@@ -126,9 +129,7 @@ func (q *Queue) number() access.Point {
 // NumberWorkLocked is number for work that runs kernels, one a line.
 func (q *Queue) NumberWorkLocked(kernels string) access.Point {
 	point := q.number()
-	if !q.flights.extend(kernels, point.Seq) {
-		q.flights.note(kernels, point)
-	}
+	q.flights.Note(kernels, point)
 	return point
 }
 
@@ -191,6 +192,16 @@ func (q *Queue) idle() (bool, error) {
 
 // Drain waits for the work queued so far, other libraries' included.
 func (q *Queue) Drain(ctx context.Context) error {
+	var few [2]hazard.Stamp
+	work := q.Ends(few[:0])
+	err := q.drain(ctx)
+	if err == nil {
+		Seen(work...)
+	}
+	return err
+}
+
+func (q *Queue) drain(ctx context.Context) error {
 	// Waiting for our own work first reuses its fence, so a wait made in slices adds only one.
 	if err := WaitFor(ctx, q.Newest()); err != nil || !q.exported.Load() {
 		return err
@@ -260,8 +271,9 @@ func (q *Queue) Follows(p access.Point) bool {
 	return false
 }
 
-// Follow makes the queue's later work wait for f. The caller holds the queue's lock.
-func (q *Queue) Follow(f *Fence) error {
+// Follow makes the queue's later work wait for f. why is nil unless the runtime has added the wait.
+// The caller holds the queue's lock.
+func (q *Queue) Follow(f *Fence, why *AddedWait) error {
 	if q.Follows(f.point) {
 		return nil
 	}
@@ -271,9 +283,9 @@ func (q *Queue) Follow(f *Fence) error {
 	var err error
 	if q.device.Reaches(f.device) && !f.unsent() {
 		q.number()
-		err = q.Issue(q.traceWait(Of(f.point), func() error { return q.raw.WaitEvent(f.event) }))
+		err = q.Issue(q.traceWait(Of(f.point), why, func() error { return q.raw.WaitEvent(f.event) }))
 	} else {
-		err = q.followOnHost(f)
+		err = q.followOnHost(f, why)
 	}
 	if err == nil {
 		q.followed = access.Latest(slices.DeleteFunc(q.followed, access.Point.Done), f.point)
@@ -290,7 +302,7 @@ func (q *Queue) Prepare(waits bool) error {
 	if err := q.PlaceHostOp(); err != nil {
 		return err
 	}
-	if (waits || q.legacy) && AnyGateClosed() {
+	if (waits || q.legacy) && MayStall() {
 		q.markAllQueues(waits)
 	} else if legacy := q.device.LegacyQueue(); !q.nonBlocking && q != legacy && legacy.unmarked.Load() {
 		legacy.tryMark()

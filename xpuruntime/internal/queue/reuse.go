@@ -6,6 +6,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
 )
 
@@ -93,7 +94,7 @@ func (d *Device) takeQueue(class class) (*Queue, error) {
 		return q, nil
 	}
 	var raw driver.Stream
-	err := RetryUnblocked(func() (err error) {
+	err := semaphore.RetryUnblocked(func() (err error) {
 		raw, err = d.raw.NewStream(class.priority, class.nonBlocking)
 		return err
 	})

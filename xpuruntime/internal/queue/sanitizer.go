@@ -11,7 +11,7 @@ const sanitizerPatience = 2 * time.Second
 
 // showSanitizer has the sanitizer report on the queue, and returns false if that is still busy.
 func (q *Queue) showSanitizer() bool {
-	if q.external != nil && q.external.unused() {
+	if q.external != nil && q.external.Unused() {
 		return true
 	}
 	if q.Barred() {

@@ -58,7 +58,7 @@ func (s *Stream) Route() (*Stream, error) {
 	switch c := captureOnThisThread(); {
 	case c == nil || c.standIn == nil:
 		return s, nil
-	case c.standsFor == s:
+	case c.standsFor.Same(s):
 		return c.standIn, nil
 	}
 	return s, errWorkEscapes

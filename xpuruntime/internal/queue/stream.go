@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 )
 
@@ -18,14 +19,49 @@ type StreamConfig struct {
 
 // Stream is what xpuruntime.Stream stands for.
 type Stream struct {
-	queue  *Queue
-	name   string
-	number int         // counts the streams made, from 1; 0 for a default one
-	closed atomic.Bool // set under lock.State
+	queue   *Queue
+	options Options
+	*streamState
 }
 
-func (s *Stream) Queue() *Queue { return s.queue }
-func (s *Stream) Number() int   { return s.number }
+// streamState is what a stream shares with its views.
+type streamState struct {
+	name   string
+	number int          // counts the streams made, from 1; 0 for a default one
+	closed atomic.Bool  // set under lock.State
+	track  hazard.Track // of the queue's owner; guarded by lock.State
+}
+
+// Options say how the work that is queued through a stream is ordered.
+type Options struct {
+	Unordered bool
+	Libraries *LibraryStreams
+}
+
+// LibraryStreams is described at xpuruntime.LibraryStreams.
+type LibraryStreams struct {
+	Current [8]uintptr
+	Also    uint8
+}
+
+// With returns a view of the stream that has other options.
+func (s *Stream) With(options Options) *Stream { return &Stream{s.queue, options, s.streamState} }
+
+// Same reports whether the two are one stream, or views of one.
+func (s *Stream) Same(other *Stream) bool { return s.streamState == other.streamState }
+
+func newStream(q *Queue, name string, number int) *Stream {
+	both := new(struct {
+		Stream
+		state streamState
+	})
+	both.queue, both.streamState, both.state.name, both.state.number = q, &both.state, name, number
+	return &both.Stream
+}
+
+func (s *Stream) Options() Options { return s.options }
+func (s *Stream) Queue() *Queue    { return s.queue }
+func (s *Stream) Number() int      { return s.number }
 
 func (d *Device) NewStream(config StreamConfig) (*Stream, error) {
 	priority := min(max(config.Priority, d.info.GreatestPriority), d.info.LeastPriority)
@@ -39,11 +75,15 @@ func (d *Device) NewStream(config StreamConfig) (*Stream, error) {
 var streamsMade atomic.Int64
 
 // serve returns the Stream that the queue works for from now on.
+// Its order starts afresh: that the queue was idle by then is timing.
 func (q *Queue) serve(name string) *Stream {
-	s := &Stream{queue: q, name: name}
+	s, class := newStream(q, name, 0), hazard.Legacy
 	if !q.legacy {
-		s.number = int(streamsMade.Add(1))
+		if s.number, class = int(streamsMade.Add(1)), hazard.Blocking; q.nonBlocking {
+			class = hazard.NonBlocking
+		}
 	}
+	q.device.order.InitTrack(&s.track, class, &q.timeline, s)
 	q.owner.Store(s)
 	return s
 }
@@ -97,6 +137,16 @@ func (s *Stream) Release() {
 	if wasOpen {
 		s.queue.Unuse()
 	}
+}
+
+func (s *Stream) Query() (bool, error) {
+	var few [2]hazard.Stamp
+	work := s.queue.Ends(few[:0])
+	idle, err := s.Idle()
+	if idle {
+		Seen(work...)
+	}
+	return idle, err
 }
 
 // Idle is Query for the runtime's own ends. The user's program learns nothing, so it is no order.

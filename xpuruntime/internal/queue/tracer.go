@@ -7,17 +7,20 @@ import (
 )
 
 // A Tracer times the waits of all queues. Its methods are called under the waiting queue's lock, and
-// on is the queue that is waited for, or nil for a gate.
+// on is the queue that is waited for, or nil for a gate. why is as for [Queue.Follow].
 type Tracer interface {
 	// BeginWait begins a wait that the driver makes, or returns nil. The caller hands the wait to
 	// the driver, and then calls end with its answer.
-	BeginWait(q, on *Queue) (end func(refusal error))
+	BeginWait(q, on *Queue, why *AddedWait) (end func(refusal error))
 	// HostWait returns the span of a wait that the host makes for q.
-	HostWait(q, on *Queue) HostTimer
+	HostWait(q, on *Queue, why *AddedWait) HostTimer
 	// EndAsFence returns a reference to a fence that the tracer has right after q's newest operation,
 	// or nil. A wait then has no second event to pass.
 	EndAsFence(q *Queue) *Fence
 }
+
+// An AddedWait names the two operations between which the runtime has put a wait.
+type AddedWait struct{ Earlier, Later string }
 
 // A HostTimer times work that the host carries out.
 type HostTimer interface {
@@ -45,10 +48,10 @@ func StartTracer(t Tracer) (stop func()) {
 }
 
 // traceWait makes a wait in the driver, as a span if there is a tracer. The caller holds the queue's lock.
-func (q *Queue) traceWait(on *Queue, wait func() error) error {
+func (q *Queue) traceWait(on *Queue, why *AddedWait, wait func() error) error {
 	var end func(error)
 	if t := ActiveTracer(); t != nil {
-		end = t.BeginWait(q, on)
+		end = t.BeginWait(q, on, why)
 	}
 	err := wait()
 	if end != nil {

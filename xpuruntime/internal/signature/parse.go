@@ -17,7 +17,7 @@ const MaxPackedSize = 32764
 var (
 	token       = regexp.MustCompile(`(?s)/\*.*?\*/|//[^\n]*|(?:::)?\w+(?:::\w+)*|\S`)
 	identifier  = regexp.MustCompile(`^(::)?[A-Za-z_]`)
-	noiseWords  = []string{"volatile", "restrict", "__restrict", "__restrict__", "__grid_constant__"}
+	noiseWords  = []string{"restrict", "__restrict", "__restrict__", "__grid_constant__"}
 	integerWord = []string{"signed", "unsigned", "char", "short", "int", "long"}
 )
 
@@ -73,7 +73,9 @@ func parseList(t tokens) (Signature, error) {
 	}
 	var params []Param
 	for more := true; more; more = t.accept(",") {
+		volatile := t.takeVolatile()
 		p, err := t.parameter()
+		p.Volatile = volatile && p.Pointer
 		if err == nil && len(t) > 0 && t.peek() != "," {
 			err = fmt.Errorf("has an unexpected %q", t.peek())
 		}
@@ -87,6 +89,20 @@ func parseList(t tokens) (Signature, error) {
 		return Signature{}, fmt.Errorf("its %d bytes are more than CUDA's %d", s.Size, MaxPackedSize)
 	}
 	return s, nil
+}
+
+// takeVolatile removes that word from the next parameter, and reports whether it qualifies what the
+// last star points to.
+func (t *tokens) takeVolatile() (target bool) {
+	for i, pending := 0, false; i < len(*t) && (*t)[i] != ","; i++ {
+		switch (*t)[i] {
+		case "volatile":
+			*t, i, pending = slices.Delete(*t, i, i+1), i-1, true
+		case "*", "[":
+			target, pending = pending, false
+		}
+	}
+	return target
 }
 
 func (t *tokens) parameter() (Param, error) {

@@ -48,12 +48,13 @@ func Decode(mangled string) (Signature, error) {
 // unpack splits the integer that prelude.h computes.
 func unpack(code uint64) Param {
 	return Param{
-		Scalar:  Scalar(code & 31),
-		Lanes:   int(code >> 5 & 7),
-		Pointer: code>>8&1 != 0,
-		Const:   code>>9&1 != 0,
-		Align:   int(uint32(code) >> 10),
-		Size:    int(code >> 32),
+		Scalar:   Scalar(code & 31),
+		Lanes:    int(code >> 5 & 7),
+		Pointer:  code>>8&1 != 0,
+		Const:    code>>9&1 != 0,
+		Align:    int(code >> 10 & (1<<21 - 1)),
+		Volatile: code>>31&1 != 0,
+		Size:     int(code >> 32),
 	}
 }
 

@@ -26,10 +26,11 @@ const (
 
 // Param is one parameter of a kernel.
 type Param struct {
-	Scalar  Scalar
-	Lanes   int  // 1, or 2 to 4 for a vector such as float4 or __half2
-	Pointer bool // the parameter points to Scalar
-	Const   bool // what it points to is const
+	Scalar   Scalar
+	Lanes    int  // 1, or 2 to 4 for a vector such as float4 or __half2
+	Pointer  bool // the parameter points to Scalar
+	Const    bool // what it points to is const
+	Volatile bool // what it points to is volatile
 
 	// Size and Align describe the value, or for a pointer what it points to
 	// (0 and 1 for void and incomplete types).

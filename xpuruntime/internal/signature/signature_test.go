@@ -93,7 +93,7 @@ void nested(float* __restrict__*, const int* const*, const short (*)[3], const v
 ` + Prelude + "int main() {\n"
 	cases := [][2]string{
 		{"none", ""},
-		{"basic", "const float*, long*, bool, char, unsigned char"},
+		{"basic", "const float*, volatile long*, bool, char, unsigned char"},
 		{"ns::generic<float4>", "float4, const float4*"},
 		{"ns::generic<__half>", "__half, const __half*"},
 		{"nested", "void**, void* const*, const short*, const void*, Opaque*, struct<16, 8>"},

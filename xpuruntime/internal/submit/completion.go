@@ -1,12 +1,11 @@
 package submit
 
 import (
-	"context"
 	"sync/atomic"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/callback"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/order"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 )
 
@@ -23,9 +22,9 @@ func WhenDone(s *queue.Stream, fn func(error), told bool) (cancel func() bool, e
 	if err := s.CheckObservable(); err != nil {
 		return nil, fault.During(op, err)
 	}
-	var work order.Awaited
+	var work []hazard.Stamp
 	if told {
-		work = order.OfQueue(q)
+		work = q.Ends(nil)
 	}
 	cancel, err = callback.AfterQueue(q, reporting(work, op, fn))
 	return cancel, fault.During(op, err)
@@ -36,8 +35,8 @@ func (e *Event) WhenDone(fn func(error)) (cancel func() bool, err error) {
 	if fn == nil {
 		return nil, fault.During(op, fault.Nil("callback"))
 	}
-	named := reporting(e.awaited(), op, fn)
-	f, err := e.pendingFence()
+	f, work, err := e.pendingFence(nil)
+	named := reporting(work, op, fn)
 	if f != nil {
 		return callback.AfterFence(f, named), nil
 	}
@@ -54,33 +53,12 @@ func (e *Event) WhenDone(fn func(error)) (cancel func() bool, err error) {
 	return func() bool { return !taken.Swap(true) }, nil
 }
 
-// reporting returns callback for an error that has yet to name op. To the race checker, calling it
-// is a wait for the work.
-func reporting(a order.Awaited, op string, fn func(error)) func(error) {
+// reporting returns callback for an error that has yet to name op. Calling it is a wait for the work.
+func reporting(work []hazard.Stamp, op string, fn func(error)) func(error) {
 	return func(err error) {
-		a.FinishedIf(err == nil)
+		if err == nil {
+			queue.Seen(work...)
+		}
 		fn(fault.During(op, err))
 	}
-}
-
-func SynchronizeDevice(ctx context.Context, d *queue.Device) error {
-	work := order.OfDevice(d)
-	err := d.Synchronize(ctx)
-	work.FinishedIf(err == nil)
-	return fault.During("synchronize device", err)
-}
-
-func Query(s *queue.Stream) (bool, error) {
-	work := order.OfQueue(s.Queue())
-	idle, err := s.Idle()
-	work.FinishedIf(idle)
-	return idle, err
-}
-
-func Synchronize(ctx context.Context, s *queue.Stream) error {
-	err := s.CheckObservable()
-	if err == nil {
-		err = order.Drain(ctx, s.Queue())
-	}
-	return fault.During("synchronize stream", err)
 }

@@ -1,14 +1,14 @@
 package submit
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/order"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/races"
 )
 
 var errEventClosed = fault.New(fault.Closed, "the event is closed; make a new one")
@@ -24,7 +24,7 @@ type Event struct {
 	clock    *queue.Fence   // what holds the time: fence itself, or a graph's node
 	capture  *queue.Capture // set in place of both by a record in a capture,
 	captured EventPlace     // and where in it
-	stamp    *races.Stamp   // the record's order, if races were being checked
+	stamp    hazard.Stamp   // of the record
 }
 
 // MakeEvent returns an event that was never recorded.
@@ -55,7 +55,7 @@ func (e *Event) setLocked(f, clock *queue.Fence) {
 		return
 	}
 	oldFence, oldClock := e.fence, e.clock
-	e.fence, e.clock, e.capture, e.captured, e.stamp = f.RefLocked(), clock.RefLocked(), nil, nil, nil
+	e.fence, e.clock, e.capture, e.captured, e.stamp = f.RefLocked(), clock.RefLocked(), nil, nil, hazard.Stamp{}
 	oldFence.UnrefLocked()
 	oldClock.UnrefLocked()
 }
@@ -77,7 +77,7 @@ func (e *Event) RestoreTimeLocked(c *queue.Capture) {
 
 // NoteReplayLocked makes the event stand for a graph's node, whose time clock holds, in a replay that end
 // follows. Without end it reads as not yet replayed.
-func (e *Event) NoteReplayLocked(end, clock *queue.Fence, stamp *races.Stamp) {
+func (e *Event) NoteReplayLocked(end, clock *queue.Fence, stamp *hazard.Stamp) {
 	switch {
 	case e.capture != nil && e.capture.OpenLocked():
 	case end == nil:
@@ -85,48 +85,53 @@ func (e *Event) NoteReplayLocked(end, clock *queue.Fence, stamp *races.Stamp) {
 		e.capture = &queue.Capture{}
 	default:
 		e.setLocked(end, clock)
-		e.stamp = stamp
+		e.stamp = *stamp
 	}
 }
 
 func (e *Event) Query() (bool, error) {
-	work := e.awaited()
-	f, err := e.pendingFence()
+	var few [1]hazard.Stamp
+	f, work, err := e.pendingFence(few[:0])
 	done := err == nil
 	if f != nil {
 		done, err = f.Query()
 		f.Release()
 	}
-	work.FinishedIf(done && err == nil)
-	return done && err == nil, fault.During("query event", err)
+	if done = done && err == nil; done {
+		queue.Seen(work...)
+	}
+	return done, fault.During("query event", err)
 }
 
 func (e *Event) Synchronize(ctx context.Context) error {
-	work := e.awaited()
-	f, err := e.pendingFence()
+	var few [1]hazard.Stamp
+	f, work, err := e.pendingFence(few[:0])
 	if f != nil {
 		err = f.Wait(ctx)
 		f.Release()
 	}
-	work.FinishedIf(err == nil)
+	if err == nil {
+		queue.Seen(work...)
+	}
 	return fault.During("synchronize event", err)
 }
 
-// pendingFence returns a reference to the event's fence, or nil if that is known to be done.
-func (e *Event) pendingFence() (*queue.Fence, error) {
+// pendingFence returns a reference to the event's fence, or nil if that is known to be done. It appends
+// to work what the event stands for, unless the host has seen that.
+func (e *Event) pendingFence(work []hazard.Stamp) (*queue.Fence, []hazard.Stamp, error) {
 	waitErr := queue.CheckHostWait()
 	lock.State.Lock()
 	defer lock.State.Unlock()
-	if err := e.checkObservableLocked(); err != nil {
-		return nil, err
+	if err := cmp.Or(e.checkObservableLocked(), waitErr); err != nil {
+		return nil, nil, err
 	}
-	if waitErr != nil {
-		return nil, waitErr
+	if !e.stamp.Seen() {
+		work = append(work, e.stamp)
 	}
 	if e.fence == nil || e.fence.Point().Done() {
-		return nil, e.device.Failure()
+		return nil, work, e.device.Failure()
 	}
-	return e.fence.RefLocked(), nil
+	return e.fence.RefLocked(), work, nil
 }
 
 // checkObservableLocked says why the host may not ask about the event.
@@ -144,9 +149,7 @@ func (e *Event) checkObservableLocked() error {
 }
 
 func (e *Event) ElapsedTime(ctx context.Context, end *Event) (float64, error) {
-	work := append(e.awaited(), end.awaited()...)
 	ms, err := e.elapsedTime(ctx, end)
-	work.FinishedIf(err == nil)
 	return ms, fault.During(fault.Spell("ElapsedTime", "elapsed_time"), err)
 }
 
@@ -158,6 +161,7 @@ func (e *Event) elapsedTime(ctx context.Context, end *Event) (float64, error) {
 		return 0, err
 	}
 	var fences, clocks [2]*queue.Fence
+	var work [2]hazard.Stamp
 	defer func() {
 		for i := range fences {
 			fences[i].Release()
@@ -166,7 +170,7 @@ func (e *Event) elapsedTime(ctx context.Context, end *Event) (float64, error) {
 	}()
 	for i, event := range []*Event{e, end} {
 		var err error
-		if fences[i], clocks[i], err = event.timedRecord([...]string{"start", "end"}[i]); err != nil {
+		if fences[i], clocks[i], err = event.timedRecord([...]string{"start", "end"}[i], &work[i]); err != nil {
 			return 0, err
 		}
 	}
@@ -178,12 +182,13 @@ func (e *Event) elapsedTime(ctx context.Context, end *Event) (float64, error) {
 			return 0, err
 		}
 	}
+	queue.Seen(work[:]...)
 	ms, err := clocks[1].Event().Since(clocks[0].Event())
 	return ms, e.device.Note(err)
 }
 
-// timedRecord returns references to the event's fence and clock.
-func (e *Event) timedRecord(role string) (f, clock *queue.Fence, err error) {
+// timedRecord returns references to the event's fence and clock, and sets work to its stamp.
+func (e *Event) timedRecord(role string, work *hazard.Stamp) (f, clock *queue.Fence, err error) {
 	lock.State.Lock()
 	defer lock.State.Unlock()
 	if !e.timing && !e.closed.Load() {
@@ -196,14 +201,6 @@ func (e *Event) timedRecord(role string) (f, clock *queue.Fence, err error) {
 	if e.fence == nil {
 		return nil, nil, fault.New(fault.Value, "the %s event was never recorded; record it first", role)
 	}
+	*work = e.stamp
 	return e.fence.RefLocked(), e.clock.RefLocked(), nil
-}
-
-func (e *Event) awaited() order.Awaited {
-	return order.Awaiting(func(*order.Check) order.Awaited {
-		if e == nil || e.stamp == nil {
-			return nil
-		}
-		return order.Awaited{*e.stamp}
-	})
 }

@@ -1,6 +1,8 @@
 package submit
 
 import (
+	"slices"
+
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
@@ -29,7 +31,7 @@ type externalCapture struct {
 func queueInExternalCapture(q *queue.Queue, w *Work) error {
 	capturer, ok := q.Device().Raw().(driver.Capturer)
 	switch {
-	case !ok || q.Legacy() || q.DriverCaptured() || w.Kind != KernelWork && w.Kind != CopyWork && w.Kind != FillWork:
+	case !ok || q.Legacy() || q.DriverCaptured() || w.Kind != KernelWork && w.Kind != CopyWork && w.Kind != FillWork && w.Kind != externalWork:
 		return queue.ErrForeignCapture
 	case len(w.Params) > 0:
 		return errParamOfTheirs
@@ -66,7 +68,8 @@ func keepForTheirGraph(q *queue.Queue, capturer driver.Capturer, w *Work) error 
 	if err := w.Operands.CheckOpenLocked(); err != nil {
 		return err
 	}
-	for _, o := range w.Operands {
+	w.Implied.AddPointedToLocked(w.Addresses, w.Operands)
+	for _, o := range slices.Concat(w.Operands, w.Implied) {
 		o.Memory.PinLocked()
 		state.capture.refs.Add(o.Memory)
 	}

@@ -42,6 +42,7 @@ func sendAside(q *queue.Queue, w *Work) error {
 		return q.CallAside(func() error { return q.Raw().Replay(exec) })
 	}
 	own := *w
+	own.Implied = nil
 	own.Operands, own.Copies, own.Data = slices.Clone(w.Operands), slices.Clone(w.Copies), slices.Clone(w.Data)
 	own.Launch.Args, own.Fill.Pattern = slices.Clone(w.Launch.Args), slices.Clone(w.Fill.Pattern)
 	return q.CallAside(func() error { return send(q, &own) })

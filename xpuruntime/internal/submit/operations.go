@@ -5,6 +5,7 @@ import (
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernel"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
@@ -51,6 +52,7 @@ func Prefetch(s *queue.Stream, b *memory.Buffer, toHost bool) error {
 		err = Submit(context.Background(), s, func(w *Work) error {
 			w.Kind, w.toHost = prefetchWork, toHost
 			w.Operands.Touch(b, false)
+			w.Operands[0].Mode = hazard.Unordered
 			return nil
 		})
 	}

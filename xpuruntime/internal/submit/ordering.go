@@ -3,55 +3,29 @@ package submit
 import (
 	"context"
 
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/order"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/profiler"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 )
 
-// FollowUses makes the stream's later work wait for all that is queued on a range of memory.
-func FollowUses(ctx context.Context, s *queue.Stream, alloc *memory.Allocation, start, size int) error {
-	lock.State.Lock()
-	points := alloc.PendingLocked(nil, start, size, true)
-	work := order.OfRangeLocked(alloc, start, size, true)
-	lock.State.Unlock()
-	for _, point := range points {
-		if s.Queue().Owns(point) {
-			continue
-		}
-		f, err := queue.FenceAfter(ctx, point)
-		if err == nil {
-			err = WaitEvent(s, &Event{device: queue.Of(point).Device(), fence: f})
-			f.Release()
-		}
-		if err != nil {
-			return err
-		}
-	}
-	order.NoteWait(s.Queue(), work...)
-	return nil
-}
-
+// WaitBuffer holds the stream's later work until all that is queued on the buffer's bytes has finished.
 func WaitBuffer(ctx context.Context, s *queue.Stream, b *memory.Buffer) error {
-	if b == nil {
-		return fault.During("wait for buffer", fault.Nil("buffer"))
+	switch {
+	case b == nil:
+		return fault.Nil("buffer")
+	case s.Closed():
+		return queue.ErrStreamClosed
 	}
-	if s.Closed() {
-		return fault.During("wait for buffer", queue.ErrStreamClosed)
-	}
-	work := order.OfBuffer(b)
 	lock.State.Lock()
-	points, err := b.PredecessorsLocked(nil), b.CheckOpenLocked()
+	work, readyAt, err := b.PendingLocked(nil, !b.ReadOnly()), b.Allocation().ReadyAtLocked(), b.CheckOpenLocked()
 	lock.State.Unlock()
-	if err == nil {
-		err = s.Queue().FollowPoints(ctx, points)
+	if err != nil || s.Queue().CapturesForeignWork() {
+		return err
 	}
-	if err == nil && !s.Queue().CapturesForeignWork() {
-		order.NoteWait(s.Queue(), work...)
-	}
-	return fault.During("wait for buffer", err)
+	return memory.FollowUses(ctx, s.Queue(), work, readyAt)
 }
 
 func Record(s *queue.Stream, event *Event) error {
@@ -79,16 +53,24 @@ func Record(s *queue.Stream, event *Event) error {
 	if r := recorderOf(q); r != nil {
 		return r.RecordEvent(q, event)
 	}
-	f, err := q.FenceAll(event.timing)
+	return event.record(q)
+}
+
+// record makes the event stand for the work queued so far. The caller holds the queue's lock.
+func (e *Event) record(q *queue.Queue) error {
+	q.LockOrder()
+	defer q.UnlockOrder()
+	f, err := q.FenceAll(e.timing)
 	if err != nil {
 		return err
 	}
-	stamp := order.RecordStamp(q)
 	lock.State.Lock()
-	event.setLocked(f, f)
-	event.stamp = stamp
+	defer lock.State.Unlock()
+	e.setLocked(f, f)
+	track := q.TrackLocked()
+	track.Next(&e.stamp, f.Point().Seq)
+	track.Commit(&e.stamp)
 	f.UnrefLocked()
-	lock.State.Unlock()
 	return nil
 }
 
@@ -108,6 +90,9 @@ func WaitEvent(s *queue.Stream, event *Event) error {
 	lock.State.Lock()
 	f, err := resolveWaitLocked(s, event)
 	stamp := event.stamp
+	if f == nil && err == nil {
+		q.TrackLocked().Wait(&stamp)
+	}
 	if p := profiler.Active(); p != nil && f == nil && err == nil && event.fence != nil {
 		p.SkippedWait(q, queue.Of(event.fence.Point()))
 	}
@@ -117,12 +102,13 @@ func WaitEvent(s *queue.Stream, event *Event) error {
 		if q.ForeignCapture() {
 			return queue.ErrForeignCapture
 		}
-		err = q.Follow(f)
+		if err = q.Follow(f, nil); err == nil {
+			lock.State.Lock()
+			q.TrackLocked().Wait(&stamp)
+			lock.State.Unlock()
+		}
 	} else if r := recorderOf(q); r != nil && err == nil {
 		err = r.Share(q) // it may have joined the capture only now
-	}
-	if stamp != nil && err == nil {
-		order.NoteWait(q, *stamp)
 	}
 	return err
 }
@@ -159,12 +145,12 @@ func WaitStream(s *queue.Stream, other *queue.Stream) error {
 	if err == nil {
 		err = WaitEvent(s, &event)
 	}
-	event.fence.Release()
+	event.Close()
 	return err
 }
 
 // recordPlace is record for an event that nobody else can see, which spares it the heap.
-func recordPlace(s *queue.Stream, event *Event) (err error) {
+func recordPlace(s *queue.Stream, event *Event) error {
 	s = s.Routed()
 	q := s.Queue()
 	q.LockPastHostOp()
@@ -174,24 +160,31 @@ func recordPlace(s *queue.Stream, event *Event) (err error) {
 	}
 	if r := recorderOf(q); r != nil {
 		captured := &Event{device: q.Device()}
-		err = r.RecordEvent(q, captured)
+		err := r.RecordEvent(q, captured)
 		event.capture, event.captured = captured.capture, captured.captured
 		return err
 	}
-	if event.fence, err = q.FenceAll(false); err == nil {
-		event.stamp = order.RecordStamp(q)
-	}
-	return err
+	return event.record(q)
 }
 
 // MarkIfBusy returns an event after the stream's work, which costs the driver nothing if that has
 // finished. Even a wait that is already over would make an idle stream look busy for a moment.
 func MarkIfBusy(s *queue.Stream) (*Event, error) {
-	event := &Event{device: s.Queue().Device()}
+	q, event := s.Queue(), &Event{device: s.Device()}
+	lock.State.Lock()
+	// What a record would follow. The legacy stream's last barrier may not have been reached.
+	q.TrackLocked().Next(&event.stamp, q.Numbered())
+	work := q.TrackLocked().Ends(nil)
+	if q.Legacy() {
+		event.stamp = q.TrackLocked().Newest()
+		for i := range work {
+			event.stamp.Join(&work[i])
+		}
+	}
+	lock.State.Unlock()
+	legacy := s.Device().LegacyQueue().Newest()
 	idle, err := s.Idle()
-	if idle {
-		event.stamp = order.RecordStamp(s.Queue())
-	} else if err == nil {
+	if err == nil && (!idle || !q.NonBlocking() && !q.Legacy() && !access.Finished(legacy)) {
 		err = Record(s, event)
 	}
 	return event, err

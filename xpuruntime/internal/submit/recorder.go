@@ -1,10 +1,9 @@
 package submit
 
 import (
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/order"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
@@ -55,44 +54,29 @@ type Executable struct {
 	Width       int
 	Opaque      bool // it may touch more than its footprint
 
-	// Footprint covers what the nodes read, and what they write, in each allocation. Each entry
-	// has a reference.
+	Unseen bool // that may be whatever has a known address
+
+	// Footprint is the bytes that the nodes read, and those that they write. Each entry has a reference.
 	Footprint memory.Operands
-	After     access.Point // what the next replay must follow, wherever it runs
+	After     hazard.Stamp // what the next replay must follow, wherever it runs
 
 	Source Replayable
 }
+
+// plain reports whether the footprint says all about a replay with that stamp. The caller holds lock.State.
+func (e *Executable) plain(at hazard.Stamp) bool { return !e.Unseen && at.Follows(&e.After) }
 
 // A Replayable is the graph behind an executable. Callers hold its lock and the queue's.
 type Replayable interface {
 	// CheckValuesLocked refuses a replay that is sure to read bytes with no value.
 	CheckValuesLocked() error
-	// JudgeLocked shows the race checker a replay as q's next operation.
-	JudgeLocked(check *order.Check, q *queue.Queue) error
+	// JudgedLocked returns the footprint node by node, for the race checker, or a race between its branches.
+	JudgedLocked() (memory.Operands, []order.Node, error)
 	// Replayed notes that q has been given a replay.
-	Replayed(q *queue.Queue, replay access.Point) error
+	Replayed(q *queue.Queue, replay *hazard.Stamp) error
 }
 
 var ErrCaptureEnded = fault.New(fault.Capture, "the capture ended during the call; queue work before the capture ends")
-
-// ExportHandle returns the driver's stream for other libraries to use from now on.
-func ExportHandle(s *queue.Stream) (uintptr, error) {
-	s = s.OrStandIn()
-	q := s.Queue()
-	lock.State.Lock()
-	closed := s.Closed()
-	if !closed {
-		q.ExportLocked()
-	}
-	lock.State.Unlock()
-	if closed {
-		return 0, queue.ErrStreamClosed
-	}
-	if err := ShareWithCapture(q); err != nil {
-		return 0, err
-	}
-	return q.Raw().Handle(), nil
-}
 
 var ErrArrayInCapture = fault.New(fault.Capture, "a graph cannot copy to or from an ordinary array; "+
 	"use a buffer of pinned memory (%s) and its host view", fault.Spell("PinnedMemory", `kind="pinned"`))

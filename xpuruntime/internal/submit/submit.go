@@ -3,10 +3,7 @@ package submit
 import (
 	"context"
 
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/order"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/profiler"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
@@ -18,26 +15,23 @@ import (
 // The driver pushes this code out of the processor's caches at every call, so each line of it that
 // runs costs time. What is rare therefore lies in functions of its own, behind a test.
 func Submit(ctx context.Context, s *queue.Stream, describe func(*Work) error) (err error) {
+	c := call{options: s.Options()}
 	if queue.AnyCaptureOpen() || s.Queue().Full() {
 		if s, err = routeWithRoom(ctx, s); err != nil {
 			return err
 		}
 	}
-	blocker, err := trySubmit(ctx, s, nil, describe)
-	if blocker.Timeline != nil {
-		return submitAfter(ctx, s, blocker, describe)
+	if err = c.try(ctx, s, describe); c.unusual {
+		return c.finish(ctx, s, describe, err)
 	}
 	return err
 }
 
-// SubmitAtOnce is submit for the second half of an operation, which waits for no room: the caller
+// SubmitAtOnce is Submit for the second half of an operation, which waits for no room: the caller
 // could not cancel that.
 func SubmitAtOnce(ctx context.Context, s *queue.Stream, describe func(*Work) error) error {
-	blocker, err := trySubmit(ctx, s, nil, describe)
-	if blocker.Timeline != nil {
-		return submitAfter(ctx, s, blocker, describe)
-	}
-	return err
+	c := call{options: s.Options()}
+	return c.finish(ctx, s, describe, c.try(ctx, s, describe))
 }
 
 // routeWithRoom returns the stream that takes this one's work, once it has room.
@@ -51,128 +45,64 @@ func routeWithRoom(ctx context.Context, s *queue.Stream) (_ *queue.Stream, err e
 	return s, s.MakeRoom(ctx)
 }
 
-// submitAfter submits work that must follow other queues' operations, of which blocker is the first.
-func submitAfter(ctx context.Context, s *queue.Stream, blocker access.Point, describe func(*Work) error) error {
-	for {
-		// Fencing the other queue needs its lock, so ours had to be let go.
-		first, err := queue.FenceAfter(ctx, blocker)
-		if err != nil {
-			return err
-		}
-		blocker, err = trySubmit(ctx, s, first, describe)
-		first.Release()
-		if blocker.Timeline == nil {
-			return err
-		}
-	}
-}
-
-// trySubmit follows first, if any, and submits the work, unless it returns another queue's
-// operation that the stream has yet to follow.
-func trySubmit(ctx context.Context, s *queue.Stream, first *queue.Fence, describe func(*Work) error) (access.Point, error) {
+// try submits the work, unless the stream has yet to wait for something.
+func (c *call) try(ctx context.Context, s *queue.Stream, describe func(*Work) error) error {
 	q := s.Queue()
 	if q.Barred() || !q.TryLock() {
 		if err := q.LockToQueue(ctx); err != nil {
-			return access.Point{}, err
+			return err
 		}
 	}
 	w := &queueStates.Of(q).work
 	defer w.end(q)
 	if s.Closed() {
-		return access.Point{}, queue.ErrStreamClosed
+		return queue.ErrStreamClosed
 	}
 	if err := describe(w); err != nil {
-		return access.Point{}, err
+		return err
 	}
-	if first == nil && w.Kind != HostWork && q.Prepared() {
-		return queueDeviceWork(q, w)
+	w.Unordered = c.options.Unordered || order.Current() == order.Unordered
+	if w.Kind < HostWork && !w.Unordered && !w.Volatile && q.Prepared() {
+		return c.queueDeviceWork(q, w)
 	}
-	return dispatch(q, w, first)
+	return c.dispatch(q, w)
 }
 
-// dispatch gives the work to the capture that takes it, or queues it after first, if any.
-func dispatch(q *queue.Queue, w *Work, first *queue.Fence) (access.Point, error) {
+// dispatch gives the work to the capture that takes it, or readies the queue for it.
+func (c *call) dispatch(q *queue.Queue, w *Work) error {
 	if r := recorderOf(q); r != nil {
-		return access.Point{}, r.RecordWork(q, w)
+		return r.RecordWork(q, w)
 	}
 	if q.ForeignCapture() {
-		return access.Point{}, queueInExternalCapture(q, w)
-	}
-	if first != nil {
-		if err := q.Follow(first); err != nil {
-			return access.Point{}, err
-		}
+		return queueInExternalCapture(q, w)
 	}
 	if err := q.Prepare(false); err != nil {
-		return access.Point{}, err
+		return err
 	}
 	if w.Kind == HostWork {
-		return queueHostWork(q, w)
+		return c.queueHostWork(q, w)
 	}
-	return queueDeviceWork(q, w)
+	// Nothing waits for unordered work, so a run of it needs no marks between.
+	if w.mayPoll() && queueStates.Of(q).lastUnordered != q.Numbered() {
+		q.MarkBeforePolling()
+	}
+	return c.queueDeviceWork(q, w)
 }
 
-// admit numbers the work and notes its operands, unless one is closed or returns a point to follow.
-// The caller holds the queue's lock.
-func admit(q *queue.Queue, w *Work) (blocker access.Point, err error) {
-	operands := w.Operands
-	if w.Kind == ReplayWork {
-		operands = w.Graph.Footprint
-		if previous := w.Graph.After; !q.Follows(previous) {
-			return previous, nil
-		}
-	}
-	lock.State.Lock()
-	defer lock.State.Unlock()
-	if !operands.PlainLocked(q) || order.Active() != nil {
-		if blocker, err = examineLocked(q, w, operands); blocker.Timeline != nil || err != nil {
-			return blocker, err
-		}
-		operands.NoteWritesLocked()
-	}
-	point := q.NumberWorkLocked(w.kernelNames())
-	operands.NoteUsesLocked(point)
-	if w.Initialises {
-		operands[0].Memory.SetReadyAtLocked(point)
-	}
-	if queue.AnyCaptureOpen() && w.Kind != prefetchWork {
-		queue.NoteEscapedWorkLocked()
-	}
-	return access.Point{}, nil
-}
-
-// examineLocked returns what keeps the work from being admitted. The caller holds the queue's lock too.
-func examineLocked(q *queue.Queue, w *Work, operands []memory.Operand) (blocker access.Point, err error) {
-	if err := w.Operands.CheckOpenLocked(); err != nil {
-		return access.Point{}, err
-	}
-	if err := w.checkValuesLocked(); err != nil {
-		return access.Point{}, err
-	}
-	for i := range operands {
-		if ready := operands[i].Memory.ReadyAtLocked(); !q.Follows(ready) {
-			return ready, nil
-		}
-	}
-	if check := order.Active(); check != nil {
-		return access.Point{}, w.judgeLocked(check, q)
-	}
-	return access.Point{}, nil
-}
-
-func queueDeviceWork(q *queue.Queue, w *Work) (access.Point, error) {
+func (c *call) queueDeviceWork(q *queue.Queue, w *Work) error {
 	load := w.launchLoad()
 	if w.Kind != KernelWork {
 		load = weigh(q, w)
 	}
 	mayBlock := q.MayBlock(load) // before the work has a number, since this may ask how far the queue has come
-	blocker, err := admit(q, w)
-	if blocker.Timeline != nil || err != nil {
-		return blocker, err
+	q.LockOrder()
+	defer q.UnlockOrder()
+	err := c.admit(q, w)
+	if err != nil {
+		return err
 	}
-	point := q.Newest()
 	q.NoteUnmarked()
-	if p := profiler.Active(); p != nil {
+	if p := profiler.Active(); p != nil && w.Kind != externalWork {
 		err = q.Issue(w.time(p, q))
 	} else if mayBlock && detachable(q, w, load) {
 		err = sendAside(q, w)
@@ -181,17 +111,26 @@ func queueDeviceWork(q *queue.Queue, w *Work) (access.Point, error) {
 	} else {
 		err = q.Issue(send(q, w))
 	}
-	if err != nil {
-		return access.Point{}, err
+	if err == nil {
+		q.AddLoad(load)
 	}
-	q.AddLoad(load)
-	if w.Kind == ReplayWork {
-		return access.Point{}, w.Graph.Source.Replayed(q, point)
+	if w.Kind == KernelWork && err == nil && !w.wantsFence {
+		return nil
 	}
-	if w.Kind == CopyWork && (w.Operands[0].Memory.Kind() != driver.DeviceMemory || w.Operands[1].Memory.Kind() != driver.DeviceMemory) {
-		q.Mark() // the host will want this memory back as soon as the copy ends
+	return afterSend(q, w, err)
+}
+
+func afterSend(q *queue.Queue, w *Work, refusal error) error {
+	// The host will want pinned and managed memory back as soon as a copy ends.
+	toHost := w.Kind == CopyWork && (w.Operands[0].Memory.Kind() != driver.DeviceMemory || w.Operands[1].Memory.Kind() != driver.DeviceMemory)
+	// The stamp has promised an order against the legacy stream, which takes some call to the driver.
+	if w.wantsFence || toHost || !q.NonBlocking() && (refusal != nil || w.empty()) {
+		q.Mark()
 	}
-	return access.Point{}, nil
+	if w.Kind == ReplayWork && refusal == nil {
+		return w.Graph.Source.Replayed(q, &w.op.Stamp)
+	}
+	return refusal
 }
 
 // send hands admitted work to the driver.
@@ -217,14 +156,16 @@ func send(q *queue.Queue, w *Work) (err error) {
 	return err
 }
 
-func queueHostWork(q *queue.Queue, w *Work) (access.Point, error) {
+func (c *call) queueHostWork(q *queue.Queue, w *Work) error {
+	q.LockOrder()
+	defer q.UnlockOrder()
 	turn, err := q.TurnFence()
-	if err != nil {
-		return access.Point{}, err
+	if err == nil {
+		err = c.admit(q, w)
 	}
-	if blocker, err := admit(q, w); blocker.Timeline != nil || err != nil {
+	if err != nil {
 		turn.Release()
-		return blocker, err
+		return err
 	}
 	var timer queue.HostTimer
 	if p := profiler.Active(); p != nil {
@@ -232,8 +173,8 @@ func queueHostWork(q *queue.Queue, w *Work) (access.Point, error) {
 	}
 	h := q.StartHostOp(turn, timer, w.Staged)
 	if w.Background != nil {
-		return access.Point{}, h.RunInBackground(w.Background, nil)
+		return h.RunInBackground(w.Background, nil)
 	}
-	*w.Started = StartedHostOp{h, order.NewestStamp(q)}
-	return access.Point{}, nil
+	*w.Started = StartedHostOp{h, w.op.Stamp}
+	return nil
 }

@@ -4,12 +4,12 @@ import (
 	"context"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernel"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/order"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/profiler"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/races"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/timeline"
 )
 
@@ -22,13 +22,19 @@ const (
 	WriteWork // a small copy from ordinary memory
 	prefetchWork
 	ReplayWork
-	HostWork // becomes a host operation
+	externalWork // one end of another library's calls
+	HostWork     // becomes a host operation
 )
 
 // Work describes one operation for submit: what it touches, and what the driver is to do.
 type Work struct {
-	Kind     workKind
-	Operands memory.Operands
+	Kind      workKind
+	Operands  memory.Operands
+	Implied   memory.Operands // what else it touches, which needs no check and is no part of the driver's call
+	Unordered bool
+
+	op         order.Op
+	wantsFence bool
 
 	// Initialises says that the first operand is a new buffer, which other streams must not use
 	// before this is done.
@@ -46,12 +52,15 @@ type Work struct {
 	Background func(context.Context) error
 	Started    *StartedHostOp
 	Staged     bool // it passes through a GPU's staging ring
+
+	Closing bool // of externalWork: the calls have been made
 }
 
 // queueState is what this package keeps for a queue, under the queue's lock.
 type queueState struct {
-	work    Work             // scratch, so that queueing allocates nothing
-	capture *externalCapture // in the last capture that another library made there
+	work          Work             // scratch, so that queueing allocates nothing
+	lastUnordered uint64           // the number of the last unordered work
+	capture       *externalCapture // in the last capture that another library made there
 }
 
 var queueStates = queue.NewLocal[queueState]()
@@ -65,11 +74,47 @@ func (w *Work) end(q *queue.Queue) {
 	w.Operands = w.Operands[:0]
 	w.Params = w.Params[:0]
 	w.Launch.Args = w.Launch.Args[:0]
-	w.Initialises, w.Opaque = false, false
+	if len(w.Implied) > 0 {
+		clear(w.Implied)
+		w.Implied = w.Implied[:0]
+	}
+	w.Addresses = w.Addresses[:0]
+	w.Initialises, w.Opaque, w.Tables, w.Volatile, w.wantsFence = false, false, false, false, false
 	if w.Kind != KernelWork {
 		w.Copies, w.Data, w.Graph, w.Background, w.Started = w.Copies[:0], nil, nil, nil, nil
 	}
 	q.Unlock()
+}
+
+// touched returns what the work is known to touch.
+func (w *Work) touched() memory.Operands {
+	if w.Kind == ReplayWork {
+		return w.Graph.Footprint
+	}
+	return w.Operands
+}
+
+// implies reports whether more than its operands may order the work.
+func (w *Work) implies() bool {
+	return len(w.Addresses)+len(w.Implied) > 0 || w.Tables || w.Volatile || w.Unordered || w.Kind == ReplayWork && !w.Graph.plain(w.op.Stamp)
+}
+
+// ReachesUnseenLocked reports whether the work may touch whatever has a known address.
+func (w *Work) ReachesUnseenLocked() bool {
+	if w.Kind == ReplayWork {
+		return w.Graph.Unseen
+	}
+	return w.Kind == KernelWork && w.Undeclared && (w.Tables || w.Operands.HoldAddressesLocked())
+}
+
+// mayPoll reports whether the work may wait for something that the runtime knows nothing of.
+func (w *Work) mayPoll() bool {
+	return w.Volatile || w.Unordered && (w.Kind == KernelWork || w.Kind == ReplayWork)
+}
+
+// empty reports whether the driver hears nothing of the work.
+func (w *Work) empty() bool {
+	return w.Kind == CopyWork && len(w.Copies) == 0 || w.Kind == FillWork && w.Fill.Count == 0 || w.Kind == prefetchWork || w.Kind == externalWork
 }
 
 // kernelNames returns the kernels that the work runs, one a line.
@@ -118,19 +163,6 @@ func (w *Work) span() timeline.Span {
 	return span
 }
 
-// judgeLocked shows the race checker the work as q's next operation. The caller holds the queue's lock too.
-func (w *Work) judgeLocked(check *order.Check, q *queue.Queue) error {
-	if w.Kind == ReplayWork {
-		return w.Graph.Source.JudgeLocked(check, q)
-	}
-	origin := check.Begin(q, w.name())
-	for i := range w.Operands {
-		check.Touch(&w.Operands[i], origin, w.Kind == prefetchWork)
-	}
-	_, err := check.Commit(q, w.Initialises, w.Started != nil)
-	return err
-}
-
 // name says what the work is, for people.
 func (w *Work) name() string {
 	switch w.Kind {
@@ -142,22 +174,22 @@ func (w *Work) name() string {
 		return "prefetch"
 	case ReplayWork:
 		return w.Graph.Name
+	case externalWork:
+		return "an external call"
 	}
 	return "copy"
 }
 
-// A StartedHostOp is host work that has its place in a stream, and its stamp for the race checker.
+// A StartedHostOp is host work that has its place in a stream, and its stamp.
 type StartedHostOp struct {
 	*queue.HostOp
-	stamp races.Stamp
+	Stamp hazard.Stamp
 }
-
-func (s *StartedHostOp) Stamp() races.Stamp { return s.stamp }
 
 // checkValuesLocked refuses work that reads bytes with no value.
 func (w *Work) checkValuesLocked() error {
 	switch w.Kind {
-	case prefetchWork:
+	case prefetchWork, externalWork:
 		return nil
 	case ReplayWork:
 		return w.Graph.Source.CheckValuesLocked()
@@ -169,4 +201,3 @@ func (w *Work) checkValuesLocked() error {
 	}
 	return nil
 }
-

@@ -1,17 +1,21 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"unsafe"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hostmem"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/layout"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/order"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/signature"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/staging"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
 )
@@ -74,14 +78,6 @@ func (a Array) pair(b *memory.Buffer, ranges []dtype.Range, toBuffer bool) (host
 	return host, r, err
 }
 
-func CheckHostAccess(array Array, write bool) error {
-	host, err := array.layout()
-	if err == nil {
-		err = order.CheckArray(host, write, nil)
-	}
-	return fault.During("host access", err)
-}
-
 func ToDevice(ctx context.Context, s *queue.Stream, src Array) (*memory.Buffer, error) {
 	if s.IsCapturing() {
 		return nil, fault.During(fault.Spell("ToDevice", "to_device"), submit.ErrArrayInCapture)
@@ -102,16 +98,19 @@ func ToDevice(ctx context.Context, s *queue.Stream, src Array) (*memory.Buffer, 
 
 func CopyFromHost(ctx context.Context, s *queue.Stream, b *memory.Buffer, ranges []dtype.Range, src Array, initialises bool) error {
 	host, dst, err := src.pair(b, ranges, true)
-	if err == nil && !s.IsCapturing() {
-		err = order.CheckArray(host, false, s.Queue())
-	}
 	if err != nil {
 		return err
 	}
+	if kind := src.DType; kind == dtype.Uint64 || kind == dtype.Int64 || kind.Scalar() == signature.Struct {
+		if data, _ := host.Packed(); data != nil && hostmem.Probe(data[:min(len(data), memory.TableProbe)]) == nil {
+			b.Allocation().NoteContents(data)
+		}
+	}
+	array := arrayOperand(host, false)
 	inline := dst.Extent > 0 && dst.Extent <= driver.MaxInlineWrite && dst.Contiguous() &&
-		b.Kind() == driver.DeviceMemory && b.Device() == s.Queue().Device() && !memory.BeingWritten(host)
+		b.Kind() == driver.DeviceMemory && b.Device() == s.Queue().Device() && array == nil
 	if !inline {
-		return takeTurn(ctx, s, dst.Operand(true), func(ctx context.Context) error { return dst.Upload(ctx, host) })
+		return takeTurn(ctx, s, dst.Operand(true), array, func(ctx context.Context) error { return dst.Upload(ctx, host) })
 	}
 	err = submit.Submit(ctx, s, func(w *submit.Work) error {
 		w.Kind, w.Initialises = submit.WriteWork, initialises
@@ -123,35 +122,50 @@ func CopyFromHost(ctx context.Context, s *queue.Stream, b *memory.Buffer, ranges
 		return layout.Gather(w.Data, host, 0)
 	})
 	if err == nil && s.Blocked() {
-		return s.Queue().OutwaitCall(ctx, s.Queue().Numbered())
+		return cmp.Or(s.Queue().OutwaitCall(ctx, s.Queue().Numbered()), s.Queue().AwaitOwed(ctx))
 	}
 	return err
 }
 
 func CopyToHost(ctx context.Context, s *queue.Stream, dst Array, src *memory.Buffer, srcRegion []dtype.Range) error {
 	host, r, err := dst.pair(src, srcRegion, false)
-	if err == nil && !s.IsCapturing() {
-		err = order.CheckArray(host, true, s.Queue())
-	}
 	if err == nil {
-		err = takeTurn(ctx, s, r.Operand(false), func(ctx context.Context) error { return r.Download(ctx, host) })
+		err = takeTurn(ctx, s, r.Operand(false), arrayOperand(host, true), func(ctx context.Context) error { return r.Download(ctx, host) })
 	}
 	return fault.During("copy", err)
 }
 
+// arrayOperand returns the array as an operand, if queued work may touch it.
+func arrayOperand(host layout.Host, write bool) memory.Operands {
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	if o, inUse := memory.ArrayOperandLocked(host, write); inUse {
+		return memory.Operands{o}
+	}
+	return nil
+}
+
 // takeTurn runs transfer on the caller's thread, after the stream's earlier work and before its later.
-func takeTurn(ctx context.Context, s *queue.Stream, o memory.Operand, transfer func(context.Context) error) error {
+func takeTurn(ctx context.Context, s *queue.Stream, o memory.Operand, array memory.Operands, transfer func(context.Context) error) error {
 	var h submit.StartedHostOp
 	err := submit.Submit(ctx, s, func(w *submit.Work) error {
 		w.Kind, w.Started, w.Staged = submit.HostWork, &h, o.Memory.Staged()
-		w.Operands = append(w.Operands, o)
+		w.Operands, w.Implied = append(w.Operands, o), append(w.Implied, array...)
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	err = h.Run(ctx, transfer)
-	order.HostCopyEnded(h.Stamp(), o.Memory, err == nil)
+	if err = h.Run(ctx, transfer); err == nil {
+		queue.Seen(h.Stamp)
+		return nil
+	}
+	// A copy that was given up orders nothing, and touches nothing any more.
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	for _, each := range append(array, o) {
+		each.AcquitLocked(func(r *hazard.Record) bool { return r.Point() == h.Stamp.Point() })
+	}
 	return err
 }
 
@@ -160,7 +174,7 @@ func TuneTransfers(ctx context.Context, d *queue.Device) ([]staging.Rate, error)
 		return nil, fault.During(fault.Spell("TuneTransfers", "tune_transfers"), err)
 	}
 	var rates []staging.Rate
-	err := queue.WhenUnblocked(ctx, "transfers cannot be tuned", func() (err error) {
+	err := semaphore.WhenUnblocked(ctx, "transfers cannot be tuned", func() (err error) {
 		rates, err = memory.ManagerOf(d).Staging().Tune(ctx)
 		return err
 	})

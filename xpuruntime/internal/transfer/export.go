@@ -2,13 +2,14 @@ package transfer
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/order"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
 )
 
@@ -20,6 +21,7 @@ type Consumer struct {
 	Stream    uintptr
 	Host      bool
 	Unordered bool
+	Libraries uint8
 }
 
 // Export is what xpuruntime.Export stands for.
@@ -45,40 +47,41 @@ func NewExport(ctx context.Context, b *memory.Buffer, to Consumer) (e *Export, e
 			return nil, err
 		}
 	}
-	var few [4]access.Point
-	ordered, work := e.use.Queue != nil && !to.Unordered && !e.use.Queue.CapturesForeignWork(), order.OfBuffer(b)
-	points, err := e.open(b, few[:0], ordered)
+	ordered := e.use.Queue != nil && !to.Unordered && !e.use.Queue.CapturesForeignWork()
+	if e.use.Libraries, e.use.Host = to.Libraries, to.Host; !to.Unordered {
+		e.use.Handle = to.Stream
+	}
+	var few [2]hazard.Stamp
+	work, readyAt, err := e.open(b, few[:0], ordered)
 	if err != nil {
 		e.leaveQueue()
 		return nil, err
 	}
-	if e.pending = len(points) > 0; e.pending {
-		if err := e.use.Queue.FollowPoints(ctx, points); err != nil {
+	e.pending = !readyAt.Done() || slices.ContainsFunc(work, func(s hazard.Stamp) bool { return !s.Point().Done() })
+	if len(work) > 0 || e.pending {
+		if err := memory.FollowUses(ctx, e.use.Queue, work, readyAt); err != nil {
 			e.end(access.Point{})
 			return nil, err
 		}
 	}
-	if ordered {
-		order.NoteWait(e.use.Queue, work...)
-	}
 	return e, nil
 }
 
-// open takes the reference and, if the consumer is to be ordered, adds what it must follow to points.
-func (e *Export) open(b *memory.Buffer, points []access.Point, ordered bool) ([]access.Point, error) {
+// open takes the reference and, if the consumer is to be ordered, returns what it must follow.
+func (e *Export) open(b *memory.Buffer, work []hazard.Stamp, ordered bool) (_ []hazard.Stamp, readyAt access.Point, err error) {
 	lock.State.Lock()
 	defer lock.State.Unlock()
 	if err := b.CheckOpenLocked(); err != nil {
-		return nil, err
+		return nil, readyAt, err
 	}
 	if ordered {
 		if b.UsedByOwnCaptureLocked() {
-			return nil, errUsedByCapture
+			return nil, readyAt, errUsedByCapture
 		}
-		points = b.PredecessorsLocked(points)
+		work, readyAt = b.PendingLocked(work, !b.ReadOnly()), b.Allocation().ReadyAtLocked()
 	}
 	b.AddExportLocked(&e.use)
-	return points, nil
+	return work, readyAt, nil
 }
 
 func (e *Export) Pending() bool { return e.pending }

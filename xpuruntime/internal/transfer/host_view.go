@@ -2,9 +2,11 @@ package transfer
 
 import (
 	"context"
+	"slices"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hostmem"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
@@ -65,19 +67,20 @@ func acquireForHost(ctx context.Context, b *memory.Buffer, use hostUse) error {
 	}
 	alloc.RefLocked()
 	alloc.PinLocked()
-	points := alloc.PendingLocked(nil, b.Start(), b.Bytes(), readers)
-	foreign := b.ForeignQueuesLocked(readers)
-	work := order.OfRangeLocked(alloc, b.Start(), b.Bytes(), readers)
+	o := b.Operand(readers)
+	work, foreign, handedOut := b.PendingLocked(nil, readers), o.ForeignQueuesLocked(), alloc.HandedOutLocked(false)
+	addressed := alloc.AddressedLocked()
 	lock.State.Unlock()
 
-	err = alloc.Device().Failure()
-	for i := 0; i < len(points) && err == nil; i++ {
-		err = queue.WaitFor(ctx, points[i])
+	if err = alloc.Device().Failure(); err == nil {
+		err = queue.Await(ctx, work...)
 	}
 	if err == nil {
 		err = drainForeign(ctx, foreign)
 	}
-	work.FinishedIf(err == nil)
+	if err == nil && addressed {
+		err = drainHandedOut(ctx, alloc.Device(), handedOut)
+	}
 	if err != nil {
 		alloc.Unref()
 	}
@@ -136,11 +139,72 @@ func drainForeign(ctx context.Context, queues []*queue.Queue) error {
 			lock.State.Lock()
 			q.ExportLocked() // the handle may have passed to a later Stream
 			lock.State.Unlock()
-			err = order.Drain(ctx, q)
+			err = q.Drain(ctx)
 		}
 		if q.Unuse(); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// drainHandedOut waits for what other libraries may have queued on memory whose address they know. They
+// all know the default stream, but a wait for that, which nobody asked for, must be sure to end.
+func drainHandedOut(ctx context.Context, d *queue.Device, queues []*queue.Queue) error {
+	if d.SharedWithLibraries() && !queue.MayStall() {
+		queues = append(queues, d.LegacyQueue())
+	}
+	return drainForeign(ctx, slices.DeleteFunc(queues, func(q *queue.Queue) bool { return q.Capturing() || q.ForeignCapture() }))
+}
+
+// WaitForLibraries waits for the current streams of the libraries that have the buffer's bytes.
+func WaitForLibraries(ctx context.Context, b *memory.Buffer, streams *queue.LibraryStreams) error {
+	lock.State.Lock()
+	libraries := b.LibrariesLocked()
+	lock.State.Unlock()
+	for bit, handle := range streams.Current {
+		if libraries>>bit&1 == 0 || handle == 0 {
+			continue
+		}
+		q, err := b.Device().UseHandle(handle, false)
+		if err == nil {
+			err = drainForeign(ctx, []*queue.Queue{q})
+			q.Unuse()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// HostAccess orders a read or a write of an array by the host, if it lies in a host view: it returns a
+// race that a check finds, and otherwise, if asked, waits for the work that conflicts.
+func HostAccess(ctx context.Context, array Array, write, wait bool) error {
+	host, err := array.layout()
+	if err != nil {
+		return err
+	}
+	op := order.Op{Op: hazard.Op{Name: "the host"}}
+	var foreign, handedOut []*queue.Queue
+	var operands memory.Operands
+	lock.State.Lock()
+	o, inUse := memory.ArrayOperandLocked(host, write)
+	if op.BeginLocked(); inUse && !op.Unordered {
+		operands = memory.Operands{o}
+		operands.AddUnseenLocked(nil, nil, false)
+		foreign, handedOut = o.ForeignQueuesLocked(), o.Memory.HandedOutLocked(false)
+	}
+	for i := 0; i < len(operands) && err == nil; i++ {
+		err = op.ExamineLocked(&operands[i], nil)
+	}
+	lock.State.Unlock()
+	if err != nil || !wait {
+		return err
+	}
+	// A stream that another library shares may be running a kernel that polls this very memory.
+	if err = order.Await(ctx, op.Waits); err != nil || len(foreign)+len(handedOut) == 0 || queue.AnyPolling() {
+		return err
+	}
+	return drainForeign(ctx, slices.DeleteFunc(append(foreign, handedOut...), (*queue.Queue).ForeignCapture))
 }

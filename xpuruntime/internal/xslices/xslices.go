@@ -7,11 +7,11 @@ func Without[T comparable](items []T, item T) []T {
 	return slices.DeleteFunc(items, func(other T) bool { return other == item })
 }
 
-func Distinct(names []string) (kept []string) {
-	seen := map[string]bool{}
-	for _, name := range names {
-		if !seen[name] {
-			seen[name], kept = true, append(kept, name)
+func Distinct[T comparable](items []T) (kept []T) {
+	seen := map[T]bool{}
+	for _, item := range items {
+		if !seen[item] {
+			seen[item], kept = true, append(kept, item)
 		}
 	}
 	return kept

@@ -1,4 +1,4 @@
-package queue
+package flight
 
 import (
 	"testing"
@@ -8,7 +8,7 @@ import (
 
 func TestTheFlightLogKeepsOnlyWhatMayStillRun(t *testing.T) {
 	const depth = 100
-	var log flightLog
+	var log Log
 	var line access.Timeline
 	kernels := [2]string{"a", "b"}
 	seq := uint64(0)
@@ -17,7 +17,7 @@ func TestTheFlightLogKeepsOnlyWhatMayStillRun(t *testing.T) {
 			if seq++; seq > depth {
 				line.Advance(seq - depth)
 			}
-			log.note(kernels[seq%2], access.Point{Timeline: &line, Seq: seq})
+			log.Note(kernels[seq%2], access.Point{Timeline: &line, Seq: seq})
 		}
 	}
 	if allocations := testing.AllocsPerRun(5, launch); allocations > 0 {

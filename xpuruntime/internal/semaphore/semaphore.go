@@ -1,4 +1,6 @@
-package queue
+// Package semaphore counts the host semaphores that streams wait on, which some of the driver's calls
+// must keep clear of.
+package semaphore
 
 import (
 	"context"
@@ -7,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
 )
@@ -37,35 +38,6 @@ func WhileUnblocked(call func()) bool {
 	return true
 }
 
-// waitOnNewSemaphore holds up the driver's stream until signalSemaphore. The caller holds the queue's lock.
-func (q *Queue) waitOnNewSemaphore() (driver.HostSemaphore, error) {
-	unblocked.Lock()
-	unsignaled.Add(1)
-	unblocked.Unlock()
-	semaphore, err := q.device.raw.NewHostSemaphore()
-	if err != nil {
-		unsignaled.Add(-1)
-		return nil, err
-	}
-	if err := q.raw.WaitHostSemaphore(semaphore); err != nil {
-		signalSemaphore(semaphore)
-		return nil, err
-	}
-	q.addSlot()
-	return semaphore, nil
-}
-
-// signalSemaphore signals a semaphore. The last one lets the memory go back that had to stay meanwhile.
-func signalSemaphore(semaphore driver.HostSemaphore) {
-	semaphore.Signal()
-	if unsignaled.Add(-1) > 0 {
-		return
-	}
-	for _, d := range AllDevices() {
-		reclaim.Defer(d, func() bool { d.resume(); return true })
-	}
-}
-
 // WhenUnblocked runs call once no semaphore is unsignaled. It does not wait for a gate, which the caller
 // may be the one to open: that is an error, which starts with refusal.
 func WhenUnblocked(ctx context.Context, refusal string, call func() error) (err error) {
@@ -90,3 +62,16 @@ func RetryUnblocked(call func() error) error {
 	}
 	return WhenUnblocked(context.Background(), "no more streams or graphs can be made", call)
 }
+
+// Expect counts a semaphore that a stream is about to wait on, once no call needs there to be none.
+func Expect() {
+	unblocked.Lock()
+	defer unblocked.Unlock()
+	unsignaled.Add(1)
+}
+
+// Signaled ends that, and reports whether it was the last.
+func Signaled() (last bool) { return unsignaled.Add(-1) == 0 }
+
+// CountGates adds to the number of semaphores that only the user can signal.
+func CountGates(change int) { closedGates.Add(int64(change)) }

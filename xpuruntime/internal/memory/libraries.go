@@ -1,0 +1,87 @@
+package memory
+
+import (
+	"slices"
+
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+)
+
+// foreignWork names, for people, what another library has queued.
+const foreignWork = "another library's work"
+
+// Libraries is where others may work on an operation's bytes, besides the runtime.
+type Libraries struct {
+	Current uint8     // a bit for each library whose current stream does
+	Streams []Foreign // streams that do
+	Host    bool      // the host does, with no call to us
+}
+
+// A Foreign is a stream that another library works on.
+type Foreign struct {
+	Queue *queue.Queue
+	// PerThread says that the queue only stands in for a thread's default stream.
+	PerThread bool
+}
+
+// perThreadHandle is CUDA's name for the calling thread's own default stream.
+const perThreadHandle = 2
+
+// Add adds a stream that handle names.
+func (l *Libraries) Add(q *queue.Queue, handle uintptr) {
+	if f := (Foreign{q, handle == perThreadHandle}); !slices.Contains(l.Streams, f) {
+		l.Streams = append(l.Streams, f)
+	}
+}
+
+// AddLocked adds those that have the operand's bytes, and may conflict with it.
+func (l *Libraries) AddLocked(o *Operand) {
+	a := o.Memory
+	if a.device != nil && a == &ManagerOf(a.device).unseen {
+		for _, s := range ManagerOf(a.device).handedOut {
+			l.Add(s.Queue(), 0)
+		}
+	}
+	if a.shared == nil || o.Size == 0 {
+		return
+	}
+	if s := a.shared.stream; a.parent != nil && (o.Write || !a.readOnly) {
+		l.Current, l.Host = l.Current|a.shared.libraries, l.Host || s == nil && a.device.HostAccessible()
+		if a.shared.libraries == 0 && s != nil && !s.Closed() && s.Queue().IsExternal() {
+			l.Add(s.Queue(), 0)
+		}
+	}
+	for _, e := range a.Space().shared.exports {
+		if (e.Write || o.Write) && access.RangesOverlap(e.Start, e.Size, o.Start, o.Size) {
+			if l.Current, l.Host = l.Current|e.Libraries, l.Host || e.Host; e.Libraries == 0 && e.Handle != 0 {
+				l.Add(e.Queue, e.Handle)
+			}
+		}
+	}
+}
+
+// LibrariesLocked returns a bit for each library that has the buffer's bytes and a current stream.
+func (b *Buffer) LibrariesLocked() uint8 {
+	var l Libraries
+	l.AddLocked(new(b.Operand(true)))
+	return l.Current
+}
+
+// ForeignQueuesLocked returns the queues on which other libraries may be writing the operand's bytes, or
+// reading them too if it is a write.
+func (o *Operand) ForeignQueuesLocked() (queues []*queue.Queue) {
+	shared := o.Memory.shared
+	if shared == nil {
+		return nil
+	}
+	if s := shared.stream; s != nil && !s.Closed() && s.Queue().Exported() {
+		queues = append(queues, s.Queue())
+	}
+	for _, e := range o.Memory.Space().shared.exports {
+		overlaps := access.RangesOverlap(e.Start, e.Size, o.Start, o.Size)
+		if overlaps && (e.Write || o.Write) && e.Queue != nil && !slices.Contains(queues, e.Queue) {
+			queues = append(queues, e.Queue)
+		}
+	}
+	return queues
+}

@@ -1,0 +1,99 @@
+package memory
+
+import (
+	"context"
+
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+)
+
+// contendedUses is how many uses of an allocation get a fence at once after a wait was added for it.
+// The next such wait then covers no later work, and a wrong guess costs only so many fences.
+const contendedUses = 4
+
+// PlainLocked reports whether work on q may use the operands with no further check.
+func (l Operands) PlainLocked(q *queue.Queue, t *hazard.Track) bool {
+	for i := range l {
+		o := &l[i]
+		if a := o.Memory; o.closed() || a.shared != nil || a.unwritten != nil || a.holdsAddresses || a.contended > 0 ||
+			!a.shadow.Quiet(t, o.Write) || !q.Owns(a.readyAt) && !a.readyAt.Done() {
+			return false
+		}
+	}
+	return true
+}
+
+// Region returns the operand's bytes in its space.
+func (o *Operand) Region() hazard.Region {
+	return hazard.Region{Start: o.Start, End: o.Start + o.Size, Items: o.Items}
+}
+
+// NearLocked returns the uses that the operand conflicts with, unless they are in order. The result is
+// valid until the next call that concerns any uses.
+func (o *Operand) NearLocked() []*hazard.Record {
+	return o.Memory.Space().shadow.Near(o.Region(), o.Write)
+}
+
+// NoteUseLocked records that op touches the operand. origin is nil unless a check is to judge that.
+func (o *Operand) NoteUseLocked(op *hazard.Op, mode hazard.Mode, origin *hazard.Origin) {
+	a := o.Memory
+	a.Space().shadow.Add(&hazard.Access{Region: o.Region(), Write: o.Write, Mode: mode, Origin: origin}, op)
+	if a.exposed = true; a.parent != nil {
+		a.shared.uses = access.Latest(a.shared.uses, op.Point())
+	}
+}
+
+// NoteContendedLocked says that a wait was added for a use of the operand.
+func (o *Operand) NoteContendedLocked() {
+	if !o.Memory.Space().IsForeignSpace() {
+		o.Memory.Space().contended = contendedUses
+	}
+}
+
+// WantsFenceLocked reports whether a use of the operand is likely to be waited for, and counts it.
+func (o *Operand) WantsFenceLocked() bool {
+	a := o.Memory.Space()
+	if a.contended == 0 {
+		return false
+	}
+	a.contended--
+	return true
+}
+
+// PendingLocked adds to stamps the work that may write the buffer's bytes, and that which may read them
+// too if asked. It is for a wait that is no operation, so unordered work counts.
+func (b *Buffer) PendingLocked(stamps []hazard.Stamp, readers bool) []hazard.Stamp {
+	o := b.Operand(readers)
+	for _, r := range o.NearLocked() {
+		stamps = hazard.Latest(stamps, &r.Stamp)
+	}
+	if unseen, addressed := b.memory.unseenLocked(); addressed {
+		for _, r := range unseen.NearLocked() {
+			stamps = hazard.Latest(stamps, &r.Stamp)
+		}
+	}
+	if a := b.memory; a.parent != nil && !a.readyAt.Done() {
+		stamps = hazard.Latest(stamps, &a.ready)
+	}
+	return stamps
+}
+
+// FollowUses makes all later work on q follow what PendingLocked gave, and a new buffer's readiness.
+func FollowUses(ctx context.Context, q *queue.Queue, stamps []hazard.Stamp, readyAt access.Point) error {
+	if err := q.FollowAll(ctx, stamps...); err != nil {
+		return err
+	}
+	return q.FollowPoint(ctx, readyAt, nil)
+}
+
+// AcquitLocked keeps checks from judging those uses of the operand's bytes that match.
+func (o *Operand) AcquitLocked(match func(*hazard.Record) bool) {
+	if hazard.Checking() {
+		for _, r := range o.Memory.Space().shadow.Near(o.Region(), true) {
+			if r.Origin != nil && match(r) {
+				r.Acquit()
+			}
+		}
+	}
+}

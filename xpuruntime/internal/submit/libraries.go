@@ -1,0 +1,109 @@
+package submit
+
+import (
+	"context"
+	"slices"
+
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+)
+
+// Other libraries do not tell us of their work on memory that we share. So an operation on it follows all
+// that their streams have been given, and those streams then follow the operation.
+
+// meetLocked returns errMustWait until q has been made to follow the libraries that need it.
+func (c *call) meetLocked(q *queue.Queue, w *Work, l *memory.Libraries) error {
+	given := c.options.Libraries
+	if given == nil && l.Current != 0 {
+		return ErrAskLibraries
+	}
+	if given != nil && !w.Unordered {
+		l.Current |= given.Also
+	}
+	blocking := !q.NonBlocking()
+	for bit := range 8 {
+		if mask := uint8(1) << bit; l.Current&mask != 0 {
+			if handle := given.Current[bit]; handle == 0 || handle == q.Raw().Handle() || handle == legacyHandle && blocking {
+				l.Current &^= mask
+			}
+		}
+	}
+	l.Streams = slices.DeleteFunc(l.Streams, func(f memory.Foreign) bool {
+		other := f.Queue
+		return other == q || other.Device() == q.Device() && !f.PerThread && blocking && !other.NonBlocking() && (q.Legacy() || other.Legacy())
+	})
+	streams := l.Current != 0 || len(l.Streams) > 0
+	if !streams && !l.Host {
+		return nil
+	}
+	rest := c.more()
+	if rest.libraries = *l; streams && !rest.met {
+		return errMustWait
+	}
+	return nil
+}
+
+const legacyHandle = 1
+
+// eachLibrary calls do for the queue of each library that is not in a capture.
+func (c *call) eachLibrary(d *queue.Device, do func(*queue.Queue) error) error {
+	with := func(other *queue.Queue) error {
+		defer other.Unuse()
+		if other.CapturesForeignWork() || other.ForeignCapture() {
+			return nil
+		}
+		return do(other)
+	}
+	l := &c.rest.libraries
+	for _, f := range l.Streams {
+		if f.Queue.Use() {
+			if err := with(f.Queue); err != nil {
+				return err
+			}
+		}
+	}
+	for bit := range 8 {
+		if l.Current>>bit&1 != 0 {
+			other, err := d.UseHandle(c.options.Libraries.Current[bit], false)
+			if err == nil {
+				err = with(other)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c *call) followLibraries(ctx context.Context, q *queue.Queue) error {
+	if l := &c.rest.libraries; c.rest.met || l.Current == 0 && len(l.Streams) == 0 {
+		return nil
+	}
+	c.rest.met = true
+	return c.eachLibrary(q.Device(), func(other *queue.Queue) error {
+		lock.State.Lock()
+		work := other.TrackLocked().Newest()
+		lock.State.Unlock()
+		p, err := other.ForeignPoint(ctx)
+		if err == nil && !access.Finished(p) {
+			err = q.FollowPoint(ctx, p, nil)
+		}
+		if err != nil {
+			return err
+		}
+		return q.FollowAll(ctx, work)
+	})
+}
+
+// leadLibraries cannot be cancelled, since the work is queued.
+func (c *call) leadLibraries(q *queue.Queue) error {
+	err := c.eachLibrary(q.Device(), func(other *queue.Queue) error { return other.FollowAll(context.Background(), c.rest.stamp) })
+	// The host has no stream to hold back. If the work may be waiting for this very caller, nothing helps.
+	if err == nil && c.rest.libraries.Host && !queue.MayStall() {
+		err = q.AwaitBeforeReturn(c.rest.stamp.Point())
+	}
+	return err
+}
