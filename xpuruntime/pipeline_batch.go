@@ -45,7 +45,7 @@ func startBatch(ctx context.Context, s *Stream, arrays []HostArray, previous *ba
 	b.cancel = cancel
 	go func() {
 		if previous != nil {
-			<-previous.read.fired
+			<-previous.read.fired.Done()
 		}
 		err := fault.New(ErrClosed, "the process is exiting")
 		reclaim.InBackground(func(context.Context) { err = b.upload(uploading, s, arrays) })
@@ -115,7 +115,7 @@ func (b *batch) download(ctx context.Context, s *Stream, outputs []*Buffer) erro
 // discard stops the upload and lets go of all that the batch has.
 func (b *batch) discard() {
 	b.cancel()
-	<-b.uploaded.fired
+	<-b.uploaded.fired.Done()
 	releaseAll(b.inputs)
 	releaseAll(b.outputs)
 	b.progress.Close()

@@ -2,76 +2,35 @@ package xpuruntime
 
 import (
 	"context"
-	"slices"
-	"sync"
-
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
 )
 
-// A signal happens once, on the host. It can be waited for, or call back.
+// A signal happens once, on the host, with an outcome. It can be waited for, or call back.
 type signal struct {
-	fired chan struct{}
-
-	mu        sync.Mutex // guards the fields below
-	err       error
-	callbacks []*func(error)
+	fired context.Context
+	fire  context.CancelCauseFunc // the first call decides
 }
 
-func newSignal() *signal { return &signal{fired: make(chan struct{})} }
-
-func (s *signal) hasFired() bool {
-	select {
-	case <-s.fired:
-		return true
-	default:
-		return false
-	}
+func newSignal() *signal {
+	fired, fire := context.WithCancelCause(context.Background())
+	return &signal{fired, func(err error) { fire(outcome{err}) }}
 }
 
-// fire gives the signal its outcome, unless it has one.
-func (s *signal) fire(err error) {
-	s.mu.Lock()
-	if s.hasFired() {
-		s.mu.Unlock()
-		return
-	}
-	callbacks := s.callbacks
-	s.err, s.callbacks = err, nil
-	close(s.fired)
-	s.mu.Unlock()
-	for _, callback := range callbacks {
-		(*callback)(err)
-	}
-}
+// An outcome is a cause that may be nil.
+type outcome struct{ error }
 
 // wait returns the outcome if there is one, even after ctx has ended.
 func (s *signal) wait(ctx context.Context) error {
-	if !s.hasFired() {
+	if s.fired.Err() == nil {
 		select {
-		case <-s.fired:
+		case <-s.fired.Done():
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
-	return s.err
+	return context.Cause(s.fired).(outcome).error
 }
 
-// whenFired calls callback with the outcome, at once if there is one.
+// whenFired calls callback with the outcome, on a goroutine of its own.
 func (s *signal) whenFired(callback func(error)) (cancel func() bool) {
-	s.mu.Lock()
-	fired := s.hasFired()
-	if !fired {
-		s.callbacks = append(s.callbacks, &callback)
-	}
-	s.mu.Unlock()
-	if fired {
-		callback(s.err)
-	}
-	return func() bool {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		waiting := slices.Contains(s.callbacks, &callback)
-		s.callbacks = xslices.Without(s.callbacks, &callback)
-		return waiting
-	}
+	return context.AfterFunc(s.fired, func() { callback(s.wait(s.fired)) })
 }
