@@ -85,7 +85,7 @@ func TestAHandleHasOnlyTheMethodsThatGoDocShows(t *testing.T) {
 		declared[each.Name] = len(each.Methods)
 	}
 	for _, handle := range []any{
-		new(xr.Account), new(xr.Arg), new(xr.Buffer), new(xr.Device), new(xr.DType), new(xr.Event), new(xr.Export), new(xr.Gate),
+		new(xr.Account), new(xr.Arg), new(xr.Buffer), new(xr.Device), new(xr.DType), new(xr.Event), new(xr.Export), new(xr.External), new(xr.Gate),
 		new(xr.GraphCapture), new(xr.GraphPool), new(xr.HostView), new(xr.Kernel), new(xr.MemoryManager), new(xr.Module),
 		new(xr.Param), new(xr.Profile), new(xr.Stream),
 	} {

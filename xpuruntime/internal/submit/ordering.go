@@ -90,7 +90,7 @@ func WaitEvent(s *queue.Stream, event *Event) error {
 	lock.State.Lock()
 	f, err := resolveWaitLocked(s, event)
 	stamp := event.stamp
-	if f == nil && err == nil {
+	if f == nil && err == nil && event.capture == nil {
 		q.TrackLocked().Wait(&stamp)
 	}
 	if p := profiler.Active(); p != nil && f == nil && err == nil && event.fence != nil {
