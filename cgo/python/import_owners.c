@@ -54,7 +54,10 @@ PyObject *import_with_owner(Handle *stream, go_foreign_array *array, PyObject *i
     if (status < 0) return NULL;
     *taken = true;
     live_imports++;
-    return wrap_buffer(status, stream->device, item_type);
+    PyObject *buffer = wrap_buffer(status, stream->device, item_type);
+    /* Its end says nothing of the memory's, which may be imported again. */
+    if (buffer) ((Buffer *)buffer)->family = Py_NewRef(Py_None);
+    return buffer;
 }
 
 static PyObject *import_address(PyObject *module, PyObject *args) {
