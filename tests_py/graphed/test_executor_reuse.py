@@ -77,6 +77,22 @@ def test_graphs_give_way_when_memory_runs_short(device):
         memory.limit = None
 
 
+def test_graphs_give_way_beside_libraries_that_may_have_no_gpu(run_script):
+    pytest.importorskip("cupy")
+    run_script("""
+        import cupy
+
+        step = xr.graphed(lambda x: xr.current_stream().fill(x, 1))
+        step(xr.zeros(1 << 20, "uint8"))
+        xr.current_device().memory.limit = 64 << 20
+        try:
+            xr.empty(128 << 20, "uint8")
+        except MemoryError:
+            pass
+        assert step.capture_count == 1 and not step.has_graph
+    """)
+
+
 @pytest.mark.parametrize("view", [lambda b: b[:4], lambda b: b.reshape(2, -1)[1].view("int32")[:4]])
 def test_a_graph_of_a_static_view_goes_with_its_base(view):
     step, before = xr.graphed(plus, static_args=0), allocated()

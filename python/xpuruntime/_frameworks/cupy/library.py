@@ -50,6 +50,9 @@ class CuPy(Framework):
 
     wrap_waits = staticmethod(_wrap_waits)
 
+    def uses_gpus(self) -> bool:
+        return bool(cuda.is_available())
+
     def traits(self, array: Any, device: Device) -> tuple[bool, Hashable]:
         order = array.flags.c_contiguous or self.layout(array).order()
         return False, (array.__class__, array.dtype, array.data.device_id, order)
@@ -143,7 +146,8 @@ class CuPy(Framework):
         gc.callbacks.append(on_collection)
 
     def empty_cache(self) -> None:
-        cupy.get_default_memory_pool().free_all_blocks()
+        if self.uses_gpus():  # else even its pool raises
+            cupy.get_default_memory_pool().free_all_blocks()
 
     def adopt(self, array: Any) -> Any:
         return self.clone(array)
