@@ -94,7 +94,7 @@ static void stamp(Guards *self, Node *node) {
     Stamp *stamp = &self->stamps[node->stamp];
     stamp->version = versions[self->counters[node->stamp] = counter_of(node->object)];
     /* Python 3.13.0 tells no watcher when an instance's attribute is set. */
-    set_due(self, stamp->node, Py_Version >> 8 == 0x030D00 && ((PyDictObject *)node->object)->ma_values);
+    set_due(self, stamp->node, Py_Version >> 8 == 0x030D00);
 }
 
 static void find_written(Guards *self) {
