@@ -338,7 +338,31 @@ def test_a_function_that_only_initialises_is_graphed_after_that():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert [model.step(1).item() for _ in range(4)] == [7, 8, 9, 10]
-    assert tally(model.step) == (1, 3, 1)
+    assert (model.step.capture_count, model.step.direct_count) == (1, 1)
+
+
+@pytest.mark.parametrize(("threads", "replays"), [(0, 3), (1, 2)])
+def test_the_call_after_an_initialising_one_is_a_replay_only_if_it_did_not_run(
+    run_script, threads, replays
+):
+    run_script(f"""
+        import threading
+
+        for _ in range({threads}):
+            threading.Thread(target=threading.Event().wait, daemon=True).start()
+        table = None
+
+        @xr.graphed
+        def step(x):
+            global table
+            if table is None:
+                table = xr.zeros(1, "int32")
+            xr.current_stream().copy(x, table)
+
+        for _ in range(4):
+            step(xr.empty(1, "int32"))
+        assert (step.capture_count, step.replay_count, step.direct_count) == (1, {replays}, 1)
+    """)
 
 
 def test_a_capture_in_place_of_a_run_is_undone_if_it_has_effects():

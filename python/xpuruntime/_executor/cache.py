@@ -212,7 +212,7 @@ class Cache:
             harmless = owed or self._only_arrays_changed(call, missed)
             self.table.outlived.pop(call.key, None)
             self._capture_first.pop(call.key, None)
-            if in_place := harmless and (known or not has_other_threads()):
+            if harmless and (known or not has_other_threads()):
                 try:
                     attempt = self._attempt_without_run(call, stream)
                     self._record(call, stream, attempt, budget, why, asked)
@@ -223,11 +223,7 @@ class Cache:
                     result = self._dispatch(call, stream, asked, fresh=True)
                     self.replay_count = min(replays, self.replay_count)
                     return result
-            captures = self.capture_count
-            result = self._run_and_record(call, stream, asked, budget, why, may_defer=not owed)
-            if owed and not in_place and self.capture_count > captures:
-                self.replay_count += 1  # so that other threads change no count
-            return result
+            return self._run_and_record(call, stream, asked, budget, why, may_defer=not owed)
 
     def _only_arrays_changed(self, call: Call, missed: Entry | None) -> bool:
         """As for a new cache. The function is then known to bear a capture in place of a run."""
