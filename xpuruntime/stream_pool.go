@@ -33,6 +33,9 @@ type StreamPoolConfig struct {
 	Priority int
 	// IdleTime is how long a stream beyond Size stays once it has no work. 0 is one second.
 	IdleTime time.Duration
+	// Spares is how many streams beyond MaxSize Acquire may resort to where its wait might never end.
+	// With 0, only its context ends such a wait.
+	Spares int
 	// Retire takes over a stream that the pool lets go, as it shrinks or closes, and must not call
 	// the pool. If it is nil the stream is closed.
 	Retire func(*Stream)
@@ -58,6 +61,7 @@ type StreamPool struct {
 
 	mu      lock.Mutex[lock.Pattern] // guards the fields below and those of the members
 	members []*poolMember
+	spares  []*poolMember
 	stats   StreamPoolStats
 	changed chan struct{} // closed, and replaced, when a stream may have become free
 	closed  bool
@@ -69,7 +73,7 @@ type poolMember struct {
 	load      int
 	lastBusy  time.Time
 	request   int // the last one that it served
-	acquired  bool
+	holders   int // the calls that have acquired it
 	watched   bool
 }
 
@@ -83,6 +87,9 @@ func (d *Device) NewStreamPool(config StreamPoolConfig) (*StreamPool, error) {
 	}
 	if config.IdleTime < 0 {
 		return nil, fault.During(op, fault.New(ErrValue, "the idle time is %v; give a positive one", config.IdleTime))
+	}
+	if config.Spares < 0 || config.Spares > maxPoolStreams {
+		return nil, fault.During(op, fault.New(ErrValue, "there are %d spares; give 0 to %d", config.Spares, maxPoolStreams))
 	}
 	if config.Retire == nil {
 		config.Retire = (*Stream).Release
@@ -163,7 +170,8 @@ func (p *StreamPool) Submit(ctx context.Context, after *Stream, task func(*Strea
 	return s.Done(), nil
 }
 
-// Acquire waits for an idle stream, which no other call acquires until [StreamPool.Put].
+// Acquire waits for an idle stream, which no other call acquires until [StreamPool.Put]. Only a
+// pool that has run out of [StreamPoolConfig].Spares hands out one that is in use.
 func (p *StreamPool) Acquire(ctx context.Context) (*Stream, error) {
 	// Only the first in line polls, so that waiters cost one core and no newcomer overtakes a sleeper.
 	first := p.acquiring.Add(1) == 1
@@ -211,20 +219,72 @@ func (p *StreamPool) tryAcquire(watch bool) (*Stream, <-chan struct{}, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	m, err := p.choose()
-	if err == nil && m.load == 0 {
-		m.acquired = true
+	if err == nil && m.load > 0 {
+		m, err = p.spareIfStalled()
+	}
+	if err == nil && m != nil {
+		m.holders++
 		p.handOut(m)
 		return m.stream, nil, nil
 	}
-	for i := 0; watch && err == nil && i < len(p.members); i++ {
-		err = p.watch(p.members[i])
+	if watch && err == nil {
+		for _, m := range p.all() {
+			err = cmp.Or(err, p.watch(m))
+		}
 	}
 	return nil, p.changed, fault.During("acquire pool stream", err)
 }
 
+func (p *StreamPool) all() []*poolMember { return slices.Concat(p.members, p.spares) }
+
+// How long after the last task's start a pool counts as stalled. Behind a closed gate or a kernel that
+// polls, that is likely. Otherwise the time doubles with each busy spare, so that long tasks get few.
+const (
+	likelyStall   = 20 * time.Millisecond
+	unlikelyStall = 10 * time.Second
+)
+
+// spareIfStalled returns a spare if the busy streams may be waiting for the caller, and otherwise nil.
+func (p *StreamPool) spareIfStalled() (*poolMember, error) {
+	if p.config.Spares == 0 {
+		return nil, nil
+	}
+	var lastStart time.Time // stays zero if only tasks that are being called hold streams: the caller may be one
+	for _, m := range p.all() {
+		if m.load > 0 && m.holders == 0 && m.handedOut.After(lastStart) {
+			lastStart = m.handedOut
+		}
+	}
+	var best *poolMember
+	busy := 0
+	for _, m := range p.spares {
+		busy += min(m.load, 1)
+		if best == nil || cmp.Or(m.holders-best.holders, m.load-best.load) < 0 {
+			best = m
+		}
+	}
+	patience, exhausted := unlikelyStall<<min(busy, 16), busy == p.config.Spares
+	if queue.MayStall() {
+		if patience = likelyStall; exhausted {
+			patience = 0
+		}
+	}
+	switch {
+	case time.Since(lastStart) < patience:
+		return nil, nil
+	case busy < len(p.spares) || exhausted:
+		return best, nil
+	}
+	m, err := p.newMember(fmt.Sprintf("pool spare %d", len(p.spares)))
+	if err == nil {
+		p.spares = append(p.spares, m)
+	}
+	return m, err
+}
+
 // watch has the end of a member's present work announced. The caller holds mu.
 func (p *StreamPool) watch(m *poolMember) error {
-	if m.watched || m.acquired || m.stream.IsCapturing() {
+	if m.watched || m.load == 0 || m.holders > 0 || m.stream.IsCapturing() {
 		return nil
 	}
 	_, err := submit.WhenDone(m.stream.impl(), func(error) {
@@ -241,9 +301,9 @@ func (p *StreamPool) watch(m *poolMember) error {
 func (p *StreamPool) Put(s *Stream) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, m := range p.members {
+	for _, m := range p.all() {
 		if m.stream == s {
-			m.acquired, m.lastBusy = false, time.Now()
+			m.holders, m.lastBusy = max(m.holders-1, 0), time.Now()
 		}
 	}
 	p.announce()
@@ -289,17 +349,9 @@ func (p *StreamPool) survey() error {
 	if p.closed {
 		return errPoolClosed
 	}
-	now := time.Now()
-	for i, m := range slices.Backward(p.members) {
-		if m.load = m.measure(); m.load > 0 {
-			m.lastBusy = now
-		}
-		if surplus := i >= p.config.Size && now.Sub(m.lastBusy) >= p.config.IdleTime; surplus || m.stream.Closed() {
-			p.members = slices.Delete(p.members, i, i+1)
-			p.config.Retire(m.stream)
-			p.stats.Shrunk++
-		}
-	}
+	size := len(p.members)
+	p.members, p.spares = p.sift(p.members, p.config.Size), p.sift(p.spares, 0)
+	p.stats.Shrunk += size - len(p.members)
 	for len(p.members) < p.config.Size {
 		if _, err := p.add(); err != nil {
 			return err
@@ -308,22 +360,43 @@ func (p *StreamPool) survey() error {
 	return nil
 }
 
+// sift measures members, and retires the closed ones and those after the first few that have long been idle.
+func (p *StreamPool) sift(members []*poolMember, few int) []*poolMember {
+	now := time.Now()
+	for i, m := range slices.Backward(members) {
+		if m.load = m.measure(); m.load > 0 {
+			m.lastBusy = now
+		}
+		if surplus := i >= few && now.Sub(m.lastBusy) >= p.config.IdleTime; surplus || m.stream.Closed() {
+			members = slices.Delete(members, i, i+1)
+			p.config.Retire(m.stream)
+		}
+	}
+	return members
+}
+
 // measure returns 0 for a free stream, else about how many operations it has yet to finish.
 func (m *poolMember) measure() int {
 	load := m.stream.impl().Queue().Unfinished()
-	if m.acquired {
+	if m.holders > 0 {
 		return max(load, 1)
 	}
 	return load
 }
 
-func (p *StreamPool) add() (*poolMember, error) {
-	name := fmt.Sprintf("pool %d", len(p.members))
+func (p *StreamPool) newMember(name string) (*poolMember, error) {
 	s, err := p.device.NewStream(StreamConfig{Priority: p.config.Priority, NonBlocking: true, Name: name})
 	if err != nil {
 		return nil, err
 	}
-	m := &poolMember{stream: s, lastBusy: time.Now()}
+	return &poolMember{stream: s, lastBusy: time.Now()}, nil
+}
+
+func (p *StreamPool) add() (*poolMember, error) {
+	m, err := p.newMember(fmt.Sprintf("pool %d", len(p.members)))
+	if err != nil {
+		return nil, err
+	}
 	p.members = append(p.members, m)
 	p.stats.PeakSize = max(p.stats.PeakSize, len(p.members))
 	return m, nil
@@ -348,7 +421,7 @@ func (p *StreamPool) Stats() (StreamPoolStats, error) {
 // Synchronize waits for the work queued so far on all the pool's streams.
 func (p *StreamPool) Synchronize(ctx context.Context) error {
 	p.mu.Lock()
-	members, err := slices.Clone(p.members), queue.CheckHostWait()
+	members, err := p.all(), queue.CheckHostWait()
 	if p.closed {
 		err = errPoolClosed
 	}
@@ -363,9 +436,9 @@ func (p *StreamPool) Synchronize(ctx context.Context) error {
 func (p *StreamPool) Close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, m := range p.members {
+	for _, m := range p.all() {
 		p.config.Retire(m.stream)
 	}
-	p.members, p.closed = nil, true
+	p.members, p.spares, p.closed = nil, nil, true
 	p.announce()
 }

@@ -1,6 +1,6 @@
 """Makes a normal exit wait for callbacks and for pools' tasks.
 
-They run on daemon threads. While any is unfinished, a *keeper*, which is no daemon, keeps the
+A daemon thread resolves both. While any is unfinished, a *keeper*, which is no daemon, keeps the
 process alive. Python joins it before any `atexit` handler, and so does a child of multiprocessing.
 """
 
@@ -11,7 +11,6 @@ import contextvars
 import sys
 import threading
 import time
-from collections.abc import Callable
 
 from xpuruntime import _go
 
@@ -22,11 +21,10 @@ _LINGER = 0.05  # a keeper outlasts the work by up to this, so that steady work 
 _POLL = 0.005
 
 unfinished: set[object] = set()
-stopped = False  # no further callback or task will start
+stopped = False  # no further callback will start
 
 _exiting = False  # all the program's own threads have ended, daemons aside
 _keepers: set[threading.Thread] = set()  # those that will look at `unfinished` again
-_unstarted: list[Callable[[], None]] = []
 
 
 class Worker(threading.Thread):
@@ -51,7 +49,6 @@ class _Keeper(threading.Thread):
             elif threading.main_thread().is_alive():
                 threading.main_thread().join(_LINGER)
             else:
-                _run_unstarted()
                 time.sleep(_POLL)
             if stopped or not unfinished:
                 _keepers.discard(self)
@@ -87,31 +84,11 @@ def wait_for(work: object) -> None:
     unfinished.add(work)
     if not _keepers and _will_join():
         keeper = _Keeper()
-        with contextlib.suppress(RuntimeError):  # as in `start_worker`; `finish` then waits
+        with contextlib.suppress(
+            RuntimeError
+        ):  # CPython 3.12 starts none at exit; `finish` then waits
             contextvars.Context().run(keeper.start)
             keeper.watching.wait()
-
-
-def start_worker(run: Callable[[], None], name: str) -> None:
-    """Calls `run` on a new thread.
-
-    CPython 3.12 starts none in `atexit`, nor before 3.12.3 once the main thread has ended. The
-    thread that waits for the work then makes the call.
-    """
-    try:
-        Worker(target=run, name=name, daemon=True).start()
-    except RuntimeError:
-        if threading.main_thread().is_alive() or in_atexit() or not (_keepers or _exiting):
-            raise
-        _unstarted.append(run)
-
-
-def _run_unstarted() -> None:
-    try:
-        run = _unstarted.pop()
-    except IndexError:
-        return
-    run()
 
 
 def _drain() -> None:
@@ -122,7 +99,6 @@ def _drain() -> None:
         stopped = True  # Ctrl-C ended the script
     while unfinished and not stopped:
         _go.open_gates()
-        _run_unstarted()
         time.sleep(_POLL)
 
 

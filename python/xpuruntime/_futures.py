@@ -54,8 +54,6 @@ def attempt(fn: Callable[..., Any], /, *args: Any) -> Outcome:
 class Future(concurrent.futures.Future[_T]):
     """A future that the callback thread resolves, and so must not wait for."""
 
-    # For a pool's waiting task: says whether the calling thread keeps it from starting.
-    would_block: weakref.WeakMethod[Callable[[], bool]] | None = None
     retrieved = False
     _error: BaseException | None = None
     _is_fault = False
@@ -104,12 +102,6 @@ class Future(concurrent.futures.Future[_T]):
         self.cancel()
 
     def refuse_deadlock(self) -> None:
-        blocks = self.would_block and self.would_block()
-        if blocks and not (self.running() or self.done()) and blocks():
-            raise XpuRuntimeError(
-                "Future.result: that task cannot start until this task of the same pool returns; "
-                "return its future, and wait outside the pool's tasks"
-            )
         if threading.current_thread() is callback_thread and not self.done():
             raise XpuRuntimeError(
                 "Future.result: callbacks run one at a time, so this one would wait for ever; "

@@ -252,8 +252,6 @@ def get_pool_stream(pool: int, after: int) -> int:
     return call("GetPoolStream", pool, after)
 def mark_for_pool(pool: int, after: int) -> int:
     return call("MarkForPool", pool, after)
-def try_acquire_pool_stream(receiver: Callable[[int], object], pool: int) -> None:
-    acquire(receiver, "TryAcquirePoolStream", pool)
 def acquire_pool_stream(pool: int, *, op: str, timeout: float | None) -> int:
     return wait("AcquirePoolStream", op, timeout, pool)
 def put_pool_stream(pool: int, stream: int) -> None:

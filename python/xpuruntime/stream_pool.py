@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import collections
 import contextvars
-import dataclasses
 import functools
 import threading
-import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -35,24 +32,27 @@ class StreamPoolStats(NamedTuple):
     requests: int  # streams handed out so far, by `get` or to a task
     grown: int
     shrunk: int
-    waiting: int  # submitted tasks that have no stream yet
+    waiting: int  # calls of `submit` that have no stream yet
 
 
-@dataclasses.dataclass(eq=False, slots=True)
 class _Submission:
-    future: _futures.Future[Any]  # deleted once it is resolved, as `_futures.attempt` asks
-    start: Event
-    context: contextvars.Context
-    fn: Callable[..., Any]
-    args: tuple[Any, ...]
+    """A task, from the call of `submit` until its future is resolved."""
 
-    def call(self, stream: Stream) -> Any:
-        stream.wait_event(self.start)
-        return self.context.run(stream.enqueue, self.fn, *self.args)
+    __slots__ = ("acquired", "future", "thread")
+
+    def __init__(self, future: _futures.Future[Any]) -> None:
+        self.future = future  # deleted once it is resolved, as `_futures.attempt` asks
+        self.thread = threading.get_ident()
+        self.acquired: list[int] = []  # the id of its stream, once it has one
 
     def resolve(self, outcome: _futures.Outcome, fault: BaseException | None) -> None:
         self.future.resolve(outcome, fault)
         del self.future
+
+
+def _call(stream: Stream, start: Event, fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    stream.wait_event(start)
+    return contextvars.copy_context().run(stream.enqueue, fn, *args)
 
 
 class StreamPool(_core.Handle):
@@ -64,16 +64,11 @@ class StreamPool(_core.Handle):
     """
 
     __slots__ = (
-        "_backlog",
         "_callbacks",
         "_calling",
         "_closed",
         "_failures",
-        "_feeder",
-        "_feeding",
-        "_in_task",
         "_lock",
-        "_most",
         "_streams",
         "_unresolved",
     )
@@ -102,17 +97,12 @@ class StreamPool(_core.Handle):
         idle = int(min(idle_time, 1e9) * 1e9) or 1
         home = _core.resolve_device(device)
         self._adopt(_go.new_stream_pool(home._id, size, most, urgency, idle), home)
-        self._most = most
         self._failures = _futures.Failures()
-        self._in_task: dict[_Submission, int] = {}  # the thread of each task that is being called
         self._lock = _interrupts.RLock()  # guards the fields below
         self._streams: dict[int, Stream] = {}
-        self._backlog: collections.deque[_Submission] = collections.deque()
         self._unresolved: set[_futures.Future[Any]] = set()
         self._callbacks: dict[int, set[Any]] = {}  # each stream's, until it has gone and they too
-        self._feeding = False
-        self._feeder: threading.Thread | None = None
-        self._calling: set[_Submission] = set()  # tasks under way on their submitters' threads
+        self._calling: set[_Submission] = set()  # the tasks whose `submit` has yet to return
         self._closed = False
 
     @property
@@ -134,8 +124,8 @@ class StreamPool(_core.Handle):
     def submit(self, fn: Callable[..., _T], /, *args: Any) -> Future[_T]:
         """Calls `fn` with an idle stream current. The future resolves when its work is done.
 
-        If no stream is idle, the pool's own thread makes the call as soon as one is, so that no
-        task is queued behind a long one. Until then the future can be cancelled. Either way the
+        If no stream is idle it waits for one, so that no task is queued behind a long one. Where
+        that wait might never end, as behind a closed gate, it takes a spare stream instead. The
         work starts after what is now queued on the current stream.
         """
         from xpuruntime import _completion, _futures
@@ -147,51 +137,54 @@ class StreamPool(_core.Handle):
         start = Event.__new__(Event)
         start._adopt(_go.mark_for_pool(self._id, after._id), self._device)
         future = _futures.Future(fn, self._failures)
-        task = _Submission(future, start, contextvars.copy_context(), fn, args)
-        acquired: list[int] = []
+        future.set_running_or_notify_cancel()
+        task = _Submission(future)
         try:
             _exit.wait_for(future)
-            self._start(task, acquired)
+            stream = self._acquire(task)
+            outcome = _futures.attempt(_call, stream, start, fn, args)
+            self._watch(task, stream, outcome)
+            self._release(task)
+            if isinstance(outcome.error, KeyboardInterrupt):
+                raise outcome.error
             return future
         except BaseException:
-            self._withdraw(task, acquired)
+            self._release(task)
             future.abandon()
             raise
         finally:
             del future
 
-    def _start(self, task: _Submission, acquired: list[int]) -> None:
-        """Calls or defers a task. `acquired` holds the id of a stream that is yet to go back."""
+    def _acquire(self, task: _Submission) -> Stream:
         op = "StreamPool.submit"
         with self._lock:
             self._callers_stream(op)  # it may have been closed meanwhile
-            if not self._backlog:
-                _go.try_acquire_pool_stream(acquired.append, self._id)
-            idle = _core.finish(acquired[0], op, None) if acquired else 0
-            task.future.list_in(self._unresolved)
-            if not idle:
-                self._defer(task)
-                return
-            stream = self._stream(idle)
             self._calling.add(task)
-        failure = self._run(task, stream)
-        acquired.clear()
-        self._end_call(task)
-        if isinstance(failure, KeyboardInterrupt):
-            raise failure
-
-    def _withdraw(self, task: _Submission, acquired: list[int]) -> None:
-        """Undoes as much of `_start` as an interrupt let happen."""
+            task.future.list_in(self._unresolved)
+        # Not through `_go`, where an interrupt could lose the stream.
+        _interrupts.hand_to(
+            task.acquired.append, _core.wait, "AcquirePoolStream", op, None, self._id
+        )
         with self._lock:
-            self._backlog = collections.deque(each for each in self._backlog if each is not task)
-            self._in_task.pop(task, None)
-            if acquired and acquired[0] > 0:
-                stream = self._stream(acquired[0])
-                _go.put_pool_stream(self._id, stream._id)
-            self._end_call(task)
+            return self._stream(task.acquired[0])
 
-    def _end_call(self, task: _Submission) -> None:
+    def _watch(self, task: _Submission, stream: Stream, outcome: _futures.Outcome) -> None:
+        """Has a task's future resolved when the work on its stream is done."""
+        from xpuruntime import _completion
+
+        task.future.list_in(self._device._callbacks)
+        try:
+            inbox = _completion.start_callbacks("StreamPool.submit")
+            inbox.watch(stream, functools.partial(task.resolve, outcome))
+        except XpuRuntimeError as error:
+            task.resolve(outcome, error)
+
+    def _release(self, task: _Submission) -> None:
+        """Undoes as much of `_acquire` as has happened. It may be repeated."""
         with self._lock:
+            if task.acquired:
+                _go.put_pool_stream(self._id, self._stream(task.acquired[0])._id)
+                task.acquired.clear()
             self._calling.discard(task)
             if self._closed:
                 self.close()
@@ -201,7 +194,7 @@ class StreamPool(_core.Handle):
         reply = _go.stream_pool_stats(self._id)
         with self._lock:
             self._drop_retired()
-            waiting = {"Waiting": len(self._backlog)}
+            waiting = {"Waiting": sum(not task.acquired for task in self._calling)}
         return StreamPoolStats(*_native.fields({**reply, **waiting}, StreamPoolStats._fields))
 
     def synchronize(self, timeout: float | None = None) -> None:
@@ -211,7 +204,7 @@ class StreamPool(_core.Handle):
         op = "StreamPool.synchronize"
         _core.check_fork()
         _core.check_timeout(op, timeout)
-        if threading.get_ident() in self._in_task.values():
+        if any(task.thread == threading.get_ident() for task in self._calling.copy()):
             raise XpuRuntimeError(
                 f"{op}: a task would wait for itself for ever; call it outside the pool's tasks"
             )
@@ -232,7 +225,7 @@ class StreamPool(_core.Handle):
         _core.check_fork()
         with self._lock:
             self._closed = True
-            if not self._feeding and not self._calling:
+            if not self._calling:
                 _go.close_stream_pool(self._id)
                 self._streams.clear()
 
@@ -243,7 +236,6 @@ class StreamPool(_core.Handle):
 
     def _shut_down(self) -> None:
         self._failures.close()
-        self._cancel_backlog()
         self.close()
 
     @_interrupts.on_failure(_shut_down)
@@ -251,7 +243,7 @@ class StreamPool(_core.Handle):
         while kind is None:
             self.synchronize()
             if _exit.stopped or all(each.done() for each in self._unresolved.copy()):
-                break  # or else tasks have submitted more
+                break  # or else other threads have submitted more
         failure = self._failures.take_first() if kind is None else None
         self._shut_down()
         if failure is not None:
@@ -277,84 +269,6 @@ class StreamPool(_core.Handle):
         for stream_id in self._callbacks.keys() - self._streams.keys():
             if not self._callbacks[stream_id]:
                 del self._callbacks[stream_id]
-
-    def _run(self, task: _Submission, stream: Stream) -> BaseException | None:
-        """Queues a task's work on an acquired stream, gives that back, and returns any error."""
-        from xpuruntime import _completion, _futures
-
-        try:
-            if not task.future.set_running_or_notify_cancel():
-                return None
-            self._in_task[task] = threading.get_ident()
-            outcome = _futures.attempt(task.call, stream)
-            del self._in_task[task]
-            try:
-                inbox = _completion.start_callbacks("StreamPool.submit")
-                inbox.watch(stream, functools.partial(task.resolve, outcome))
-            except XpuRuntimeError as error:
-                task.resolve(outcome, error)
-        finally:
-            _go.put_pool_stream(self._id, stream._id)
-        return outcome.error
-
-    def _blocks_backlog(self) -> bool:
-        """Whether no waiting task can start while this thread waits."""
-        held = list(self._in_task.values()).count(threading.get_ident())
-        return held > 0 and (held == self._most or threading.current_thread() is self._feeder)
-
-    def _defer(self, task: _Submission) -> None:
-        task.future.would_block = weakref.WeakMethod(self._blocks_backlog)
-        self._backlog.append(task)
-        if not self._feeding:
-            _exit.start_worker(self._feed, "xpuruntime pool")
-            self._feeding = True
-
-    def _feed(self) -> None:
-        """Gives each waiting task the next stream that falls idle, and ends with the last."""
-        from xpuruntime import _futures
-
-        self._feeder = threading.current_thread()
-        while self._has_backlog():
-            try:
-                idle = _go.acquire_pool_stream(self._id, op="StreamPool", timeout=0.04)
-            except TimeoutError:
-                continue  # the backlog may have been cancelled
-            except XpuRuntimeError as error:
-                for task in self._take_backlog():
-                    if task.future.set_running_or_notify_cancel():
-                        task.future.resolve(_futures.Outcome(), error)
-            else:
-                self._run_next(idle)
-
-    def _run_next(self, stream_id: int) -> None:
-        with self._lock:
-            stream = self._stream(stream_id)
-            task = self._backlog.popleft() if self._backlog and not _exit.stopped else None
-        if task is None:
-            _go.put_pool_stream(self._id, stream_id)
-        else:
-            self._run(task, stream)
-
-    def _has_backlog(self) -> bool:
-        with self._lock:
-            if self._backlog and not _exit.stopped:
-                return True
-            self._feeding, self._feeder = False, None
-            if self._closed:
-                self.close()
-            return False
-
-    def _take_backlog(self) -> list[_Submission]:
-        with self._lock:
-            tasks = list(self._backlog)
-            self._backlog.clear()
-        return tasks
-
-    def _cancel_backlog(self) -> None:
-        _core.check_fork()
-        for task in self._take_backlog():
-            task.future.cancel()
-            task.future.set_running_or_notify_cancel()
 
     @_native.safe_repr
     def __repr__(self) -> str:

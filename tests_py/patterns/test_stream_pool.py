@@ -3,6 +3,7 @@
 import threading
 import time
 
+import numpy as np
 import pytest
 from support import PATIENCE, opening_soon, start_thread
 
@@ -74,11 +75,85 @@ def test_no_task_is_queued_behind_a_long_one(device, gate):
     first = pool.submit(stall(long))
     pool.submit(stall(short))
     rest = [pool.submit(xr.current_stream) for _ in range(20)]
-    assert pool.stats().waiting == 20
-    assert rest.pop().cancel()
     short.open()
     assert len({future.result(PATIENCE) for future in rest}) == 1
     assert not first.done()
+    assert pool.stats().peak_size == 2
+
+
+@pytest.fixture(params=["idle", "busy"])
+def pool(device, kernels, gate, request):
+    pool = xr.StreamPool(1)
+    if request.param == "busy":
+        pool.submit(stall(gate()))
+    return pool
+
+
+def test_a_task_sees_what_it_reaches_as_it_was_at_submit(pool):
+    array, view = np.zeros(1, "int32"), xr.zeros(1, "int32", kind="pinned").host_view()
+    nested, futures = {"arrays": [array]}, []
+
+    def task(given, nested):
+        return [xr.to_device(each) for each in (given, nested["arrays"][0], view, [value])]
+
+    for value in range(3):
+        array[:] = view[:] = value
+        futures.append(pool.submit(task, array, nested))
+    for value, future in enumerate(futures):
+        assert [each.item() for each in future.result(PATIENCE)] == [value] * 4
+
+
+def test_a_task_writes_the_array_that_it_was_given(pool):
+    array, seven = np.zeros(1, "int32"), xr.to_device([7], "int32")
+    pool.submit(lambda out: xr.current_stream().copy(out, seven), array)
+    assert array[0] == 7
+
+
+def test_later_work_and_free_follow_a_task(pool, gate, kernels, stream):
+    x, seen, held = xr.to_device([1], "int32"), xr.zeros(2, "int32"), gate()
+
+    def task():
+        stall(held)()
+        xr.current_stream().launch(kernels.append, 1, 1, x, 2)
+        xr.current_stream().copy(seen[:1], x)
+
+    pool.submit(task)
+    stream.launch(kernels.append, 1, 1, x, 3)
+    stream.copy(seen[1:], x)
+    x.free()
+    with opening_soon(held):
+        assert seen.numpy().tolist() == [12, 123]
+
+
+def test_the_devices_synchronize_covers_tasks(device, gate):
+    pool, closed = xr.StreamPool(1), gate()
+    futures = [pool.submit(stall(closed)) for _ in range(3)]
+    with opening_soon(closed):
+        device.synchronize(PATIENCE)
+    assert all(future.done() for future in futures)
+    assert pool.submit(device.synchronize, PATIENCE).result(PATIENCE) is None
+
+
+def test_submit_returns_behind_a_gate_however_many_tasks_are_held(device, kernels, gate):
+    pool, closed, x = xr.StreamPool(1), gate(), xr.zeros(1, "int32")
+    pool.submit(stall(closed))
+
+    def task():
+        stall(closed)()
+        xr.current_stream().launch(kernels.increment, 1, 1, x, 1)
+
+    for _ in range(40):
+        pool.submit(task)
+    closed.open()
+    assert x.item() == 40
+
+
+def test_submit_returns_while_another_threads_task_holds_every_stream(device):
+    pool, entered, release = xr.StreamPool(1), threading.Event(), threading.Event()
+    other = start_thread(pool.submit, lambda: (entered.set(), release.wait(PATIENCE))[1])
+    assert entered.wait(PATIENCE)
+    pool.submit(release.set)
+    assert other.result(PATIENCE).result(PATIENCE)
 
 
 def test_an_exception_reaches_the_future(device):
@@ -156,7 +231,7 @@ def test_it_grows_under_load_and_shrinks_when_idle(device, gate):
     kept.wait_gate(closed)
     pool.submit(stall(closed))
     stats = pool.stats()
-    assert (stats.size, stats.busy, stats.grown, stats.waiting) == (3, 3, 2, 1)
+    assert (stats.size, stats.busy, stats.grown, stats.waiting) == (3, 3, 2, 0)
     closed.open()
     pool.synchronize(PATIENCE)
     deadline = time.monotonic() + PATIENCE
@@ -201,7 +276,6 @@ def test_leaving_waits_for_the_tasks_that_tasks_submit(device, gate):
     closed, ran = gate(), []
 
     def relay(left):
-        time.sleep(0.005)  # lets the block's end run meanwhile
         ran.append(left)
         if left:
             pool.submit(relay, left - 1)
@@ -212,12 +286,11 @@ def test_leaving_waits_for_the_tasks_that_tasks_submit(device, gate):
     assert ran == list(range(10, -1, -1))
 
 
-def test_an_exception_in_with_cancels_what_has_not_started(device, gate):
+def test_an_exception_in_with_waits_for_nothing(device, gate):
     with pytest.raises(KeyError), xr.StreamPool(1) as pool:
-        pool.submit(stall(gate()))
-        waiting = pool.submit(int)
+        held = pool.submit(stall(gate()))
         raise KeyError
-    assert waiting.cancelled()
+    assert not held.done()
 
 
 def test_streams_and_the_pool_survive_each_other(device):
@@ -242,10 +315,6 @@ def test_many_threads_submit(device, kernels):
         for thread in [start_thread(submit, row) for row in range(4)]:
             thread.result(PATIENCE)
     assert (counts.numpy() == 1).all()
-    for thread in threading.enumerate():
-        if thread.name == "xpuruntime pool":
-            thread.join(PATIENCE)
-            assert not thread.is_alive()
 
 
 def test_it_is_refused_in_a_capture(stream, kernels):
@@ -282,22 +351,5 @@ def test_a_task_cannot_wait_for_its_own_pool(device):
         assert pool.submit(lambda: 3).result(PATIENCE) == 3
 
 
-def test_a_task_cannot_wait_for_one_that_it_keeps_from_starting(device, gate):
-    def waits(pool):
-        return pool.submit(int).result(PATIENCE)
-
-    with xr.StreamPool(1) as pool, pytest.raises(xr.XpuRuntimeError, match="cannot start until"):
-        pool.submit(waits, pool).result(PATIENCE)
-
-    with xr.StreamPool(2) as pool:
-        assert pool.submit(waits, pool).result(PATIENCE) == 0
-
-    with xr.StreamPool(2) as pool:  # its own thread, which starts all waiting tasks, calls this one
-        long, short = gate(), gate()
-        pool.submit(stall(long))
-        pool.submit(stall(short))
-        deferred = pool.submit(waits, pool)
-        short.open()
-        failure = deferred.exception(PATIENCE)
-        long.open()
-    assert "cannot start until" in str(failure)
+def test_a_task_can_wait_for_one_that_it_submits(pool):
+    assert pool.submit(lambda: pool.submit(int).result(PATIENCE)).result(PATIENCE) == 0

@@ -31,12 +31,16 @@ func (p *streamPool) close(pythonsToo bool) {
 	p.retired = nil
 }
 
+// Python's submit has no timeout, so its wait for a stream must end by itself.
+const poolSpares = 32
+
 // NewStreamPool returns the id of a pool. idleTime is in nanoseconds.
 func NewStreamPool(device, size, maxSize, priority, idleTime int64) int64 {
 	p := new(streamPool)
 	var err error
 	p.StreamPool, err = devices.get(device).NewStreamPool(xr.StreamPoolConfig{
 		Size: int(size), MaxSize: int(maxSize), Priority: int(priority), IdleTime: time.Duration(idleTime),
+		Spares: poolSpares,
 		Retire: func(s *xr.Stream) {
 			p.mu.Lock()
 			defer p.mu.Unlock()
@@ -62,14 +66,6 @@ func GetPoolStream(pool, after int64) int64 {
 // MarkForPool returns the id of an event that stands for what is queued on a stream.
 func MarkForPool(pool, after int64) int64 {
 	return events.made(patternOf[*streamPool](pool).Mark(streams.get(after)))
-}
-
-// TryAcquirePoolStream returns an idle stream, or 0.
-//
-//bind:acquire
-func TryAcquirePoolStream(pool int64) int64 {
-	p := patternOf[*streamPool](pool)
-	return p.idOf(p.TryAcquire())
 }
 
 // AcquirePoolStream waits for an idle stream, and returns its id.
