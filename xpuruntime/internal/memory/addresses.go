@@ -69,6 +69,9 @@ func (b *Buffer) noteAddressedLocked() {
 			earlier = append(earlier, r.Op)
 		}
 	}
+	if p := a.readyAt; a.parent == nil && !p.Done() {
+		earlier = append(earlier, hazard.Op{Stamp: queue.Of(p).TrackLocked().Foreign(p.Seq), Name: "the memory's earlier owner"})
+	}
 	slices.SortFunc(earlier, func(x, y hazard.Op) int { return cmp.Compare(x.Point().Seq, y.Point().Seq) })
 	unseen, _ := a.unseenLocked()
 	for i := range earlier {

@@ -285,8 +285,8 @@ func (q *Queue) Mark() {
 	q.marks = append(q.marks, f)
 }
 
-// tryMark is mark for a caller that does not hold the queue's lock, and must not wait for it.
-func (q *Queue) tryMark() {
+// TryMark is Mark for a caller that does not hold the queue's lock, and must not wait for it.
+func (q *Queue) TryMark() {
 	if q.TryLock() {
 		defer q.Unlock()
 		q.Mark()

@@ -130,17 +130,24 @@ func NotePollingLocked(s *hazard.Stamp) {
 	anyPolling.Store(true)
 }
 
-// AnyPolling reports whether such an operation may be unfinished.
-func AnyPolling() bool {
+// pollingPoints returns those of them that are not known to have finished.
+func pollingPoints() (points []access.Point) {
 	if !anyPolling.Load() {
-		return false
+		return nil
 	}
 	lock.State.Lock()
 	defer lock.State.Unlock()
 	polling = slices.DeleteFunc(polling, func(s hazard.Stamp) bool { return s.Point().Done() || s.Past() })
 	anyPolling.Store(len(polling) > 0)
-	return len(polling) > 0
+	for i := range polling {
+		points = append(points, polling[i].Point())
+	}
+	return points
 }
+
+// AnyPolling reports whether such an operation is unfinished. It asks the device, so that one which ended
+// unobserved has no lasting effect. The caller holds no lock.
+func AnyPolling() bool { return !access.Finished(pollingPoints()...) }
 
 // MayStall reports whether some queued work may end only by something that the program has yet to do.
 func MayStall() bool { return semaphore.AnyGateClosed() || AnyPolling() }

@@ -10,6 +10,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/flight"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
 )
 
 // class is what a Stream fixes about its queue.
@@ -253,7 +254,7 @@ func (q *Queue) Poll() {
 		return
 	}
 	if idle, _ := q.idle(); !idle {
-		q.tryMark() // a queue that is never idle shows its progress only through marks
+		q.TryMark() // a queue that is never idle shows its progress only through marks
 	}
 }
 
@@ -302,10 +303,10 @@ func (q *Queue) Prepare(waits bool) error {
 	if err := q.PlaceHostOp(); err != nil {
 		return err
 	}
-	if (waits || q.legacy) && MayStall() {
+	if (waits || q.legacy) && (semaphore.AnyGateClosed() || len(pollingPoints()) > 0) {
 		q.markAllQueues(waits)
 	} else if legacy := q.device.LegacyQueue(); !q.nonBlocking && q != legacy && legacy.unmarked.Load() {
-		legacy.tryMark()
+		legacy.TryMark()
 	}
 	return nil
 }
@@ -320,7 +321,7 @@ func (q *Queue) Prepared() bool {
 func (q *Queue) markAllQueues(ownToo bool) {
 	for _, other := range All() {
 		if other != q && other.unmarked.Load() {
-			other.tryMark()
+			other.TryMark()
 		}
 	}
 	if ownToo && q.unmarked.Load() {

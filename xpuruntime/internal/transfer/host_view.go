@@ -69,11 +69,14 @@ func acquireForHost(ctx context.Context, b *memory.Buffer, use hostUse) error {
 	alloc.PinLocked()
 	o := b.Operand(readers)
 	work, foreign, handedOut := b.PendingLocked(nil, readers), o.ForeignQueuesLocked(), alloc.HandedOutLocked(false)
-	addressed := alloc.AddressedLocked()
+	addressed, readyAt := alloc.AddressedLocked(), alloc.ReadyAtLocked()
 	lock.State.Unlock()
 
 	if err = alloc.Device().Failure(); err == nil {
 		err = queue.Await(ctx, work...)
+	}
+	if err == nil && use == hostExports {
+		err = queue.WaitFor(ctx, readyAt) // the CPU device's memory may carry an earlier owner's work
 	}
 	if err == nil {
 		err = drainForeign(ctx, foreign)
