@@ -45,6 +45,8 @@ type fixture struct {
 	device *xr.Device
 	stream *xr.Stream // non-blocking
 	gates  []*xr.Gate
+
+	endCheck func()
 }
 
 // onEachDevice runs test on the CPU and on the GPU, and checks that it has no race and leaks
@@ -62,7 +64,8 @@ func onEachDevice(t *testing.T, test func(f *fixture)) {
 			if modules[f.device] == nil {
 				modules[f.device] = must(f.device.Compile(ctx, xr.Source{Code: kernelSource, Names: kernelNames}))
 			}
-			t.Cleanup(xr.CheckRaces(true))
+			f.endCheck = xr.CheckRaces(true)
+			t.Cleanup(f.endCheck)
 			before := f.allocated()
 			t.Cleanup(func() { f.wantAllocated(before) })
 			f.stream = f.newStream()

@@ -234,15 +234,25 @@ func (s *Shadow) sweep() {
 	s.sweepAt = min(2*s.size+16, max(MaxJudged, s.size+s.size/8))
 }
 
-// Free forgets every access, and adds to points those that have not finished.
+// Free forgets every access, and adds to points those that have not finished. The stream of the newest
+// comes last.
 func (s *Shadow) Free(points []access.Point) []access.Point {
 	if s.size == 0 {
 		return points
 	}
 	nodes = s.trees[1].Overlapping(s.trees[0].Overlapping(nodes[:0], 0, math.MaxInt), 0, math.MaxInt)
+	var newest access.Point
+	var age uint64
 	for _, n := range nodes {
-		points = access.Latest(points, n.Value.Point())
+		if points = access.Latest(points, n.Value.Point()); n.Value.Age > age {
+			newest, age = n.Value.Point(), n.Value.Age
+		}
 		s.drop(n)
+	}
+	for i, last := 0, len(points)-1; i < last; i++ {
+		if points[i].Timeline == newest.Timeline {
+			points[i], points[last] = points[last], points[i]
+		}
 	}
 	return points
 }

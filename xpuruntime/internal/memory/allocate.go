@@ -16,6 +16,9 @@ type Spec struct {
 	DType dtype.Type
 	Kind  driver.MemoryKind
 	Zero  bool
+
+	// Scratch says that the buffer serves an operation that must only queue, and so waits for no pile.
+	Scratch bool
 }
 
 // TakeBuffer returns a new buffer for first use on s. It does not clear it.
@@ -25,10 +28,16 @@ func TakeBuffer(ctx context.Context, s *queue.Stream, spec Spec) (*Buffer, error
 		return nil, err
 	}
 	var block *pool.Block
-	if size > 0 {
-		if block, err = TakeBlock(ctx, s.Queue(), spec.Kind, size); err != nil {
-			return nil, err
+	if size > 0 && !spec.Scratch {
+		if block = ManagerOf(s.Device()).pool.Cached(spec.Kind, int64(size), s.Queue().Timeline()); block == nil {
+			block, err = takeFromPile(ctx, s.Queue(), spec.Kind, int64(size))
 		}
+	}
+	if size > 0 && block == nil && err == nil {
+		block, err = TakeBlock(ctx, s.Queue(), spec.Kind, size)
+	}
+	if err != nil {
+		return nil, err
 	}
 	return newBuffer(s, spec, size, block), nil
 }
@@ -79,6 +88,7 @@ func newBuffer(s *queue.Stream, spec Spec, size int, block *pool.Block) *Buffer 
 	b.setShape(spec.Shape)
 	if block != nil {
 		alloc.Adopt(block, size)
+		block.Home = s.Queue().Timeline()
 		if q := s.OrStandIn().Queue(); q.Capturing() {
 			alloc.noteAllocatedOn(q)
 		}

@@ -15,8 +15,12 @@ type Block struct {
 	// zero. Any other stream, and the host, must wait for it before touching the block.
 	Inherited access.Point
 
+	// Home is the stream whose pile the block joins when it is freed. Its owner may set it.
+	Home *access.Timeline
+
 	state      state
 	requested  int64
+	born, died int64 // the count of allocations when it was handed out, and freed
 	region     *region
 	prev, next *Block       // neighbours in the region
 	uses       []pendingUse // one if queued, one or more if waiting
@@ -163,7 +167,7 @@ func (p *Pool) discard(b *Block) {
 	if b.next != nil {
 		b.next.prev = b.prev
 	}
-	b.state, b.region, b.prev, b.next = detached, nil, nil, nil
+	b.state, b.region, b.prev, b.next, b.Home = detached, nil, nil, nil, nil
 	if len(p.spare) < maxSpare {
 		p.spare = append(p.spare, b)
 	}

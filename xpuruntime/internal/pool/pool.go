@@ -114,7 +114,7 @@ func (p *Pool) Free(b *Block, pending []access.Point) {
 	stats := &p.stats[b.region.heap.kind]
 	stats.Allocated -= b.Size
 	stats.DeallocationCount++
-	b.state, b.Inherited, b.requested = detached, access.Point{}, 0
+	b.state, b.Inherited, b.requested, b.died = detached, access.Point{}, 0, stats.AllocationCount
 	p.fileRecent()
 	if len(pending) > 1 {
 		p.file(b, pending)

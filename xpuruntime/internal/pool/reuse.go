@@ -54,6 +54,7 @@ func (p *Pool) takeRecent(kind driver.MemoryKind, size int64, timeline *access.T
 func (p *Pool) classify(b *Block) {
 	switch {
 	case len(b.uses) == 0:
+		b.Home = nil
 		p.merge(b, idle)
 	case len(b.uses) == 1 && b.region.heap.kind == driver.DeviceMemory:
 		p.merge(b, queued)
@@ -93,8 +94,9 @@ func (p *Pool) merge(b *Block, s state) {
 	kept.resize(start, int64(end-start))
 }
 
+// joins keeps the blocks of a pile apart, since each is to go back as soon as its own work allows.
 func (b *Block) joins(other *Block) bool {
-	return other != nil && other.state == b.state && (b.state == idle || other.uses[0].cache == b.uses[0].cache)
+	return other != nil && other.state == b.state && (b.state == idle || other.uses[0].cache == b.uses[0].cache && !b.away() && !other.away())
 }
 
 // carve hands out size bytes of the run that starts at first.
@@ -125,6 +127,7 @@ func (p *Pool) handOut(b *Block, size int64) *Block {
 	stats.Allocated += b.Size
 	stats.PeakAllocated = max(stats.PeakAllocated, stats.Allocated)
 	stats.AllocationCount++
+	b.Home, b.born = nil, stats.AllocationCount
 	return b
 }
 

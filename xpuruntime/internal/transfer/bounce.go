@@ -24,7 +24,7 @@ const (
 // own stream may land behind the semaphore that waits for it.
 func bounceCopy(s *queue.Stream, dst, src memory.Region) error {
 	ctx, total := context.Background(), src.Bytes()
-	pinned, err := submit.Allocate(ctx, s, memory.Spec{Shape: []int{min(total, bounceBytes)}, DType: dtype.Uint8, Kind: driver.PinnedMemory})
+	pinned, err := submit.Allocate(ctx, s, memory.Spec{Shape: []int{min(total, bounceBytes)}, DType: dtype.Uint8, Kind: driver.PinnedMemory, Scratch: true})
 	if err != nil {
 		return err
 	}
