@@ -33,12 +33,16 @@ PyObject *stream_fill(Handle *self, FAST_ARGS) {
     PyObject *pattern = item_bytes(((Buffer *)a[0])->item_type, a[1]);
     if (!pattern) return NULL;
     int64_t bytes = ADDRESS(PyBytes_AS_STRING(pattern)), length = PyBytes_GET_SIZE(pattern);
-    int64_t status = QUEUE(&wait, go.Fill(self->id, buffer, bytes, length));
+    int64_t status = ORDERED(self, QUEUE(&wait, go.Fill(on, buffer, bytes, length)));
     Py_DECREF(pattern);
     return none_from(status);
 }
 
 static int64_t run_transfer(Wait *wait, go_transfer *t, PyObject *array);
+
+static int64_t transfer_on(Handle *stream, Wait *wait, go_transfer *t, PyObject *array) {
+    return ORDERED(stream, (t->stream = on, run_transfer(wait, t, array)));
+}
 
 /* Returns the id of an array's dtype if the array can be copied as it is, or else 0 and no exception.
  * The package's own function handles the rest, and explains what is wrong. */
@@ -63,19 +67,18 @@ PyObject *stream_copy(Handle *self, FAST_ARGS) {
         !given(a[4])) {
         Handle *dst = (Handle *)a[0], *src = (Handle *)a[1];
         if (!usable(dst) || !usable(src)) return NULL;
-        return none_from(QUEUE(NULL, go.Copy(self->id, dst->id, 0, 0, src->id, 0, 0)));
+        return none_from(ORDERED(self, QUEUE(NULL, go.Copy(on, dst->id, 0, 0, src->id, 0, 0))));
     }
     bool upload = Py_IS_TYPE(a[0], package.buffer);
     Buffer *buffer = (Buffer *)a[upload ? 0 : 1];
     PyObject *array = a[upload ? 1 : 0];
     if (Py_IS_TYPE(buffer, package.buffer) && buffer->item_type && !given(a[2]) && !given(a[3])) {
         go_transfer t = {.way = upload ? GO_WAY_UPLOAD : GO_WAY_DOWNLOAD,
-                         .stream = self->id,
                          .buffer = buffer->handle.id,
                          .item_type = plain_array_type(array, buffer, !upload)};
         Wait wait;
         if (t.item_type && (!wait_begin(&wait, COPY, a[4]) || !usable(&buffer->handle))) return NULL;
-        if (t.item_type) return none_from(run_transfer(&wait, &t, array));
+        if (t.item_type) return none_from(transfer_on(self, &wait, &t, array));
     }
     PyObject *all[6] = {(PyObject *)self};
     for (int i = 0; i < 5; i++) all[1 + i] = a[i] ? a[i] : Py_None;
@@ -91,8 +94,8 @@ static PyObject *copy_region(PyObject *module, PyObject *args) {
                           &src, read_index, &from, &timeout) ||
         !wait_begin(&wait, COPY, timeout) || !usable(stream) || !usable(dst) || !usable(src))
         return NULL;
-    return none_from(QUEUE(
-        &wait, go.Copy(stream->id, dst->id, ADDRESS(to.parts), to.count, src->id, ADDRESS(from.parts), from.count)));
+    return none_from(ORDERED(
+        stream, QUEUE(&wait, go.Copy(on, dst->id, ADDRESS(to.parts), to.count, src->id, ADDRESS(from.parts), from.count))));
 }
 
 /* Asking for no format lets every dtype through, bfloat16 and datetimes too. */
@@ -120,12 +123,11 @@ static PyObject *copy_array(PyObject *module, PyObject *args) {
         !wait_begin(&wait, op, timeout) || !usable(stream) || !usable(buffer))
         return NULL;
     go_transfer t = {.way = upload ? GO_WAY_UPLOAD : GO_WAY_DOWNLOAD,
-                     .stream = stream->id,
                      .buffer = buffer->id,
                      .region = ADDRESS(region.parts),
                      .region_axes = region.count,
                      .item_type = item_type};
-    return none_from(run_transfer(&wait, &t, array));
+    return none_from(transfer_on(stream, &wait, &t, array));
 }
 
 static PyObject *upload_new(PyObject *module, PyObject *args) {
@@ -137,8 +139,8 @@ static PyObject *upload_new(PyObject *module, PyObject *args) {
         return NULL;
     Handle *stream = resolve_stream(wait.op, chosen, NULL);
     if (!stream) return NULL;
-    go_transfer t = {.way = GO_WAY_TO_DEVICE, .stream = stream->id, .item_type = array_type};
-    int64_t status = WITH_ONE_COLLECTION(run_transfer(&wait, &t, array));
+    go_transfer t = {.way = GO_WAY_TO_DEVICE, .item_type = array_type};
+    int64_t status = WITH_ONE_COLLECTION(transfer_on(stream, &wait, &t, array));
     PyObject *buffer = wrap_buffer(status, stream->device, item_type);
     Py_DECREF(stream);
     return buffer;

@@ -30,7 +30,8 @@
     X(make_producer_wait) X(stream_owner) X(clone) X(watch_import_owners) X(check_for)
 #define EACH_HOOK(X)                                                                               \
     X(ClosedError) X(ForkError) X(exception_for) X(open_device) X(default_device) X(item_types)   \
-    X(item_type) X(item_bytes) X(argument_kind) X(copy) X(release_memory) EACH_EXCHANGE_HOOK(X)
+    X(item_type) X(item_bytes) X(argument_kind) X(copy) X(release_memory) X(warn)                    \
+    EACH_EXCHANGE_HOOK(X)
 
 typedef struct {
 #define FIELD(field, name) PyTypeObject *field;
@@ -219,6 +220,23 @@ static inline int64_t id_of(const char *op, const char *name, PyObject *argument
     if (LIKELY(Py_IS_TYPE(argument, type) && ((Handle *)argument)->id && !forked)) return ((Handle *)argument)->id;
     return id_of_any(op, name, argument, type);
 }
+
+/* order.c */
+
+extern Py_ssize_t unordered_marks; /* while there are none, no context is unordered */
+extern PyMethodDef order_functions[];
+
+bool order_init(void);
+/* Returns what Go takes for a stream: its id, or the address of *ordering. It never raises. */
+int64_t order_by_context(go_ordering *ordering, Handle *stream);
+
+/* Evaluates `queueing`, which hands Go `on` for the stream, as the caller's context orders it. */
+#define ORDERED(stream, queueing)                                                                   \
+    ({                                                                                              \
+        go_ordering ordering_;                                                                      \
+        int64_t on = UNLIKELY(unordered_marks) ? order_by_context(&ordering_, stream) : stream->id; \
+        queueing;                                                                                   \
+    })
 
 /* scope.c */
 

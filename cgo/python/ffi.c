@@ -114,8 +114,16 @@ bool set_timeout(Wait *wait, PyObject *timeout) {
     return true;
 }
 
+static bool pass_on_warning(void) {
+    int64_t reply = checked(go.TakeWarning());
+    PyObject *result = reply > 0 ? PyObject_CallFunction(package.warn, "L", (long long)reply) : NULL;
+    Py_XDECREF(result);
+    return reply == 0 || result;
+}
+
 bool wait_again(Wait *wait) {
-    if (PyErr_CheckSignals() < 0 || !refuse_after_fork()) return false; /* a handler may fork */
+    /* A handler may fork. */
+    if (PyErr_CheckSignals() < 0 || !refuse_after_fork() || !pass_on_warning()) return false;
     if (!wait || wait->timeout < 0) return true;
     int64_t left = wait->deadline - now();
     if (left > 0) {

@@ -17,7 +17,8 @@ static PyObject *graph_launch(Graph *self, FAST_ARGS) {
     Handle *stream = resolve_stream(parameters.op, given(a[0]) ? a[0] : self->stream, self->handle.device);
     if (!stream) return NULL;
     Handle *current = given(a[0]) || !self->stream ? NULL : innermost_stream();
-    int64_t status = QUEUE(&wait, go.Replay(self->handle.id, stream->id, current ? current->id : 0));
+    Handle *chosen = current && current != stream && go.IsCapturing(current->id) > 0 ? current : stream;
+    int64_t status = ORDERED(chosen, QUEUE(&wait, go.Replay(self->handle.id, on)));
     Py_DECREF(stream);
     Py_XDECREF(current);
     return none_from(status);

@@ -56,7 +56,7 @@ static bool launch(Handle *self, FAST_ARGS, PyObject **kept) {
         OP, 3, 3, {"kernel", "grid", "block", "shared_mem", "reads", "writes", "timeout"}};
     Wait wait;
     PyObject *a[MAX_PARAMETERS], *reads = NULL, *writes = NULL;
-    go_launch l = {.stream = self->id, .argument_count = Py_MAX(nargs - 3, 0)};
+    go_launch l = {.argument_count = Py_MAX(nargs - 3, 0)};
 
     /* The keywords' values lie after the kernel's arguments, so unpack from there. */
     Py_ssize_t leading = nargs - l.argument_count, keywords = kwnames ? PyTuple_GET_SIZE(kwnames) : 0;
@@ -84,7 +84,7 @@ static bool launch(Handle *self, FAST_ARGS, PyObject **kept) {
     l.arguments = ADDRESS(tagged);
     return tag_declared(self, "each of reads", reads, tagged + l.argument_count, kept) &&
            tag_declared(self, "each of writes", writes, tagged + l.argument_count + l.read_count, kept) &&
-           usable(self) && QUEUE(&wait, go.Launch(ADDRESS(&l))) >= 0;
+           usable(self) && ORDERED(self, (l.stream = on, QUEUE(&wait, go.Launch(ADDRESS(&l))))) >= 0;
 }
 
 static __attribute__((noinline)) PyObject *launch_any(Handle *self, FAST_ARGS) {
@@ -117,7 +117,7 @@ static inline bool tag_plain(PyObject *value, go_argument *out) {
  * Python, so launch_any can start afresh on any other. */
 static inline bool read_plain_launch(Handle *self, FAST_ARGS, go_launch *l, go_argument *tagged) {
     if (UNLIKELY(kwnames || nargs < 3 || nargs > 3 + STACK_ARGUMENTS || forked ||
-                 !Py_IS_TYPE(args[0], package.kernel) || !(l->stream = self->id) ||
+                 !Py_IS_TYPE(args[0], package.kernel) || !self->id ||
                  !(l->kernel = ((Handle *)args[0])->id) || !read_plain_extents(args[1], l->grid) ||
                  !read_plain_extents(args[2], l->block)))
         return false;
@@ -135,5 +135,5 @@ PyObject *stream_launch(Handle *self, FAST_ARGS) {
     if (!read_plain_launch(self, args, nargs, kwnames, &l, tagged)) return launch_any(self, args, nargs, kwnames);
     Wait wait;
     wait_begin(&wait, OP, NULL);
-    return none_from(QUEUE(&wait, go.Launch(ADDRESS(&l))));
+    return none_from(ORDERED(self, (l.stream = on, QUEUE(&wait, go.Launch(ADDRESS(&l))))));
 }

@@ -39,7 +39,7 @@ from xpuruntime.memory import (
 )
 from xpuruntime.pipeline import Pipeline
 from xpuruntime.profiler import Profile, annotate, profile
-from xpuruntime.races import check_races
+from xpuruntime.races import check_races, unordered
 from xpuruntime.stream import Stream
 from xpuruntime.stream_pool import StreamPool, StreamPoolStats
 from xpuruntime.task_graph import Task, TaskGraph
@@ -100,6 +100,7 @@ __all__ = [
     "profile",
     "to_device",
     "tune_transfers",
+    "unordered",
     "zeros",
     "zeros_like",
 ]

@@ -198,6 +198,8 @@ def empty_cache(device: int, *, op: str = "", timeout: float | None = None) -> N
     call("EmptyCache", device, op=op, timeout=timeout)
 def trim_cache(device: int, keep: int, *, op: str = "", timeout: float | None = None) -> None:
     call("TrimCache", device, keep, op=op, timeout=timeout)
+def set_stall_time(nanoseconds: int) -> None:
+    call("SetStallTime", nanoseconds)
 def check_pipeline(stages: int, depth: int) -> None:
     call("CheckPipeline", stages, depth)
 def start_pipeline(after: int, stages: int, depth: int, read_ahead: bool) -> int:

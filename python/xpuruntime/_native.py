@@ -128,6 +128,11 @@ def exception_for(reply: int) -> BaseException:
     return kind(failure["Message"])
 
 
+def warn(reply: int) -> None:
+    """Gives the warning that a reply holds."""
+    _sites.warn(take_reply(reply))
+
+
 def safe_repr(describe: Callable[[T], str]) -> Callable[[T], str]:
     """Makes a `__repr__` that works on a closed or uninitialized object, and after a fork."""
 

@@ -3,6 +3,8 @@
 import contextlib
 import os
 import re
+import sys
+import warnings
 
 from xpuruntime import _core
 
@@ -16,6 +18,14 @@ def want(checking: bool) -> None:
     global wanted
     wanted = checking
     _core.note_sites(checking, _HIDDEN_PATHS)
+
+
+def warn(message: str) -> None:
+    """Gives a warning at the innermost line that is the user's."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_HIDDEN_PATHS):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(spell_out(message), RuntimeWarning, stacklevel=level)
 
 
 def spell_out(message: str) -> str:

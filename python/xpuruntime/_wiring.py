@@ -27,6 +27,7 @@ def connect() -> None:
         ClosedError=errors.ClosedError,
         ForkError=errors.ForkError,
         exception_for=_native.exception_for,
+        warn=_native.warn,
         open_device=Device,
         default_device=Device._named,
         item_types=_dtypes.item_types,

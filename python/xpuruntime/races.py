@@ -1,13 +1,25 @@
-"""The race checker."""
+"""The ways to change how work is ordered: no added waits, or an error in place of each."""
 
 from __future__ import annotations
 
 from collections.abc import Generator
+from typing import Literal
 
 from xpuruntime import _arguments, _core, _go, _interrupts, _native, _sites
 
 # So that the last thread to switch is the last to tell the C module.
 _switching = _interrupts.RLock()
+
+_unordered = _core.unordered_variable()
+
+
+def unordered() -> _interrupts.Block[None]:
+    """Work that this thread or task queues inside gets no wait for shared bytes, and causes none.
+
+    That is plain CUDA, for atomics and for kernels that share a buffer on purpose. Blocks nest,
+    and a task that is started inside one inherits it.
+    """
+    return _ordering("unordered")
 
 
 def check_races(enabled: bool = True) -> _interrupts.Block[None]:
@@ -16,8 +28,8 @@ def check_races(enabled: bool = True) -> _interrupts.Block[None]:
     It judges order, not timing, so it also finds a race that went well. The refused call changes
     nothing. It covers every thread and device, and knows only what was queued while it was on.
 
-    Blocks nest, and the newest decides. What is queued inside `check_races(False)` races with
-    nothing, which suits kernels that share memory through atomics.
+    Blocks nest, and the newest decides. `check_races(False)` suspends the check, and is
+    `unordered()` for the calling thread or task.
     """
     if callable(enabled):
         raise TypeError("check_races: enabled must be a bool; to decorate, write @check_races()")
@@ -30,12 +42,27 @@ def _checking(enabled: bool) -> Generator[None]:
     try:
         _go.check_races(scope._adopt, enabled)
         _follow_go()
-        yield
+        with _ordering("checked" if enabled else "unchecked"):
+            yield
         scope._close()
         _follow_go()
     except BaseException:  # not `finally`, which an interrupt could cut short
         _native.close(scope)
         _follow_go()
+        raise
+
+
+@_interrupts.contextmanager
+def _ordering(wanted: Literal["unordered", "unchecked", "checked"]) -> Generator[None]:
+    """A check undoes what `check_races(False)` implies, and leaves `unordered()` in force."""
+    outer = _unordered.get(None)
+    try:
+        if outer is None or outer[0] != "unordered":
+            _unordered.set(None if wanted == "checked" else (wanted, _core.unordered_mark()))
+        yield
+        _unordered.set(outer)
+    except BaseException:  # not `finally`, which an interrupt could cut short
+        _unordered.set(outer)
         raise
 
 

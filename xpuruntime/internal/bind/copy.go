@@ -29,7 +29,7 @@ func PackItem(itemType, value, bytes int64) int64 {
 //
 //bind:entry
 func Fill(stream, buffer, pattern, length int64) int64 {
-	s := streams.get(stream)
+	s := orderedStream(stream)
 	if status := makeRoom(s); status != statusOK {
 		return status
 	}
@@ -40,7 +40,7 @@ func Fill(stream, buffer, pattern, length int64) int64 {
 //
 //bind:entry
 func Copy(stream, dst, dstRegion, dstAxes, src, srcRegion, srcAxes int64) int64 {
-	s := streams.get(stream)
+	s := orderedStream(stream)
 	if status := makeRoom(s); status != statusOK {
 		return status
 	}
@@ -111,7 +111,7 @@ func Transfer(request, slice int64) int64 {
 }
 
 func (t *transfer) prepare() func(context.Context) int64 {
-	s, b, item := streams.optional(t.stream), buffers.optional(t.buffer), itemTypes.get(t.itemType)
+	b, item := buffers.optional(t.buffer), itemTypes.get(t.itemType)
 	region := regionOf(b, t.region, t.regionAxes)
 	host := xr.HostArray{
 		Data:    pointerTo(t.data),
@@ -120,15 +120,21 @@ func (t *transfer) prepare() func(context.Context) int64 {
 		DType:   item.dtype,
 		Swapped: item.swapped,
 	}
+	if t.way == wayRead {
+		return t.read(b, host)
+	}
+	s := orderedStream(t.stream)
 	switch t.way {
 	case wayUpload:
 		return func(ctx context.Context) int64 { return statusOf(s.CopyFromHost(ctx, b, region, host)) }
 	case wayToDevice:
 		return func(ctx context.Context) int64 { return buffers.made(s.ToDevice(ctx, host)) }
-	case wayDownload:
-		return func(ctx context.Context) int64 { return statusOf(s.CopyToHost(ctx, host, b, region)) }
 	}
-	if s != nil && s.IsCapturing() {
+	return func(ctx context.Context) int64 { return statusOf(s.CopyToHost(ctx, host, b, region)) }
+}
+
+func (t *transfer) read(b *xr.Buffer, host xr.HostArray) func(context.Context) int64 {
+	if s := streams.optional(t.stream); s != nil && s.IsCapturing() {
 		return func(context.Context) int64 { return failed(errReadInCapture) }
 	}
 	return func(ctx context.Context) int64 { return statusOf(b.Read(ctx, host)) }

@@ -73,15 +73,11 @@ func GraphState(graph int64) int64 {
 	return reply(graphStates[state], err)
 }
 
-// Replay queues a graph on stream, unless current, which may be 0, is capturing: then the
-// graph becomes part of that capture.
+// Replay queues a graph, or makes it part of the stream's capture.
 //
 //bind:entry
-func Replay(graph, stream, current int64) int64 {
-	s := streams.optional(current)
-	if s == nil || !s.IsCapturing() {
-		s = streams.get(stream)
-	}
+func Replay(graph, stream int64) int64 {
+	s := orderedStream(stream)
 	if status := makeRoom(s); status != statusOK {
 		return status
 	}

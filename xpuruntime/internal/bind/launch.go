@@ -81,7 +81,7 @@ func buffersOf(arguments []argument) []*xr.Buffer {
 //bind:entry
 func Launch(request int64) int64 {
 	l := at[launch](request)
-	s := streams.get(l.stream)
+	s := orderedStream(l.stream)
 	if s.Full() {
 		if status := makeRoom(s); status != statusOK {
 			return status

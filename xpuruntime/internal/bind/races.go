@@ -25,7 +25,10 @@ func SiteAddress() int64 {
 //
 //bind:acquire
 func CheckRaces(enabled bool) int64 {
-	return scopes.add(new(xr.CheckRaces(enabled)))
+	if !enabled {
+		return scopes.add(new(xr.SuspendRaceCheck()))
+	}
+	return scopes.add(new(xr.CheckRaces(true)))
 }
 
 // CheckingRaces returns 1 while the race checker is on.

@@ -115,10 +115,14 @@ func checkStalls() bool {
 	return over
 }
 
-// addedBeforeLocked returns the added waits that may hold up p.
+// addedBeforeLocked returns the added waits that may hold up p. One for work before p does, if that
+// work polls for what the waiting operation writes.
 func addedBeforeLocked(p access.Point) []*Wait {
 	ends := queue.Of(p).TrackLocked().Ends(nil)
 	return slices.DeleteFunc(slices.Clone(added), func(w *Wait) bool {
+		if on := w.on.Point(); on.Timeline == p.Timeline && on.Seq <= p.Seq {
+			return false
+		}
 		if own := w.at.Point(); own.Timeline == p.Timeline {
 			return own.Seq > p.Seq
 		}
