@@ -30,7 +30,7 @@ TOKENS = 128
 def check_microseconds(executor, *args):
     """Times the guards of the graph that a call takes. No public name reaches them alone."""
     cache = executor._cache
-    call = Call(executor._fn, args, {}, cache._options, cache._roles, xr.current_device())
+    call = Call(executor._fn, args, {}, cache._roles, xr.current_stream())
     names = {"check": cache.table.entries[call.key][0].guards.check, "leaves": call.leaves}
     assert names["check"](call.leaves) is not None
     sample = per_call("check(leaves)", names, calls=1000)

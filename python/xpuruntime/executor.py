@@ -97,7 +97,7 @@ class GraphExecutor(Generic[Result]):
     def _new_cache(self, fn: Callable[..., Any]) -> Cache:
         from xpuruntime._executor.cache import Cache
 
-        return Cache(_name_of(fn), self._options, Roles(fn, self._options))
+        return Cache(_name_of(fn), Roles(fn, self._options))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Result:
         result: Result = _entry()(self._cache, self._fn, args, kwargs, False)

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import enum
-import weakref
 from collections.abc import Callable
 from typing import Any
 
-from xpuruntime._executor import plain, table
+from xpuruntime._executor import table
 from xpuruntime._executor.budget import Budget
 from xpuruntime._executor.call import Call, Handed, changes_argument
 from xpuruntime._executor.journal import cause_of
-from xpuruntime._executor.options import Options
 from xpuruntime._executor.padding import Verified
 from xpuruntime._executor.recording import Recording
 from xpuruntime._executor.storage import Workspace
-from xpuruntime._executor.table import Entry
+from xpuruntime._executor.table import Refusal, Replay
 from xpuruntime._frameworks.library import Spans, spans_of
 from xpuruntime._frameworks.registry import loaded
 from xpuruntime._frameworks.session import Session
@@ -23,7 +21,6 @@ from xpuruntime._state.causes import Cause
 from xpuruntime._state.effects import Change
 from xpuruntime._state.nodes import spell
 from xpuruntime._state.observer import Abandoned, Lesson, Observer, site_naming
-from xpuruntime.stream import Stream
 
 
 class Verdict(enum.Enum):
@@ -41,8 +38,8 @@ class NoGraph(Exception):
 class Attempt:
     """Runs the function, captures it, or does one after the other."""
 
-    def __init__(self, call: Call, options: Options, stream: Stream, earlier: Lesson) -> None:
-        self._call, self._options, self._stream = call, options, stream
+    def __init__(self, call: Call, budget: Budget, earlier: Lesson) -> None:
+        self.call, self.budget = call, budget
         for framework in loaded() if call.device.kind == "cuda" else ():
             framework.wrap_waits()  # before the snapshot, to which that would be a change
         classes = set(map(type, call.containers))
@@ -51,8 +48,7 @@ class Attempt:
 
     def run(self) -> Any:
         """Makes the call for real."""
-        with table.yielding_memory(self._call.device):
-            return plain.run(self._call, self._options, self._stream, self._observe)
+        return table.run_yielding_memory(self.call, self._observe)
 
     def _observe(self, fn: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         handed = Handed(args, kwargs)
@@ -65,7 +61,7 @@ class Attempt:
         observer = self.observer
         if self._arguments_changed:
             raise NoGraph(Verdict.STATEFUL, cause_of(changes_argument()))
-        changes = observer.changes(self._call.leaves)
+        changes = observer.changes(self.call.leaves)
         if observer.obstacle is not None:
             # What reads a file or a clock only to set something up will not do so again.
             initial = bool(changes) and all(change.initial for change in changes)
@@ -85,9 +81,9 @@ class Attempt:
             site_naming(self.observer.codes, change.path, stores=True),
         )
 
-    def capture(self, space: Workspace, budget: Budget) -> Entry:
+    def capture(self, space: Workspace) -> Replay:
         """Leaves the program's state as it was, whether or not it raises."""
-        call, observer = self._call, self.observer
+        call, observer = self.call, self.observer
         if observer.obstacle is not None:
             raise NoGraph(Verdict.STATEFUL, observer.obstacle)
         if isinstance(recording := self._record(space), tuple):
@@ -102,29 +98,24 @@ class Attempt:
             path = changes[0].path if changes else recording.guards.difference().path
             what = f"`{spell(path)}` changed during its capture"
             raise NoGraph(Verdict.DISTURBED, Cause(what, "change it between calls"))
-        return self._entry(recording, budget)
+        return self._entry(recording)
 
     def _blames_another_thread(self) -> bool:
         """After a run that changed nothing, a capture differs only in that it has copies of the
         arguments, which the function may keep where it kept the originals."""
         state = Spans(spans_of(self.observer.arrays()))
-        keeps = any(state.overlap(each.span) for each in self._call.arrays if not each.in_place)
-        repeats = self._harmless and self.observer.repeats_itself and not keeps
-        return repeats and self.observer.has_company
+        keeps = any(state.overlap(each.span) for each in self.call.arrays if not each.in_place)
+        return self._harmless and self.observer.only_others_differ and not keeps
 
     def _record(self, space: Workspace) -> Recording | tuple[Verdict, Cause]:
-        account = table.measure(space)
-        try:
-            space.busy = True
-            return Recording(self._call, self._options, space, self._stream, self.observer)
-        except BaseException as error:
-            self.observer.undo()
-            if not isinstance(error, (Exception, Abandoned)):
-                raise
-            return self._judge(error)
-        finally:
-            space.busy = False
-            account()
+        with space.capturing():
+            try:
+                return Recording(self.call, space, self.observer)
+            except BaseException as error:
+                self.observer.undo()
+                if not isinstance(error, (Exception, Abandoned)):
+                    raise
+                return self._judge(error)
 
     def _judge(self, error: BaseException) -> tuple[Verdict, Cause]:
         if self.observer.obstacle is not None:
@@ -137,19 +128,16 @@ class Attempt:
             return Verdict.DISTURBED, Cause(what, "wait for streams or events instead")
         return Verdict.REFUSED, cause_of(error)
 
-    def _entry(self, recording: Recording, budget: Budget) -> Entry:
-        call, arrays = self._call, self.observer.arrays()
-        entry = Entry(call.key, recording.guards, budget, self.observer.codes)
-        entry.recording, entry.arguments = recording, call.describe()
-        arguments = set(map(id, call.leaves))
-        entry.owners = [library.owner(array, id(array) in arguments) for library, array in arrays]
-        if call.bucket is not None and not self._options.expects_padding:
-            entry.verified = Verified(call.bucket)
-            entry.state = [(library, weakref.ref(array)) for library, array in arrays]
+    def _entry(self, recording: Recording) -> Replay:
+        call, codes, arrays = self.call, self.observer.codes, self.observer.arrays()
+        arguments, described = set(map(id, call.leaves)), call.describe()
+        owners = [library.owner(array, id(array) in arguments) for library, array in arrays]
+        entry = Replay(call.key, recording.guards, self.budget, codes, recording, described, owners)
+        if call.bucket is not None and not call.options.expects_padding:
+            entry.verified = Verified(call.bucket, arrays)
         return entry
 
-    def refusal(self, cause: Cause, budget: Budget) -> Entry:
+    def refusal(self, cause: Cause) -> Refusal:
         """Returns an entry that has like calls run directly, while the state is the same."""
-        entry = Entry(self._call.key, self.observer.guards(), budget, self.observer.codes)
-        entry.cause = cause
-        return entry
+        observer = self.observer
+        return Refusal(self.call.key, observer.guards(), self.budget, observer.codes, cause)

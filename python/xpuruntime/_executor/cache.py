@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Generator, Hashable, Sequence
+from collections.abc import Callable, Generator, Hashable
 from typing import Any, TypeVar
 
 from xpuruntime import _go, _interrupts
-from xpuruntime._executor import padding, plain, table
+from xpuruntime._executor import plain, table
 from xpuruntime._executor.attempt import Attempt, NoGraph, Verdict
 from xpuruntime._executor.budget import Budget
 from xpuruntime._executor.call import Call
 from xpuruntime._executor.journal import Journal, cause_of, describe, located
-from xpuruntime._executor.options import Options, Roles
+from xpuruntime._executor.options import Roles
+from xpuruntime._executor.padding import Disagreement, Trial, Verified
 from xpuruntime._executor.recording import UNFIT
-from xpuruntime._executor.table import Entry, Table, tick
-from xpuruntime._frameworks.library import Spans, spans_of
+from xpuruntime._executor.table import Entry, Refusal, Replay, Table, tick
+from xpuruntime._frameworks.library import Span, Spans, spans_of
 from xpuruntime._frameworks.registry import loaded
 from xpuruntime._state.causes import Cause
 from xpuruntime._state.guards import Guards
@@ -24,7 +25,6 @@ from xpuruntime._state.observer import Lesson, site_naming
 from xpuruntime._state.writes import has_other_threads
 from xpuruntime.device import current_stream
 from xpuruntime.errors import CaptureError
-from xpuruntime.stream import Stream
 
 _T = TypeVar("_T")
 
@@ -53,12 +53,12 @@ class _Direct(Exception):
 class Cache:
     """It holds no reference to the function, which may be a method of the cache's owner."""
 
-    def __init__(self, name: str, options: Options, roles: Roles) -> None:
-        self._name, self._options, self._roles = name, options, roles
-        self._graph_only = options.mode == "graph_only"
+    def __init__(self, name: str, roles: Roles) -> None:
+        self._name, self._options, self._roles = name, roles.options, roles
+        self._graph_only = self._options.mode == "graph_only"
         self._lock = _interrupts.RLock()  # guards everything below, and the workspaces' memory
         self._in_function = False
-        self.table = Table(options.max_graphs, pinned=self._graph_only)
+        self.table = Table(self._options.max_graphs, pinned=self._graph_only)
         self.reset()
 
     def reset(self) -> None:
@@ -88,28 +88,25 @@ class Cache:
         if self._options.mode == "direct":
             self.direct_count += 1
             return fn(*args, **kwargs)
-        stream, call = current_stream(), None
+        call = None
         try:
-            call = self._describe(fn, args, kwargs, stream)
-            if stream.is_capturing:
-                self._check_nested(call, asked)
+            call = self._describe(fn, args, kwargs)
+            call.asked = asked
+            if call.stream.is_capturing:
+                self._check_nested(call)
             with self._lock:
                 if self._in_function:
                     raise _Direct(_NESTED)
-                return self._dispatch(call, stream, asked)
+                return self._dispatch(call)
         except _Direct as direct:
             self._journal.note(_DIRECTLY, direct.cause)
         self.direct_count += 1
-        if call is None:
-            return fn(*args, **kwargs)
-        if not table.is_tight(call.device):
-            return plain.run(call, self._options, stream)
-        with table.yielding_memory(call.device):
-            return plain.run(call, self._options, stream)
+        return fn(*args, **kwargs) if call is None else table.run_yielding_memory(call)
 
-    def _describe(self, fn: Callable[..., Any], args: Any, kwargs: Any, stream: Stream) -> Call:
+    def _describe(self, fn: Callable[..., Any], args: Any, kwargs: Any) -> Call:
+        stream = current_stream()
         try:
-            call = Call(fn, args, kwargs, self._options, self._roles, stream._device)
+            call = Call(fn, args, kwargs, self._roles, stream)
         except CaptureError as error:
             raise self._refuse(located(cause_of(error))) from None
         except RecursionError:
@@ -131,9 +128,9 @@ class Cache:
             self._journal.warn(cause)
         return _Direct(cause)
 
-    def _check_nested(self, call: Call, asked: bool) -> None:
+    def _check_nested(self, call: Call) -> None:
         """The outer graph must own its memory and Params, so the function is recorded into it."""
-        if asked:
+        if call.asked:
             raise CaptureError(
                 "GraphExecutor.capture: the current stream is capturing, so the function cannot "
                 "run first; call .capture before the capture begins"
@@ -142,26 +139,31 @@ class Cache:
             raise _no_graph_fits(None)
         raise _Direct(_NESTED)
 
-    def _dispatch(self, call: Call, stream: Stream, asked: bool, fresh: bool = False) -> Any:
+    def _dispatch(self, call: Call, fresh: bool = False) -> Any:
         """`fresh` says that this very call has just been captured, in place of being run."""
         entries, missed, unfit = self.table.entries.get(call.key, []), None, False
         for entry in entries:
             if (wanted := entry.guards.check(call.leaves)) is None:
                 missed = missed or entry
                 continue
-            if (recording := entry.recording) is None:
-                assert entry.cause is not None
+            if isinstance(entry, Refusal):
                 self._journal.warn(entry.cause)
                 raise _Direct(entry.cause)
+            recording = entry.recording
             if recording.disentangle(call):
-                return self._dispatch(call, stream, asked, fresh)
-            if recording.keepalive is not None and not self._is_intact(entry):
+                return self._dispatch(call, fresh)
+            try:
+                if recording.keepalive is not None:
+                    recording.keepalive.check()
+            except CaptureError as error:
+                self.table.drop(entry)
+                self._journal.note(_AGAIN, located(cause_of(error)))
                 continue
             if entry.digest is not None and not fresh:
-                return self._confirm(entry, call, stream, asked)
+                return self._confirm(entry, call)
             if entry.verified is not None and call.rows not in entry.verified.lengths:
-                result = self._test_padding(entry, call, stream, wanted)
-            elif (result := recording.replay(call, stream, wanted)) is not UNFIT:
+                result = self._test_padding(entry, entry.verified, call, wanted)
+            elif (result := recording.replay(call, wanted)) is not UNFIT:
                 self.replay_count += 1
             if result is not UNFIT:
                 entry.used = tick()
@@ -172,22 +174,12 @@ class Cache:
             unfit = True  # its state agrees, so another entry's is not the cause
         if fresh:
             raise _Direct(_NO_ROOM)
-        return self._miss(call, stream, asked, None if unfit else missed)
+        return self._miss(call, None if unfit else missed)
 
-    def _is_intact(self, entry: Entry) -> bool:
-        assert entry.recording is not None and entry.recording.keepalive is not None
-        try:
-            entry.recording.keepalive.check()
-        except CaptureError as error:
-            self.table.drop(entry)
-            self._journal.note(_AGAIN, located(cause_of(error)))
-            return False
-        return True
-
-    def _miss(self, call: Call, stream: Stream, asked: bool, missed: Entry | None) -> Any:
+    def _miss(self, call: Call, missed: Entry | None) -> Any:
         if any(framework.is_capturing() for framework in loaded()):
             raise _Direct(_NESTED)
-        if self._graph_only and not asked:
+        if self._graph_only and not call.asked:
             raise _no_graph_fits(self._why_again(call, missed) if missed else None)
         family = call.family()
         budget = self._budgets.get(family) or _remember(self._budgets, family, Budget())
@@ -198,9 +190,9 @@ class Cache:
         owed = seen is not None
         if owed and not known and self._lesson.calls_unknown_code and has_other_threads():
             owed = False  # it must run, and may not run twice
-        if not (budget.allows(call.key) or asked or owed):
+        if not (budget.allows(call.key) or call.asked or owed):
             raise _Direct(budget.cause or _NESTED)
-        if not (asked or owed):
+        if not (call.asked or owed):
             budget.charge()
         why, self._last_key = self._why_again(call, missed), call.key
         if why is not None:
@@ -214,20 +206,19 @@ class Cache:
             self._capture_first.pop(call.key, None)
             if harmless and (known or not has_other_threads()):
                 try:
-                    attempt = self._attempt_without_run(call, stream)
-                    self._record(call, stream, attempt, budget, why, asked)
+                    self._record(Attempt(call, budget, self._lesson), why)
                 except NoGraph as failure:
                     self._journal.note(_GIVEN_UP, located(failure.cause))
                 else:
                     replays = self.replay_count + owed  # any other counts as a first call does
-                    result = self._dispatch(call, stream, asked, fresh=True)
+                    result = self._dispatch(call, fresh=True)
                     self.replay_count = min(replays, self.replay_count)
                     return result
-            return self._run_and_record(call, stream, asked, budget, why, may_defer=not owed)
+            return self._run_and_record(call, budget, why, may_defer=not owed)
 
     def _only_arrays_changed(self, call: Call, missed: Entry | None) -> bool:
         """As for a new cache. The function is then known to bear a capture in place of a run."""
-        if missed is not None and missed.recording is None:
+        if isinstance(missed, Refusal):
             return False
         moved = missed is not None and missed.guards.difference().moved
         return moved or call.key in self.table.outlived
@@ -241,10 +232,8 @@ class Cache:
         if call.key in self.table.outlived:
             what, remedy = "an array that its graph used is gone", "reuse arrays where you can"
         elif call.key in self.table.entries:
-            what, remedy = (
-                "a Param or a tensor whose value it reads has another",
-                "only pass it to kernels",
-            )
+            what = "a Param or a tensor whose value it reads has another"
+            remedy = "only pass it to kernels"
         elif self._last_key is None or (difference := call.difference(self._last_key)) is None:
             return None
         else:
@@ -252,44 +241,35 @@ class Cache:
         return located(Cause(what, remedy))
 
     def _run_and_record(
-        self,
-        call: Call,
-        stream: Stream,
-        asked: bool,
-        budget: Budget,
-        why: Cause | None,
-        may_defer: bool,
+        self, call: Call, budget: Budget, why: Cause | None, may_defer: bool
     ) -> Any:
-        attempt = Attempt(call, self._options, stream, Lesson())
+        attempt = Attempt(call, budget, Lesson())
         result = self._inside(attempt.run)
         self._lesson = attempt.observer.lesson()
         try:
             try:
                 attempt.require_harmless()
-                if attempt.observer.calls_unknown_code and may_defer and not asked:
+                if attempt.observer.calls_unknown_code and may_defer and not call.asked:
                     raise NoGraph(Verdict.INITIALISED, _UNKNOWN)
             except NoGraph as doubt:
-                if doubt.verdict is not Verdict.INITIALISED or not asked:
+                if doubt.verdict is not Verdict.INITIALISED or not call.asked:
                     raise
-                attempt = self._attempt_without_run(call, stream)
-            entry = self._record(call, stream, attempt, budget, why, asked)
+                attempt = Attempt(call, budget, self._lesson)
+            recording = self._record(attempt, why).recording
         except NoGraph as failure:
-            self._note_failure(failure, call, attempt, budget, may_defer)
+            self._note_failure(failure, attempt, may_defer)
             return result
-        assert entry.recording is not None
-        if not self._options.copy_outputs or not entry.recording.returns_state:
+        if not self._options.copy_outputs or not recording.returns_state:
             return result
         # As from a replay, a result is not the program's own array, which the next call may write.
-        state, touches = Spans(spans_of(attempt.observer.arrays())), entry.recording.touches
+        state = Spans(spans_of(attempt.observer.arrays()))
         given = Spans(array.span for array in call.arrays)
-        return plain.copy_arrays(
-            result,
-            stream,
-            lambda span: (state.overlap(span) or touches.overlap(span)) and not given.overlap(span),
-        )
 
-    def _attempt_without_run(self, call: Call, stream: Stream) -> Attempt:
-        return Attempt(call, self._options, stream, self._lesson)
+        def is_state(span: Span) -> bool:
+            lasting = state.overlap(span) or recording.touches.overlap(span)
+            return lasting and not given.overlap(span)
+
+        return plain.copy_arrays(result, call.stream, is_state)
 
     def _inside(self, run: Callable[..., _T], *args: Any) -> _T:
         try:
@@ -298,9 +278,8 @@ class Cache:
         finally:
             self._in_function = False
 
-    def _note_failure(
-        self, failure: NoGraph, call: Call, attempt: Attempt, budget: Budget, may_defer: bool
-    ) -> None:
+    def _note_failure(self, failure: NoGraph, attempt: Attempt, may_defer: bool) -> None:
+        call, budget = attempt.call, attempt.budget
         verdict, cause = failure.verdict, located(failure.cause)
         self.direct_count += 1
         self._journal.note(_DIRECTLY, cause)
@@ -308,13 +287,13 @@ class Cache:
             raise self._refuse(cause) from None
         budget.cause = cause
         if verdict is Verdict.INITIALISED and may_defer:
-            refusal = attempt.refusal(cause, budget)
+            refusal = attempt.refusal(cause)
             _remember(self._capture_first, call.key, refusal.guards)
             # The state that it found may come again, as with a new cache for each request.
             if refusal.guards.check(call.leaves) is None:
                 self.table.add(refusal)
         elif verdict is Verdict.REFUSED:
-            self.table.add(attempt.refusal(cause, budget))
+            self.table.add(attempt.refusal(cause))
             self._journal.warn(cause)
         else:
             budget.failed(call.key, likely_again=verdict is not Verdict.DISTURBED)
@@ -322,21 +301,12 @@ class Cache:
             if budget.failures > (3 if verdict is Verdict.DISTURBED else 1) or not may_defer:
                 self._journal.warn(cause)
 
-    def _record(
-        self,
-        call: Call,
-        stream: Stream,
-        attempt: Attempt,
-        budget: Budget,
-        why: Cause | None,
-        asked: bool,
-    ) -> Entry:
+    def _record(self, attempt: Attempt, why: Cause | None) -> Replay:
         """Adds a graph for the call, without running it."""
-        entry = self._capture(call, stream, attempt, budget)
-        assert entry.recording is not None
-        if attempt.observer.calls_unknown_code and asked:  # no later call is to capture
-            second = self._capture(call, stream, self._attempt_without_run(call, stream), budget)
-            if second.recording is None or second.recording.digest() != entry.recording.digest():
+        call, budget, entry = attempt.call, attempt.budget, self._capture(attempt)
+        if attempt.observer.calls_unknown_code and call.asked:  # no later call is to capture
+            second = self._capture(Attempt(call, budget, self._lesson))
+            if second.recording.digest() != entry.recording.digest():
                 raise NoGraph(Verdict.REFUSED, _VARYING)
         elif attempt.observer.calls_unknown_code:
             entry.digest = entry.recording.digest()
@@ -346,8 +316,7 @@ class Cache:
         if why is not None and self.capture_count > 1:
             self._journal.note(_AGAIN, why)
         if entry.recording.disentangle(call):
-            again = self._attempt_without_run(call, stream)
-            return self._record(call, stream, again, budget, None, asked)
+            return self._record(Attempt(call, budget, self._lesson), None)
         for framework in entry.recording.frameworks if call.device.kind == "cuda" else ():
             table.watch_memory(framework)
         table.leave_room(call.device)
@@ -355,55 +324,49 @@ class Cache:
             budget.cause = _NO_ROOM
         return entry
 
-    def _capture(self, call: Call, stream: Stream, attempt: Attempt, budget: Budget) -> Entry:
+    def _capture(self, attempt: Attempt) -> Replay:
+        call = attempt.call
         try:
-            entry = self._inside(attempt.capture, self.table.workspace(stream), budget)
+            entry = self._inside(attempt.capture, self.table.workspace(call.stream))
         except NoGraph as failure:
             guessed = call.padded and not self._options.expects_padding
             if not guessed or failure.verdict is not Verdict.REFUSED:
                 raise
             key, what = call.key, f"with padding, {failure.cause.what}"
             call.use_exact_shapes()
-            entry = self._inside(attempt.capture, self.table.workspace(stream), budget)
+            entry = self._inside(attempt.capture, self.table.workspace(call.stream))
             _remember(self._exact, key, located(Cause(what, _PAD, failure.cause.site)))
         return entry
 
-    def _confirm(self, first: Entry, call: Call, stream: Stream, asked: bool) -> Any:
+    def _confirm(self, first: Replay, call: Call) -> Any:
         """Captures the call in place of running it, to see whether C code makes it differ."""
         self.table.drop(first)
-        attempt = self._attempt_without_run(call, stream)
+        attempt = Attempt(call, first.budget, self._lesson)
         try:
-            entry = self._capture(call, stream, attempt, first.budget)
+            entry = self._capture(attempt)
         except NoGraph as failure:
             self._journal.note(_GIVEN_UP, located(failure.cause))
-            return self._run_and_record(call, stream, asked, first.budget, None, may_defer=False)
-        assert entry.recording is not None
+            return self._run_and_record(call, first.budget, None, may_defer=False)
         self.table.add(entry)
         try:
-            return self._dispatch(call, stream, asked, fresh=True)
+            return self._dispatch(call, fresh=True)
         finally:
             if entry.recording.digest() != first.digest:
                 self.table.drop(entry)
-                self.table.add(attempt.refusal(cause := located(_VARYING), first.budget))
+                self.table.add(attempt.refusal(cause := located(_VARYING)))
                 self._journal.warn(cause)
 
-    def _test_padding(self, entry: Entry, call: Call, stream: Stream, wanted: Sequence[Any]) -> Any:
+    def _test_padding(self, entry: Replay, verified: Verified, call: Call, wanted: Any) -> Any:
         """Returns a plain call's result, with which a padded replay has been compared."""
-        recording, verified = entry.recording, entry.verified
-        assert recording is not None and verified is not None
         if _go.any_gate_closed():
             raise _Direct(_GATED)
         result = UNFIT
         try:
-            state = [
-                (library, array) for library, ref in entry.state if (array := ref()) is not None
-            ]
-            trial = padding.Trial(recording, call, stream, wanted, state)
-            if not trial.replay(probe_padding=not verified.independent):
-                raise padding.Disagreement("it tests values that padding changes")
-            result = self._inside(plain.run, call, self._options, stream)
+            trial = Trial(entry.recording, verified, call, wanted)
+            trial.replay()
+            result = self._inside(plain.run, call)
             trial.compare(result)
-        except padding.Disagreement as disagreement:
+        except Disagreement as disagreement:
             self.table.drop(entry)
             # Of several arrays, one may have had the batch's length by chance.
             several = sum(array.pad_value is not None for array in call.arrays) > 1
@@ -411,14 +374,11 @@ class Cache:
             _remember(self._exact, scope, cause := located(Cause(str(disagreement), _PAD)))
             call.use_exact_shapes()
             if result is UNFIT and not self._graph_only:
-                return self._dispatch(call, stream, asked=False)
+                return self._dispatch(call)
             if result is UNFIT:
                 raise self._refuse(cause) from None
             self.direct_count += 1
             return result
-        if trial.informative:
-            verified.independent = True
-            verified.lengths.add(call.rows or 0)
         self.replay_count += 1
         return result
 

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import operator
 import reprlib
 import types
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
 from xpuruntime._executor import tree
-from xpuruntime._executor.options import Options, Place, Roles, static_batch_error
+from xpuruntime._executor.options import Place, Roles, static_batch_error
 from xpuruntime._frameworks.library import Framework, Library, Span, spans_of
 from xpuruntime._frameworks.registry import ARRAY_TYPES, library_of
 from xpuruntime._numpy import np
 from xpuruntime._state.observer import Root
 from xpuruntime._state.values import PLAIN
-from xpuruntime.device import Device
 from xpuruntime.errors import CaptureError
 from xpuruntime.graph import Param
+from xpuruntime.stream import Stream
 
 _T = TypeVar("_T")
+_SPAN = operator.attrgetter("span")
 
 
 class Array:
@@ -44,17 +46,14 @@ class Call:
     rows: int | None = None
     bucket: int | None = None
     _kept: tuple[int, ...] = ()  # the containers that are used in place
+    asked = False  # it came from `.capture`
 
     def __init__(
-        self,
-        fn: Callable[..., Any],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        options: Options,
-        roles: Roles,
-        device: Device,
+        self, fn: Callable[..., Any], args: Any, kwargs: Any, roles: Roles, stream: Stream
     ) -> None:
-        self.fn, self.args, self.kwargs, self.device, self._roles = fn, args, kwargs, device, roles
+        self.fn, self.args, self.kwargs = fn, args, kwargs
+        self._roles, self.options = roles, roles.options
+        self.stream, self.device = stream, stream._device
         self.leaves: list[Any] = []
         self.containers: list[Any] = []
         self.arrays: list[Array] = []
@@ -68,10 +67,10 @@ class Call:
         # A bound method is new each time, which would keep the guards from their quick way.
         self.leaves += (fn.__self__, fn.__func__) if type(fn) is types.MethodType else (fn,)
 
-        self.groups = overlapping(self.arrays, _span_of)
-        if options.buckets:
-            self.rows = self._choose_batch(options)
-            self.bucket = options.bucket_for(self.rows)
+        self.groups = overlapping(self.arrays)
+        if self.options.buckets:
+            self.rows = self._choose_batch()
+            self.bucket = self.options.bucket_for(self.rows)
         self.key = self._settle()
 
     @property
@@ -203,9 +202,9 @@ class Call:
             else:
                 self._values.append(tree.bits(leaf) if _is_keyed(leaf) else _checked_kind(kind))
 
-    def _choose_batch(self, options: Options) -> int:
+    def _choose_batch(self) -> int:
         """Marks the arrays to pad, and returns their length."""
-        pad_values = self._roles.pad_values
+        options, pad_values = self.options, self._roles.pad_values
         if pad_values is None:
             able = [a for a in self.arrays if a.shape and self._place(a) not in self._roles.static]
             if options.expects_padding:  # no test would find an array that is as long by chance
@@ -298,10 +297,6 @@ def changes_argument() -> CaptureError:
     )
 
 
-def _span_of(array: Array) -> Span:
-    return array.span
-
-
 def _is_keyed(leaf: Any) -> bool:
     kind = type(leaf)
     if kind is np.ndarray and leaf.dtype.hasobject:
@@ -319,7 +314,7 @@ def _checked_kind(kind: type) -> type:
     return kind
 
 
-def overlapping(items: list[_T], span_of: Callable[[_T], Span]) -> list[list[_T]]:
+def overlapping(items: list[_T], span_of: Callable[[_T], Span] = _SPAN) -> list[list[_T]]:
     """Groups what may share bytes, each group in order of address."""
     if len(items) < 2:
         return [items] if items else []

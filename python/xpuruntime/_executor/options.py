@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 MODES = ("direct", "capture_and_replay", "graph_only")
+_VARIADIC = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
 
 # An argument's or a result's position, or its name.
 Place = int | str
@@ -80,17 +81,10 @@ class Roles:
             parameters = list(inspect.signature(fn).parameters.values())
         except (TypeError, ValueError):
             parameters = list(inspect.signature(lambda *args, **kwargs: None).parameters.values())
-        kinds = {parameter.kind for parameter in parameters}
-        self._order = {
-            p.name: position
-            for position, p in enumerate(parameters)
-            if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-        }
-        self._positions = {
-            p.name: position
-            for position, p in enumerate(parameters)
-            if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
-        }
+        self.options, kinds = options, {parameter.kind for parameter in parameters}
+        named = [(at, p) for at, p in enumerate(parameters) if p.kind not in _VARIADIC]
+        self._order = {p.name: at for at, p in named}
+        self._positions = {p.name: at for at, p in named if p.kind is not p.KEYWORD_ONLY}
 
         def resolve(place: Place) -> Place:
             if isinstance(place, str):

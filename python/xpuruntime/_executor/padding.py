@@ -7,6 +7,7 @@ afterwards, and the call itself is then a plain one, whose results are compared.
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,6 @@ from xpuruntime._executor.recording import Recording
 from xpuruntime._frameworks.library import Library, corner, spans_of
 from xpuruntime._frameworks.registry import library_of
 from xpuruntime._numpy import np
-from xpuruntime.stream import Stream
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -34,50 +34,44 @@ class Verified:
     One length says nothing of another, since the function's Python may treat any of them apart.
     """
 
-    def __init__(self, bucket: int) -> None:
+    def __init__(self, bucket: int, state: list[tuple[Library, Any]]) -> None:
         self.lengths = {bucket}
         self.independent = False  # no row's result depends on what the padding holds
+        self.state = [(library, weakref.ref(array)) for library, array in state]
 
 
 class Trial:
-    """`state` holds the program's arrays that the graph depends on."""
+    """Adds a call's length to those that are verified, or raises `Disagreement`."""
 
     def __init__(
-        self,
-        recording: Recording,
-        call: Call,
-        stream: Stream,
-        wanted: Sequence[Any],
-        state: list[tuple[Library, Any]],
+        self, recording: Recording, verified: Verified, call: Call, wanted: Sequence[Any]
     ) -> None:
-        self._recording, self._call, self._stream = recording, call, stream
-        self._state = _written_state(recording, state)
+        self._recording, self._verified, self._call = recording, verified, call
+        self._state = _written_state(recording, verified)
         self._given = [*call.leaves, *call.containers, *wanted]
-        self._bridge = recording.bridge(stream)
+        self._bridge = recording.bridge(call.stream)
         self._batch = [copy for copy in recording.inputs if copy.pad_value is not None]
         self._variants: list[tuple[list[Values], list[Values]]] = []
-        self.informative = False
 
-    def replay(self, probe_padding: bool) -> bool:
-        """Has no effect. It returns False if the graph is not the one for the call's values."""
+    def replay(self) -> None:
+        """Has no effect."""
         recording, space = self._recording, self._recording.space
         if recording.keepalive is not None and recording.keepalive.with_new_seed is not None:
             raise Disagreement("it draws random numbers, and more of them for a longer batch")
         try:
-            space.acquire(self._stream)
+            space.acquire(self._call.stream)
             self._bridge.hand_over()
-            self.informative = self._has_values()
+            self._informative = self._has_values()
             self._saved = [library.clone(array) for library, array in self._state]
             if (usual := self._run(lambda: None)) is None:
-                return False
+                raise Disagreement("it tests values that padding changes")
             self._usual = usual
             self._result = recording.results.outline(self._given)
-            if probe_padding and self.informative:
+            if self._informative and not self._verified.independent:
                 self._probe_padding()
         finally:
             self._bridge.take_back()
-            space.release(self._stream)
-        return True
+            space.release(self._call.stream)
 
     def _run(self, alter: Callable[[], None]) -> list[Values] | None:
         """Returns the outputs, the arguments that it writes, and the state."""
@@ -88,7 +82,7 @@ class Trial:
         if not recording.fits_values():
             return None
         try:
-            recording.launch(self._stream, self._bridge)
+            recording.launch(self._call.stream, self._bridge)
             arrays = [
                 (out.library, out.as_captured(self._given)) for out in recording.results.outputs
             ]
@@ -146,6 +140,9 @@ class Trial:
             for one, other in self._variants:
                 if one[index][0][part].tobytes() != other[index][0][part].tobytes():
                     raise Disagreement("the results of real rows depend on the padding")
+        if self._informative:
+            self._verified.independent = True
+            self._verified.lengths.add(self._call.rows or 0)
 
     def _learn_axes(self, output: Any, shape: tuple[int, ...]) -> None:
         rows, bucket, padded = self._call.rows or 0, self._call.bucket or 1, output.layout.shape
@@ -158,8 +155,9 @@ class Trial:
             raise Disagreement(f"a result's shape is {shape}, and {padded} with padding")
 
 
-def _written_state(recording: Recording, arrays: list[tuple[Library, Any]]) -> list[Any]:
+def _written_state(recording: Recording, verified: Verified) -> list[Any]:
     """Picks the program's arrays that a graph may write, if they are all that it may."""
+    arrays = [(library, array) for library, ref in verified.state if (array := ref()) is not None]
     written = [each for each in arrays if any(map(recording.writes.overlap, spans_of([each])))]
     if not recording.writes.within(spans_of(written)):
         raise Disagreement("it writes to memory that could not be put back after a trial")

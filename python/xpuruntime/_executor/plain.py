@@ -8,7 +8,6 @@ from typing import Any
 from xpuruntime._executor import tree
 from xpuruntime._executor.call import Call
 from xpuruntime._executor.inputs import Input, stage
-from xpuruntime._executor.options import Options
 from xpuruntime._executor.results import batched, check_batched
 from xpuruntime._frameworks.library import Framework, Library, Span
 from xpuruntime._frameworks.registry import library_of
@@ -19,13 +18,13 @@ from xpuruntime.stream import Stream
 Runner = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 
 
-def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def apply(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return fn(*args, **kwargs)
 
 
-def run(call: Call, options: Options, stream: Stream, runner: Runner = _call) -> Any:
+def run(call: Call, runner: Runner = apply) -> Any:
     """A function that expects padding gets it. Streams are ordered as they are around a replay."""
-    pads = call.bucket is not None and options.expects_padding
+    stream, pads = call.stream, call.bucket is not None and call.options.expects_padding
     bridge = Bridge(stream, () if stream.is_capturing else call.frameworks())
     if bridge.idle and not pads:
         return runner(call.fn, call.args, call.kwargs)
@@ -47,7 +46,7 @@ def run(call: Call, options: Options, stream: Stream, runner: Runner = _call) ->
         bridge.take_back()
     if pads:
         originals = {id(leaves[copy.leaf]): call.leaves[copy.leaf] for copy in copies}
-        result = _cut_back(result, call, options, originals)
+        result = _cut_back(result, call, originals)
     if bridge.apart:
         given = set(map(id, call.leaves))
         result = map_arrays(result, lambda lib, a: a if id(a) in given else _adopt(lib, a))
@@ -88,8 +87,9 @@ def map_arrays(value: Any, change: Callable[[Library, Any], Any]) -> Any:
     return tree.join(structure, (changed[id(leaf)] for leaf in leaves), [])
 
 
-def _cut_back(result: Any, call: Call, options: Options, originals: dict[int, Any]) -> Any:
-    made = dict(originals)
+def _cut_back(result: Any, call: Call, made: dict[int, Any]) -> Any:
+    """`made` has what stands for each array in the result, and starts with the arguments."""
+    places = call.options.batch_outputs
 
     def cut(_: Library, array: Any) -> Any:
         check_batched(tuple(array.shape), call)
@@ -97,11 +97,11 @@ def _cut_back(result: Any, call: Call, options: Options, originals: dict[int, An
             made[id(array)] = array[: call.rows] if call.padded else array
         return made[id(array)]
 
-    if options.batch_outputs is None:
+    if places is None:
         return map_arrays(result, cut)
     opened = tree.take_apart(result) if tree.is_container(type(result)) else None
     if opened is None:
-        return map_arrays(result, cut) if batched([(0,)], options.batch_outputs)[0] else result
+        return map_arrays(result, cut) if batched([(0,)], places)[0] else result
     shell, parts = opened
-    listed = zip(parts, batched(shell.names(), options.batch_outputs), strict=True)
+    listed = zip(parts, batched(shell.names(), places), strict=True)
     return shell.build([map_arrays(part, cut) if chosen else part for part, chosen in listed])

@@ -10,7 +10,6 @@ from typing import Any
 from xpuruntime._executor import tree
 from xpuruntime._executor.call import Call, Handed, changes_argument
 from xpuruntime._executor.inputs import Input, stage
-from xpuruntime._executor.options import Options
 from xpuruntime._executor.results import Results
 from xpuruntime._executor.storage import Block, SlabLayout, Workspace
 from xpuruntime._frameworks import waits
@@ -33,22 +32,19 @@ UNFIT: Any = object()
 class Recording:
     """Captures a call without running it."""
 
-    def __init__(
-        self, call: Call, options: Options, space: Workspace, stream: Stream, observer: Observer
-    ) -> None:
+    def __init__(self, call: Call, space: Workspace, observer: Observer) -> None:
         self.space, pool = space, space.framework_pool()
         self.graph = GraphCapture(
             None if pool is None else pool.origin_stream,
-            parallel=options.parallel,
+            parallel=call.options.parallel,
             pool=space.pool,
-            device=stream.device,
+            device=call.device,
         )
-        self.copy_outputs = options.copy_outputs
         self.slab_layout = SlabLayout(self.graph)
         self.inputs: list[Input] = []
         self._params = [(leaf, Param(call.leaves[leaf]._value)) for leaf in call.params()]
         try:
-            self.results = self._capture(call, options, stream, observer)
+            self.results = self._capture(call, observer)
             self._study(call, observer)
         except BaseException:
             self.graph.close()
@@ -57,8 +53,8 @@ class Recording:
         self.results.wanted = []
         self._idle_bridge: Bridge | None = None
 
-    def _capture(self, call: Call, options: Options, stream: Stream, observer: Observer) -> Results:
-        leaves = call.leaves.copy()
+    def _capture(self, call: Call, observer: Observer) -> Results:
+        leaves, stream = call.leaves.copy(), call.stream
         for array in call.arrays:
             array.library.check(array.value, call.device, is_result=False)
         for leaf, param in self._params:
@@ -126,7 +122,7 @@ class Recording:
         self._read_params = [(leaf, tree.bits(p._value)) for leaf, p in self._params if p._uses]
         if (keepalive := graph._keepalive) is not None and keepalive.conditions:
             keepalive.kept += [leaves[copy.leaf] for copy in self.inputs]  # which those refer to
-        return Results(result, call, [*leaves, *containers], self.inputs, observer, options)
+        return Results(result, call, [*leaves, *containers], self.inputs, observer)
 
     def _study(self, call: Call, observer: Observer) -> None:
         """Works out what the graph reads and writes, of its own blocks and of the program's."""
@@ -142,10 +138,8 @@ class Recording:
         if keepalive is not None:
             self.frameworks |= keepalive.frameworks
             only_foreign = all(node.kind == "foreign" for node in graph.nodes)
-            self._transparent, opaque = (
-                keepalive.transparent and only_foreign,
-                not keepalive.transparent,
-            )
+            self._transparent = keepalive.transparent and only_foreign
+            opaque = not keepalive.transparent
             if keepalive.conditions and not self._transparent:
                 raise CaptureError(
                     "capture: a tensor's value is tested on the host, beside work that may write "
@@ -262,12 +256,13 @@ class Recording:
             self.keepalive.launch(self.graph._launch, stream)
         bridge.hand_over()
 
-    def replay(self, call: Call, stream: Stream, wanted: Sequence[Any]) -> Any:
+    def replay(self, call: Call, wanted: Sequence[Any]) -> Any:
         """Queues the call's effect on a stream that is not capturing, and returns its result."""
-        leaves, bridge = call.leaves, self.bridge(stream)
+        leaves, stream, copied = call.leaves, call.stream, call.options.copy_outputs
+        bridge = self.bridge(stream)
         try:
             self.space.acquire(stream)
-            if not self.copy_outputs:
+            if not copied:
                 leaves = self._without_earlier_results(call, bridge)
             if not self.load(leaves, bridge):
                 return UNFIT
@@ -276,24 +271,22 @@ class Recording:
                 copy.store(leaves[leaf])
             given = [*leaves, *call.containers, *wanted]
             try:
-                return self.results.build(given, call.rows, self.copy_outputs)
+                return self.results.build(given, call.rows, copied)
             except Exception as error:
                 if not self.space.made_room_for(error):
                     raise
-            return self.results.build(given, call.rows, self.copy_outputs)
+            return self.results.build(given, call.rows, copied)
         finally:
             bridge.take_back()
             self.space.release(stream)
-
-    def _returned_spans(self) -> Spans:
-        return Spans(block.span for block in self.returned)  # which move as slabs grow
 
     def _without_earlier_results(self, call: Call, bridge: Bridge) -> list[Any]:
         """Copies arguments that are earlier results, if this replay would mix them with its own."""
         leaves = call.leaves.copy()
         for array in call.arrays:
             needed = array.leaf in self.written or array.leaf in self._given_back
-            if needed and not array.in_place and self._returned_spans().overlap(array.span):
+            returned = (block.span for block in self.returned)  # which move as slabs grow
+            if needed and not array.in_place and Spans(returned).overlap(array.span):
                 bridge.hand_over()
                 leaves[array.leaf] = array.library.clone(array.value)
         return leaves
@@ -301,9 +294,10 @@ class Recording:
 
 def _reaches_by_handle(observer: Observer, stream: Stream) -> bool:
     """Says whether another library may queue work on the caller's stream, by a handle it kept."""
-    if stream.device.kind != "cuda" or not observer.gives_out_addresses:
+    lesson = observer.lesson()
+    if stream.device.kind != "cuda" or not lesson.gives_out_addresses:
         return False
-    if stream is stream.device.default_stream and not observer.gives_out_stream:
+    if stream is stream.device.default_stream and not lesson.gives_out_stream:
         raise CaptureError(
             "graphed call: C code is given addresses but no stream, and its work on the default "
             "stream cannot be captured; give it xr.current_stream().handle inside the function"

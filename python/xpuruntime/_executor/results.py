@@ -11,7 +11,7 @@ from typing import Any
 from xpuruntime._executor import tree
 from xpuruntime._executor.call import Call, overlapping
 from xpuruntime._executor.inputs import Input
-from xpuruntime._executor.options import Options, Place
+from xpuruntime._executor.options import Place
 from xpuruntime._executor.storage import ALIGNMENT, Block
 from xpuruntime._frameworks.library import Library, Span, spans_of
 from xpuruntime._frameworks.registry import library_of
@@ -76,13 +76,7 @@ class Results:
     """
 
     def __init__(
-        self,
-        result: object,
-        call: Call,
-        given: list[Any],
-        inputs: list[Input],
-        observer: Observer,
-        options: Options,
+        self, result: object, call: Call, given: list[Any], inputs: list[Input], observer: Observer
     ) -> None:
         self.outputs: list[Output] = []
         self.wanted: list[Any] = []
@@ -91,13 +85,13 @@ class Results:
         self._copies: list[int] = []
         self._steps: list[tuple[int, tree.Shell, list[int]]] = []
         builder = _Builder(self, call, given, inputs, observer)
-        if call.bucket is not None and options.expects_padding:
-            self._result = builder.add_batched(result, options.batch_outputs)
+        if call.bucket is not None and call.options.expects_padding:
+            self._result = builder.add_batched(result, call.options.batch_outputs)
         else:
             self._result = builder.add(result, False)
         self.blocks = builder.find_blocks()
         own = [output for output in self.outputs if output.given is None]
-        self._groups = overlapping(own, lambda output: output.span)
+        self._groups = overlapping(own)
         self._given = [output for output in self.outputs if output.given is not None]
 
     def digest(self) -> list[object]:

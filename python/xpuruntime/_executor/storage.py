@@ -6,12 +6,14 @@ that the executor's graphs share. Only one runs at a time, so they need no more 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from typing import Any
 
-from xpuruntime import _frameworks
+from xpuruntime import _frameworks, _interrupts
+from xpuruntime._frameworks.buffers import BUFFERS
 from xpuruntime._frameworks.keepalive import Pool
 from xpuruntime._frameworks.library import Layout, Library, Spans
+from xpuruntime._frameworks.registry import loaded
 from xpuruntime.buffer import Buffer
 from xpuruntime.device import Device
 from xpuruntime.errors import OutOfMemoryError
@@ -102,6 +104,21 @@ class Workspace:
         if self._framework_pool is None and self.device.kind == "cuda" and _frameworks.imported():
             self._framework_pool = Pool(self.device)
         return self._framework_pool
+
+    @_interrupts.contextmanager
+    def capturing(self) -> Generator[None]:
+        """Keeps it from being evicted during a capture, and adds what that takes to `held`."""
+        before = self._reserved()
+        try:
+            self.busy = True
+            yield
+        finally:
+            self.busy = False
+            self.held = max(self.held + self._reserved() - before, 1)
+
+    def _reserved(self) -> int:
+        pool = self.framework_pool()
+        return sum(each.reserved(self.device, pool) for each in (BUFFERS, *loaded()))
 
     def acquire(self, stream: Stream) -> None:
         self.busy = True

@@ -8,15 +8,18 @@ a graph, or to bring one back whose guards no call will pass.
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 import weakref
-from collections.abc import Callable, Generator, Hashable, Sequence
+from collections.abc import Hashable
 from types import CodeType
 from typing import Any
 
-from xpuruntime import _go, _interrupts, _shortage
+from xpuruntime import _go, _shortage
+from xpuruntime._executor import plain
 from xpuruntime._executor.budget import Budget
+from xpuruntime._executor.call import Call
 from xpuruntime._executor.padding import Verified
 from xpuruntime._executor.recording import Recording
 from xpuruntime._executor.storage import Workspace
@@ -37,32 +40,41 @@ _tables: weakref.WeakSet[Table] = weakref.WeakSet()
 _tight: set[Device] = set()  # where graphs hold a fair part of the memory that could be had
 
 
-class Entry:
-    """What to do with a call whose key and state fit: replay, or run directly for `cause`."""
+@dataclasses.dataclass(eq=False)
+class _Entry:
+    """What to do with a call whose key and state fit."""
 
-    recording: Recording | None = None
-    cause: Cause | None = None
+    key: Hashable
+    guards: Guards
+    budget: Budget
+    codes: list[CodeType]
+    used: int = dataclasses.field(default_factory=tick, init=False)
+
+
+@dataclasses.dataclass(eq=False)
+class Refusal(_Entry):
+    cause: Cause  # for which the call runs directly
+
+
+@dataclasses.dataclass(eq=False)
+class Replay(_Entry):
+    recording: Recording
+    arguments: str
+    # It goes with the first of these to go. Once it is in a table, they are weak references.
+    owners: list[object]
     verified: Verified | None = None  # if its padding must be tested
     digest: list[object] | None = None  # until a second capture has given the same
-    arguments = ""
-    owners: Sequence[object] = ()  # until it is added; it goes with the first of them to go
-    state: list[tuple[Any, weakref.ref[Any]]]  # the program's arrays, if `verified` needs them
-
-    def __init__(
-        self, key: Hashable, guards: Guards, budget: Budget, codes: list[CodeType]
-    ) -> None:
-        self.key, self.guards, self.budget, self.codes = key, guards, budget, codes
-        self.used = tick()
-        self.watches: list[weakref.ref[Any]] = []
 
     def explain(self) -> str:
-        assert self.recording is not None
         graph = self.recording.graph
         own = sum(node.kind != "foreign" for node in graph.nodes)
         return (
             f"{own + graph._foreign_operations()} operations on {graph.device}, "
             f"for ({self.arguments})\n  depends on {self.guards.describe(self.codes)}"
         )
+
+
+Entry = Refusal | Replay
 
 
 class Table:
@@ -79,9 +91,8 @@ class Table:
     def all(self) -> list[Entry]:
         return [entry for entries in list(self.entries.values()) for entry in entries]
 
-    def graphs(self, space: Workspace | None = None) -> list[Entry]:
-        entries = self.all()
-        return [e for e in entries if e.recording and space in (None, e.recording.space)]
+    def graphs(self, space: Workspace | None = None) -> list[Replay]:
+        return [e for e in self.all() if type(e) is Replay and space in (None, e.recording.space)]
 
     def clear(self) -> None:
         self.entries, self._spaces, self.outlived = {}, {}, {}
@@ -92,18 +103,19 @@ class Table:
         return space
 
     def add(self, entry: Entry) -> None:
-        forget = functools.partial(_forget, weakref.ref(self), weakref.ref(entry))
-        entry.watches = [weakref.ref(owner, forget) for owner in entry.owners if owner is not None]
-        entry.owners = ()
-        self.entries[entry.key] = [entry, *self.entries.get(entry.key, ())]
-        rivals = [e for e in self.all() if (e.recording is None) == (entry.recording is None)]
-        most = _MOST_REFUSALS if entry.recording is None else self._most
+        if type(entry) is Replay:
+            forget = functools.partial(_forget, weakref.ref(self), weakref.ref(entry))
+            entry.owners = [weakref.ref(each, forget) for each in entry.owners if each is not None]
+        self.promote(entry)
+        rivals = [each for each in self.all() if type(each) is type(entry)]
+        most = self._most if type(entry) is Replay else _MOST_REFUSALS
         for oldest in sorted(rivals, key=lambda each: each.used)[:-most]:
             self.drop(oldest)
-        if (recording := entry.recording) is not None:
-            layouts = [e.recording.slab_layout for e in self.graphs(recording.space) if e.recording]
+        if type(entry) is Replay:
+            space = entry.recording.space
+            layouts = [each.recording.slab_layout for each in self.graphs(space)]
             try:
-                recording.space.arrange(layouts, recording.touches)
+                space.arrange(layouts, entry.recording.touches)
             except BaseException:
                 self.clear()  # an interrupt may have caught a graph halfway through its move
                 raise
@@ -117,7 +129,7 @@ class Table:
             self.entries[entry.key] = rest
         else:
             self.entries.pop(entry.key, None)
-        if entry.recording is not None and not self.graphs(entry.recording.space):
+        if type(entry) is Replay and not self.graphs(entry.recording.space):
             entry.recording.space.trim()
 
     def evict(self, space: Workspace) -> None:
@@ -131,7 +143,7 @@ class Table:
         space.held = 0
 
 
-def _forget(table: weakref.ref[Table], entry: weakref.ref[Entry], _: object) -> None:
+def _forget(table: weakref.ref[Table], entry: weakref.ref[Replay], _: object) -> None:
     if (owner := table()) is not None and (gone := entry()) is not None:
         with contextlib.suppress(XpuRuntimeError):  # in a forked child
             owner.drop(gone)
@@ -198,28 +210,11 @@ def watch_memory(framework: Framework) -> None:
     framework.watch_memory(release_memory)
 
 
-@_interrupts.contextmanager
-def yielding_memory(device: Device) -> Generator[None]:
-    """Has graphs evicted when a plain call runs out of memory, and the call go on."""
+def run_yielding_memory(call: Call, runner: plain.Runner = plain.apply) -> Any:
+    """Makes a plain call. If that runs out of memory, graphs are evicted and it goes on."""
+    if call.device not in _tight:
+        return plain.run(call, runner)
     with contextlib.ExitStack() as stack:
-        for framework in loaded() if device in _tight else ():
+        for framework in loaded():
             stack.enter_context(framework.retrying(release_memory))
-        yield
-
-
-def is_tight(device: Device) -> bool:
-    return device in _tight
-
-
-def measure(space: Workspace) -> Callable[[], None]:
-    """Returns a function that adds to the workspace's account what has been taken since."""
-
-    def reserved() -> int:
-        pool = space.framework_pool()
-        return sum(each.reserved(space.device, pool) for each in (BUFFERS, *loaded()))
-
-    def settle() -> None:
-        space.held = max(space.held + reserved() - before, 1)
-
-    before = reserved()
-    return settle
+        return plain.run(call, runner)

@@ -8,6 +8,7 @@ import gc
 import importlib
 import inspect
 import io
+import operator
 import random
 import sys
 import threading
@@ -48,7 +49,7 @@ Root = tuple[int, Any, Path]
 class Lesson(NamedTuple):
     """What a capture must know before it starts, and only an earlier run can tell."""
 
-    gives_out_addresses: bool = False
+    gives_out_addresses: bool = False  # to unknown C code
     gives_out_stream: bool = False
     calls_unknown_code: bool = False
     forks: bool = False
@@ -159,16 +160,13 @@ class Observer:
         return ours
 
     @property
-    def has_company(self) -> bool:
-        """Whether other threads may change the state meanwhile."""
-        return self._writes.shared
-
-    @property
-    def repeats_itself(self) -> bool:
-        """Whether a capture changes no more than the run before it was seen to."""
+    def only_others_differ(self) -> bool:
+        """Whether other threads may change the state, while a capture changes no more of it than
+        the run before it was seen to."""
         own = (code for code in self.codes if not is_library(code.co_filename))
         asks = any(_CAPTURING.intersection(code.co_names) for code in own)
-        return not (asks or self._snapshot.found_late or self.calls_unknown_code)
+        repeats = not (asks or self._snapshot.found_late or self.calls_unknown_code)
+        return repeats and self._writes.shared
 
     def _own_changes(self) -> list[effects.Change]:
         """Leaves out what only another thread can have set."""
@@ -193,20 +191,12 @@ class Observer:
         """Whether C code ran that may keep state of its own."""
         return self._unknown_calls or bool(self._snapshot.unknown[: self._unknown_before_compiled])
 
-    @property
-    def gives_out_addresses(self) -> bool:
-        """Whether such code may have been given a device address."""
-        named = not _ADDRESSES.isdisjoint(self._snapshot.attributes)
-        return (named and self.calls_unknown_code) or self._earlier.gives_out_addresses
-
-    @property
-    def gives_out_stream(self) -> bool:
-        return not _STREAMS.isdisjoint(self._snapshot.attributes) or self._earlier.gives_out_stream
-
     def lesson(self) -> Lesson:
-        unknown = self.calls_unknown_code or self._earlier.calls_unknown_code
-        forks = self._forks or self._earlier.forks
-        return Lesson(self.gives_out_addresses, self.gives_out_stream, unknown, forks)
+        """Adds what these runs have shown to what earlier ones did."""
+        named, unknown = self._snapshot.attributes, self.calls_unknown_code
+        addresses = unknown and not _ADDRESSES.isdisjoint(named)
+        shown = Lesson(addresses, not _STREAMS.isdisjoint(named), unknown, self._forks)
+        return Lesson(*map(operator.or_, shown, self._earlier))
 
     @property
     def imported_a_framework(self) -> bool:
