@@ -141,11 +141,19 @@ func (r *PipelineRun) Wait(ctx context.Context) error {
 	case r.step == StepStages && r.staged < len(r.window):
 		return r.window[r.staged].uploaded.wait(ctx)
 	case r.step == StepResult && r.staged > 0:
-		return r.window[0].progress.Synchronize(ctx)
+		return r.waitForResult(ctx)
 	case r.step == StepEnd && !semaphore.AnyGateClosed():
 		return r.download.Synchronize(ctx)
 	}
 	return nil
+}
+
+// waitForResult also waits until no upload reads an array, which the caller may change once it has a result.
+func (r *PipelineRun) waitForResult(ctx context.Context) error {
+	if err := r.window[0].progress.Synchronize(ctx); err != nil {
+		return err
+	}
+	return r.window[len(r.window)-1].read.wait(ctx)
 }
 
 // WhenReady calls callback, which must not block, with what Wait would return.
@@ -154,7 +162,8 @@ func (r *PipelineRun) WhenReady(callback func(error)) (cancel func() bool, err e
 	case r.step == StepStages && r.staged < len(r.window):
 		return r.window[r.staged].uploaded.whenFired(callback), nil
 	case r.step == StepResult && r.staged > 0:
-		return r.window[0].progress.WhenDone(callback)
+		read := r.window[len(r.window)-1].read
+		return r.window[0].progress.WhenDone(func(err error) { read.whenFired(func(error) { callback(err) }) })
 	case r.step == StepEnd && !semaphore.AnyGateClosed():
 		return r.download.WhenDone(callback)
 	}
@@ -163,7 +172,7 @@ func (r *PipelineRun) WhenReady(callback func(error)) (cancel func() bool, err e
 }
 
 // Feed starts a batch's upload in the background. The arrays are read until the batch's Inputs,
-// Fail, Stop or Close returns.
+// or any Result, Fail, Stop or Close returns.
 func (r *PipelineRun) Feed(ctx context.Context, arrays []HostArray) error {
 	if r.ended || len(r.window) >= r.config.Depth {
 		return fault.During("pipeline", errPipelineStep)
@@ -264,7 +273,7 @@ func (r *PipelineRun) Result(ctx context.Context) (outputs []*Buffer, scarce boo
 		return nil, false, fault.During("pipeline", errPipelineStep)
 	}
 	b := r.window[0]
-	if err := b.progress.Synchronize(ctx); err != nil {
+	if err := r.waitForResult(ctx); err != nil {
 		return nil, false, fault.During("pipeline", err)
 	}
 	outputs, b.outputs = b.outputs, nil

@@ -179,3 +179,15 @@ def test_misuse(stream, other_device, kernels):
         stream.launch(kernels.nop, 1, 1)
         with pytest.raises(xr.CaptureError):
             put(channel, 1)
+
+
+@pytest.mark.xpu_allow_races
+def test_a_slot_is_not_refilled_under_a_reader_on_a_third_stream(device, stream, gate):
+    channel, seen = xr.Channel(1, "int32", slots=1, kind="pinned"), xr.zeros(1, "int32")
+    put(channel, 1)
+    closed = gate(stream)
+    with channel.consume() as buffer:
+        stream.copy(seen, buffer)
+    put(channel, 2)
+    closed.open()
+    assert (seen.item(), get(channel)) == (1, 2)

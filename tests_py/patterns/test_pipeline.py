@@ -353,3 +353,29 @@ def test_a_timeout_ends_a_wait_for_memory(device):
         flag[0] = 1
         device.memory.limit = None
         busy.synchronize(PATIENCE)
+
+
+@pytest.mark.parametrize("source", [list, iter])
+def test_no_array_is_being_read_while_the_caller_has_a_result(device, source):
+    array = np.zeros(1 << 22, "int32")
+    firsts = []
+    for step, result in enumerate(xr.Pipeline(lambda x: x).map(source([array] * 8)), 1):
+        array[-1] = array[0] = step
+        assert result[0] == result[-1]
+        firsts.append(result[0])
+    assert firsts == [0, 0, 0, 1, 2, 3, 4, 5]
+
+
+@pytest.mark.xpu_allow_races
+def test_stages_that_share_a_buffer_take_turns(device, kernels):
+    total = xr.zeros(1, "int32")
+
+    def append(digit):
+        def stage(x):
+            xr.current_stream().launch(kernels.append, 1, 1, total, digit)
+            return total
+
+        return stage
+
+    results = xr.Pipeline(append(1), append(2), depth=4).map([np.zeros(1)] * 3)
+    assert [result[0] for result in results] == [12, 1212, 121212]

@@ -109,6 +109,7 @@ def test_a_task_writes_the_array_that_it_was_given(pool):
     assert array[0] == 7
 
 
+@pytest.mark.xpu_allow_races
 def test_later_work_and_free_follow_a_task(pool, gate, kernels, stream):
     x, seen, held = xr.to_device([1], "int32"), xr.zeros(2, "int32"), gate()
 
@@ -134,6 +135,7 @@ def test_the_devices_synchronize_covers_tasks(device, gate):
     assert pool.submit(device.synchronize, PATIENCE).result(PATIENCE) is None
 
 
+@pytest.mark.xpu_allow_races
 def test_submit_returns_behind_a_gate_however_many_tasks_are_held(device, kernels, gate):
     pool, closed, x = xr.StreamPool(1), gate(), xr.zeros(1, "int32")
     pool.submit(stall(closed))

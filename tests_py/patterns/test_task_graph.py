@@ -161,3 +161,14 @@ def test_misuse(stream):
     stream.close()
     with pytest.raises(xr.ClosedError):
         tasks.run(stream)
+
+
+@pytest.mark.xpu_allow_races
+def test_tasks_that_share_a_buffer_are_ordered_as_they_were_called(device, kernels, gate):
+    tasks, x, closed = xr.TaskGraph(), xr.zeros(1, "int32"), gate()
+    tasks.add(lambda: (xr.current_stream().wait_gate(closed), launch(kernels.append, x, 1)))
+    for digit in (2, 3):
+        tasks.add(launch, kernels.append, x, digit)
+    tasks.run(xr.Stream(non_blocking=True))
+    closed.open()
+    assert x.item() == 123
