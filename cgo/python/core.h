@@ -227,6 +227,7 @@ extern Py_ssize_t unordered_marks; /* while there are none, no context is unorde
 extern PyMethodDef order_functions[];
 
 bool order_init(void);
+bool is_unordered(void);
 /* Returns what Go takes for a stream: its id, or the address of *ordering. It never raises. */
 int64_t order_by_context(go_ordering *ordering, Handle *stream);
 
@@ -237,6 +238,11 @@ int64_t order_by_context(go_ordering *ordering, Handle *stream);
         int64_t on = UNLIKELY(unordered_marks) ? order_by_context(&ordering_, stream) : stream->id; \
         queueing;                                                                                   \
     })
+
+/* host_array.c */
+
+extern PyTypeObject HostArrayBaseType;
+extern PyMethodDef host_array_functions[];
 
 /* scope.c */
 

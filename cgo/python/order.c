@@ -17,7 +17,7 @@ static PyObject *new_mark(PyObject *module, PyObject *unused) {
 
 static PyObject *unordered_variable(PyObject *module, PyObject *unused) { return Py_NewRef(unordered); }
 
-static bool is_unordered(void) {
+bool is_unordered(void) {
     PyObject *value = NULL;
     if (unordered_marks) PyContextVar_Get(unordered, NULL, &value); /* fails only on what is no ContextVar */
     Py_XDECREF(value);

@@ -242,8 +242,6 @@ def check_races(receiver: Callable[[int], object], enabled: bool) -> None:
     acquire(receiver, "CheckRaces", enabled)
 def checking_races() -> bool:
     return call("CheckingRaces") != 0
-def check_host_access(address: int, item_size: int, axes: Sequence[Sequence[int]], write: bool) -> None:
-    call("CheckHostAccess", address, item_size, dumps(axes), write)
 def describe_stream(stream: int) -> DescribeStreamReply:
     return take_reply(call("DescribeStream", stream))
 def stream_handle(stream: int) -> int:

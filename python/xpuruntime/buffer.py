@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, final
 
-from xpuruntime import _core, _go, _native, _pickling, _sites
+from xpuruntime import _core, _go, _native, _pickling
 from xpuruntime._dtypes import item_type
 from xpuruntime._numpy import np
 
@@ -73,15 +73,12 @@ class Buffer(_core.Buffer):
     def host_view(self, *, timeout: float | None = None) -> NDArray[Any]:
         """Waits for all work queued on these bytes, and returns a NumPy view of them.
 
-        The memory must be pinned or managed. The view keeps it, even after `free()`, but is not
-        ordered against work that is queued later.
+        The memory must be pinned or managed. The view keeps it, even after `free()`. Each use of
+        the view waits for the later work that it conflicts with.
         """
-        array = self._view_on_host(timeout, copy_on_fork=False)
-        if _sites.wanted and array.size:
-            from xpuruntime._checked_view import CheckedView  # it needs NumPy
+        from xpuruntime._host_array import HostArray  # it needs NumPy
 
-            return array.view(CheckedView)
-        return array
+        return self._view_on_host(timeout, copy_on_fork=False).view(HostArray)
 
     def _into_array(self) -> NDArray[Any]:
         """Returns pinned memory that no device uses any more as an ordinary array, uncopied."""
@@ -135,7 +132,7 @@ class Buffer(_core.Buffer):
     def _host_array(self, refusal: type[Exception]) -> NDArray[Any]:
         if self.kind == "device" and not self._closed:
             raise refusal("device memory is not read by accident; use numpy(), or Stream.copy")
-        return self.host_view()
+        return self._view_on_host(None, copy_on_fork=False)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         view = self._host_array(TypeError)

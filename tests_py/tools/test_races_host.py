@@ -79,15 +79,3 @@ def test_looking_at_no_item_is_no_access(pair, shared):
     assert np.shape(view[1:]) == (3,) and np.shares_memory(view, view.reshape(2, 2))
     assert np.zeros_like(view).sum() == 0
     assert "array" in repr(view)
-
-
-def test_a_checked_view_computes_what_a_plain_one_does(pair):
-    view, plain = xr.zeros((3, 4), kind="pinned").host_view(), np.zeros((3, 4), "float32")
-    for array in (view, plain):
-        array[...] = np.arange(12).reshape(3, 4)
-        array[array > 9] = -1
-        array[:, 1] *= array[0, 2]
-        array.sort(axis=0)
-    np.testing.assert_array_equal(view, plain)
-    assert type(view @ view.T) is type(view.copy()) is type(np.cumsum(view)) is np.ndarray
-    assert view.mean() == plain.mean() and str(view) == str(plain)

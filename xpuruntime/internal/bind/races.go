@@ -35,10 +35,3 @@ func CheckRaces(enabled bool) int64 {
 func CheckingRaces() int64 {
 	return truth(xr.CheckingRaces(), nil)
 }
-
-// CheckHostAccess judges the host's use of an array. axes is JSON: its shape, and its strides.
-func CheckHostAccess(address, itemSize int64, axes string, write bool) int64 {
-	both := decode[[2][]int](axes)
-	array := xr.HostArray{Data: pointerTo(address), Shape: both[0], Strides: both[1], DType: xr.DTypeNamed("item", int(itemSize))}
-	return statusOf(xr.CheckHostAccess(array, write))
-}
