@@ -75,7 +75,7 @@ func (s *Stamp) Follows(other *Stamp) bool {
 
 // Join orders s after other too. It allocates only if that is news.
 func (s *Stamp) Join(other *Stamp) {
-	if other.track != nil {
+	if other.track != nil && (other.after != nil || other.lastBarrier != 0 || !s.has(other.epoch) && !other.Past()) {
 		s.merge(other.after.all(), other.epoch, epoch{&other.track.device.barriers, other.lastBarrier})
 	}
 }

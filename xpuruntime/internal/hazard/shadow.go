@@ -169,6 +169,23 @@ func (s *Shadow) drop(n *node) {
 	}
 }
 
+// tieOf tells apart the records of one range.
+func tieOf(mode Mode, op *Op) uint64 {
+	return op.track.id<<4 | uint64(mode)<<2 | uint64(side(op.OnHost))<<1
+}
+
+// Renew is Add for an unjudged access that repeats the last of its kind, and reports whether it does.
+func (s *Shadow) Renew(start, end int, write bool, mode Mode, op *Op) bool {
+	n := s.recent[side(write)]
+	if n == nil || n.Start != start || n.End != end || n.Tie != tieOf(mode, op) || n.Value.Origin != nil {
+		return false
+	}
+	lastAge++
+	r := &n.Value
+	r.seq, r.after, r.lastBarrier, r.nextBarrier, r.Name, r.Age = op.seq, op.after, op.lastBarrier, op.nextBarrier, op.Name, lastAge
+	return true
+}
+
 // Add records an access by op.
 func (s *Shadow) Add(a *Access, op *Op) {
 	if a.Start >= a.End {
@@ -178,7 +195,7 @@ func (s *Shadow) Add(a *Access, op *Op) {
 	if a.Origin != nil && !op.OnHost {
 		s.supersede(a, op)
 	}
-	i, tie := side(a.Write), op.track.id<<4|uint64(a.Mode)<<2|uint64(side(op.OnHost))<<1
+	i, tie := side(a.Write), tieOf(a.Mode, op)
 	n := s.recent[i]
 	if a.Items != nil {
 		n = s.insert(a, op, lastAge<<1|1) // its range does not say which bytes it has

@@ -65,8 +65,8 @@ func (t *Track) Newest() Stamp { return t.newest }
 
 // Next sets at to the stamp of an operation that is queued now, as number seq. It changes nothing.
 func (t *Track) Next(at *Stamp, seq uint64) {
-	*at = t.newest
-	at.seq = seq
+	// Field by field, here and in Commit, since a wide copy of what was just stored stalls the processor.
+	at.track, at.seq, at.after, at.lastBarrier, at.nextBarrier = t, seq, t.newest.after, t.newest.lastBarrier, t.newest.nextBarrier
 	if t.class == NonBlocking {
 		return
 	}
@@ -85,7 +85,7 @@ func (t *Track) Next(at *Stamp, seq uint64) {
 // Commit makes a stamp that came from Next the track's newest. The caller sees to it that the driver
 // gets the operations of the legacy stream and the blocking ones in the order of their commits.
 func (t *Track) Commit(at *Stamp) {
-	t.newest = *at
+	t.newest.seq, t.newest.after, t.newest.lastBarrier, t.newest.nextBarrier = at.seq, at.after, at.lastBarrier, at.nextBarrier
 	switch d := t.device; t.class {
 	case Legacy:
 		d.barriers.newest.seq = at.lastBarrier

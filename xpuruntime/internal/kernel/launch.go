@@ -142,7 +142,8 @@ func (w *Call) Pack(operands *memory.Operands, k *Kernel, loaded *Loaded, c *Con
 		}
 	}
 	// Nothing says which of the module's variables the kernel uses.
-	*operands = append(*operands, memory.Operand{Memory: loaded.memory, Size: math.MaxInt, Write: loaded.writable, Mode: hazard.Possible, Slot: memory.Hidden})
+	code := operands.Add()
+	code.Memory, code.Size, code.Write, code.Mode = loaded.memory, math.MaxInt, loaded.writable, hazard.Possible
 	return nil
 }
 

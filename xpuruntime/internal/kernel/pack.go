@@ -80,12 +80,11 @@ func (w *Call) packPointer(operands *memory.Operands, d *queue.Device, p *signat
 		if address = b.Pointer(); address&uintptr(p.Align-1) != 0 {
 			return memory.ErrMisaligned(p.Align)
 		}
-		o := b.Operand(!p.Const)
+		o := operands.Touch(b, !p.Const)
 		o.Slot, o.Align = int32(p.Offset), int32(p.Align)
 		if p.Volatile {
 			o.Mode, w.Volatile = hazard.Unordered, true
 		}
-		*operands = append(*operands, o)
 	default:
 		return errMismatch("a buffer", arg)
 	}

@@ -38,8 +38,21 @@ func (o *Operand) forbidden() bool { return o.Memory.readOnly && o.Write }
 // Operands are all that one operation touches.
 type Operands []Operand
 
+// Add adds an empty operand, to be filled in where it lies: copying one whose fields were just stored
+// stalls the processor.
+func (l *Operands) Add() *Operand {
+	*l = append(*l, Operand{})
+	o := &(*l)[len(*l)-1]
+	o.Slot = Hidden
+	return o
+}
+
 // Touch adds the whole of b.
-func (l *Operands) Touch(b *Buffer, write bool) { *l = append(*l, b.Operand(write)) }
+func (l *Operands) Touch(b *Buffer, write bool) *Operand {
+	o := l.Add()
+	o.Memory, o.Start, o.Size, o.Write, o.Buffer = b.memory, b.offset, b.bytes, write, b
+	return o
+}
 
 // CheckOpenLocked says which operand has been freed, or may not be written.
 func (l Operands) CheckOpenLocked() error {

@@ -1,7 +1,6 @@
 package memory
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
@@ -55,7 +54,12 @@ func (a *Allocation) IsForeignSpace() bool { return a == &foreignSpace }
 var foreignSpace = Allocation{shared: &sharing{}}
 
 // Space returns the allocation that gives this one's offsets their meaning.
-func (a *Allocation) Space() *Allocation { return cmp.Or(a.parent, a) }
+func (a *Allocation) Space() *Allocation {
+	if a.parent != nil {
+		return a.parent
+	}
+	return a
+}
 
 // published finds, by address, the memory whose address is known outside the runtime. It is guarded by
 // lock.State, as is found, which is scratch.

@@ -16,7 +16,7 @@ const contendedUses = 4
 func (l Operands) PlainLocked(q *queue.Queue, t *hazard.Track) bool {
 	for i := range l {
 		o := &l[i]
-		if a := o.Memory; o.closed() || a.shared != nil || a.unwritten != nil || a.holdsAddresses || a.contended > 0 ||
+		if a := o.Memory; o.closed() || a.shared != nil && !a.leftAloneLocked(q, t) || a.unwritten != nil || a.holdsAddresses || a.contended > 0 ||
 			!a.shadow.Quiet(t, o.Write) || !q.Owns(a.readyAt) && !a.readyAt.Done() {
 			return false
 		}
@@ -24,10 +24,24 @@ func (l Operands) PlainLocked(q *queue.Queue, t *hazard.Track) bool {
 	return true
 }
 
+// leftAloneLocked reports whether memory that is known outside is ours, and can be reached by no other
+// library and no unseen work but on q.
+func (a *Allocation) leftAloneLocked(q *queue.Queue, t *hazard.Track) bool {
+	if a.parent != nil || len(a.shared.exports) > 0 {
+		return false
+	}
+	m := ManagerOf(a.device)
+	return a.shared.slot == 0 || m.unseen.contended == 0 && m.unseen.shadow.Quiet(t, false) &&
+		(len(m.handedOut) == 0 || len(m.handedOut) == 1 && m.handedOut[0].Queue() == q)
+}
+
 // Region returns the operand's bytes in its space.
 func (o *Operand) Region() hazard.Region {
 	return hazard.Region{Start: o.Start, End: o.Start + o.Size, Items: o.Items}
 }
+
+// QuietLocked reports whether a use of the operand on t is sure to conflict with nothing.
+func (o *Operand) QuietLocked(t *hazard.Track) bool { return o.Memory.Space().shadow.Quiet(t, o.Write) }
 
 // NearLocked returns the uses that the operand conflicts with, unless they are in order. The result is
 // valid until the next call that concerns any uses.
@@ -38,9 +52,23 @@ func (o *Operand) NearLocked() []*hazard.Record {
 // NoteUseLocked records that op touches the operand. origin is nil unless a check is to judge that.
 func (o *Operand) NoteUseLocked(op *hazard.Op, mode hazard.Mode, origin *hazard.Origin) {
 	a := o.Memory
-	a.Space().shadow.Add(&hazard.Access{Region: o.Region(), Write: o.Write, Mode: mode, Origin: origin}, op)
+	if s := &a.Space().shadow; origin != nil || o.Items != nil || !s.Renew(o.Start, o.Start+o.Size, o.Write, mode, op) {
+		s.Add(&hazard.Access{Region: o.Region(), Write: o.Write, Mode: mode, Origin: origin}, op)
+	}
 	if a.exposed = true; a.parent != nil {
 		a.shared.uses = access.Latest(a.shared.uses, op.Point())
+	}
+}
+
+// NotePlainLocked records that op touches operands which PlainLocked has passed.
+func (l Operands) NotePlainLocked(op *hazard.Op) {
+	for i := range l {
+		o := &l[i]
+		if o.NoteUseLocked(op, o.Mode, nil); o.Memory.shared != nil && o.Mode != hazard.Unordered {
+			if slot, addressed := o.Memory.unseenLocked(); addressed {
+				slot.NoteUseLocked(op, slot.Mode, nil)
+			}
+		}
 	}
 }
 

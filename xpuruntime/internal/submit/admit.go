@@ -55,9 +55,7 @@ func (c *call) admit(q *queue.Queue, w *Work) error {
 			return err
 		}
 	} else {
-		for i := range operands {
-			operands[i].NoteUseLocked(&op.Op, operands[i].Mode, nil)
-		}
+		operands.NotePlainLocked(&op.Op)
 	}
 	q.NumberWorkLocked(w.kernelNames())
 	track.Commit(&op.Stamp)
