@@ -91,6 +91,46 @@ def freed_while_another_stream_reads(rng, stream):
     expect(y.numpy(), mixed(array))
 
 
+def in_turns(rng, stream):
+    """Returns a function that queues work on any of four streams, with no event between them."""
+    streams = [stream, xr.Stream(), xr.Stream(non_blocking=True), xr.Stream(non_blocking=True)]
+
+    def queue(function, *args):
+        chosen = streams[rng.integers(len(streams))]
+        try:
+            return chosen.enqueue(function, *args)
+        except xr.RaceError:  # the checker is on, and has refused the call
+            for other in streams:
+                chosen.wait_stream(other)
+            return chosen.enqueue(function, *args)
+
+    return queue
+
+
+@job
+def streams_with_no_events(rng, stream):
+    array, times, queue = numbers(rng), int(rng.integers(1, 20)), in_turns(rng, stream)
+    x, half = xr.to_device(array), array.size // 2
+    with xr.GraphCapture(stream) as graph:
+        mix(x, out=x)
+    for _ in range(times):
+        queue(mix, x[:half], 1, x[:half])
+        queue(mix, x[half:], 1, x[half:])
+        queue(lambda: graph.replay(xr.current_stream()))
+    expect(queue(mix, x).numpy(), mixed(array, times=2 * times + 1))
+
+
+@job
+def producer_that_runs_ahead(rng, stream):
+    queue, results = in_turns(rng, stream), []
+    for a in range(rng.integers(16)):
+        batch = xr.empty(1 << 20, "uint32")[:64]
+        stream.fill(batch, a)
+        results.append(queue(mix, batch))
+    for a, result in enumerate(results):
+        expect(result.numpy(), mixed(np.full(64, a, "uint32")))
+
+
 @job
 def host_memory(rng, stream):
     array = numbers(rng)
