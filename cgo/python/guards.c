@@ -140,11 +140,10 @@ static bool same_value(PyObject *a, PyObject *b) {
     if (PyComplex_Check(a))
         return memcmp(&((PyComplexObject *)a)->cval, &((PyComplexObject *)b)->cval, sizeof(Py_complex)) == 0;
     if (PyTuple_Check(a)) {
-        Py_ssize_t i = PyTuple_GET_SIZE(a);
-        if (i != PyTuple_GET_SIZE(b)) return false;
-        while (--i >= 0 && same_value(PyTuple_GET_ITEM(a, i), PyTuple_GET_ITEM(b, i))) {
-        }
-        return i < 0;
+        bool same = PyTuple_GET_SIZE(a) == PyTuple_GET_SIZE(b);
+        for (Py_ssize_t i = 0; same && i < PyTuple_GET_SIZE(a); i++)
+            same = same_value(PyTuple_GET_ITEM(a, i), PyTuple_GET_ITEM(b, i));
+        return same;
     }
     return PyObject_CheckBuffer(a) ? same_bytes(a, b) : PyObject_RichCompareBool(a, b, Py_EQ) > 0;
 }
@@ -161,8 +160,8 @@ static inline bool follow(Guards *self, Edge *edge, PyObject *value) {
 static short offset_of(PyObject *getter) {
     if (Py_IS_TYPE(getter, &PyMemberDescr_Type)) {
         PyMemberDef *member = ((PyMemberDescrObject *)getter)->d_member;
-        return (member->type == T_OBJECT || member->type == T_OBJECT_EX) && member->offset <= SHRT_MAX ? member->offset
-                                                                                                       : 0;
+        bool is_pointer = member->type == T_OBJECT || member->type == T_OBJECT_EX;
+        return is_pointer && member->offset <= SHRT_MAX ? member->offset : 0;
     }
     if (!Py_IS_TYPE(getter, &PyGetSetDescr_Type)) return 0;
     if (PyDescr_TYPE(getter) == &PyCell_Type) return offsetof(PyCellObject, ob_ref);
@@ -173,12 +172,18 @@ static short offset_of(PyObject *getter) {
     return strcmp(name, "__kwdefaults__") == 0 ? offsetof(PyFunctionObject, func_kwdefaults) : 0;
 }
 
+/* Returns where an object keeps a field, if that is known. The public PyObject_GenericGetDict gives
+ * no such place, and calling it for every object would make a model's check a fifth slower. */
+static inline PyObject **place_of(PyObject *object, Edge *edge) {
+    if (edge->key == Py_None) return _PyObject_GetDictPtr(object);
+    return edge->offset ? (PyObject **)((char *)object + edge->offset) : NULL;
+}
+
 /* The value is borrowed: its owner is the object itself. */
 static inline PyObject *field_of(Guards *self, PyObject *object, Edge *edge) {
     PyObject *getter = edge->key, *value;
     if (getter == Py_Ellipsis) return object;
-    PyObject **field = edge->offset ? (PyObject **)((char *)object + edge->offset) : NULL;
-    if (getter == Py_None) field = _PyObject_GetDictPtr(object);
+    PyObject **field = place_of(object, edge);
     if (field && *field) return *field;
     if (field && Py_IS_TYPE(object, &PyFunction_Type) && getter != Py_None) return Py_None;
     if (getter == Py_None) value = PyObject_GenericGetDict(object, NULL);
@@ -334,11 +339,8 @@ static Word *add_words(Word *word, Node *node, int index) {
         word = add_word(word, &((PyListObject *)object)->ob_item, index);
     for (int i = 0; i < node->count; i++) {
         Edge *edge = &node->edges[i];
-        PyObject **field = NULL;
-        if (node->kind == SEQUENCE) field = &PySequence_Fast_ITEMS(object)[i];
-        else if (edge->key == Py_Ellipsis) continue;
-        else if (edge->key == Py_None) field = _PyObject_GetDictPtr(object);
-        else if (edge->offset) field = (PyObject **)((char *)object + edge->offset);
+        if (edge->key == Py_Ellipsis) continue;
+        PyObject **field = node->kind == SEQUENCE ? &PySequence_Fast_ITEMS(object)[i] : place_of(object, edge);
         /* A value that is only equal is not ours to keep, and another could come to have its address. */
         if (!field || (edge->mode == EQUAL && *field && *field != edge->expected)) return NULL;
         word = add_word(word, field, index);
@@ -436,17 +438,13 @@ static PyObject *guards_check(Guards *self, PyObject *roots) {
     Py_RETURN_NONE;
 }
 
+#define ALLOCATE(array, count) ((array) = PyMem_Calloc(count, sizeof *(array)))
+
 static bool read_nodes(Guards *self, PyObject *nodes, PyObject *edges) {
-    Py_ssize_t total = PyTuple_GET_SIZE(edges) / 3, used = 0;
-    self->nodes = PyMem_Calloc(PyTuple_GET_SIZE(nodes) + AHEAD, sizeof(Node));
-    self->edges = PyMem_Calloc(total + 1, sizeof(Edge));
-    self->stamps = PyMem_Calloc(PyTuple_GET_SIZE(nodes) + 1, sizeof(Stamp));
-    self->counters = PyMem_Calloc(PyTuple_GET_SIZE(nodes) + 1, sizeof *self->counters);
-    self->due = PyMem_Calloc(PyTuple_GET_SIZE(nodes) / 64 + 1, sizeof *self->due);
-    self->addresses = PyMem_Calloc(PyTuple_GET_SIZE(nodes) + 1, sizeof *self->addresses);
-    self->words = PyMem_Calloc(total + WORDS_BESIDE_EDGES * PyTuple_GET_SIZE(nodes), sizeof(Word));
-    if (!self->nodes || !self->words || !self->addresses || !self->edges || !self->stamps || !self->counters ||
-        !self->due)
+    Py_ssize_t count = PyTuple_GET_SIZE(nodes), total = PyTuple_GET_SIZE(edges) / 3, used = 0;
+    if (!ALLOCATE(self->nodes, count + AHEAD) || !ALLOCATE(self->edges, total) || !ALLOCATE(self->stamps, count) ||
+        !ALLOCATE(self->counters, count) || !ALLOCATE(self->due, count / 64 + 1) || !ALLOCATE(self->addresses, count) ||
+        !ALLOCATE(self->words, total + WORDS_BESIDE_EDGES * count))
         return PyErr_NoMemory(), false;
     for (Py_ssize_t i = 0; i < total; i++) {
         PyObject **fields = &PyTuple_GET_ITEM(edges, 3 * i);
@@ -455,7 +453,7 @@ static bool read_nodes(Guards *self, PyObject *nodes, PyObject *edges) {
         if (edge->mode >= BIND) edge->target = (int)PyLong_AsLong(fields[2]);
         else edge->expected = fields[2];
     }
-    for (; self->count < PyTuple_GET_SIZE(nodes); self->count++) {
+    for (; self->count < count; self->count++) {
         Node *node = &self->nodes[self->count];
         int distinct;
         if (!PyArg_ParseTuple(PyTuple_GET_ITEM(nodes, self->count), "iOOpOi", &node->kind, &node->type, &node->detail,

@@ -8,7 +8,7 @@ from __future__ import annotations
 import reprlib
 import threading
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from xpuruntime import _core
@@ -31,19 +31,6 @@ class Difference(NamedTuple):
 
 class _Check:
     """One node of the C module's. `edges` holds a key, a mode and a value or a check for each."""
-
-    __slots__ = (
-        "bound",
-        "by_name",
-        "detail",
-        "distinct",
-        "edges",
-        "index",
-        "is_array",
-        "kind",
-        "path",
-        "type",
-    )
 
     def __init__(self, kind: int, node: Node, detail: object = None) -> None:
         self.kind, self.detail, self.path = kind, detail, node.path
@@ -70,23 +57,19 @@ class Guards:
         builder = _Builder(snapshot)
         start = Node(MISSING, (None, True, ""))
         listed = list(roots)
-        first = builder.add(_Check(PICK, start), [(index, value) for index, value, _ in listed])
+        builder.add(_Check(PICK, start), [(index, value) for index, value, _ in listed])
         self._root_paths = [path for _, _, path in listed]
         start.probes = tuple(settings)
         builder.add_probes(start)
         builder.run()
-        checks = [check for check in builder.checks if check.kind != PROBES]
-        checks += [check for check in builder.checks if check.kind == PROBES]
-        assert checks[0] is first
+        checks = sorted(builder.checks, key=lambda check: check.kind == PROBES)
         for index, check in enumerate(checks):
             check.index = index
         nodes = [(c.kind, c.type, c.detail, c.distinct, c.bound, len(c.edges) // 3) for c in checks]
         edges = [e.index if type(e) is _Check else e for check in checks for e in check.edges]
         indices = tuple(builder.entries[id(value)].index for value in wanted)
-        able = (
-            node for node in snapshot.nodes.values() if node.iterate or node.keys or node.fields
-        )
-        runs_python = any(map(_runs_python, able))
+        found = snapshot.nodes.values()
+        runs_python = any(_runs_python(n) for n in found if n.iterate or n.keys or n.fields)
         self._guards = _core.Guards(tuple(nodes), tuple(edges), indices, MISSING, runs_python)
         self.check, self.among = self._guards.check, self._guards.among
         self._checks, self._names = checks, builder.names
@@ -156,16 +139,15 @@ class _Builder:
         self.checks: list[_Check] = []
         self.entries: dict[int, _Check] = {}  # by object, the check that its parent binds
         self.names: dict[Any, str] = {...: ""}  # of getters and probes
-        self._pending: list[tuple[_Check, list[tuple[Any, Any]]]] = []
+        self._pending: list[tuple[_Check, Sequence[tuple[Any, Any]]]] = []
 
-    def add(self, check: _Check, children: list[tuple[Any, Any]]) -> _Check:
+    def add(self, check: _Check, children: Sequence[tuple[Any, Any]] = ()) -> _Check:
         self.checks.append(check)
-        if children:
-            self._pending.append((check, children))
+        self._pending.append((check, children))
         return check
 
     def add_probes(self, node: Node) -> _Check:
-        check = self.add(_Check(PROBES, node), [])
+        check = self.add(_Check(PROBES, node))
         for probe in node.probes:
             check.edges += probe.read, SAME, probe.value
             self.names[probe.read] = probe.name
@@ -191,9 +173,7 @@ class _Builder:
             return key, EQUAL if values.is_value(value) else SAME, value
         if node.constant or (parent.bound is not MISSING and self._is_idle(node)):
             return key, SAME, value
-        entry = self.entries[id(value)] = self._add_parts(node) or self.add(
-            _Check(FIELDS, node), []
-        )
+        entry = self.entries[id(value)] = self._add_parts(node) or self.add(_Check(FIELDS, node))
         entry.distinct = node.distinct
         return key, BIND, entry
 
@@ -224,11 +204,8 @@ class _Builder:
         count += (node.layout is not None) + bool(node.probes)
         first = None
         if children or count > 1:
-            for getter, (name, _) in fields.items():
-                self.names[getter] = name
-            first = _Check(FIELDS, node)
-            self.checks.append(first)
-            self._pending.append((first, children))
+            self.names.update((getter, name) for getter, (name, _) in fields.items())
+            first = self.add(_Check(FIELDS, node), children)
         parts = []
         if node.entries is not None:
             parts.append(self._add_entries(node))
@@ -236,7 +213,7 @@ class _Builder:
             check = _Check(SEQUENCE if node.iterate is None else ITERATED, node, node.iterate)
             parts.append(self.add(check, [(None, item) for item in node.items]))
         if node.layout is not None:
-            parts.append(self.add(_Check(TENSOR, node, node.layout), []))
+            parts.append(self.add(_Check(TENSOR, node, node.layout)))
         if node.probes:
             parts.append(self.add_probes(node))
         if first is not None and not node.constant:

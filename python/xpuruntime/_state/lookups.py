@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -61,23 +62,21 @@ def follow_data(frame: FrameType, snapshot: Snapshot) -> None:
         found += (field for _, field in (node.fields or {}).values())
 
 
-def containers_written(frame: FrameType, snapshot: Snapshot, by_index: bool) -> list[Any]:
-    """Lists what a frame may assign items of, or else passes on, with the containers in those."""
-    variables, chains = frame.f_locals, indexed_chains_of if by_index else chains_of
-    found = {id(v): v for v in (_resolve(each, variables, frame) for each in chains(frame.f_code))}
-    pending = list(found)
-    for address in pending:
-        if (node := snapshot.nodes.get(address)) is not None and not node.holds_attributes:
-            for part in (*(node.entries or {}).values(), *(node.items or ())):
-                if id(part) not in found:
-                    found[id(part)] = part
-                    pending.append(id(part))
-    return list(found.values())
+def containers_written(frame: FrameType, snapshot: Snapshot, by_index: bool) -> set[int]:
+    """Gives the ids of what a frame may assign items of, or else passes on, and of their parts."""
+    pending = _at_hand(frame, indexed_chains_of if by_index else chains_of)
+    found: set[int] = set()
+    for value in pending:
+        node = None if id(value) in found else snapshot.nodes.get(id(value))
+        if node is not None and not node.holds_attributes:
+            pending += (*(node.entries or {}).values(), *(node.items or ()))
+        found.add(id(value))
+    return found
 
 
-def _at_hand(frame: FrameType) -> list[Any]:
+def _at_hand(frame: FrameType, chains: Callable[..., Iterable[Chain]] = chains_of) -> list[Any]:
     variables = frame.f_locals
-    return [_resolve(chain, variables, frame) for chain in chains_of(frame.f_code)]
+    return [_resolve(chain, variables, frame) for chain in chains(frame.f_code)]
 
 
 def _resolve(chain: Chain | None, variables: Any, frame: FrameType) -> Any:

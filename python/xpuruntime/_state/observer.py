@@ -8,6 +8,7 @@ import gc
 import importlib
 import inspect
 import io
+import itertools
 import operator
 import random
 import sys
@@ -27,7 +28,7 @@ from xpuruntime._state.nodes import MISSING, Node, Path, Probe, names_in, spell
 from xpuruntime._state.snapshot import Snapshot
 from xpuruntime._state.trust import Trust, trust_of
 from xpuruntime._state.walk import Unwatchable
-from xpuruntime._state.writes import Writes
+from xpuruntime._state.writes import WRITING_MODULES, Writes
 from xpuruntime.errors import CaptureError
 
 # The answers that `cgo/python/tracer.c` takes.
@@ -36,6 +37,7 @@ HARMLESS, ASK_AGAIN, MUTE = range(3)
 
 _BY_NAME = frozenset((*bytecode.BY_NAME, "vars", "dir"))
 _WRITERS = ("write", "writelines", "flush")
+_PRINTERS = ("builtins", "print"), ("_warnings", "warn")
 _THREAD_IDS = ("get_ident", "get_native_id")
 _CAPTURING = frozenset(("is_capturing", "is_current_stream_capturing"))
 _ADDRESSES = frozenset(("ptr", "data_ptr", "__cuda_array_interface__", "device_ctypes_pointer"))
@@ -63,16 +65,12 @@ class Observer:
     """`obstacle`, once set, says why no replay could stand for the runs so far."""
 
     def __init__(
-        self,
-        roots: Iterable[Root],
-        classes: Iterable[type],
-        libraries: Iterable[Library],
-        earlier: Lesson,
+        self, roots: list[Root], classes: set[type], libraries: Iterable[Library], earlier: Lesson
     ) -> None:
         self.obstacle: Cause | None = None
         self.refusal: CaptureError | None = None  # the last one raised, even if it was caught
         self._writes = Writes()
-        self._snapshot, self._roots = Snapshot(self._writes.dicts), list(roots)
+        self._snapshot, self._roots = Snapshot(self._writes.dicts), roots
         self._answers: dict[int, int] = {}
         self._codes: dict[int, types.CodeType] = {}  # which keeps the answers' keys unique
         self._watched: dict[int, bytecode.Names] = {}
@@ -119,11 +117,8 @@ class Observer:
     def frameworks(self) -> list[Framework]:
         """Lists those that the function uses."""
         names = self._packages | {library.name for library, _ in self.arrays()}
-        return [
-            each
-            for each in self._settings
-            if each.name in names or self.lasting(sys.modules[each.name]) or self.calls_unknown_code
-        ]
+        names.update(each.name for each in self._settings if self.lasting(sys.modules[each.name]))
+        return [each for each in self._settings if each.name in names or self.calls_unknown_code]
 
     def guards(self, wanted: Iterable[object] = ()) -> Guards:
         settings = [probe for each in self.frameworks() for probe in self._settings[each].probes]
@@ -147,9 +142,8 @@ class Observer:
     def draws(self) -> list[effects.Change]:
         """Lists the changes to what later calls do not depend on, such as a generator's state."""
         nodes = (*map(self._settings.get, self.frameworks()), *self._snapshot.nodes.values())
-        return [
-            c for n in nodes if n and n.untouched for c in effects.changed_probes(n, n.untouched)
-        ]
+        drawn = (node for node in nodes if node and node.untouched)
+        return [change for node in drawn for change in effects.changed_probes(node, node.untouched)]
 
     def undo(self) -> list[effects.Change]:
         """Puts back what a run that must not count has changed, and lists that."""
@@ -279,15 +273,14 @@ class Observer:
     def _look_up(self, frame: types.FrameType) -> int:
         """Follows what a frame may be about to use, or has just used, without naming it."""
         try:
-            if self._imports:
-                self._add_imports()
+            self._add_imports()
             names = self._watched[id(frame.f_code)]
             if self.obstacle is None and names.lookups:
                 lookups.follow(frame, names, self._snapshot)
             if self.obstacle is None and names.finds_modules and trust.is_program(frame):
                 lookups.follow_modules(frame, self._snapshot)
             if names.assigns_items and self._capturing and self._writes.shared:
-                self._writes.touch(lookups.containers_written(frame, self._snapshot, by_index=True))
+                self._writes.touched |= lookups.containers_written(frame, self._snapshot, True)
         except Exception as error:
             self._give_up(error, frame)
         return WATCHED
@@ -302,9 +295,7 @@ class Observer:
             return ASK_AGAIN
         name, module = builtin.__name__, trust.module_of(builtin)
         self._forks |= name in _FORKS
-        if (module, name) in (("builtins", "print"), ("_warnings", "warn")):
-            return MUTE
-        if trust.is_console(builtin.__self__):
+        if (module, name) in _PRINTERS or trust.is_console(builtin.__self__):
             return MUTE
         if trust.reaches_outside(module, name):
             # One in memory is the run's own, or else the snapshot has refused it.
@@ -320,11 +311,9 @@ class Observer:
             self._unknown_calls = True
             with self._noting(frame):
                 lookups.follow_data(frame, self._snapshot)
-        elif self._writes.shared and self._writes.changes_arguments(module):
+        elif self._writes.shared and module in WRITING_MODULES:
             with self._noting(frame):
-                self._writes.touch(
-                    lookups.containers_written(frame, self._snapshot, by_index=False)
-                )
+                self._writes.touched |= lookups.containers_written(frame, self._snapshot, False)
         elif not (self._writes.shared and self._writes.note_method(builtin)):
             return HARMLESS
         return ASK_AGAIN
@@ -424,12 +413,11 @@ def _settings_of(framework: Framework) -> Node:
 
 def site_naming(codes: list[types.CodeType], path: Path, stores: bool = False) -> Site | None:
     """Finds a line that uses the end of a path, the user's own if there is one."""
-    ordered = sorted(codes, key=lambda code: is_library(code.co_filename))
-    for assigns in (True, False) if stores else (False,):
-        for name in names_in(path)[: 1 if assigns else None]:
-            for code in ordered:
-                if not is_runtime(code.co_filename) and (
-                    line := bytecode.line_naming(code, name, assigns)
-                ):
-                    return Site(code.co_filename, line)
+    ordered = [code for code in codes if not is_runtime(code.co_filename)]
+    ordered.sort(key=lambda code: is_library(code.co_filename))
+    uses = [(name, True) for name in names_in(path)[:1] if stores]
+    uses += [(name, False) for name in names_in(path)]
+    for (name, assigns), code in itertools.product(uses, ordered):
+        if line := bytecode.line_naming(code, name, assigns):
+            return Site(code.co_filename, line)
     return None

@@ -38,7 +38,7 @@ class Snapshot(Walk):
     def __init__(self, dict_writes: _core.DictWrites) -> None:
         super().__init__(dict_writes)
         self.unknown: list[Node] = []  # objects and functions of C code that may do anything
-        self.params: list[tuple[Node, int]] = []  # each with its count of uses
+        self._params: list[tuple[Node, int]] = []  # each with its count of uses
         self.functions: dict[types.CodeType, list[Node]] = collections.defaultdict(list)
         self.on_function: Callable[[types.FunctionType], None] | None = None
         self._executed: set[types.CodeType] = set()
@@ -97,15 +97,15 @@ class Snapshot(Walk):
             operator.attrgetter: self._scan_getter,
             operator.methodcaller: self._scan_getter,
         }
-        bases: tuple[tuple[Any, Callable[[Node], None]], ...] = (
-            (type, self._scan_class),
-            (types.ModuleType, self._scan_module),
-            (values.VIEWS, self._scan_view),
-        )
-        inherited = (scan for base, scan in bases if issubclass(kind, base))
-        if (scan := exact.get(kind) or next(inherited, None)) is None:
+        if issubclass(kind, type):
+            return self._scan_class
+        if issubclass(kind, types.ModuleType):
+            return self._scan_module
+        if issubclass(kind, values.VIEWS):
+            return self._scan_view
+        if kind not in exact:
             self._maybe_values.add(kind)
-        return scan or self._scan_object
+        return exact.get(kind, self._scan_object)
 
     def _scan_items(self, node: Node) -> None:
         value, kind = node.value, type(node.value)
@@ -141,10 +141,8 @@ class Snapshot(Walk):
             return
         node.add_field(values.GLOBALS, "__globals__", space := function.__globals__)
         if trust_of(space.get("__name__")) is Trust.PROGRAM:  # its code may have run with others
-            self._follow_keys(
-                self._dict_of(space, (None, True, ""), owner=None),
-                names_of(function.__code__).globals,
-            )
+            own = self._dict_of(space, (None, True, ""), owner=None)
+            self._follow_keys(own, names_of(function.__code__).globals)
         self._add_field(node, values.DEFAULTS, "__defaults__")
         self._add_field(node, values.KEYWORD_DEFAULTS, "__kwdefaults__")
         if (cells := function.__closure__) is None:
@@ -232,7 +230,7 @@ class Snapshot(Walk):
         if issubclass(kind, Param):
             node.constant = True
             node.untouched = (Probe("value", _value_of, _value_of(value), _set_value),)
-            return self.params.append((node, value._uses))
+            return self._params.append((node, value._uses))
         if issubclass(kind, GraphCapture):
             node.constant = True
             return node.add_probe("", operator.attrgetter("_revision"))
@@ -353,14 +351,15 @@ class Snapshot(Walk):
                 first = tuple(itertools.islice(cache.values(), _MOST_MEMOIZED))
                 node.add_probe("", functools.partial(_still_holds, cache, first))
         self.found_late |= len(self.nodes) > known
-        for node, uses in self.params:
+        for node, uses in self._params:
             if node.value._uses != uses and not node.probes:
                 node.probes = node.untouched
         for node in self.unknown:
             kind, probed = type(node.value), {probe.name for probe in node.probes}
             for name in self.attributes.difference(probed):
                 member = _class_attribute(kind, name)
-                if hasattr(member, "__set__") and not hasattr(_fget(member), "__code__"):
+                in_python = isinstance(member, property) and hasattr(member.fget, "__code__")
+                if hasattr(member, "__set__") and not in_python:
                     with contextlib.suppress(Exception):  # an attribute may refuse to be read
                         if values.is_value(getattr(node.value, name)):
                             node.add_probe(name, operator.attrgetter(name))
@@ -384,10 +383,6 @@ def _value_of(param: Param) -> tuple[Any, str]:
 
 def _set_value(param: Param, state: tuple[Any, str]) -> None:
     param.value = state[0]
-
-
-def _fget(member: object) -> object:
-    return member.fget if isinstance(member, property) else None
 
 
 def _class_attribute(kind: type, name: str) -> Any:

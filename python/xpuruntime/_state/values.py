@@ -118,32 +118,26 @@ def write_bytes(value: Any, state: tuple[Any, ...]) -> None:
             memoryview(value).cast("B")[:] = state[0]
 
 
-def _numpy_state(bits: Any) -> bytes:
+def _numpy_state(source: Any) -> bytes:
+    bits = getattr(source, "bit_generator", source)
     return pickle.dumps(bits.get_state(legacy=False) if hasattr(bits, "get_state") else bits.state)
 
 
-def _set_numpy_state(bits: Any, state: bytes) -> None:
-    if hasattr(bits, "set_state"):
-        bits.set_state(pickle.loads(state))
+def _set_numpy_state(source: Any, state: bytes) -> None:
+    if hasattr(source, "set_state"):
+        source.set_state(pickle.loads(state))
     else:
-        bits.state = pickle.loads(state)
+        getattr(source, "bit_generator", source).state = pickle.loads(state)
 
 
 def generator_state(value: Any) -> Probe | None:
     """Returns the state of a source of random numbers on the host, if this is one."""
     kind, random = type(value), sys.modules.get("numpy.random")
-    read: Callable[[Any], Any]
-    write: Callable[[Any, Any], object]
     if issubclass(kind, Random):
-        read, write = Random.getstate, Random.setstate
-    elif random and issubclass(kind, (random.RandomState, random.BitGenerator)):
-        read, write = _numpy_state, _set_numpy_state
-    elif random and issubclass(kind, random.Generator):
-        read = lambda each: _numpy_state(each.bit_generator)  # noqa: E731
-        write = lambda each, state: _set_numpy_state(each.bit_generator, state)  # noqa: E731
-    else:
-        return None
-    return Probe("", read, read(value), write)
+        return Probe("", Random.getstate, Random.getstate(value), Random.setstate)
+    if random and issubclass(kind, (random.RandomState, random.BitGenerator, random.Generator)):
+        return Probe("", _numpy_state, _numpy_state(value), _set_numpy_state)
+    return None
 
 
 def cached_by_type(function: Callable[[type], _T]) -> Callable[[type], _T]:

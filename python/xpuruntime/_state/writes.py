@@ -6,7 +6,6 @@ import collections
 import contextvars
 import random
 import sys
-from collections.abc import Iterable
 from typing import Any
 
 from xpuruntime import _core
@@ -17,7 +16,7 @@ from xpuruntime._state.nodes import MISSING, names_in
 
 _MUTABLE = (list, set, dict, collections.deque, bytearray, random.Random)
 _READS = frozenset(("get", "keys", "values", "items", "copy", "index", "count", "getstate"))
-_WRITING_MODULES = frozenset(("_heapq", "_bisect", "_operator"))
+WRITING_MODULES = frozenset(("_heapq", "_bisect", "_operator"))  # change their arguments
 _GROWTH = dict.fromkeys(("append", "appendleft", "add", "insert"), 1)
 _GROWTH |= dict.fromkeys(("pop", "popleft", "remove", "discard"), -1)
 _RESEEDS = frozenset(("seed", "manual_seed", "setstate", "set_state", "set_rng_state"))
@@ -36,7 +35,7 @@ class Writes:
         self.dicts = _core.DictWrites()
         self.assigned: set[str] = set()
         self.assigns_any = self._reseeds = False
-        self._touched: set[int] = set()
+        self.touched: set[int] = set()  # the containers that this thread may have written
         self._growth = collections.Counter[int]()  # what is pushed and popped again leaves nothing
 
     def add_code(self, names: Names) -> None:
@@ -46,13 +45,10 @@ class Writes:
 
     def start_run(self) -> bool:
         """Says whether the first other thread has come since the last, as a logger's may."""
-        self._touched.clear()
+        self.touched.clear()
         self._growth.clear()
         before, self.shared = self.shared, self.shared or has_other_threads()
         return self.shared and not before
-
-    def touch(self, values: Iterable[object]) -> None:
-        self._touched.update(map(id, values))
 
     def note_method(self, builtin: Any) -> bool:
         """Says whether a C method is one that may change its object."""
@@ -63,12 +59,8 @@ class Writes:
         if name in _GROWTH:
             self._growth[id(owner)] += _GROWTH[name]
         else:
-            self._touched.add(id(owner))
+            self.touched.add(id(owner))
         return True
-
-    @staticmethod
-    def changes_arguments(module: str) -> bool:
-        return module in _WRITING_MODULES
 
     def may_have_made(self, change: Change) -> bool:
         value, names = change.node.value, names_in(change.path)[:1]
@@ -79,7 +71,7 @@ class Writes:
             return True
         if change.name is not None:
             return self.assigns_any or change.name in self.assigned
-        if id(value) in self._touched or self._growth[id(value)]:
+        if id(value) in self.touched or self._growth[id(value)]:
             return True
         if change.node.untouched and self._reseeds:
             return True
