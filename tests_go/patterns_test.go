@@ -85,7 +85,7 @@ func TestAPoolGivesTasksOnlyIdleStreams(t *testing.T) {
 	onEachDevice(t, func(f *fixture) {
 		pool := must(f.device.NewStreamPool(xr.StreamPoolConfig{Size: 1, MaxSize: 2, IdleTime: 10 * time.Millisecond}))
 		defer pool.Close()
-		// Nothing orders the tasks of different workers, so each has its own counter.
+		// Each worker has its own counter, so that no task waits for another.
 		counters := []*xr.Buffer{f.ints(0), f.ints(0), f.ints(0), f.ints(0)}
 		check(f.stream.Synchronize(f.ctx))
 		stalled := must(pool.Get(nil))
@@ -110,6 +110,25 @@ func TestAPoolGivesTasksOnlyIdleStreams(t *testing.T) {
 		pool.Close()
 		f.wantError(errorOf(pool.Get(nil)), xr.ErrClosed)
 		f.wantError(errorOf(f.device.NewStreamPool(xr.StreamPoolConfig{})), xr.ErrValue)
+	})
+}
+
+func TestAStalledPoolResortsToItsSpares(t *testing.T) {
+	onEachDevice(t, func(f *fixture) {
+		pool := must(f.device.NewStreamPool(xr.StreamPoolConfig{Size: 1, Spares: 2}))
+		defer pool.Close()
+		used := map[*xr.Stream]bool{}
+		for range 5 {
+			s := must(pool.Acquire(f.ctx))
+			used[s] = true
+			f.stall(s)
+			pool.Put(s)
+		}
+		want(f, "the streams used", len(used), 3)
+		want(f, "the peak size", must(pool.Stats()).PeakSize, 1)
+		f.openGates()
+		check(pool.Synchronize(f.ctx))
+		f.wantError(errorOf(f.device.NewStreamPool(xr.StreamPoolConfig{Size: 1, Spares: -1})), xr.ErrValue)
 	})
 }
 

@@ -1,0 +1,72 @@
+"""Work that reaches a buffer by its address is ordered like work that names it."""
+
+import numpy as np
+import pytest
+from support import PATIENCE, opening_soon
+
+import xpuruntime as xr
+
+pytestmark = pytest.mark.xpu_allow_races
+
+SOURCE = """
+struct Target { long long pad; int* item; };
+__global__ void by_number(unsigned long long address) { *(int*)address = 7; }
+__global__ void by_field(Target target) { *target.item = 7; }
+__global__ void by_table(int** table) { *table[0] = 7; }
+__global__ void by_words(const unsigned long long* table) { *(int*)table[0] = 7; }"""
+TARGET = np.dtype([("pad", "i8"), ("item", "u8")])
+ARGUMENTS = {
+    "by_number": lambda address: address,
+    "by_field": lambda address: np.array((0, address), TARGET)[()],
+    "by_table": lambda address: xr.to_device([address], "uint64"),
+    "by_words": lambda address: xr.to_device([address], "uint64"),
+}
+
+
+@pytest.fixture(params=ARGUMENTS)
+def case(device, request):
+    """A buffer, and a function that has a stream write 7 to its second item by address."""
+    kernel, x = xr.Kernel(SOURCE, request.param), xr.zeros(2, "int32", kind="pinned")
+    argument = ARGUMENTS[request.param](x[1:].ptr)
+    device.synchronize(PATIENCE)
+    return x, lambda stream: stream.launch(kernel, 1, 1, argument)
+
+
+@pytest.mark.parametrize("reader", ["numpy", "host view", "stream", "replay"])
+def test_a_read_follows_the_write(case, stream, gate, reader):
+    x, write = case
+    view, seen, other = x.host_view(), xr.zeros(2, "int32"), xr.Stream(non_blocking=True)
+    with xr.GraphCapture(other) as graph:
+        other.copy(seen, x)
+    reads = {
+        "numpy": x.numpy,
+        "host view": view.copy,
+        "stream": lambda: (other.copy(seen, x), seen.numpy())[1],
+        "replay": lambda: (graph.replay(), seen.numpy())[1],
+    }
+    closed = gate(stream)
+    write(stream)
+    with opening_soon(closed):
+        assert reads[reader]().tolist() == [0, 7]
+
+
+def test_the_write_follows_a_read(case, stream, gate):
+    x, write = case
+    seen, other = xr.zeros(2, "int32"), xr.Stream(non_blocking=True)
+    closed = gate(stream)
+    stream.copy(seen, x)
+    write(other)
+    assert not other.query()
+    closed.open()
+    assert (seen.numpy().tolist(), x.numpy().tolist()) == ([0, 0], [0, 7])
+
+
+def test_a_parallel_graph_has_the_edge(case, stream):
+    x, write = case
+    seen = xr.zeros(2, "int32")
+    with xr.GraphCapture(stream, parallel=True) as graph:
+        write(stream)
+        stream.copy(seen, x)
+    graph.replay()
+    assert list(graph.edges) == [(0, 1)]
+    assert seen.numpy().tolist() == [0, 7]
