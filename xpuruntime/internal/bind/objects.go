@@ -2,6 +2,7 @@ package bind
 
 import (
 	xr "github.com/xpuruntime/xpuruntime/xpuruntime"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/idtable"
 )
 
 // The tag of an id, found above tagShift, says what it names.
@@ -28,7 +29,7 @@ const (
 	tagScope
 	tagProfile
 
-	tagShift = 56
+	tagShift = idtable.TagShift
 )
 
 var (

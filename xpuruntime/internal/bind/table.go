@@ -1,101 +1,17 @@
 package bind
 
-import (
-	"sync"
-	"sync/atomic"
+import "github.com/xpuruntime/xpuruntime/xpuruntime/internal/idtable"
 
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
-)
-
-// An id is a tag that names its table, a generation, and the index of a slot.
-const (
-	indexBits = 28
-	indexMask = 1<<indexBits - 1
-
-	generationStep = 1 << indexBits
-	generationMask = 1<<tagShift - generationStep
-
-	chunkSlots = 256
-)
-
-var errStale = fault.New(fault.Closed, "the object no longer exists; make a new one")
-
-// A table gives ids to objects. Looking one up takes no lock.
+// A table holds the objects of one tag. A stale id makes it panic, for Rescue.
 type table[T any] struct {
-	tag    int64
-	chunks atomic.Pointer[[]*[chunkSlots]slot[T]]
-
-	mu    sync.Mutex // guards spare, used and the growth of chunks
-	spare []int64    // the next id of each vacant slot
-	used  int64      // slots ever handed out
-
-	first [chunkSlots]slot[T] // the first chunk, which get finds without following pointers
+	tag int64
+	ids idtable.Table[T]
 }
 
-type slot[T any] struct {
-	id    atomic.Int64 // 0 while vacant
-	value atomic.Pointer[T]
-}
-
-func (t *table[T]) add(value *T) int64 {
-	t.mu.Lock()
-	var id int64
-	if last := len(t.spare) - 1; last >= 0 {
-		id, t.spare = t.spare[last], t.spare[:last]
-	} else {
-		id = t.grow()
-	}
-	t.mu.Unlock()
-
-	s := t.slot(id)
-	s.value.Store(value)
-	s.id.Store(id)
-	return id
-}
-
-func (t *table[T]) grow() int64 {
-	if t.used%chunkSlots == 0 {
-		chunk := &t.first
-		if t.used > 0 {
-			chunk = new([chunkSlots]slot[T])
-		}
-		chunks := append(t.allChunks(), chunk)
-		t.chunks.Store(&chunks)
-	}
-	t.used++
-	return t.tag<<tagShift | (t.used - 1)
-}
-
-func (t *table[T]) allChunks() []*[chunkSlots]slot[T] {
-	if chunks := t.chunks.Load(); chunks != nil {
-		return *chunks
-	}
-	return nil
-}
-
-// slot returns the slot that id names, or nil.
-func (t *table[T]) slot(id int64) *slot[T] {
-	chunks, index := t.allChunks(), uint64(id&indexMask)
-	if id == 0 || index/chunkSlots >= uint64(len(chunks)) {
-		return nil
-	}
-	return &chunks[index/chunkSlots][index%chunkSlots]
-}
-
-// get returns the object with this id. It panics with errStale, for Rescue, if there is none.
-func (t *table[T]) get(id int64) *T {
-	// Reading the id last proves that the value is not that of a later object in this slot.
-	s := &t.first[id&(chunkSlots-1)]
-	if value := s.value.Load(); s.id.Load() == id && id != 0 {
-		return value
-	}
-	if s = t.slot(id); s != nil {
-		if value := s.value.Load(); s.id.Load() == id {
-			return value
-		}
-	}
-	panic(errStale)
-}
+func (t *table[T]) add(value *T) int64  { return t.ids.Add(t.tag, value) }
+func (t *table[T]) get(id int64) *T     { return t.ids.Get(id) }
+func (t *table[T]) take(id int64) *T    { return t.ids.Take(id) }
+func (t *table[T]) each(visit func(*T)) { t.ids.Each(visit) }
 
 // optional is get, with 0 standing for nil.
 func (t *table[T]) optional(id int64) *T {
@@ -105,34 +21,10 @@ func (t *table[T]) optional(id int64) *T {
 	return t.get(id)
 }
 
-// take is get, and ends the id's life.
-func (t *table[T]) take(id int64) *T {
-	s := t.slot(id)
-	if s == nil || !s.id.CompareAndSwap(id, 0) {
-		panic(errStale)
-	}
-	value := s.value.Swap(nil)
-
-	t.mu.Lock()
-	t.spare = append(t.spare, id&^generationMask|(id+generationStep)&generationMask)
-	t.mu.Unlock()
-	return value
-}
-
 // made returns the status of a call that returned value and err.
 func (t *table[T]) made(value *T, err error) int64 {
 	if err != nil {
 		return statusOf(err)
 	}
 	return t.add(value)
-}
-
-func (t *table[T]) each(visit func(*T)) {
-	for _, chunk := range t.allChunks() {
-		for i := range chunk {
-			if value := chunk[i].value.Load(); value != nil {
-				visit(value)
-			}
-		}
-	}
 }
