@@ -53,13 +53,19 @@ func (e *Export) Close() { e.impl().Close() }
 // That must outlive the result, whose Close leaves it alone. The handle may also be one that
 // [Stream.Handle] gave, which is the only kind that the CPU device has.
 func (d *Device) ExternalStream(handle uintptr) (*Stream, error) {
-	s, err := d.impl().ExternalStream(handle)
-	if err == nil && !s.Queue().Legacy() {
-		if err = submit.HandOut(s); err != nil {
-			memory.ReleaseStream(s)
+	s, err := d.ExternalStreamForArrays(handle)
+	if err == nil && !s.impl().Queue().Legacy() {
+		if err = submit.HandOut(s.impl()); err != nil {
+			memory.ReleaseStream(s.impl())
 			return nil, fault.During("external stream", err)
 		}
 	}
+	return s, err
+}
+
+// ExternalStreamForArrays is [Device.ExternalStream] for a library such as [Stream.HandleForArrays] serves.
+func (d *Device) ExternalStreamForArrays(handle uintptr) (*Stream, error) {
+	s, err := d.impl().ExternalStream(handle)
 	return (*Stream)(s), err
 }
 

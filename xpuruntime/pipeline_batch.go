@@ -60,7 +60,7 @@ func (b *batch) upload(ctx context.Context, s *Stream, arrays []HostArray) error
 		if i == len(arrays)-1 {
 			ctx = staging.WhenRead(ctx, func() { b.read.fire(nil) })
 		}
-		if err := transfer.CopyFromHost(ctx, s.impl(), b.inputs[i].impl(), nil, array.impl(), true); err != nil {
+		if err := transfer.CopyFromHost(ctx, s.WithLibraries(LibraryStreams{}).impl(), b.inputs[i].impl(), nil, array.impl(), true); err != nil {
 			return err
 		}
 	}
@@ -105,7 +105,8 @@ func (b *batch) download(ctx context.Context, s *Stream, outputs []*Buffer) erro
 		return err
 	}
 	for i, output := range outputs {
-		if err := s.Copy(b.outputs[i], output); err != nil {
+		// The libraries made it on the stage's stream, which must not wait for the download.
+		if err := s.WithLibraries(LibraryStreams{}).Copy(b.outputs[i], output); err != nil {
 			return err
 		}
 	}

@@ -22,20 +22,32 @@ static PyObject *convert_item(PyObject *module, PyObject *args) {
     return item_bytes(item_type, value);
 }
 
+static PyObject *fill(Handle *self, Wait *wait, Buffer *buffer, PyObject *value) {
+    PyObject *pattern = item_bytes(buffer->item_type, value);
+    if (!pattern) return NULL;
+    int64_t bytes = ADDRESS(PyBytes_AS_STRING(pattern)), length = PyBytes_GET_SIZE(pattern);
+    int64_t status = ORDERED(self, QUEUE(wait, go.Fill(on, buffer->handle.id, bytes, length)));
+    Py_DECREF(pattern);
+    return none_from(status);
+}
+
+static PyObject *fill_array(Handle *self, Wait *wait, PyObject *array, PyObject *value) {
+    PyObject *buffer = import_array(wait->op, array, (PyObject *)self), *result = NULL;
+    if (buffer == Py_None) wrong_type(wait->op, "buffer", "an xpuruntime.Buffer or another array", array);
+    else if (buffer) result = fill(self, wait, (Buffer *)buffer, value);
+    if (result) Py_SETREF(result, PyObject_CallFunctionObjArgs(package.make_producer_wait, buffer, self, NULL));
+    Py_XDECREF(buffer);
+    return result;
+}
+
 PyObject *stream_fill(Handle *self, FAST_ARGS) {
     static const Parameters parameters = {"Stream.fill", 2, 2, {"buffer", "value", "timeout"}};
     PyObject *a[MAX_PARAMETERS];
-    int64_t buffer;
     Wait wait;
-    if (!unpack(&parameters, args, nargs, kwnames, a) || !usable(self) || !wait_begin(&wait, parameters.op, a[2]) ||
-        (buffer = id_of(parameters.op, "buffer", a[0], package.buffer)) < 0)
+    if (!unpack(&parameters, args, nargs, kwnames, a) || !usable(self) || !wait_begin(&wait, parameters.op, a[2]))
         return NULL;
-    PyObject *pattern = item_bytes(((Buffer *)a[0])->item_type, a[1]);
-    if (!pattern) return NULL;
-    int64_t bytes = ADDRESS(PyBytes_AS_STRING(pattern)), length = PyBytes_GET_SIZE(pattern);
-    int64_t status = ORDERED(self, QUEUE(&wait, go.Fill(on, buffer, bytes, length)));
-    Py_DECREF(pattern);
-    return none_from(status);
+    if (!Py_IS_TYPE(a[0], package.buffer)) return fill_array(self, &wait, a[0], a[1]);
+    return usable((Handle *)a[0]) ? fill(self, &wait, (Buffer *)a[0], a[1]) : NULL;
 }
 
 static int64_t run_transfer(Wait *wait, go_transfer *t, PyObject *array);
@@ -152,7 +164,7 @@ static PyObject *read_into(PyObject *module, PyObject *args) {
     PyObject *array, *timeout;
     Wait wait;
     if (!PyArg_ParseTuple(args, "sO!OO", &op, &BufferType, &buffer, &array, &timeout) ||
-        !wait_begin(&wait, op, timeout) || !usable(&buffer->handle))
+        !wait_begin(&wait, op, timeout) || !usable(&buffer->handle) || !wait_for_libraries(&wait, &buffer->handle))
         return NULL;
     Handle *current = innermost_stream();
     go_transfer t = {.way = GO_WAY_READ,

@@ -27,7 +27,8 @@
     X(stream, "Stream") X(event, "Event") X(gate, "Gate") X(buffer, "Buffer") X(kernel, "Kernel")
 #define EACH_EXCHANGE_HOOK(X)                                                                      \
     X(dlpack_code) X(dlpack_item_type) X(stream_for_array) X(import_ndarray) X(import_cuda_array) \
-    X(make_producer_wait) X(stream_owner) X(clone) X(watch_import_owners) X(check_for)
+    X(make_producer_wait) X(stream_owner) X(clone) X(watch_import_owners) X(check_for)              \
+    X(stream_reader) X(libraries_of)
 #define EACH_HOOK(X)                                                                               \
     X(ClosedError) X(ForkError) X(exception_for) X(open_device) X(default_device) X(item_types)   \
     X(item_type) X(item_bytes) X(argument_kind) X(copy) X(release_memory) X(warn)                    \
@@ -231,13 +232,40 @@ bool is_unordered(void);
 /* Returns what Go takes for a stream: its id, or the address of *ordering. It never raises. */
 int64_t order_by_context(go_ordering *ordering, Handle *stream);
 
-/* Evaluates `queueing`, which hands Go `on` for the stream, as the caller's context orders it. */
-#define ORDERED(stream, queueing)                                                                   \
-    ({                                                                                              \
-        go_ordering ordering_;                                                                      \
-        int64_t on = UNLIKELY(unordered_marks) ? order_by_context(&ordering_, stream) : stream->id; \
-        queueing;                                                                                   \
+/* libraries.c */
+
+enum { TORCH_LIBRARY = 1, CUPY_LIBRARY = 2, ANY_LIBRARY = 7 }; /* the third bit stands for the legacy stream */
+
+extern PyMethodDef library_functions[];
+
+/* Returns -1 for the CPU device. It never raises. */
+int gpu_index(PyObject *device);
+/* Like order_by_context, with the libraries' current streams. also names those that the work needs anyway. */
+int64_t order_with_libraries(go_ordering *ordering, Handle *stream, int64_t also);
+/* Precedes the host's use of a buffer. */
+bool wait_for_libraries(Wait *wait, Handle *buffer);
+
+/* These return the bits that an import or an export is tagged with. stream is DLPack's. */
+struct Buffer;
+int64_t libraries_of_producer(PyObject *array, PyObject *device);
+int64_t libraries_of_consumer(struct Buffer *buffer, int64_t stream);
+int64_t any_library(PyObject *device);
+
+/* Evaluates `queueing`, which hands Go `on` for the stream, as the caller's context orders it. If Go asks for
+ * the libraries' streams it does so again, which a caller that expects the question can spare it. */
+#define ORDERED_ASKING(stream, expected, queueing)                                 \
+    ({                                                                             \
+        go_ordering ordering_;                                                     \
+        int64_t done_ = (expected) ? GO_STATUS_ASK : 0;                            \
+        do {                                                                       \
+            int64_t on = stream->id;                                               \
+            if (UNLIKELY(done_)) on = order_with_libraries(&ordering_, stream, 0); \
+            else if (UNLIKELY(unordered_marks)) on = order_by_context(&ordering_, stream); \
+            done_ = UNLIKELY(on < 0) ? -1 : (queueing);                            \
+        } while (UNLIKELY(done_ == GO_STATUS_ASK));                                \
+        done_;                                                                     \
     })
+#define ORDERED(stream, queueing) ORDERED_ASKING(stream, false, queueing)
 
 /* host_array.c */
 
@@ -249,6 +277,7 @@ extern PyMethodDef host_array_functions[];
 typedef struct {
     Handle handle;
     PyObject *default_stream;
+    int64_t place; /* 2 more than gpu_index, or 0 until that is asked for */
 } Device;
 
 typedef struct {
@@ -289,7 +318,7 @@ int read_index(PyObject *value, Index *index);
 
 /* buffer.c, memory.c, copy.c */
 
-typedef struct {
+typedef struct Buffer {
     Handle handle;
     PyObject *item_type; /* an ItemType: (dtype, id) */
     PyObject *shape;     /* NULL until the facts below are fetched */

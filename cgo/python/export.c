@@ -39,10 +39,11 @@ static void destroy_capsule(PyObject *capsule) {
 }
 
 /* Most exports have nothing to wait for, and keep the GIL. */
-static int64_t open_export(Handle *buffer, int64_t stream, go_export_facts *facts) {
-    int64_t status = go.Export(buffer->id, stream, ADDRESS(facts), 0);
+static int64_t open_export(Handle *buffer, int64_t stream, int64_t libraries, go_export_facts *facts) {
+    if (libraries < 0) return -1;
+    int64_t status = go.Export(buffer->id, stream, libraries, ADDRESS(facts), 0);
     if (status != GO_STATUS_PENDING) return checked(status);
-    return WITHOUT_GIL(go.Export(buffer->id, stream, ADDRESS(facts), GO_LONGEST_SLICE));
+    return WITHOUT_GIL(go.Export(buffer->id, stream, libraries, ADDRESS(facts), GO_LONGEST_SLICE));
 }
 
 typedef struct {
@@ -93,8 +94,8 @@ static PyObject *make_capsule(Buffer *self, const Request *r) {
 
     go_export_facts facts;
     Export *export = malloc(sizeof *export + 2 * PyTuple_GET_SIZE(self->shape) * sizeof(int64_t));
-    if (!export || (export->id = open_export(&self->handle, r->stream, &facts)) < 0) {
-        if (!export) return PyErr_NoMemory();
+    if (!export) return PyErr_NoMemory();
+    if ((export->id = open_export(&self->handle, r->stream, libraries_of_consumer(self, r->stream), &facts)) < 0) {
         free(export);
         return NULL;
     }
@@ -191,7 +192,8 @@ PyObject *buffer_dlpack_device(Handle *self, PyObject *unused) {
 PyObject *buffer_export_in_place(Buffer *self, PyObject *unused) {
     go_export_facts facts;
     if (!usable(&self->handle)) return NULL;
-    PyObject *export = wrap(&HandleType, open_export(&self->handle, GO_DL_LEGACY, &facts), NULL);
+    int64_t status = open_export(&self->handle, GO_DL_LEGACY, any_library(self->handle.device), &facts);
+    PyObject *export = wrap(&HandleType, status, NULL);
     if (!export) return NULL;
     if (self->export) Py_DECREF(export);
     else self->export = export;

@@ -5,6 +5,7 @@ typedef struct {
     Handle handle;
     PyObject *stream;    /* the one given at creation, or NULL */
     char has_frameworks; /* a replay has more to do, in Python */
+    bool asks;           /* a replay has needed the libraries' current streams */
 } Graph;
 
 static PyObject *graph_launch(Graph *self, FAST_ARGS) {
@@ -18,10 +19,24 @@ static PyObject *graph_launch(Graph *self, FAST_ARGS) {
     if (!stream) return NULL;
     Handle *current = given(a[0]) || !self->stream ? NULL : innermost_stream();
     Handle *chosen = current && current != stream && go.IsCapturing(current->id) > 0 ? current : stream;
-    int64_t status = ORDERED(chosen, QUEUE(&wait, go.Replay(self->handle.id, on)));
+    int tries = 0;
+    int64_t status = ORDERED_ASKING(chosen, self->asks, (tries++, QUEUE(&wait, go.Replay(self->handle.id, on))));
+    self->asks |= tries > 1;
     Py_DECREF(stream);
     Py_XDECREF(current);
     return none_from(status);
+}
+
+static PyObject *graph_launch_as(Graph *self, PyObject *args) {
+    const char *ordering;
+    Py_ssize_t size;
+    PyObject *timeout;
+    Wait wait;
+    if (!PyArg_ParseTuple(args, "y#O", &ordering, &size, &timeout) || !usable(&self->handle) ||
+        !wait_begin(&wait, "GraphCapture.replay", timeout))
+        return NULL;
+    if (size != sizeof(go_ordering)) return PyErr_Format(PyExc_ValueError, "GraphCapture.replay: that is no ordering");
+    return none_from(QUEUE(&wait, go.Replay(self->handle.id, ADDRESS(ordering))));
 }
 
 static PyObject *graph_replay(Graph *self, FAST_ARGS) {
@@ -52,6 +67,7 @@ PyTypeObject GraphType = {
                         "Queues the graph: by default on the stream given at creation, else the current one.\n\n"
                         "Inside another capture it becomes part of that graph."),
             FAST_METHOD("_launch", graph_launch, "The part of replay that Go does."),
+            {"_launch_as", (PyCFunction)graph_launch_as, METH_VARARGS, "That, for the result of `ordering`."},
             {0},
         },
     .tp_members =

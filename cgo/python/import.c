@@ -67,13 +67,14 @@ static bool open_capsule(const char *op, PyObject *capsule, Contents *out) {
 }
 
 /* A capsule that is refused keeps its name, and so still calls the deleter itself. */
-static PyObject *consume(PyObject *capsule, const Contents *c, Handle *stream, int64_t device_type) {
+static PyObject *consume(PyObject *capsule, const Contents *c, Handle *stream, int64_t device_type, int64_t libraries) {
     const Tensor *t = c->tensor;
     int64_t strides[GO_MAX_AXES];
     for (int i = 0; t->strides && i < t->ndim; i++)
         if (__builtin_mul_overflow(t->strides[i], DL_BITS(t->dtype) / 8, &strides[i])) strides[i] = INT64_MAX;
     go_foreign_array array = {.address = t->data ? ADDRESS(t->data) + t->byte_offset : 0,
                               .device_type = device_type,
+                              .libraries = libraries,
                               .read_only = c->read_only,
                               .shape = ADDRESS(t->shape),
                               .ndim = t->ndim,
@@ -96,8 +97,9 @@ static PyObject *import_capsule(const char *op, PyObject *capsule, PyObject *cho
     if (!open_capsule(op, capsule, &contents)) return NULL;
     int64_t device[2] = {contents.tensor->device_type, contents.tensor->device_index};
     Handle *stream = stream_for(op, chosen, device, &unused);
-    PyObject *buffer =
-        stream && open_capsule(op, capsule, &contents) ? consume(capsule, &contents, stream, device[0]) : NULL;
+    PyObject *buffer = stream && open_capsule(op, capsule, &contents)
+                           ? consume(capsule, &contents, stream, device[0], any_library(stream->device))
+                           : NULL;
     Py_XDECREF(stream);
     return buffer;
 }
@@ -159,10 +161,11 @@ static PyObject *import_dlpack(const char *op, PyObject *array, PyObject *place,
     if (!read_pair(op, "what __dlpack_device__ returns", place, device) ||
         !(stream = stream_for(op, chosen, device, &stream_value)))
         return NULL;
-    PyObject *capsule = ask_for_capsule(array, stream_value), *buffer = NULL;
+    int64_t libraries = libraries_of_producer(array, stream->device);
+    PyObject *capsule = libraries < 0 ? NULL : ask_for_capsule(array, stream_value), *buffer = NULL;
     if (!capsule && PyErr_ExceptionMatches(PyExc_BufferError)) buffer = import_refused(array, stream);
     else if (capsule && open_capsule(op, capsule, &contents) && check_same_device(op, contents.tensor, device))
-        buffer = consume(capsule, &contents, stream, device[0]);
+        buffer = consume(capsule, &contents, stream, device[0], libraries);
     drop_capsule(capsule);
     Py_DECREF(stream);
     return buffer;

@@ -64,10 +64,10 @@ static PyObject *import_address(PyObject *module, PyObject *args) {
     Handle *stream;
     PyObject *owner, *shape, *strides, *item_type;
     long long address, device_type;
-    int read_only;
+    int read_only, any = false;
     int64_t extents[GO_MAX_AXES], steps[GO_MAX_AXES], ndim, stride_count;
-    if (!PyArg_ParseTuple(args, "O!OLLOOO!p", &StreamType, &stream, &owner, &device_type, &address, &shape, &strides,
-                          &PyTuple_Type, &item_type, &read_only) ||
+    if (!PyArg_ParseTuple(args, "O!OLLOOO!p|p", &StreamType, &stream, &owner, &device_type, &address, &shape, &strides,
+                          &PyTuple_Type, &item_type, &read_only, &any) ||
         (ndim = read_integers("asbuffer", "shape", shape, extents, GO_MAX_AXES)) < 0 ||
         (stride_count = given(strides) ? read_integers("asbuffer", "strides", strides, steps, GO_MAX_AXES) : ndim) < 0)
         return NULL;
@@ -76,6 +76,7 @@ static PyObject *import_address(PyObject *module, PyObject *args) {
                             strides, shape);
     go_foreign_array array = {.address = address,
                               .device_type = device_type,
+                              .libraries = any ? any_library(stream->device) : 0,
                               .read_only = read_only,
                               .ndim = ndim,
                               .shape = ADDRESS(extents),

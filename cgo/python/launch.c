@@ -10,6 +10,12 @@ static bool tag_array(Handle *stream, PyObject *value, go_argument *out, PyObjec
     return keep(kept, buffer) && (buffer == Py_None || tag_handle(buffer, GO_ARG_BUFFER, out));
 }
 
+static bool has_imports(PyObject *kept) {
+    for (Py_ssize_t i = 0; kept && i < PyList_GET_SIZE(kept); i++)
+        if (Py_IS_TYPE(PyList_GET_ITEM(kept, i), package.buffer)) return true;
+    return false;
+}
+
 static bool make_producers_wait(Handle *stream, PyObject *kept) {
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(kept); i++) {
         PyObject *item = PyList_GET_ITEM(kept, i);
@@ -84,7 +90,8 @@ static bool launch(Handle *self, FAST_ARGS, PyObject **kept) {
     l.arguments = ADDRESS(tagged);
     return tag_declared(self, "each of reads", reads, tagged + l.argument_count, kept) &&
            tag_declared(self, "each of writes", writes, tagged + l.argument_count + l.read_count, kept) &&
-           usable(self) && ORDERED(self, (l.stream = on, QUEUE(&wait, go.Launch(ADDRESS(&l))))) >= 0;
+           usable(self) &&
+           ORDERED_ASKING(self, has_imports(*kept), (l.stream = on, QUEUE(&wait, go.Launch(ADDRESS(&l))))) >= 0;
 }
 
 static __attribute__((noinline)) PyObject *launch_any(Handle *self, FAST_ARGS) {

@@ -146,10 +146,14 @@ def import_cuda_array(op: str, array: object, stream: Stream | None) -> Buffer |
     consumer = stream_for_array(op, stream, device_type, index)
     # Numba names no stream for work on the legacy one, and nor do the versions before 3.
     producer = Stream._over(op, 1 if handle is None else handle, consumer.device, array)
+    # The array may be anybody's then, and wrap a tensor, whose stream PyTorch never names.
+    anybodys = producer is consumer.device.default_stream
     layout = shape, interface.get("strides"), _native_item_type(dtype)
-    buffer = _core.import_address(producer, array, device_type, address, *layout, read_only)
+    buffer = _core.import_address(
+        producer, array, device_type, address, *layout, read_only, anybodys
+    )
     _go.wait_buffer(consumer._id, buffer._id, op=op, timeout=None)
-    if handle is not None:
+    if not anybodys:
         buffer._keep(producer)
     return buffer
 

@@ -94,8 +94,8 @@ def is_read_only(buffer: int) -> bool:
     return call("IsReadOnly", buffer) != 0
 def wait_buffer(stream: int, buffer: int, *, op: str, timeout: float | None) -> None:
     wait("WaitBuffer", op, timeout, stream, buffer)
-def external_stream(device: int, handle: int) -> int:
-    return call("ExternalStream", device, handle)
+def external_stream(device: int, handle: int, for_user: bool) -> int:
+    return call("ExternalStream", device, handle, for_user)
 def locate(device: int, address: int) -> int:
     return call("Locate", device, address)
 def stand_in_for(graph: int, stream: int) -> None:
@@ -198,6 +198,10 @@ def empty_cache(device: int, *, op: str = "", timeout: float | None = None) -> N
     call("EmptyCache", device, op=op, timeout=timeout)
 def trim_cache(device: int, keep: int, *, op: str = "", timeout: float | None = None) -> None:
     call("TrimCache", device, keep, op=op, timeout=timeout)
+def wait_for_room(stream: int) -> int:
+    return call("WaitForRoom", stream)
+def begin_external(receiver: Callable[[int], object], stream: int, operands: Sequence[Sequence[int]]) -> None:
+    acquire(receiver, "BeginExternal", stream, dumps(operands))
 def set_stall_time(nanoseconds: int) -> None:
     call("SetStallTime", nanoseconds)
 def check_pipeline(stages: int, depth: int) -> None:
@@ -244,8 +248,8 @@ def checking_races() -> bool:
     return call("CheckingRaces") != 0
 def describe_stream(stream: int) -> DescribeStreamReply:
     return take_reply(call("DescribeStream", stream))
-def stream_handle(stream: int) -> int:
-    return call("StreamHandle", stream)
+def stream_handle(stream: int, for_user: bool) -> int:
+    return call("StreamHandle", stream, for_user)
 def new_stream_pool(device: int, size: int, max_size: int, priority: int, idle_time: int) -> int:
     return call("NewStreamPool", device, size, max_size, priority, idle_time)
 def get_pool_stream(pool: int, after: int) -> int:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from xpuruntime import _array_checks, _core, _go
 from xpuruntime._dtypes import ItemType, array_type_id
+from xpuruntime._frameworks.tasks import Caller
 from xpuruntime._numpy import np
 from xpuruntime.buffer import Buffer
 from xpuruntime.errors import ForkError
@@ -127,9 +128,12 @@ class Run(_core.Handle):
         self._uploading.popleft()
         try:
             for index, stage in enumerate(self._stages):
+                if index == 0:  # which the others follow
+                    caller = Caller(self._streams[0])
+                    caller.lead(self._streams[0])
                 name = getattr(stage.fn, "__name__", type(stage.fn).__name__)
                 self._place = f"stage {index}, {name},"
-                with self._streams[index]:
+                with caller.on(self._streams[index]):
                     value, form = self._pass(stage(value))
         finally:
             value = None  # a traceback keeps this frame

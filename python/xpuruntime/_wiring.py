@@ -5,6 +5,7 @@ from xpuruntime import (
     _core,
     _dtypes,
     _exchange,
+    _frameworks,
     _native,
     _shortage,
     _transfer,
@@ -45,5 +46,7 @@ def connect() -> None:
         stream_owner=_exchange.stream_owner,
         clone=_exchange.clone,
         watch_import_owners=_exchange.watch_import_owners,
+        stream_reader=_frameworks.stream_reader,
+        libraries_of=_frameworks.libraries_of,
         check_for=_array_checks.check_for,
     )

@@ -85,6 +85,7 @@ class Buffer(_core.Buffer):
         return self._view_on_host(None, copy_on_fork=self._device.kind == "cuda")
 
     def _view_on_host(self, timeout: float | None, copy_on_fork: bool) -> NDArray[Any]:
+        _core.wait_for_libraries("Buffer.host_view", self, timeout)
         view = _go.open_host_view(self._id, op="Buffer.host_view", timeout=timeout)
         owner = _HostView(view, self.nbytes, self.readonly, copy_on_fork)
         if self.nbytes == 0:

@@ -88,6 +88,7 @@ class GraphCapture(_core.Graph):
     __slots__ = (
         "_imported",
         "_keepalive",
+        "_libraries",
         "_revision",
         "_scope",
         "_session",
@@ -229,6 +230,10 @@ class GraphCapture(_core.Graph):
 
     def _own(self, keepalive: KeepAlive | None) -> None:
         self._keepalive, self._has_frameworks = keepalive, keepalive is not None
+        self._libraries = 0  # the bits of those whose work it may hold
+        if keepalive is not None and self._foreign_operations():
+            names = ["torch"] if keepalive.transparent else [f.name for f in keepalive.frameworks]
+            self._libraries = sum(map(_frameworks.bit_of, names))
         self._revision = getattr(self, "_revision", 0) + 1
 
     def _replay_with_frameworks(
@@ -241,7 +246,10 @@ class GraphCapture(_core.Graph):
             stream = _core.current_stream(self._device)
             if self._replay_stream is not None and not stream.is_capturing:
                 stream = self._replay_stream
-        replay(self._keepalive, lambda on: self._launch(on, timeout=timeout), stream)
+        _arguments.require("GraphCapture.replay", "stream", stream, Stream)
+        # First, because a new seed is drawn with our stream current in PyTorch.
+        ordering = _core.ordering(stream, self._libraries)
+        replay(self._keepalive, lambda _: self._launch_as(ordering, timeout), stream)
 
     def _abort(self) -> None:
         with contextlib.suppress(XpuRuntimeError):  # the error that led here matters more

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import array
+import contextlib
 import weakref
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar
 
 from xpuruntime import _arguments, _core, _frameworks, _go, _interrupts, _native
 from xpuruntime.buffer import Buffer
-from xpuruntime.errors import ClosedError
+from xpuruntime.errors import ClosedError, XpuRuntimeError
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -18,11 +20,22 @@ if TYPE_CHECKING:
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
+_EXTERNAL = "Stream.external"
+
 # The handles up to this are CUDA's default streams.
 _LAST_DEFAULT_HANDLE = 2
 
 # All Streams over one handle share their callbacks.
 _external_callbacks: weakref.WeakValueDictionary[object, set[Any]] = weakref.WeakValueDictionary()
+
+
+def _listed(name: str, arrays: Iterable[object]) -> list[object]:
+    # An array is iterable, but its rows are not what was meant.
+    if not isinstance(arrays, Iterable) or hasattr(arrays, "__dlpack__"):
+        raise TypeError(
+            f"{_EXTERNAL}: {name} must be a list of Buffers, not {type(arrays).__name__}"
+        )
+    return list(arrays)
 
 
 @_interrupts.atomic_enter
@@ -58,7 +71,14 @@ class Stream(_core.Stream):
     @property
     def handle(self) -> int:
         """The driver's handle. It is valid until exit, and after `close` may serve a new stream."""
-        handle = _go.stream_handle(self._id)
+        return self._lend(for_user=True)
+
+    def _handle_for_arrays(self) -> int:
+        """`handle` for a framework, which works on no bare address."""
+        return self._lend(for_user=False)
+
+    def _lend(self, for_user: bool) -> int:
+        handle = _go.stream_handle(self._id, for_user)
         if _frameworks.on_handle_read is not None:
             _frameworks.on_handle_read(self)
         return handle
@@ -87,7 +107,7 @@ class Stream(_core.Stream):
         if device is None and isinstance(obj, Stream):
             device = obj.device
         home = _core.resolve_device(device)
-        stream = Stream._over(op, handle, home, obj)
+        stream = Stream._over(op, handle, home, obj, for_user=True)
         if stream is not home.default_stream:
             own = (obj if isinstance(obj, Stream) else stream)._callbacks
             key = home, _arguments.clamp(op, "the stream's handle", handle)
@@ -95,15 +115,55 @@ class Stream(_core.Stream):
         return stream
 
     @staticmethod
-    def _over(op: str, handle: object, device: Device, owner: object) -> Stream:
+    def _over(
+        op: str, handle: object, device: Device, owner: object, for_user: bool = False
+    ) -> Stream:
         number = _arguments.clamp(op, "the stream's handle", handle)
         if number < 0:
             raise ValueError(f"{op}: {handle} is not a stream; pass the handle of a live one")
         if number <= _LAST_DEFAULT_HANDLE:
             return device.default_stream
-        stream = Stream._from_id(_go.external_stream(device._id, number), device)
+        stream = Stream._from_id(_go.external_stream(device._id, number, for_user), device)
         stream._keep(owner)
         return stream
+
+    def external(
+        self, reads: Iterable[object] = (), writes: Iterable[object] = ()
+    ) -> _interrupts.Block[int]:
+        """A `with` block for another library's calls on the handle that it gives.
+
+        They count as one operation that reads and writes just these Buffers or arrays, in a capture
+        too. The handle is for use inside the block.
+        """
+        return self._external(_listed("reads", reads), _listed("writes", writes))
+
+    @_interrupts.contextmanager
+    def _external(self, reads: list[object], writes: list[object]) -> Generator[int]:
+        operands = [[self._operand(each) for each in arrays] for arrays in (reads, writes)]
+        ids = [[buffer._id for buffer in buffers] for buffers in operands]
+        handle, ordering, calls = self._handle_for_arrays(), self._ordering(), _core.Handle()
+        try:
+            _go.wait_for_room(self._id)
+            _go.begin_external(calls._adopt, ordering.buffer_info()[0], ids)
+            yield handle
+            _go.wait_for_room(self._id)
+            calls._close()
+        except BaseException:  # the calls may have been made all the same
+            with contextlib.suppress(XpuRuntimeError):
+                calls._close()
+            raise
+
+    def _operand(self, value: object) -> Buffer:
+        if (buffer := _core.try_import(_EXTERNAL, value, self)) is None:
+            raise TypeError(
+                f"{_EXTERNAL}: each of reads and writes must be an xpuruntime.Buffer or another "
+                f"array, not {type(value).__name__}"
+            )
+        return buffer
+
+    def _ordering(self) -> array.array[int]:
+        """Returns memory whose address Go takes in place of the stream's id."""
+        return array.array("q", _core.ordering(self))
 
     def enqueue(self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
         """Calls `fn` now, with this stream current, and returns its result."""
@@ -157,7 +217,8 @@ class Stream(_core.Stream):
         buffer_id = _arguments.require(op, "buffer", buffer, Buffer)._id
         if _arguments.require(op, "to", to, str) not in ("device", "host"):
             raise ValueError(f'{op}: unknown place {to!r}; use "device" or "host"')
-        _go.prefetch(self._id, buffer_id, to == "host")
+        ordering = self._ordering()
+        _go.prefetch(ordering.buffer_info()[0], buffer_id, to == "host")
 
     @_native.safe_repr
     def __repr__(self) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from xpuruntime import _arguments, _core, _exit, _go, _interrupts, _native
+from xpuruntime._frameworks.tasks import Caller, arrays_of
 from xpuruntime.errors import ClosedError, XpuRuntimeError
 from xpuruntime.event import Event
 from xpuruntime.stream import Stream
@@ -38,21 +39,25 @@ class StreamPoolStats(NamedTuple):
 class _Submission:
     """A task, from the call of `submit` until its future is resolved."""
 
-    __slots__ = ("acquired", "future", "thread")
+    __slots__ = ("acquired", "arrays", "future", "thread")
 
     def __init__(self, future: _futures.Future[Any]) -> None:
         self.future = future  # deleted once it is resolved, as `_futures.attempt` asks
         self.thread = threading.get_ident()
         self.acquired: list[int] = []  # the id of its stream, once it has one
+        self.arrays: list[object] = []  # the frameworks', which its work may use
 
     def resolve(self, outcome: _futures.Outcome, fault: BaseException | None) -> None:
         self.future.resolve(outcome, fault)
         del self.future
+        self.arrays = []
 
 
-def _call(stream: Stream, start: Event, fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+def _call(stream: Stream, start: Event, caller: Caller, fn: Callable[..., Any], *args: Any) -> Any:
     stream.wait_event(start)
-    return contextvars.copy_context().run(stream.enqueue, fn, *args)
+    caller.lead(stream)
+    with caller.on(stream):
+        return fn(*args)
 
 
 class StreamPool(_core.Handle):
@@ -142,7 +147,10 @@ class StreamPool(_core.Handle):
         try:
             _exit.wait_for(future)
             stream = self._acquire(task)
-            outcome = _futures.attempt(_call, stream, start, fn, args)
+            if (caller := Caller(after)).libraries:
+                task.arrays = arrays_of(fn, args)
+            run = contextvars.copy_context().run
+            outcome = _futures.attempt(run, _call, stream, start, caller, fn, *args)
             self._watch(task, stream, outcome)
             self._release(task)
             if isinstance(outcome.error, KeyboardInterrupt):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar, final
 
 from xpuruntime import _arguments, _core, _go, _interrupts, _native
+from xpuruntime._frameworks.tasks import Caller
 from xpuruntime.errors import XpuRuntimeError
 from xpuruntime.stream import Stream
 
@@ -106,22 +107,25 @@ class TaskGraph(_core.Handle):
         op = "TaskGraph.run"
         home = _core.current_stream() if stream is None else stream
         _arguments.require(op, "stream", home, Stream)
-        graph = self._id
+        graph, caller = self._id, Caller(home)
+        caller.lead(home)
         with self._in_use:
             nested, self._running = self._running, True  # Go refuses a run from one of its tasks
             try:
                 ids = _go.start_tasks(graph, home._id) or ()
                 self._sides = {i: Stream._from_id_among(self._sides, i, home.device) for i in ids}
-                self._call_tasks([home, *self._sides.values()])
+                self._call_tasks([home, *self._sides.values()], caller)
                 _go.finish_tasks(graph)
+                caller.follow(home)
             except BaseException:  # not `finally`, which an interrupt could cut short
                 if not nested:
                     _go.finish_tasks(graph)
+                    caller.follow(home)
                 raise
             finally:
                 self._running = nested
 
-    def _call_tasks(self, streams: list[Stream]) -> None:
+    def _call_tasks(self, streams: list[Stream], caller: Caller) -> None:
         graph, tasks = self._id, self._tasks
         for task in tasks:
             task._result = _NO_RESULT
@@ -129,7 +133,7 @@ class TaskGraph(_core.Handle):
         failed = False
         while step := _go.next_task(graph, failed, op="TaskGraph.run", timeout=None):
             try:
-                with streams[(step & 255) - 1]:
+                with caller.on(streams[(step & 255) - 1]):
                     tasks[step >> 8]._call()
                 failed = False
             except Exception as error:

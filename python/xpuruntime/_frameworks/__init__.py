@@ -13,11 +13,19 @@ numba      Numba
 registry   which libraries are imported, and whose an array is
 session    one capture's dealings with all of them
 streams    orders a graphed call with the libraries' own current streams
+tasks      has them work on the stream of a task or a stage
 """
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
+
+NAMES = ("torch", "cupy")  # in the order of their bits, as in the C module
+
+# An unknown type may wrap either framework's array, or be a library's that uses the legacy stream.
+_ANY_LIBRARY = 0b111
+_WITHOUT_CURRENT_STREAM = ("numpy", "jax", "jaxlib")
 
 # Told of each stream whose handle is read, once there has been a session.
 on_handle_read: Callable[[Any], None] | None = None
@@ -25,6 +33,31 @@ on_handle_read: Callable[[Any], None] | None = None
 on_import: Callable[[Any], None] | None = None
 
 
+def bit_of(name: str) -> int:
+    """Returns the bit by which Go knows a framework."""
+    return 1 << NAMES.index(name)
+
+
+@functools.lru_cache(maxsize=256)
+def libraries_of(kind: type) -> int:
+    """Returns the bits of the libraries whose current streams may work on arrays of a type."""
+    for base in kind.__mro__:
+        package = str(base.__module__).partition(".")[0]
+        if package in NAMES:
+            return bit_of(package)
+        if package in _WITHOUT_CURRENT_STREAM:
+            return 0
+    return _ANY_LIBRARY
+
+
+def stream_reader(name: str) -> Callable[[int], int] | None:
+    """Returns what gives the handle of a framework's current stream on a GPU, if it can yet."""
+    if name == "torch":
+        return getattr(sys.modules.get("torch._C"), "_cuda_getCurrentRawStream", None)
+    current = getattr(sys.modules.get("cupy.cuda"), "get_current_stream", None)
+    return None if current is None else lambda index: current(index).ptr
+
+
 def imported() -> tuple[str, ...]:
     """Returns the names of the frameworks that the user has imported."""
-    return tuple([name for name in ("torch", "cupy") if sys.modules.get(name) is not None])
+    return tuple([name for name in NAMES if sys.modules.get(name) is not None])

@@ -33,7 +33,7 @@ class Pool:
             self.origin_stream, self.handle = idle.pop()
         except IndexError:
             self.origin_stream = Stream(non_blocking=True, device=device)
-            self.handle = self.origin_stream.handle
+            self.handle = self.origin_stream._handle_for_arrays()
         self._idle = idle
         self.memory: dict[str, Any] = {}  # by framework, what holds its pool
 

@@ -30,7 +30,7 @@ LEGACY = 0
 
 def handle_of(stream: Stream) -> int:
     """Returns the handle by which the frameworks know a stream."""
-    return LEGACY if stream is stream.device.default_stream else stream.handle
+    return LEGACY if stream is stream.device.default_stream else stream._handle_for_arrays()
 
 
 class Spans:

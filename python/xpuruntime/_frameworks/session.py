@@ -146,7 +146,9 @@ class Session:
         if not self.handle:
             _go.record_foreign(self.graph_id, self.pool.origin_stream._id)
             exported = _go.is_exported(self._stream._id)
-            self.handle = _go.stream_handle(self._stream._id) if exported else self.pool.handle
+            self.handle = (
+                _go.stream_handle(self._stream._id, False) if exported else self.pool.handle
+            )
         return self.handle
 
     @staticmethod
@@ -274,7 +276,7 @@ def _handle_was_read(stream: Stream) -> None:
     """Puts the frameworks on the stream whose handle others now use, so that all stay in order."""
     for session in _thread.sessions[-1:]:
         if session._stream is stream and session.handle and not session._finished:
-            session.handle = _go.stream_handle(stream._id)
+            session.handle = _go.stream_handle(stream._id, False)
             for part in session._parts:
                 part.follow_handle()
 
@@ -302,8 +304,8 @@ def _nest(keepalive: KeepAlive, stream: Stream) -> None:
 
 def replay(keepalive: KeepAlive | None, launch: Callable[[Stream], None], stream: Stream) -> None:
     """Replays a graph, or makes it part of the stream's capture."""
-    if keepalive is None or not isinstance(stream, Stream):
-        launch(stream)  # which says what is wrong
+    if keepalive is None:
+        launch(stream)
     elif stream.is_capturing:
         keepalive.check()
         _nest(keepalive, stream)

@@ -50,7 +50,7 @@ func Copy(stream, dst, dstRegion, dstAxes, src, srcRegion, srcAxes int64) int64 
 
 // Prefetch queues the move of managed memory to the device, or to the host.
 func Prefetch(stream, buffer int64, toHost bool) int64 {
-	s := streams.get(stream)
+	s := orderedStream(stream)
 	if status := makeRoom(s); status != statusOK {
 		return status
 	}

@@ -51,10 +51,10 @@ type exportFacts struct{ address, deviceType, index, readOnly, pending, onForeig
 // Export returns the id of an export for a DLPack stream value, and fills in an exportFacts.
 //
 //bind:entry
-func Export(buffer, stream, facts, slice int64) int64 {
+func Export(buffer, stream, libraries, facts, slice int64) int64 {
 	b, f := buffers.get(buffer), at[exportFacts](facts)
 	f.deviceType, f.index = dlDevice(b)
-	to := xr.Consumer{Stream: uintptr(max(stream, dlLegacy)), Unordered: stream == dlUnordered}
+	to := xr.Consumer{Stream: uintptr(max(stream, dlLegacy)), Unordered: stream == dlUnordered, Libraries: uint8(libraries)}
 	// A consumer that names no stream may be NumPy, wherever the host can reach.
 	if to.Host = stream == dlNoStream && f.deviceType != dlCUDA; to.Host && f.deviceType == dlCPU {
 		to.Stream = 0
@@ -86,9 +86,12 @@ func WaitBuffer(stream, buffer, slice int64) int64 {
 	return synchronize(slice, func(ctx context.Context) error { return s.WaitBuffer(ctx, b) })
 }
 
-// ExternalStream returns the id of a stream over a handle.
-func ExternalStream(device, handle int64) int64 {
-	return streams.made(devices.get(device).ExternalStream(uintptr(handle)))
+// ExternalStream returns the id of a stream over a handle. forUser is as for StreamHandle.
+func ExternalStream(device, handle int64, forUser bool) int64 {
+	if forUser {
+		return streams.made(devices.get(device).ExternalStream(uintptr(handle)))
+	}
+	return streams.made(devices.get(device).ExternalStreamForArrays(uintptr(handle)))
 }
 
 // Locate returns the DLPack device of an address that CUDA knows, packed as by DLPackDevice.
@@ -121,6 +124,7 @@ func StreamForProducer(stream, deviceType, index int64) int64 {
 //bind:shared
 type foreignArray struct {
 	stream, address, itemType, deviceType, readOnly int64
+	libraries                                       int64
 	shape, strides, ndim                            int64 // strides count bytes, and may be missing
 	owner                                           int64 // what TakeReturned gives back
 }
@@ -134,6 +138,7 @@ func Import(request, slice int64) int64 {
 	array := xr.ForeignArray{
 		Address: uintptr(f.address), Shape: arrayAt[int](f.shape, f.ndim), DType: itemTypes.get(f.itemType).dtype,
 		ReadOnly: f.readOnly != 0, Pending: f.deviceType != dlCPU, Release: func() { returned.add(owner) },
+		Libraries: uint8(f.libraries),
 	}
 	if f.strides != 0 {
 		array.Strides = arrayAt[int](f.strides, f.ndim)

@@ -28,6 +28,7 @@ const (
 	tagExternalBlock
 	tagScope
 	tagProfile
+	tagExternal
 
 	tagShift = idtable.TagShift
 )
@@ -50,6 +51,7 @@ var (
 	externalBlocks = table[uintptr]{tag: tagExternalBlock}
 	graphPools     = table[xr.GraphPool]{tag: tagGraphPool}
 	scopes         = table[func()]{tag: tagScope} // what ends a race check or an annotation
+	externals      = table[xr.External]{tag: tagExternal}
 	profiles       = table[profile]{tag: tagProfile}
 )
 
@@ -92,6 +94,8 @@ func Drop(id int64) {
 		(*scopes.take(id))()
 	case tagProfile:
 		profiles.take(id).Close()
+	case tagExternal:
+		go externals.take(id).End() // unless it has ended, which may have to wait
 	}
 }
 
@@ -116,6 +120,8 @@ func Close(id int64) int64 {
 		(*scopes.get(id))()
 	case tagProfile:
 		profiles.get(id).Stop()
+	case tagExternal:
+		return statusOf(externals.get(id).End())
 	}
 	return statusOK
 }

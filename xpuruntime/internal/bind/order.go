@@ -1,6 +1,7 @@
 package bind
 
 import (
+	"context"
 	"sync/atomic"
 	"time"
 
@@ -38,6 +39,50 @@ func orderedStream(stream int64) *xr.Stream {
 		return s.WithLibraries(o.libraries())
 	}
 	return s
+}
+
+// WaitForLibraries waits for the current streams of the libraries that have a buffer's bytes. given is
+// the address of an ordering, or 0.
+//
+//bind:entry
+func WaitForLibraries(buffer, given, slice int64) int64 {
+	b := buffers.get(buffer)
+	switch {
+	case b.Libraries() == 0:
+		return statusOK
+	case given == 0:
+		return statusAsk
+	}
+	return synchronize(slice, func(ctx context.Context) error { return b.WaitForLibraries(ctx, at[ordering](given).libraries()) })
+}
+
+// GPUIndex returns a device's index plus 1, or 0 for the CPU device.
+//
+//bind:entry
+func GPUIndex(device int64) int64 {
+	if d := devices.get(device); !d.Info().HostAccessible {
+		return int64(d.Index()) + 1
+	}
+	return 0
+}
+
+// WaitForRoom waits until queueing work on a stream will not block.
+func WaitForRoom(stream int64) int64 {
+	return makeRoom(streams.get(stream))
+}
+
+// BeginExternal returns the id of another library's calls, which Close ends. operands is JSON: the ids
+// of the buffers that they read, and of those that they write.
+//
+//bind:acquire
+func BeginExternal(stream int64, operands string) int64 {
+	var lists [2][]*xr.Buffer
+	for i, ids := range decode[[2][]int64](operands) {
+		for _, id := range ids {
+			lists[i] = append(lists[i], buffers.get(id))
+		}
+	}
+	return externals.made(orderedStream(stream).BeginExternal(context.Background(), lists[0], lists[1]))
 }
 
 var warning atomic.Pointer[string]

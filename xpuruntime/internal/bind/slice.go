@@ -106,6 +106,12 @@ func queued(s *xr.Stream, err error) int64 {
 	if err != nil || !s.Blocked() {
 		return statusOf(err)
 	}
+	// Most work on a host array ends sooner than a job would start.
+	if s.Device().Info().HostAccessible {
+		if within(shortestCopySlice, func(ctx context.Context) int64 { return truth(s.WaitForDriver(ctx) == nil, nil) }) == 1 {
+			return statusOK
+		}
+	}
 	return startJob(false, func(ctx context.Context) int64 {
 		if err := s.WaitForDriver(ctx); !errors.Is(err, context.Canceled) {
 			return statusOf(err)

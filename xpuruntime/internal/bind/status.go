@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"runtime/debug"
 
+	xr "github.com/xpuruntime/xpuruntime/xpuruntime"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 )
 
@@ -15,6 +16,7 @@ const (
 	statusOK      = 0
 	statusPending = -1 // the slice of time ran out and nothing changed: call again
 	statusMiss    = -2 // the cache had no block: call Allocate
+	statusAsk     = -3 // nothing changed: call again with the libraries' current streams
 )
 
 // exceptions names the Python class of each kind of error.
@@ -50,6 +52,8 @@ func statusOf(err error) int64 {
 func failed(err error) int64 {
 	if errors.Is(err, context.DeadlineExceeded) {
 		return statusPending
+	} else if errors.Is(err, xr.ErrAskLibraries) {
+		return statusAsk
 	}
 	kind := fault.Runtime
 	errors.As(err, &kind)

@@ -23,9 +23,13 @@ func DescribeStream(stream int64) int64 {
 	}{s.Priority(), s.NonBlocking(), s.Closed(), s.Name()}, nil)
 }
 
-// StreamHandle returns the driver's handle, and so exports the stream.
-func StreamHandle(stream int64) int64 {
-	return number(streams.get(stream).Handle())
+// StreamHandle returns the driver's handle, and so exports the stream. Unless it is for
+// the user, it will be used only on arrays.
+func StreamHandle(stream int64, forUser bool) int64 {
+	if forUser {
+		return number(streams.get(stream).Handle())
+	}
+	return number(streams.get(stream).HandleForArrays())
 }
 
 // IsCapturing returns 1 if the stream is in a capture.

@@ -37,7 +37,9 @@ func (s *Stream) WaitForDriver(ctx context.Context) error {
 	if err != nil && err == ctx.Err() && q.Unsent(q.sharedCall.Load()) {
 		err = errSharedCallBlocked
 	} else if err == nil {
-		err = q.AwaitOwed(ctx)
+		if err = q.AwaitOwed(ctx); err != nil && err == ctx.Err() {
+			err = errStillOwed
+		}
 	}
 	return fault.During("wait for the driver", err)
 }
@@ -46,7 +48,10 @@ func (s *Stream) WaitForDriver(ctx context.Context) error {
 // detached, the stream is blocked until then instead. A check does not count it: a GPU makes no such wait.
 func (q *Queue) AwaitBeforeReturn(p access.Point) error {
 	if detachBlocked.Load() {
-		q.owed.Store(&p)
+		// Threads may come here in another order than they queued in.
+		for owed := q.owed.Load(); (owed == nil || owed.Seq < p.Seq) && !q.owed.CompareAndSwap(owed, &p); {
+			owed = q.owed.Load()
+		}
 		return nil
 	}
 	return WaitFor(context.Background(), p)
@@ -62,6 +67,9 @@ func (q *Queue) AwaitOwed(ctx context.Context) (err error) {
 	}
 	return err
 }
+
+var errStillOwed = fault.New(fault.Runtime, "the work is queued and still uses an array of the host's. "+
+	"It will run, so do not queue it again; synchronize this stream before using the array, or allow more time")
 
 var errSharedCallBlocked = fault.New(fault.Runtime, "its queue stayed full, and the work cannot be taken back. "+
 	"It will run, so do not queue it again, but another library's wait for the device would miss it; "+

@@ -162,6 +162,9 @@ func drainHandedOut(ctx context.Context, d *queue.Device, queues []*queue.Queue)
 
 // WaitForLibraries waits for the current streams of the libraries that have the buffer's bytes.
 func WaitForLibraries(ctx context.Context, b *memory.Buffer, streams *queue.LibraryStreams) error {
+	if queue.CheckHostWait() != nil {
+		return nil // the read that follows says why
+	}
 	lock.State.Lock()
 	libraries := b.LibrariesLocked()
 	lock.State.Unlock()
@@ -171,7 +174,9 @@ func WaitForLibraries(ctx context.Context, b *memory.Buffer, streams *queue.Libr
 		}
 		q, err := b.Device().UseHandle(handle, false)
 		if err == nil {
-			err = drainForeign(ctx, []*queue.Queue{q})
+			if !q.Capturing() && !q.DriverCaptured() && !q.ForeignCapture() { // whose work has yet to be queued
+				err = drainForeign(ctx, []*queue.Queue{q})
+			}
 			q.Unuse()
 		}
 		if err != nil {

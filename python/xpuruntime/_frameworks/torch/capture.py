@@ -71,7 +71,7 @@ def _with_new_seed(graph: Any, stream: Stream, launch: Callable[[], None]) -> No
 def _side_stream(index: int) -> tuple[Any, Stream]:
     """Returns a stream that is in no capture, and has nothing queued."""
     ours = Stream(non_blocking=True, device=index)
-    return wrap_stream(_go.stream_handle(ours._id), index), ours
+    return wrap_stream(_go.stream_handle(ours._id, False), index), ours
 
 
 class TorchPart:

@@ -1,0 +1,118 @@
+/* The libraries that have a current stream. Go orders work on shared memory with those, and asks for them. */
+#include "core.h"
+
+#define LEGACY_PLACE 2 /* the libraries before it are the package's `_frameworks.NAMES` */
+
+static bool any_shared;
+
+int gpu_index(PyObject *device) {
+    Device *d = (Device *)device;
+    if (UNLIKELY(!d->place)) d->place = go.GPUIndex(d->handle.id) + 1;
+    return (int)d->place - 2;
+}
+
+/* Returns the handle of a framework's current stream, 0 if it has none, or -1. */
+static int64_t current_handle(int place, int index) {
+    static const char *const names[LEGACY_PLACE] = {"torch", "cupy"};
+    static PyObject *keys[LEGACY_PLACE], *readers[LEGACY_PLACE];
+    if (!readers[place]) {
+        if (!keys[place] && !(keys[place] = PyUnicode_InternFromString(names[place]))) return -1;
+        if (!PyDict_GetItem(PyImport_GetModuleDict(), keys[place])) return 0;
+        PyObject *reader = PyObject_CallOneArg(package.stream_reader, keys[place]);
+        if (!reader) return -1;
+        if (reader == Py_None) return Py_DECREF(reader), 0;
+        Py_XSETREF(readers[place], reader);
+    }
+    PyObject *number = PyLong_FromLong(index);
+    PyObject *answer = number ? PyObject_CallOneArg(readers[place], number) : NULL;
+    int64_t handle = answer ? PyLong_AsLongLong(answer) : -1;
+    Py_XDECREF(number);
+    Py_XDECREF(answer);
+    return handle == 0 ? GO_DL_LEGACY : handle;
+}
+
+int64_t order_with_libraries(go_ordering *ordering, Handle *stream, int64_t also) {
+    *ordering = (go_ordering){.stream = stream->id, .unordered = is_unordered(), .asked = true, .also = also};
+    int index = gpu_index(stream->device);
+    if (index < 0) return ADDRESS(ordering);
+    for (int place = 0; place < LEGACY_PLACE; place++)
+        if ((ordering->current[place] = current_handle(place, index)) < 0) return -1;
+    ordering->current[LEGACY_PLACE] = GO_DL_LEGACY;
+    return ADDRESS(ordering);
+}
+
+static int64_t note_shared(int64_t libraries) {
+    any_shared |= libraries > 0;
+    return libraries;
+}
+
+int64_t libraries_of_producer(PyObject *array, PyObject *device) {
+    if (gpu_index(device) < 0) return 0;
+    PyObject *answer = PyObject_CallOneArg(package.libraries_of, (PyObject *)Py_TYPE(array));
+    int64_t libraries = answer ? PyLong_AsLongLong(answer) : -1;
+    Py_XDECREF(answer);
+    return note_shared(libraries);
+}
+
+int64_t any_library(PyObject *device) { return gpu_index(device) < 0 ? 0 : note_shared(ANY_LIBRARY); }
+
+/* PyTorch asks for an export from Python. CuPy does from C, and is known by its stream. */
+static bool called_by_torch(void) {
+    static PyObject *torch_globals;
+    PyObject *globals = PyEval_GetGlobals();
+    if (!globals || globals == torch_globals) return globals;
+    static PyObject *key;
+    if (!key && !(key = PyUnicode_InternFromString("__name__"))) return PyErr_Clear(), false;
+    PyObject *name = PyDict_GetItem(globals, key);
+    if (!name || !PyUnicode_Check(name) || PyUnicode_CompareWithASCIIString(name, "torch.utils.dlpack")) return false;
+    Py_XSETREF(torch_globals, Py_NewRef(globals));
+    return true;
+}
+
+int64_t libraries_of_consumer(Buffer *buffer, int64_t stream) {
+    PyObject *device = buffer->handle.device;
+    int index = gpu_index(device);
+    if (index < 0 || stream == GO_DL_UNORDERED) return 0;
+    if (stream == GO_DL_NO_STREAM) return buffer->kind == GO_KIND_DEVICE ? any_library(device) : 0;
+    if (called_by_torch()) return note_shared(TORCH_LIBRARY);
+    int64_t cupys = current_handle(1, index);
+    if (cupys < 0) return -1;
+    if (cupys == stream) return note_shared(CUPY_LIBRARY);
+    return stream == GO_DL_LEGACY ? any_library(device) : 0;
+}
+
+bool wait_for_libraries(Wait *wait, Handle *buffer) {
+    if (LIKELY(!any_shared)) return true;
+    int64_t status = checked(go.WaitForLibraries(buffer->id, 0, 0));
+    if (status != GO_STATUS_ASK) return status >= 0;
+    go_ordering ordering;
+    int64_t given = order_with_libraries(&ordering, (Handle *)((Device *)buffer->device)->default_stream, 0);
+    return given >= 0 && WAIT_FOR(wait, go.WaitForLibraries(buffer->id, given, wait->slice)) >= 0;
+}
+
+static PyObject *wait_for_libraries_of(PyObject *module, PyObject *args) {
+    const char *op;
+    Handle *buffer;
+    PyObject *timeout;
+    Wait wait;
+    if (!PyArg_ParseTuple(args, "sO!O", &op, &BufferType, &buffer, &timeout) || !wait_begin(&wait, op, timeout) ||
+        !usable(buffer) || !wait_for_libraries(&wait, buffer))
+        return NULL;
+    Py_RETURN_NONE;
+}
+
+static PyObject *describe_ordering(PyObject *module, PyObject *args) {
+    Handle *stream;
+    long long also = 0;
+    go_ordering ordering;
+    if (!PyArg_ParseTuple(args, "O!|L", &StreamType, &stream, &also) || !usable(stream) ||
+        order_with_libraries(&ordering, stream, also) < 0)
+        return NULL;
+    return PyBytes_FromStringAndSize((char *)&ordering, sizeof ordering);
+}
+
+PyMethodDef library_functions[] = {
+    {"wait_for_libraries", wait_for_libraries_of, METH_VARARGS, "Waits for the libraries that have a Buffer's bytes."},
+    {"ordering", describe_ordering, METH_VARARGS, "Returns bytes whose address Go takes in place of a stream's id."},
+    {0},
+};
