@@ -33,6 +33,7 @@ from hypothesis import strategies as st
 from hypothesis.errors import HypothesisException
 
 import xpuruntime as xr
+from xpuruntime._interrupts import Block
 
 # BufferError is DLPack's, OSError a bad path's or a timeout's, and ImportError a missing extra's.
 ALLOWED = (xr.XpuRuntimeError, TypeError, ValueError, OverflowError, LookupError)
@@ -213,7 +214,7 @@ class Misuse(stateful.RuleBasedStateMachine):
         rng = self.random(seed)
         blocks = [each for each in self.objects if hasattr(each, "__enter__")]
         block = rng.choice(blocks[-5:] + blocks or [contextlib.nullcontext()])
-        if isinstance(block, contextlib.ContextDecorator):
+        if isinstance(block, (contextlib.ContextDecorator, Block)):
             self.objects = [each for each in self.objects if each is not block]  # good only once
         if self.attempt("with", lambda _: block.__enter__(), block):
             self.blocks.append(block)
