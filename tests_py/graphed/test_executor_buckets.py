@@ -254,3 +254,15 @@ def test_a_length_is_tested_once(capsys):
     for rows in (8, 3, 5, 3, 5, 8):
         assert listed(step(ints(*[1] * rows))) == [2] * rows
     assert capsys.readouterr().out == "." * 4
+
+
+def test_state_that_only_one_length_reaches_is_followed():
+    settings = {"amount": 1}
+
+    def rarely():
+        return settings["amount"]
+
+    step = xr.graphed(lambda x: plus(x, rarely() if len(x) == 5 else 1), buckets=[8])
+    for settings["amount"], rows in ((1, 3), (1, 5), (1, 5), (2, 5), (2, 5), (2, 3), (2, 3)):
+        assert listed(step(ints(*[1] * rows))) == [1 + (rarely() if rows == 5 else 1)] * rows
+    assert tally(step) == (3, 4, 0)

@@ -21,7 +21,7 @@ from xpuruntime._frameworks.registry import loaded
 from xpuruntime._state.causes import Cause
 from xpuruntime._state.guards import Guards
 from xpuruntime._state.nodes import spell
-from xpuruntime._state.observer import Lesson, site_naming
+from xpuruntime._state.observer import Detours, Lesson, site_naming
 from xpuruntime._state.writes import has_other_threads
 from xpuruntime.device import current_stream
 from xpuruntime.errors import CaptureError
@@ -358,14 +358,17 @@ class Cache:
 
     def _test_padding(self, entry: Replay, verified: Verified, call: Call, wanted: Any) -> Any:
         """Returns a plain call's result, with which a padded replay has been compared."""
+        if call.rows in verified.apart:
+            call.use_exact_shapes()
+            return self._dispatch(call)
         if _go.any_gate_closed():
             raise _Direct(_GATED)
-        result = UNFIT
+        result, detours = UNFIT, Detours(entry.codes)
         try:
             trial = Trial(entry.recording, verified, call, wanted)
             trial.replay()
-            result = self._inside(plain.run, call)
-            trial.compare(result)
+            result = self._inside(plain.run, call, detours.run)
+            trial.compare(result, detours.found)
         except Disagreement as disagreement:
             self.table.drop(entry)
             # Of several arrays, one may have had the batch's length by chance.

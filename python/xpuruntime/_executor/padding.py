@@ -36,6 +36,7 @@ class Verified:
 
     def __init__(self, bucket: int, state: list[tuple[Library, Any]]) -> None:
         self.lengths = {bucket}
+        self.apart: set[int] = set()  # those for which it runs code whose state is not checked
         self.independent = False  # no row's result depends on what the padding holds
         self.state = [(library, weakref.ref(array)) for library, array in state]
 
@@ -119,7 +120,7 @@ class Trial:
         pairs = (self._usual, self._run(pad_with_rows)), (self._run(clear_rows), self._run(swap))
         self._variants = [(one, other) for one, other in pairs if one and other]
 
-    def compare(self, result: Any) -> None:
+    def compare(self, result: Any, ran_other_code: bool) -> None:
         """Takes the plain call's result, and teaches the graph's outputs their axes."""
         recording, leaves = self._recording, self._call.leaves
         outputs, plain = recording.results.outputs, dict[int, Any]()
@@ -140,7 +141,9 @@ class Trial:
             for one, other in self._variants:
                 if one[index][0][part].tobytes() != other[index][0][part].tobytes():
                     raise Disagreement("the results of real rows depend on the padding")
-        if self._informative:
+        if ran_other_code:
+            self._verified.apart.add(self._call.rows or 0)
+        elif self._informative:
             self._verified.independent = True
             self._verified.lengths.add(self._call.rows or 0)
 

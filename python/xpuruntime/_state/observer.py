@@ -295,7 +295,7 @@ class Observer:
             return ASK_AGAIN
         name, module = builtin.__name__, trust.module_of(builtin)
         self._forks |= name in _FORKS
-        if (module, name) in _PRINTERS or trust.is_console(builtin.__self__):
+        if _prints(builtin):
             return MUTE
         if trust.reaches_outside(module, name):
             # One in memory is the run's own, or else the snapshot has refused it.
@@ -401,6 +401,34 @@ class Observer:
             for each in gc.get_referrers(code):
                 if type(each) is types.FunctionType:
                     self._snapshot.add_root(each, (None, True, code.co_name), constant=True)
+
+
+class Detours:
+    """Notes whether a run does what observed ones, which executed `codes`, did not. It follows no
+    state, and so costs far less than they did."""
+
+    def __init__(self, codes: list[types.CodeType]) -> None:
+        self._known, self.found = set(map(id, codes)), False
+
+    def run(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return _core.call_traced(self, {}, fn, args, kwargs)[0]
+
+    def on_frame(self, frame: types.FrameType, _: None) -> int:
+        level = trust_of(frame.f_globals.get("__name__"))
+        if level is Trust.SILENT or any(each.runs_compiled(frame) for each in loaded()):
+            return MUTED
+        self.found |= level is Trust.PROGRAM and id(frame.f_code) not in self._known
+        return TRACED if level is Trust.PROGRAM else TRUSTED
+
+    def on_builtin(self, _: types.FrameType, builtin: Any) -> int:
+        if _prints(builtin):
+            return MUTE
+        self.found |= trust.reaches_outside(trust.module_of(builtin), builtin.__name__)
+        return HARMLESS
+
+
+def _prints(builtin: Any) -> bool:
+    return (builtin.__module__, builtin.__name__) in _PRINTERS or trust.is_console(builtin.__self__)
 
 
 def _settings_of(framework: Framework) -> Node:
