@@ -165,8 +165,9 @@ static short offset_of(PyObject *getter) {
     }
     if (!Py_IS_TYPE(getter, &PyGetSetDescr_Type)) return 0;
     if (PyDescr_TYPE(getter) == &PyCell_Type) return offsetof(PyCellObject, ob_ref);
-    if (PyDescr_TYPE(getter) != &PyFunction_Type) return 0;
     const char *name = ((PyGetSetDescrObject *)getter)->d_getset->name;
+    if (PyDescr_TYPE(getter) == &PyType_Type && strcmp(name, "__bases__") == 0) return offsetof(PyTypeObject, tp_bases);
+    if (PyDescr_TYPE(getter) != &PyFunction_Type) return 0;
     if (strcmp(name, "__code__") == 0) return offsetof(PyFunctionObject, func_code);
     if (strcmp(name, "__defaults__") == 0) return offsetof(PyFunctionObject, func_defaults);
     return strcmp(name, "__kwdefaults__") == 0 ? offsetof(PyFunctionObject, func_kwdefaults) : 0;

@@ -257,3 +257,21 @@ def test_an_argument_that_is_part_of_the_state_is_that_very_array(order):
     for name in order * 2:
         assert executor(arrays[name]).item() == (10 if name == "s" else 1)
     assert executor.replay_count >= 6
+
+
+@pytest.mark.parametrize("in_tuple", [False, True])
+def test_what_holds_the_same_memory_as_the_state_is_not_taken_for_it(in_tuple):
+    memory = ints(0)
+    special, alike = ((memory,), (memory,)) if in_tuple else (memory, memory[:])
+    step = xr.graphed(lambda x: plus(x[0] if in_tuple else x, int(x is special)))
+    assert [step(x).item() for x in (special, alike) * 3] == [1, 0] * 3
+
+
+@pytest.mark.parametrize("static_args", [(), 0])
+@pytest.mark.filterwarnings("ignore:graphed call")
+def test_what_is_looked_up_by_an_arrays_id(static_args):
+    first = ints(0)
+    arrays = first, first[:], ints(0)
+    amounts = {id(each): amount for amount, each in enumerate(arrays)}
+    step = xr.graphed(lambda x: plus(x, amounts.get(id(x), -1)), static_args=static_args)
+    assert [step(x).item() for x in arrays * 3] == [0, 1, 2] * 3

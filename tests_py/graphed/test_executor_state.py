@@ -115,6 +115,12 @@ def reclassed():
     return (lambda: instance.amount), lambda value: setattr(instance, "__class__", classes[value])
 
 
+def new_base():
+    bases = {n: type("Base", (), {"amount": n}) for n in (1, 2, 3)}
+    derived = type("Derived", (bases[1],), {})
+    return (lambda: derived.amount), lambda value: setattr(derived, "__bases__", (bases[value],))
+
+
 def new_dict():
     box = Box()
     return (lambda: box.amount), lambda value: setattr(box, "__dict__", {"amount": value})
@@ -321,6 +327,7 @@ PLACES = {
     "class attribute": inherited,
     "shadowed": shadowed,
     "class": reclassed,
+    "base class": new_base,
     "new __dict__": new_dict,
     "module": imported,
     "replaced module": module_replaced,

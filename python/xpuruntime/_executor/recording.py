@@ -109,10 +109,11 @@ class Recording:
             )
         if handed.changed():
             raise changes_argument()
-        if any(map(observer.took_id_of, call.copied_containers(containers))):
+        copies = [*call.copied_containers(containers), *(leaves[copy.leaf] for copy in self.inputs)]
+        if any(map(observer.took_id_of, copies)):
             raise CaptureError(
-                "graphed call: it may take the id of a container among its arguments, which is "
-                "another in each call; pass what it looks up by that"
+                "graphed call: it may take the id of a container or an array among its arguments, "
+                "which is another in each call; pass what it looks up by that"
             )
         if Param._changes() != param_changes:
             raise CaptureError(

@@ -197,6 +197,14 @@ def indexed_chains_of(code: CodeType) -> frozenset[Chain]:
     return frozenset(chains)
 
 
+@functools.lru_cache(maxsize=256)
+def identified_chains_of(code: CodeType) -> list[Chain]:
+    """Returns what code surely takes the `id` of."""
+    listing = instructions(code)
+    calls = (at for at, each in enumerate(listing) if each[::2] == ("LOAD_GLOBAL", "id"))
+    return [chain for at in calls for each in _arguments(listing, at) if (chain := _chain(each))]
+
+
 def _through_slot(code: CodeType, listing: list[Instruction]) -> list[Lookup]:
     """`super().__setattr__(name, ...)` takes a variable or a constant, unless text is built."""
     owner = (code.co_varnames[0],)

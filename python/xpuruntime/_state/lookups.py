@@ -7,7 +7,9 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from xpuruntime import _core
-from xpuruntime._state.bytecode import Chain, Names, chains_of, indexed_chains_of
+from xpuruntime._frameworks.registry import library_of
+from xpuruntime._state import bytecode
+from xpuruntime._state.bytecode import Chain, Names, chains_of
 from xpuruntime._state.nodes import MISSING
 from xpuruntime._state.snapshot import Snapshot
 from xpuruntime._state.values import PLAIN
@@ -41,10 +43,14 @@ def follow_modules(frame: FrameType, snapshot: Snapshot) -> None:
 
 def follow_identities(frame: FrameType, snapshot: Snapshot) -> None:
     """Keeps an equal object from taking the place of any whose `id` a frame may take."""
-    for value in _at_hand(frame):
+    # Nearly every frame has arrays at hand, so those count only if they are named in the call.
+    others = [value for value in _at_hand(frame) if library_of(value) is None]
+    for value in (*others, *_at_hand(frame, bytecode.identified_chains_of)):
         snapshot.identified.add(id(value))
         node = snapshot.nodes.get(id(value))
-        if node is not None and node.distinct and not (node.constant or node.probes):
+        if node is None or node.constant or not node.distinct:
+            continue
+        if all(probe.read is not id for probe in node.probes):
             node.add_probe("", id)
 
 
@@ -64,7 +70,7 @@ def follow_data(frame: FrameType, snapshot: Snapshot) -> None:
 
 def containers_written(frame: FrameType, snapshot: Snapshot, by_index: bool) -> set[int]:
     """Gives the ids of what a frame may assign items of, or else passes on, and of their parts."""
-    pending = _at_hand(frame, indexed_chains_of if by_index else chains_of)
+    pending = _at_hand(frame, bytecode.indexed_chains_of if by_index else chains_of)
     found: set[int] = set()
     for value in pending:
         node = None if id(value) in found else snapshot.nodes.get(id(value))

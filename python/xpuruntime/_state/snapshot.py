@@ -22,6 +22,7 @@ from xpuruntime._frameworks.registry import library_of, loaded
 from xpuruntime._numpy import np
 from xpuruntime._state import trust, values
 from xpuruntime._state.bytecode import Names, names_of
+from xpuruntime._state.causes import is_library
 from xpuruntime._state.nodes import MISSING, Node, Probe
 from xpuruntime._state.trust import Trust, trust_of, trust_of_type
 from xpuruntime._state.walk import Unwatchable, Walk
@@ -30,6 +31,7 @@ from xpuruntime.graph import GraphCapture, Param
 _MOST_BYTES = 1 << 20  # beyond which checking an array would cost more than a replay saves
 _MOST_MEMOIZED = 64  # the results by which a cache is known not to have been cleared
 _CLASS_DICT = vars(type)["__dict__"].__get__
+_BASES = vars(type)["__bases__"]
 
 
 class Snapshot(Walk):
@@ -115,8 +117,7 @@ class Snapshot(Walk):
             if not issubclass(kind, collections.OrderedDict) or dict.__len__(value) < 2:
                 return
         if issubclass(kind, (list, tuple)):
-            node.distinct = issubclass(kind, list)
-            node.items = tuple((list if node.distinct else tuple).__iter__(value))
+            node.items = tuple((list if issubclass(kind, list) else tuple).__iter__(value))
         else:
             node.iterate = next(it for base, it in values.ITERATORS.items() if base in kind.__mro__)
             node.items = tuple(node.iterate(value))
@@ -172,7 +173,9 @@ class Snapshot(Walk):
         if trust_of_type(kind) is not Trust.PROGRAM:
             return
         (space,) = gc.get_referents(_CLASS_DICT(kind))
-        path = None, True, kind.__name__
+        node.path = path = None, True, kind.__name__
+        if not is_library(str(getattr(sys.modules.get(kind.__module__), "__file__", ""))):
+            self._add_field(node, _BASES, "__bases__")  # libraries' would slow every check
         self._add_attributes_of(space, path, kind)
         # Operators call these without naming them.
         special = (name for name in space if name[:2] == "__" == name[-2:])
@@ -319,7 +322,7 @@ class Snapshot(Walk):
         return None
 
     def _scan_array(self, node: Node, library: Library) -> None:
-        array, node.library, node.distinct = node.value, library, False
+        array, node.library = node.value, library
         node.layout, node.restore = library.describe(array), library.restorer(array)
         for read in library.probes(array, described=node.layout is not None):
             node.add_probe("", read)
