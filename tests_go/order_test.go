@@ -198,15 +198,11 @@ func TestATableWaitsForTheWorkThatANewBufferCarries(t *testing.T) {
 	onEachDeviceByDefault(t, func(f *fixture) {
 		kernel, other := must(f.compile(addressSource, "table").Kernel("table")), f.newStream()
 		old, sum := f.settled(7), f.settled(0)
-		address := must(old.Address())
-		table := f.own(other.ToDevice(f.ctx, xr.Host([]uint64{uint64(address)})))
 		gate := f.stall(f.stream)
 		f.run(f.stream, "add", old, old, sum)
-		spec := xr.BufferSpec{Shape: []int{1}, DType: xr.Int32}
 		old.Free()
-		if must(f.own(f.stream.Allocate(f.ctx, spec)).Address()) != address {
-			f.Skip("the block waits for other libraries' streams, so it was not reused")
-		}
+		reused := f.own(f.stream.Allocate(f.ctx, xr.BufferSpec{Shape: []int{1}, DType: xr.Int32}))
+		table := f.own(other.ToDevice(f.ctx, xr.Host([]uint64{uint64(must(reused.Address()))})))
 		check(other.Launch(kernel, oneThread, table))
 		f.wantBlocked(other.Synchronize)
 		gate.Open()

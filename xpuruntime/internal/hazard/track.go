@@ -41,6 +41,7 @@ type Track struct {
 	class    Class
 	listed   [2]bool
 	newest   Stamp
+	lastWait Stamp // which newest follows already
 
 	legacyAfter *clock // the legacy track's clock, as a blocking one last merged it
 	seen        uint64 // the host has waited for the operations up to this one
@@ -112,13 +113,17 @@ func (t *Track) Foreign(seq uint64) Stamp {
 // Wait orders the track's later calls after s. It is no barrier, because the runtime skips a wait
 // that would change nothing else.
 func (t *Track) Wait(s *Stamp) {
-	if t.newest.Join(s); t.class == Blocking {
+	if *s != t.lastWait {
+		t.newest.Join(s)
+		t.lastWait = *s
+	}
+	if t.class == Blocking {
 		t.list(sinceBarrier)
 	}
 }
 
 // Forget drops what the track has waited for, as when its handle may have passed to another stream.
-func (t *Track) Forget() { t.newest.after, t.legacyAfter = nil, nil }
+func (t *Track) Forget() { t.newest.after, t.legacyAfter, t.lastWait = nil, nil, Stamp{} }
 
 // Ends appends to stamps what a wait for the stream covers, less what the host has seen.
 func (t *Track) Ends(stamps []Stamp) []Stamp {

@@ -225,9 +225,9 @@ func (q *Queue) recordFence(timing, mayBlock bool) (*Fence, error) {
 // newest one if nothing has followed it. The caller holds the queue's lock.
 func (q *Queue) FenceOwnWork() (*Fence, error) {
 	lock.State.Lock()
-	if q.last != nil && q.last.point.Seq == q.numbered.Load() {
+	if f := q.EndFenceLocked(); f != nil {
 		defer lock.State.Unlock()
-		return q.last.RefLocked(), nil
+		return f.RefLocked(), nil
 	}
 	lock.State.Unlock()
 	if t := ActiveTracer(); t != nil {
@@ -410,5 +410,13 @@ func (q *Queue) FenceBeyond(ctx context.Context, seq uint64) (*Fence, error) {
 func (q *Queue) EndsInFence() bool {
 	lock.State.Lock()
 	defer lock.State.Unlock()
-	return q.last != nil && q.last.point.Seq == q.numbered.Load()
+	return q.EndFenceLocked() != nil
+}
+
+// EndFenceLocked returns the newest operation if it is a fence, or nil.
+func (q *Queue) EndFenceLocked() *Fence {
+	if q.last != nil && q.last.point.Seq == q.numbered.Load() {
+		return q.last
+	}
+	return nil
 }

@@ -58,6 +58,16 @@ func Record(s *queue.Stream, event *Event) error {
 
 // record makes the event stand for the work queued so far. The caller holds the queue's lock.
 func (e *Event) record(q *queue.Queue) error {
+	if !e.timing && q.Private() {
+		lock.State.Lock()
+		f := q.EndFenceLocked()
+		if f != nil {
+			e.standForLocked(q, f)
+		}
+		if lock.State.Unlock(); f != nil {
+			return nil
+		}
+	}
 	q.LockOrder()
 	defer q.UnlockOrder()
 	f, err := q.FenceAll(e.timing)
@@ -66,12 +76,16 @@ func (e *Event) record(q *queue.Queue) error {
 	}
 	lock.State.Lock()
 	defer lock.State.Unlock()
+	e.standForLocked(q, f)
+	f.UnrefLocked()
+	return nil
+}
+
+func (e *Event) standForLocked(q *queue.Queue, f *queue.Fence) {
 	e.setLocked(f, f)
 	track := q.TrackLocked()
 	track.Next(&e.stamp, f.Point().Seq)
 	track.Commit(&e.stamp)
-	f.UnrefLocked()
-	return nil
 }
 
 func WaitEvent(s *queue.Stream, event *Event) error {
