@@ -49,7 +49,7 @@ def run(call: Call, runner: Runner = apply) -> Any:
         result = _cut_back(result, call, originals)
     if bridge.apart:
         given = set(map(id, call.leaves))
-        result = map_arrays(result, lambda lib, a: a if id(a) in given else _adopt(lib, a))
+        result = map_arrays(result, lambda lib, a: a if id(a) in given else lib.adopt(a))
         bridge.take_back()
     return result
 
@@ -67,10 +67,6 @@ def copy_arrays(result: Any, stream: Stream, chosen: Callable[[Span], bool]) -> 
         return made
 
     return map_arrays(result, copy)
-
-
-def _adopt(library: Library, array: Any) -> Any:
-    return library.adopt(array) if isinstance(library, Framework) else array
 
 
 def map_arrays(value: Any, change: Callable[[Library, Any], Any]) -> Any:

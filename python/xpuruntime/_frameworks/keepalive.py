@@ -92,11 +92,6 @@ class KeepAlive:
         else:
             self.with_new_seed(stream, functools.partial(launch, stream))
 
-    def replay(self, launch: Callable[[Stream], None], stream: Stream) -> None:
-        self.check()
-        self.launch(launch, stream)
-        stream.record_event(self.replayed)
-
     def __del__(self) -> None:
         # The frameworks would hand the memory out again at once, with a replay still using it.
         with contextlib.suppress(XpuRuntimeError, AttributeError):

@@ -48,20 +48,11 @@ class Spans:
                 self._starts.append(start)
                 self._ends.append(end)
 
-    def __bool__(self) -> bool:
-        return bool(self._starts)
-
     def __contains__(self, address: int) -> bool:
         return self.overlap((address, address + 1))
 
-    def within(self, spans: Iterable[Span]) -> bool:
-        others = Spans(spans)
-        both = Spans(
-            [
-                *zip(self._starts, self._ends, strict=True),
-                *zip(others._starts, others._ends, strict=True),
-            ]
-        )
+    def within(self, spans: list[Span]) -> bool:
+        others, both = Spans(spans), Spans([*spans, *zip(self._starts, self._ends, strict=True)])
         return (both._starts, both._ends) == (others._starts, others._ends)
 
     def overlap(self, span: Span) -> bool:
@@ -162,6 +153,10 @@ class Library(abc.ABC):
     def clone(self, array: Any, shape: tuple[int, ...] | None = None) -> Any:
         """Copies an array, or its first items on each axis."""
 
+    def adopt(self, array: Any) -> Any:
+        """Returns an array that was made on another stream, fit for use on the current one."""
+        return array
+
     def write_back(self, target: Any, source: Any, written: range, changed: bool) -> None:
         """Copies to a caller's array at least those of its bytes that may have been `written`.
 
@@ -215,9 +210,15 @@ class Framework(Library):
 
     # Types whose instances cannot change, and compare without running Python.
     value_types: tuple[type, ...] = ()
+    # Types whose instances hold the program's state, even if they are a runtime's.
+    program_types: tuple[type, ...] = ()
+    # How the names start of modules that only build and load kernels, with files and whatever else.
+    compilers: tuple[str, ...] = ()
+    # Code that only fills in a new object, so that its names need no following.
+    constructors: tuple[CodeType, ...] = ()
 
-    def uses_gpus(self) -> bool:
-        return True
+    @abc.abstractmethod
+    def uses_gpus(self) -> bool: ...
 
     def check_version(self, op: str) -> None:
         """Refuses a release that is too old to work with."""
@@ -226,14 +227,6 @@ class Framework(Library):
     def is_runtime(self, module: str) -> bool:
         """Says whether a module only turns calls into launches, whatever its caches hold."""
 
-    def is_compiler(self, module: str) -> bool:
-        """Says whether a module only builds and loads kernels, with files and whatever else."""
-        return False
-
-    def holds_program(self, kind: type) -> bool:
-        """Says whether a type's instances hold the program's state, even if it is a runtime's."""
-        return False
-
     def object_probes(self, value: Any) -> Sequence[Read]:
         """Returns functions of the state that one of its objects keeps where Python cannot see."""
         return ()
@@ -241,10 +234,6 @@ class Framework(Library):
     def watch_address(self, array: Any) -> dict[Span, Callable[[], int]]:
         """Returns an array's memory if that can be moved, with a function that gives its start."""
         return {}
-
-    def only_constructs(self, code: CodeType) -> bool:
-        """Says whether code only fills in a new object, so that its names need no following."""
-        return False
 
     def runs_compiled(self, frame: FrameType) -> bool:
         """Says whether a frame stands for Python code that it runs in another form."""
@@ -277,10 +266,6 @@ class Framework(Library):
 
     @abc.abstractmethod
     def empty_cache(self) -> None: ...
-
-    @abc.abstractmethod
-    def adopt(self, array: Any) -> Any:
-        """Returns an array that was made on another stream, fit for use on the current one."""
 
     @abc.abstractmethod
     def current_handle(self, index: int) -> int: ...

@@ -51,17 +51,19 @@ class Addresses:
         self.all = {address for address in self.all if address not in explained}
         self.pointers &= self.all
 
-    def among(self, owners: dict[tuple[int, int], Any]) -> dict[tuple[int, int], Any]:
-        """Returns the owners of memory that these point into."""
+    def take(self, owners: dict[Span, Any]) -> dict[Span, Any]:
+        """Returns the owners of memory that these point into, and discards those that do."""
         given = Spans((address, address + 1) for address in self.all)
-        return {span: o for span, o in owners.items() if self.unreadable or given.overlap(span)}
+        found = {span: o for span, o in owners.items() if self.unreadable or given.overlap(span)}
+        self.discard(Spans(found))
+        return found
 
-
-def dropped_error(what: str) -> CaptureError:
-    return CaptureError(
-        f"end capture: a kernel uses {what} that was dropped during the capture, so a replay would "
-        "use memory that others may have; keep it until the capture has ended"
-    )
+    def refuse_any_in(self, freed: Spans, what: str) -> None:
+        if any(address in freed for address in self.pointers):
+            raise CaptureError(
+                f"end capture: a kernel uses {what} that was dropped during the capture, so a "
+                "replay would use memory that others may have; keep it until the capture has ended"
+            )
 
 
 class Part(Protocol):
@@ -70,7 +72,7 @@ class Part(Protocol):
     def current(self) -> contextlib.AbstractContextManager[None]: ...
     def start(self) -> None: ...
     def follow_handle(self) -> None: ...
-    def loop(self) -> contextlib.AbstractContextManager[None]: ...
+    def temporaries(self) -> list[Any]: ...
     def end(self) -> None:
         """Ends what it began, once Go has ended the capture."""
 
@@ -108,6 +110,7 @@ class Session:
         self.handle = 0  # of the stream that the frameworks use, once they do
         self.failure: CaptureError | None = None
         self.refusal: CaptureError | None = None  # the last, even if it was caught
+        self.loops = 0  # that are open
         self._pool = pool
         self._nested: list[KeepAlive] = []
         self._finished = False
@@ -209,10 +212,14 @@ class Session:
 
     @_interrupts.contextmanager
     def loop(self) -> Generator[None]:
-        with contextlib.ExitStack() as stack:
-            for part in self._parts:
-                stack.enter_context(part.loop())
+        """What is alive as a loop starts is needed on every turn, so nothing may reuse it."""
+        alive = [part.temporaries() for part in self._parts]
+        self.loops += 1
+        try:
             yield
+        finally:
+            self.loops -= 1
+            alive.clear()
 
     def finish(self, succeeded: bool) -> KeepAlive | None:
         """Gives the frameworks back, and returns what the graph must keep, if anything."""
@@ -311,4 +318,6 @@ def replay(keepalive: KeepAlive | None, launch: Callable[[Stream], None], stream
         _nest(keepalive, stream)
         launch(stream)
     else:
-        keepalive.replay(launch, stream)
+        keepalive.check()
+        keepalive.launch(launch, stream)
+        stream.record_event(keepalive.replayed)

@@ -20,13 +20,12 @@ class Bridge:
 
     def __init__(self, stream: Stream, libraries: Collection[Framework]) -> None:
         device = stream._device
-        self._stream, self._index, self._on_host = stream, device.index, device.kind != "cuda"
+        self._stream, self._index = stream, device.index
+        self._on_host = bool(libraries) and device.kind != "cuda"
         # Each library that is on another stream, with that stream and with ours.
         self.apart = []
         self._together = []
-        self.idle = False  # it has nothing to order
-        if not libraries:
-            self.idle, self._on_host = True, False
+        self.idle = not libraries  # it has nothing to order
         if self._on_host or self.idle:
             return
         self._handle = handle = handle_of(stream)

@@ -238,7 +238,7 @@ class Observer:
         with self._noting(frame):
             if level in (Trust.RUNTIME, Trust.SILENT):
                 return self._enter_runtime(frame)
-            if first and any(each.only_constructs(code) for each in self._settings):
+            if first and any(code in each.constructors for each in self._settings):
                 return TRUSTED
             writes = code.co_name in _WRITERS and code.co_argcount
             if writes and trust.is_console(frame.f_locals.get(code.co_varnames[0])):

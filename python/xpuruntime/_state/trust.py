@@ -62,24 +62,21 @@ _HARMLESS = frozenset(
 )
 
 
-def _within(module: str, packages: tuple[str, ...]) -> bool:
-    return module.partition(".")[0] in packages
-
-
 @functools.cache
 def trust_of(module: object) -> Trust:
     """Takes a module's name."""
     if not isinstance(module, str):
         return Trust.PROGRAM
-    if module.partition(".")[0] in sys.stdlib_module_names:
+    package = module.partition(".")[0]
+    if package in sys.stdlib_module_names:
         path = getattr(sys.modules.get(module), "__file__", None)
         if path is not None and not path.startswith(sysconfig.get_path("stdlib")):
             return Trust.PROGRAM  # it only has the name of a standard one
-    if _within(module, _SILENT) or any(library.is_compiler(module) for library in loaded()):
+    if package in _SILENT or any(module.startswith(each.compilers) for each in loaded()):
         return Trust.SILENT
-    if _within(module, _RUNTIMES) or any(library.is_runtime(module) for library in loaded()):
+    if package in _RUNTIMES or any(library.is_runtime(module) for library in loaded()):
         return Trust.RUNTIME
-    return Trust.STANDARD if module.partition(".")[0] in sys.stdlib_module_names else Trust.PROGRAM
+    return Trust.STANDARD if package in sys.stdlib_module_names else Trust.PROGRAM
 
 
 def trust_of_type(kind: type) -> Trust:
@@ -93,7 +90,7 @@ def trust_of_type(kind: type) -> Trust:
 
 def is_opaque(kind: type) -> bool:
     """Says whether a type's instances are compared by identity, and never looked into."""
-    if any(library.holds_program(kind) for library in loaded()):
+    if any(issubclass(kind, library.program_types) for library in loaded()):
         return False
     if kind.__module__ == "dataclasses":  # its descriptions of fields
         return True
@@ -148,5 +145,5 @@ def is_unknown(module: object) -> bool:
     """Says whether a module's C code may do anything at all."""
     if module in ("ctypes", "_ctypes"):
         return True
-    framework = any(_within(str(module), (library.name,)) for library in loaded())
+    framework = any(str(module).partition(".")[0] == library.name for library in loaded())
     return trust_of(module) is Trust.PROGRAM and not framework

@@ -13,7 +13,7 @@ from xpuruntime import _interrupts
 from xpuruntime._frameworks.cupy import cupy, wrap_stream
 from xpuruntime._frameworks.keepalive import KeepAlive
 from xpuruntime._frameworks.library import Span, Spans
-from xpuruntime._frameworks.session import Addresses, Session, dropped_error
+from xpuruntime._frameworks.session import Addresses, Session
 from xpuruntime.errors import CaptureError
 
 cuda = cupy.cuda
@@ -152,12 +152,8 @@ class CuPyPart:
                     self._plans.found.append(each)
         return self._earlier
 
-    @_interrupts.contextmanager
-    def loop(self) -> Generator[None]:
-        """What is alive as a loop starts is needed on every turn, so nothing may reuse it."""
-        alive = list(self._leases)
-        yield
-        alive.clear()
+    def temporaries(self) -> list[Any]:
+        return list(self._leases)
 
     def end(self) -> None:
         self._plans.end()
@@ -168,12 +164,9 @@ class CuPyPart:
         addresses.discard(Spans(self._leased))
 
     def search(self, addresses: Addresses, keepalive: KeepAlive) -> None:
-        keepalive.memory.update(found := addresses.among(self._keep_earlier()))
+        keepalive.memory.update(addresses.take(self._keep_earlier()))
         keepalive.kept += self._plans.uncached()
-        addresses.discard(Spans(found))
-        freed = Spans(self._frees.spans)
-        if any(address in freed for address in addresses.pointers):
-            raise dropped_error("a CuPy array")
+        addresses.refuse_any_in(Spans(self._frees.spans), "a CuPy array")
 
     def finish(self, keepalive: KeepAlive | None) -> None:
         self._earlier, self._apart, self._plans = None, [], _Plans()

@@ -47,8 +47,11 @@ def _wrap_waits() -> None:
 class CuPy(Framework):
     name = "cupy"
     array_type = cupy.ndarray
+    compilers = ("cupy.cuda.compiler", "cupy.cuda._", "cupy._environment", "cuda.pathfinder")
 
     wrap_waits = staticmethod(_wrap_waits)
+    wrap_stream = staticmethod(wrap_stream)
+    current_stream = staticmethod(cuda.get_current_stream)
 
     def uses_gpus(self) -> bool:
         return bool(cuda.is_available())
@@ -111,11 +114,6 @@ class CuPy(Framework):
     def is_runtime(self, module: str) -> bool:
         return module.partition(".")[0] in ("cupy", "cupyx", "cupy_backends")
 
-    def is_compiler(self, module: str) -> bool:
-        return module.startswith(
-            ("cupy.cuda.compiler", "cupy.cuda._", "cupy._environment", "cuda.pathfinder")
-        )
-
     def part_in(self, session: Session) -> Part | None:
         from xpuruntime._frameworks.cupy.capture import CuPyPart
 
@@ -154,12 +152,6 @@ class CuPy(Framework):
 
     def current_handle(self, index: int) -> int:
         return int(cuda.get_current_stream(index).ptr)
-
-    def current_stream(self, index: int) -> Any:
-        return cuda.get_current_stream(index)
-
-    def wrap_stream(self, handle: int, index: int, owner: object = None) -> Any:
-        return wrap_stream(handle, index, owner)
 
     def order(self, first: Any, then: Any, index: int) -> None:
         with cuda.Device(index):

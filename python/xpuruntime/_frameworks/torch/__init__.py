@@ -11,7 +11,7 @@ settings      its switches, and which of its modules hold the program's state
 library       its arrays, streams and memory, behind the common interface
 """
 
-import contextlib
+import functools
 import sys
 from typing import Any
 
@@ -22,6 +22,7 @@ torch: Any = sys.modules["torch"]
 _OLDEST = "2.4"
 
 
+@functools.cache
 def _release(version: str) -> list[int]:
     return [int(number) for number in version.split(".")[:2]]
 
@@ -41,12 +42,7 @@ def check_version(op: str, oldest: str = _OLDEST) -> None:
         )
 
 
-def wrap_stream(handle: int, index: int) -> Any:
+def wrap_stream(handle: int, index: int, owner: object = None) -> Any:
     if handle == 0:
         return torch.cuda.default_stream(index)
     return torch.cuda.ExternalStream(handle, device=index)
-
-
-def using(stream: Any) -> contextlib.AbstractContextManager[object]:
-    context: contextlib.AbstractContextManager[object] = torch.cuda.stream(stream)
-    return context

@@ -23,8 +23,8 @@ from typing import Any
 from xpuruntime import _go, _interrupts
 from xpuruntime._frameworks.keepalive import KeepAlive
 from xpuruntime._frameworks.library import Span, Spans, handle_of
-from xpuruntime._frameworks.session import Addresses, Session, dropped_error
-from xpuruntime._frameworks.torch import is_supported, patches, torch, using, wrap_stream
+from xpuruntime._frameworks.session import Addresses, Session
+from xpuruntime._frameworks.torch import is_supported, patches, torch, wrap_stream
 from xpuruntime._frameworks.torch.dispatch import Recorder
 from xpuruntime._frameworks.torch.operations import span_of, storages_of
 from xpuruntime._frameworks.torch.private_pool import PrivatePool, can_route
@@ -77,8 +77,7 @@ def _side_stream(index: int) -> tuple[Any, Stream]:
 class TorchPart:
     def __init__(self, session: Session) -> None:
         self.session: Session = weakref.proxy(session)
-        self.index = session.index
-        self.loops = 0
+        self._on_gpu, self.index = session.index is not None, session.index or 0
         self._recorder = Recorder(weakref.proxy(self), session.graphed is not None)
         self._graph: Any = None
         self._crowded = False  # another capture on the GPU has shared its count of random numbers
@@ -101,9 +100,9 @@ class TorchPart:
                 self._stack.callback(torch.set_autocast_cache_enabled, enabled)
                 torch.set_autocast_cache_enabled(False)
             self._stream = None
-            if self.index is not None and self.session.graphed is not None and is_supported():
+            if self._on_gpu and self.session.graphed is not None and is_supported():
                 self._pass_for_a_plain_call(self._stack)
-            if self.index is not None and torch.cuda.is_initialized():
+            if self._on_gpu and torch.cuda.is_initialized():
                 self._use_stream()
             yield
 
@@ -115,7 +114,7 @@ class TorchPart:
         torch._C._set_only_lift_cpu_tensors(True)
 
     def _use_stream(self) -> None:
-        assert self._stack is not None and self.index is not None
+        assert self._stack is not None
         self._callers_stream = torch.cuda.current_stream(self.index)
         self._stream = wrap_stream(self.session.open(), self.index)
         self._stack.enter_context(torch.cuda.stream(self._stream))
@@ -130,21 +129,21 @@ class TorchPart:
 
     def follow_handle(self) -> None:
         """Moves from the origin stream to the capturing one, once its handle is exported."""
-        if self._stream is None or self.index is None:
+        if self._stream is None:
             return
         session = self.session
         if session.handle != session.pool.handle == torch._C._cuda_getCurrentRawStream(self.index):
             torch.cuda.set_stream(wrap_stream(session.handle, self.index))
 
-    def aside(self) -> contextlib.AbstractContextManager[object]:
+    def aside(self) -> Any:
         """Has operations run now, in memory that is no graph's."""
-        return using(_side_stream(self.index)[0])
+        return torch.cuda.stream(_side_stream(self.index)[0])
 
-    def as_caller(self) -> contextlib.AbstractContextManager[object] | None:
+    def as_caller(self) -> Any:
         """Has operations run now, after the caller's, unless its stream is in the capture."""
-        with using(self._callers_stream):
+        with torch.cuda.stream(self._callers_stream):
             captured = torch._C._cuda_isCurrentStreamCapturing()
-        return None if captured else using(self._callers_stream)
+        return None if captured else torch.cuda.stream(self._callers_stream)
 
     def prepare(self, may_draw: bool = False) -> None:
         """Gets ready for an operation on the GPU."""
@@ -161,7 +160,6 @@ class TorchPart:
         self.follow_handle()
 
     def _private_pool(self) -> PrivatePool:
-        assert self.index is not None
         memory: dict[str, PrivatePool] = self.session.pool.memory
         return memory.get("torch") or memory.setdefault("torch", PrivatePool(self.index))
 
@@ -171,7 +169,6 @@ class TorchPart:
             self._private_pool().end_routing()
 
     def _begin(self) -> None:
-        assert self.index is not None
         session, pool = self.session, self.session.pool
         origin = wrap_stream(pool.handle, self.index)
         current = torch.cuda.current_stream(self.index)
@@ -197,16 +194,8 @@ class TorchPart:
         if was_capturing and not torch._C._cuda_isCurrentStreamCapturing():
             current.wait_stream(origin)  # it had forked from the capture that this one replaces
 
-    @_interrupts.contextmanager
-    def loop(self) -> Generator[None]:
-        """What is alive as a loop starts is needed on every turn, so nothing may reuse it."""
-        alive = list(self._recorder.inside.values())
-        self.loops += 1
-        try:
-            yield
-        finally:
-            self.loops -= 1
-            alive.clear()
+    def temporaries(self) -> list[Any]:
+        return list(self._recorder.inside.values())
 
     def explain(self, addresses: Addresses, keepalive: KeepAlive) -> None:
         recorder = self._recorder
@@ -222,12 +211,11 @@ class TorchPart:
             keepalive.conditions += recorder.conditions.tests
             keepalive.kept += recorder.uploaded
         if recorder.transformed:
-            assert self.index is not None
             keepalive.checks.append(patches.fft_plans_check(self.index))
             keepalive.check()
         if addresses:
             glimpsed = {span_of(each): each for each in recorder.glimpsed.values()}
-            _keep(keepalive, addresses.among(glimpsed))
+            _keep(keepalive, addresses.take(glimpsed))
             addresses.discard(Spans(keepalive.memory))
         if addresses:
             addresses.discard(Spans(self._blocks(lambda segment, _: self._is_private(segment))))
@@ -241,11 +229,9 @@ class TorchPart:
         for tensor in tensors:
             with contextlib.suppress(RuntimeError):  # not all have memory
                 alive.update((span_of(each), each) for each in storages_of([tensor]))
-        _keep(keepalive, found := addresses.among(alive))
-        addresses.discard(Spans(found))
+        _keep(keepalive, addresses.take(alive))
         free = Spans(self._blocks(lambda _, block: block["state"] != "active_allocated"))
-        if any(address in free for address in addresses.pointers):
-            raise dropped_error("a tensor")
+        addresses.refuse_any_in(free, "a tensor")
 
     def _is_private(self, segment: dict[str, Any]) -> bool:
         owner = self.session.pool.memory.get("torch")
@@ -268,7 +254,6 @@ class TorchPart:
         self._end_routing()
         if self._graph is None:
             return
-        assert self.index is not None
         pool = self.session.pool
         with torch.cuda.stream(wrap_stream(pool.handle, self.index)):
             _go.begin_empty_capture(pool.origin_stream._id)
@@ -282,7 +267,6 @@ class TorchPart:
         recorder.forget()
         if graph is None:
             return
-        assert self.index is not None
         pool = self.session.pool
         origin = wrap_stream(pool.handle, self.index)
         with _turn_at_seed(origin, self.index):

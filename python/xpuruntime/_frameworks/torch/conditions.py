@@ -48,11 +48,11 @@ def _evaluate(value: Any) -> Any:
     return list(map(_evaluate, value)) if kind is list else value
 
 
-def _holds(test: _Step, answer: bool) -> bool:
+def _outcome(test: _Step) -> bool | None:
     try:
-        return bool(_evaluate(test)) is answer
+        return bool(_evaluate(test))
     except _Unknown:
-        return False
+        return None
 
 
 class Conditions:
@@ -84,13 +84,9 @@ class Conditions:
 
     def answer(self, op: Any, args: Any) -> bool | None:
         """Works out a test on the current stream, if a replay can."""
-        if (test := self._step(op, args, {})) is None:
+        if (test := self._step(op, args, {})) is None or (answer := _outcome(test)) is None:
             return None
-        try:
-            answer = bool(_evaluate(test))
-        except _Unknown:
-            return None
-        self.tests.append(lambda: _holds(test, answer))
+        self.tests.append(lambda: _outcome(test) is answer)
         return answer
 
     def _step(self, op: Any, args: Any, kwargs: dict[str, Any]) -> _Step | None:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import sys
 import weakref
 from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from xpuruntime import _interrupts
 from xpuruntime._frameworks.library import Span
@@ -27,7 +26,7 @@ from xpuruntime._frameworks.torch.operations import (
 from xpuruntime.errors import CaptureError
 
 if TYPE_CHECKING:
-    from xpuruntime._frameworks.session import Session
+    from xpuruntime._frameworks.torch.capture import TorchPart
 
 _dispatch = torch.utils._python_dispatch
 _LAZY_BITS = torch._C.DispatchKey.Conjugate, torch._C.DispatchKey.Negative
@@ -106,19 +105,8 @@ class Retrying(Mode):
         return call_through(op, args, kwargs or {})
 
 
-class Capture(Protocol):
-    """What the recorder needs of the capture."""
-
-    session: Session
-    loops: int
-
-    def prepare(self, may_draw: bool = False) -> None: ...
-    def aside(self) -> contextlib.AbstractContextManager[object]: ...
-    def as_caller(self) -> contextlib.AbstractContextManager[object] | None: ...
-
-
 class Recorder(Mode):
-    def __init__(self, capture: Capture, graphed: bool) -> None:
+    def __init__(self, capture: TorchPart, graphed: bool) -> None:
         super().__init__()
         self.capture = capture
         self.inside: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -131,7 +119,6 @@ class Recorder(Mode):
         self.drew = False  # random numbers
         self.transformed = False  # with an FFT plan
         self.conditions = Conditions(self.inside) if graphed else None
-        self._checked = False
         self.was_asked = False  # whether it is capturing
         self.digest: list[object] = []
 
@@ -145,9 +132,7 @@ class Recorder(Mode):
         kwargs, facts, session = kwargs or {}, facts_of(op), self.capture.session
         if facts.ignored or not session.watching():
             return call_through(op, args, kwargs)
-        if not self._checked:
-            check_version("capture")
-            self._checked = True
+        check_version("capture")
         if any(kind is not torch.Tensor for kind in types):
             return NotImplemented  # the subclass goes first, and its own operations come back here
         if facts.may_copy:
@@ -319,7 +304,7 @@ class Recorder(Mode):
                 f"capture: {op} draws from a generator of its own, which a replay cannot advance; "
                 "use PyTorch's default one"
             )
-        if self.capture.loops:
+        if self.capture.session.loops:
             raise CaptureError(
                 f"capture: {op} would draw the same numbers in every turn of while_; "
                 "draw them before the loop"

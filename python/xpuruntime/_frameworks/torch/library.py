@@ -7,7 +7,6 @@ import functools
 import operator
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from xpuruntime import _core
@@ -19,7 +18,6 @@ from xpuruntime._frameworks.torch import (
     patches,
     settings,
     torch,
-    using,
     wrap_stream,
 )
 from xpuruntime.errors import CaptureError
@@ -61,12 +59,15 @@ class Torch(Framework):
     name = "torch"
     array_type = Tensor
     value_types = (torch.dtype, torch.device, torch.layout, torch.memory_format)
+    program_types = (torch.nn.Module,)
+    compilers = ("triton.compiler", "triton.backends", "triton.runtime.driver")
+    constructors = (torch.nn.Module.__init__.__code__,)  # which each slice of a ModuleList runs
 
     check_version = staticmethod(check_version)
     is_runtime = staticmethod(settings.is_runtime)
     runs_compiled = staticmethod(settings.runs_compiled)
     wrap_waits = staticmethod(patches.prepare_for_graphed_calls)
-    is_compiler = staticmethod(settings.is_compiler)
+    wrap_stream = staticmethod(wrap_stream)
     is_capturing = staticmethod(settings.is_capturing)
 
     def uses_gpus(self) -> bool:
@@ -189,12 +190,6 @@ class Torch(Framework):
             probes.update(dict.fromkeys(("tolist", "numpy", "asarray", "array"), _bytes))
         return probes
 
-    def holds_program(self, kind: type) -> bool:
-        return issubclass(kind, torch.nn.Module)
-
-    def only_constructs(self, code: CodeType) -> bool:
-        return code is torch.nn.Module.__init__.__code__  # as each slice of a ModuleList runs
-
     def object_probes(self, value: Any) -> Sequence[Read]:
         return (settings.script_state,) if issubclass(type(value), torch.jit.ScriptModule) else ()
 
@@ -261,14 +256,11 @@ class Torch(Framework):
     def current_stream(self, index: int) -> Any:
         return torch.cuda.current_stream(index)
 
-    def wrap_stream(self, handle: int, index: int, owner: object = None) -> Any:
-        return wrap_stream(handle, index)
-
     def order(self, first: Any, then: Any, index: int) -> None:
         then.wait_stream(first)
 
-    def using(self, stream: Any, index: int) -> contextlib.AbstractContextManager[object]:
-        return using(stream)
+    def using(self, stream: Any, index: int) -> Any:
+        return torch.cuda.stream(stream)
 
 
 LIBRARY = Torch()

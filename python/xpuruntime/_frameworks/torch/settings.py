@@ -97,10 +97,6 @@ def is_runtime(module: str) -> bool:
     return private or (bool(rest) and rest[0] in _PUBLIC_RUNTIMES)
 
 
-def is_compiler(module: str) -> bool:
-    return module.startswith(("triton.compiler", "triton.backends", "triton.runtime.driver"))
-
-
 def runs_compiled(frame: FrameType) -> bool:
     dynamo = frame.f_globals.get("__name__") == "torch._dynamo.eval_frame"
     return dynamo and "callback" in frame.f_code.co_freevars
