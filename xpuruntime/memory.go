@@ -28,7 +28,8 @@ func (s BufferSpec) impl() memory.Spec {
 }
 
 // Allocate returns a new buffer for use on any stream. It may be given memory that this stream's
-// earlier work still uses; other streams then wait for that work by themselves.
+// earlier work still uses; other streams then wait for that work by themselves. If the stream has run
+// far ahead of those that use its freed buffers, it waits for the oldest, or the call does.
 //
 // A buffer that is both allocated and freed within a capture is a temporary of that graph.
 func (s *Stream) Allocate(ctx context.Context, spec BufferSpec) (*Buffer, error) {

@@ -16,10 +16,16 @@ import (
 // use is an operation that touches memory which has since been freed.
 type use struct {
 	access.Span
-	access.Point
+	points []access.Point // the operation, and those of other streams that follow it
 }
 
-func (u use) finished() bool { return u.Timeline.Queue.(*stream).finished >= u.Seq }
+func (u use) finished() bool {
+	return slices.ContainsFunc(u.points, func(p access.Point) bool { return p.Timeline.Queue.(*stream).finished >= p.Seq })
+}
+
+func (u use) precedes(later access.Point) bool {
+	return slices.ContainsFunc(u.points, func(p access.Point) bool { return p.Timeline == later.Timeline && p.Seq <= later.Seq })
+}
 
 // model knows who may touch which bytes, and checks every block that comes and goes against that.
 type model struct {
@@ -44,6 +50,9 @@ func (m *model) allocate() {
 	if m.random.IntN(8) > 0 {
 		s = m.streams[m.random.IntN(len(m.streams))]
 	}
+	if s != nil && kind == device {
+		m.followPile(size, s)
+	}
 	b, err := m.try(kind, size, s)
 	if errors.Is(err, fault.OutOfMemory) {
 		return
@@ -61,11 +70,27 @@ func (m *model) allocate() {
 	}
 	m.uses = slices.DeleteFunc(m.uses, use.finished)
 	for _, u := range m.uses {
-		if u.Overlaps(spanOf(b)) && (u.Timeline != b.Inherited.Timeline || u.Seq > b.Inherited.Seq) {
+		if u.Overlaps(spanOf(b)) && !u.precedes(b.Inherited) {
 			m.t.Fatalf("block %+v came with unfinished work that it does not inherit", spanOf(b))
 		}
 	}
+	if s != nil && m.random.IntN(4) > 0 {
+		b.Home = &s.Timeline
+	}
 	m.live = append(m.live, b)
+}
+
+// followPile has s wait for what is overdue, which must come to an end.
+func (m *model) followPile(size int64, s *stream) {
+	for work := m.Overdue(device, size, &s.Timeline); work != nil; work = m.Overdue(device, size, &s.Timeline) {
+		at := s.work()
+		for i, u := range m.uses {
+			if slices.ContainsFunc(work, u.precedes) {
+				m.uses[i].points = append(u.points, at)
+			}
+		}
+		m.Followed(size, work, at)
+	}
 }
 
 func (m *model) free() {
@@ -82,7 +107,7 @@ func (m *model) free() {
 		pending = access.Latest(pending, point)
 	}
 	for _, point := range pending {
-		m.uses = append(m.uses, use{spanOf(b), point})
+		m.uses = append(m.uses, use{spanOf(b), []access.Point{point}})
 	}
 	m.Free(b, pending)
 }
