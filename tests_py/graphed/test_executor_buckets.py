@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from graph_support import add, allocated, bump, ints, launch, listed, plus, tally
+from graph_support import Box, add, allocated, bump, ints, launch, listed, plus, tally
 
 import xpuruntime as xr
 
@@ -266,3 +266,19 @@ def test_state_that_only_one_length_reaches_is_followed():
     for settings["amount"], rows in ((1, 3), (1, 5), (1, 5), (2, 5), (2, 5), (2, 3), (2, 3)):
         assert listed(step(ints(*[1] * rows))) == [1 + (rarely() if rows == 5 else 1)] * rows
     assert tally(step) == (3, 4, 0)
+
+
+@pytest.mark.parametrize("declared", [{"pad_value": 0}, {"batch_outputs": "y"}], ids=str)
+@pytest.mark.parametrize("waits", [False, True], ids=["replayed", "direct"])
+@pytest.mark.filterwarnings("ignore:graphed call")
+def test_every_call_cuts_back_the_arrays_of_an_ordinary_object(declared, waits):
+    state = Box(table=ints(1, 2))
+
+    @xr.graphed(buckets=[8], **declared)
+    def step(x):
+        return Box(y=plus(x, x[0].item() if waits else 1), state=state)
+
+    for rows in (3, 3, 4):
+        result = step(ints(*[1] * rows))
+        assert listed(result.y) == [2] * rows and result.state is state
+    assert step.replay_count == (0 if waits else 2)

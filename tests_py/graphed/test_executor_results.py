@@ -5,7 +5,7 @@ import dataclasses
 import operator
 
 import pytest
-from graph_support import Box, Slotted, add, ints, listed, plus, tally
+from graph_support import Box, Slotted, add, bump, ints, listed, plus, tally
 
 import xpuruntime as xr
 
@@ -72,3 +72,9 @@ def test_a_result_that_cannot_be_rebuilt_runs_directly(wrap):
     step = xr.graphed(lambda x: wrap(plus(x)))
     with pytest.warns(RuntimeWarning, match="cannot rebuild"):
         assert [step(ints(i))().item() for i in range(3)] == [1, 2, 3]
+
+
+def test_a_state_array_in_an_ordinary_object_is_a_copy_from_the_first_call_on():
+    total = ints(0)
+    step = xr.graphed(lambda: Box(total=bump(total)))
+    assert [result.total.item() for result in [step() for _ in range(3)]] == [1, 2, 3]

@@ -48,7 +48,7 @@ class Attempt:
 
     def run(self) -> Any:
         """Makes the call for real."""
-        return table.run_yielding_memory(self.call, self._observe)
+        return table.run_yielding_memory(self.call, self._observe, self.observer.lasting)
 
     def _observe(self, fn: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         handed = Handed(args, kwargs)

@@ -269,7 +269,7 @@ class Cache:
             lasting = state.overlap(span) or recording.touches.overlap(span)
             return lasting and not given.overlap(span)
 
-        return plain.copy_arrays(result, call.stream, is_state)
+        return plain.copy_arrays(result, call.stream, attempt.observer.lasting, is_state)
 
     def _inside(self, run: Callable[..., _T], *args: Any) -> _T:
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -16,13 +17,15 @@ from xpuruntime.stream import Stream
 
 # Is given the function, its arguments and its keyword arguments, and calls it.
 Runner = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+# Is true of an object that is known to have been there before the call.
+Lasting = Callable[[object], object]
 
 
-def apply(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return fn(*args, **kwargs)
 
 
-def run(call: Call, runner: Runner = apply) -> Any:
+def run(call: Call, runner: Runner = _call, lasting: Lasting = lambda _: False) -> Any:
     """A function that expects padding gets it. Streams are ordered as they are around a replay."""
     stream, pads = call.stream, call.bucket is not None and call.options.expects_padding
     bridge = Bridge(stream, () if stream.is_capturing else call.frameworks())
@@ -46,15 +49,17 @@ def run(call: Call, runner: Runner = apply) -> Any:
         bridge.take_back()
     if pads:
         originals = {id(leaves[copy.leaf]): call.leaves[copy.leaf] for copy in copies}
-        result = _cut_back(result, call, originals)
+        result = _cut_back(result, call, lasting, originals)
     if bridge.apart:
-        given = set(map(id, call.leaves))
-        result = map_arrays(result, lambda lib, a: a if id(a) in given else lib.adopt(a))
+        given = {id(leaf): leaf for leaf in call.leaves}
+        result = _map_arrays(result, lambda lib, array: lib.adopt(array), lambda _: True, given)
         bridge.take_back()
     return result
 
 
-def copy_arrays(result: Any, stream: Stream, chosen: Callable[[Span], bool]) -> Any:
+def copy_arrays(
+    result: Any, stream: Stream, lasting: Lasting, chosen: Callable[[Span], bool]
+) -> Any:
     """Replaces some of a result's arrays by copies."""
 
     def copy(library: Library, array: Any) -> Any:
@@ -66,38 +71,45 @@ def copy_arrays(result: Any, stream: Stream, chosen: Callable[[Span], bool]) -> 
         bridge.take_back()
         return made
 
-    return map_arrays(result, copy)
+    return _map_arrays(result, copy, lasting, {})
 
 
-def map_arrays(value: Any, change: Callable[[Library, Any], Any]) -> Any:
-    """Replaces the arrays in a nest of containers, which is rebuilt only if any differs."""
-    leaves: list[Any] = []
-    structure = tree.split(value, leaves, [])
-    changed: dict[int, Any] = {}
-    for leaf in leaves:
-        if id(leaf) not in changed:
-            library = library_of(leaf)
-            changed[id(leaf)] = leaf if library is None else change(library, leaf)
-    if all(changed[id(leaf)] is leaf for leaf in leaves):
-        return value
-    return tree.join(structure, (changed[id(leaf)] for leaf in leaves), [])
+def _map_arrays(
+    value: Any, change: Callable[[Library, Any], Any], lasting: Lasting, made: dict[int, Any]
+) -> Any:
+    """Replaces the arrays in containers and in new objects, which are rebuilt only if any differs.
+
+    `made` has what stands for each object that needs no visit.
+    """
+    if id(value) not in made:
+        made[id(value)] = value
+        opens = tree.is_container(type(value)) or not lasting(value)
+        if (library := library_of(value)) is not None:
+            made[id(value)] = change(library, value)
+        elif opens and (opened := tree.take_apart(value)) is not None:
+            parts = [_map_arrays(part, change, lasting, made) for part in opened[1]]
+            if any(map(operator.is_not, parts, opened[1])):
+                made[id(value)] = opened[0].build(parts)
+    return made[id(value)]
 
 
-def _cut_back(result: Any, call: Call, made: dict[int, Any]) -> Any:
-    """`made` has what stands for each array in the result, and starts with the arguments."""
+def _cut_back(result: Any, call: Call, lasting: Lasting, originals: dict[int, Any]) -> Any:
     places = call.options.batch_outputs
+    made = {id(leaf): leaf for leaf in call.leaves if library_of(leaf) is None} | originals
 
     def cut(_: Library, array: Any) -> Any:
-        check_batched(tuple(array.shape), call)
-        if id(array) not in made:
-            made[id(array)] = array[: call.rows] if call.padded else array
-        return made[id(array)]
+        return array[: call.rows] if call.padded and array.shape[:1] == (call.bucket,) else array
 
-    if places is None:
-        return map_arrays(result, cut)
-    opened = tree.take_apart(result) if tree.is_container(type(result)) else None
-    if opened is None:
-        return map_arrays(result, cut) if batched([(0,)], places)[0] else result
+    def cut_all(value: Any) -> Any:
+        # An ordinary object may be the program's, with arrays of any shape.
+        leaves: list[Any] = []
+        tree.split(value, leaves, [])
+        for array in filter(library_of, leaves):
+            check_batched(tuple(array.shape), call)
+        return _map_arrays(value, cut, lasting, made)
+
+    if places is None or library_of(result) or (opened := tree.take_apart(result)) is None:
+        return cut_all(result) if places is None or batched([(0,)], places)[0] else result
     shell, parts = opened
     listed = zip(parts, batched(shell.names(), places), strict=True)
-    return shell.build([map_arrays(part, cut) if chosen else part for part, chosen in listed])
+    return shell.build([cut_all(part) if chosen else part for part, chosen in listed])

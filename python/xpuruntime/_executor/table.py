@@ -210,11 +210,11 @@ def watch_memory(framework: Framework) -> None:
     framework.watch_memory(release_memory)
 
 
-def run_yielding_memory(call: Call, runner: plain.Runner = plain.apply) -> Any:
-    """Makes a plain call. If that runs out of memory, graphs are evicted and it goes on."""
+def run_yielding_memory(call: Call, *how: Any) -> Any:
+    """Calls `plain.run`. If that runs out of memory, graphs are evicted and it goes on."""
     if call.device not in _tight:
-        return plain.run(call, runner)
+        return plain.run(call, *how)
     with contextlib.ExitStack() as stack:
         for framework in loaded():
             stack.enter_context(framework.retrying(release_memory))
-        return plain.run(call, runner)
+        return plain.run(call, *how)
