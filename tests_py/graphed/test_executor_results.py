@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import operator
 
+import numpy as np
 import pytest
 from graph_support import Box, Slotted, add, bump, ints, listed, plus, tally
 
@@ -78,3 +79,14 @@ def test_a_state_array_in_an_ordinary_object_is_a_copy_from_the_first_call_on():
     total = ints(0)
     step = xr.graphed(lambda: Box(total=bump(total)))
     assert [result.total.item() for result in [step() for _ in range(3)]] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("passed", [False, True], ids=["state", "argument"])
+def test_a_view_of_a_host_array_stays_one(passed):
+    whole = np.zeros(3)[1:]
+    function = (lambda x, a: (plus(x), a[:1])) if passed else lambda x, _: (plus(x), whole[:1])
+    step = xr.graphed(function)
+    with pytest.warns(RuntimeWarning, match="is a view"):
+        views = [step(ints(0), whole if passed else None)[1] for _ in range(3)]
+    whole[0] = 5
+    assert [view.tolist() for view in views] == [[5]] * 3

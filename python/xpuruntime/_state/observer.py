@@ -176,6 +176,9 @@ class Observer:
         """Returns the node of an object that was there before the runs."""
         return self._snapshot.nodes.get(id(value))
 
+    def objects(self) -> list[Any]:
+        return [node.value for node in self._snapshot.nodes.values()]
+
     def arrays(self) -> list[tuple[Library, Any]]:
         nodes = self._snapshot.nodes.values()
         return [(node.library, node.value) for node in nodes if node.library is not None]
