@@ -182,3 +182,21 @@ def test_a_pipeline_reads_it_in_order(shared, stream, gate):
     stream.fill(shared, 7)
     with opening_soon(closed):
         assert next(xr.Pipeline(lambda x: x).map([view])).tolist() == [7] * 4
+
+
+@pytest.mark.parametrize("passed", [True, False])
+def test_a_graphed_function_takes_it_as_any_array(shared, stream, gate, passed):
+    view = shared.host_view()
+
+    @xr.graphed
+    def upload(array=None):
+        result = xr.empty(1, "int32")
+        xr.current_stream().fill(result, int((view if array is None else array)[0]))
+        return result
+
+    for value in (2, 2, 2, 2, 3):
+        closed = gate(stream)
+        stream.fill(shared, value)
+        with opening_soon(closed):
+            assert upload(view if passed else None).item() == value
+    assert upload.replay_count

@@ -18,7 +18,6 @@ from xpuruntime._frameworks.library import Framework, Library, Spans, spans_of
 from xpuruntime._frameworks.registry import loaded
 from xpuruntime._frameworks.session import Graphed
 from xpuruntime._frameworks.streams import Bridge
-from xpuruntime._numpy import np
 from xpuruntime._state.observer import Observer
 from xpuruntime.errors import CaptureError
 from xpuruntime.graph import GraphCapture, Param, Use
@@ -308,7 +307,7 @@ def _reaches_by_handle(observer: Observer, stream: Stream) -> bool:
 
 def _freeze_host_arrays(leaves: list[Any]) -> bool:
     """Puts read-only copies in place of NumPy arguments, which are keyed by value like numbers."""
-    found = [leaf for leaf, value in enumerate(leaves) if type(value) is np.ndarray]
+    found = [leaf for leaf, value in enumerate(leaves) if tree.is_host_array(type(value))]
     for leaf in found:
         leaves[leaf] = leaves[leaf].copy("K")
         leaves[leaf].flags.writeable = False

@@ -167,10 +167,15 @@ def bits(value: Any) -> Hashable:
     return kind, value
 
 
+def is_host_array(kind: type) -> bool:
+    """Says whether it is NumPy's own array, or that of `host_view`."""
+    return kind is np.ndarray or issubclass(kind, _core.HostArrayBase)
+
+
 @cached_by_type
 def is_keyed_by_value(kind: type) -> bool:
     """Says whether arguments are compared by `bits`, and not looked into."""
-    if kind is np.ndarray or issubclass(kind, np.generic):
+    if is_host_array(kind) or issubclass(kind, np.generic):
         return True
     compares = kind.__eq__ is not object.__eq__ and kind.__hash__ is not None
     calls = any("__call__" in vars(base) for base in kind.__mro__)
