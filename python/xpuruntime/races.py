@@ -22,6 +22,11 @@ def unordered() -> _interrupts.Block[None]:
     return _ordering("unordered")
 
 
+def is_unordered() -> bool:
+    """Says whether the caller is inside `unordered()`, or what implies it."""
+    return _unordered.get(None) is not None
+
+
 def check_races(enabled: bool = True) -> _interrupts.Block[None]:
     """Raises `RaceError` where an access is queued that nothing orders against an earlier one.
 

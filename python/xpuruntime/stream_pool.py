@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import functools
 import threading
@@ -12,6 +13,7 @@ from xpuruntime import _arguments, _core, _exit, _go, _interrupts, _native
 from xpuruntime._frameworks.tasks import Caller, arrays_of
 from xpuruntime.errors import ClosedError, XpuRuntimeError
 from xpuruntime.event import Event
+from xpuruntime.races import is_unordered
 from xpuruntime.stream import Stream
 
 if TYPE_CHECKING:
@@ -151,6 +153,11 @@ class StreamPool(_core.Handle):
                 task.arrays = arrays_of(fn, args)
             run = contextvars.copy_context().run
             outcome = _futures.attempt(run, _call, stream, start, caller, fn, *args)
+            if caller.may_use(task.arrays) and not is_unordered():
+                # A framework's next use of them cannot be seen. The future reports a fault.
+                with contextlib.suppress(XpuRuntimeError):
+                    after.wait_stream(stream)
+                    caller.follow(stream)
             self._watch(task, stream, outcome)
             self._release(task)
             if isinstance(outcome.error, KeyboardInterrupt):

@@ -220,7 +220,7 @@ class _Builder:
             raise _cannot_rebuild(value, "each call makes anew")
         if isinstance(value, np.ndarray) and value.base is not None:
             others = (*self._given, *self._observer.objects())
-            if any(type(a) is np.ndarray and np.may_share_memory(a, value) for a in others):
+            if any(tree.is_host_array(type(a)) and np.may_share_memory(a, value) for a in others):
                 raise _cannot_rebuild(value, "is a view of one of the program's")
         self._require_no_new_arrays(value)
         if not isinstance(value, Hashable) or isinstance(value, BaseException):  # it may be changed

@@ -220,6 +220,9 @@ class Framework(Library):
     @abc.abstractmethod
     def uses_gpus(self) -> bool: ...
 
+    def is_on_gpu(self, array: Any) -> bool:
+        return True
+
     def check_version(self, op: str) -> None:
         """Refuses a release that is too old to work with."""
 

@@ -60,6 +60,14 @@ class Caller:
         for theirs in self._streams:
             theirs.wait_stream(stream)
 
+    def may_use(self, arrays: list[object]) -> bool:
+        """Says whether the frameworks' later work on their streams could touch any of these."""
+        return any(
+            isinstance(array, each.array_type) and each.is_on_gpu(array)
+            for each in self.libraries
+            for array in arrays
+        )
+
     def on(self, stream: Stream) -> contextlib.AbstractContextManager[object]:
         """Makes a stream current, in the frameworks too."""
         return self._shared(stream) if self.libraries else stream

@@ -73,6 +73,9 @@ class Torch(Framework):
     def uses_gpus(self) -> bool:
         return bool(torch.cuda.is_available())
 
+    def is_on_gpu(self, array: Any) -> bool:
+        return bool(array.is_cuda)
+
     def traits(self, array: Any, device: Device) -> tuple[bool, Hashable]:
         kind, index, learns = array.__class__, array.get_device(), array.requires_grad
         if (kind is not Tensor and kind is not Parameter) or not _is_dense(array):
