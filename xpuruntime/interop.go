@@ -27,6 +27,8 @@ type Consumer struct {
 	// Libraries, if not 0, names it in a [LibraryStreams]. Later work on the bytes is then ordered with
 	// its current stream, in place of Stream.
 	Libraries uint8
+	// Current answers [ErrAskLibraries], as in a [LibraryStreams]. The consumer follows those that have the bytes.
+	Current *[8]uintptr
 }
 
 // Export lends the buffer to another library, whose stream is made to wait for the work queued on

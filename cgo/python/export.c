@@ -41,9 +41,15 @@ static void destroy_capsule(PyObject *capsule) {
 /* Most exports have nothing to wait for, and keep the GIL. */
 static int64_t open_export(Handle *buffer, int64_t stream, int64_t libraries, go_export_facts *facts) {
     if (libraries < 0) return -1;
-    int64_t status = go.Export(buffer->id, stream, libraries, ADDRESS(facts), 0);
-    if (status != GO_STATUS_PENDING) return checked(status);
-    return WITHOUT_GIL(go.Export(buffer->id, stream, libraries, ADDRESS(facts), GO_LONGEST_SLICE));
+    go_ordering ordering;
+    int64_t given = 0, status = go.Export(buffer->id, stream, libraries, 0, ADDRESS(facts), 0);
+    while (status == GO_STATUS_PENDING || status == GO_STATUS_ASK) {
+        Handle *home = (Handle *)((Device *)buffer->device)->default_stream;
+        if (status == GO_STATUS_ASK && (given = order_with_libraries(&ordering, home, 0)) < 0) return -1;
+        status = WITHOUT_GIL(go.Export(buffer->id, stream, libraries, given, ADDRESS(facts), GO_LONGEST_SLICE));
+        if (status != GO_STATUS_ASK) return status;
+    }
+    return checked(status);
 }
 
 typedef struct {

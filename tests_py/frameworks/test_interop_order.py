@@ -107,6 +107,16 @@ def test_a_read_follows_their_current_stream(library, gate, how):
         assert buffer.item() == 7
 
 
+@libraries.each("cuda-cupy", "cuda-cupy_interface", "cuda-numba", "cuda-jax")
+def test_a_second_consumer_follows_the_first(library, device, gate):
+    first = libraries.Torch(device)
+    (view, buffer), seven = shared(first, "view", 0), first.array(floats(7))
+    library.read(library.array(floats(0)))
+    with their_stream(first, "side") as own, opening_soon(gate(own)):
+        first.assign(view, seven)
+        assert library.read(library.take(buffer)) == 7
+
+
 @libraries.each("cuda-torch", "cuda-cupy")
 def test_a_buffer_whose_view_is_gone_waits_for_no_library(library, gate):
     buffer, ours = xr.zeros(1), xr.Stream(non_blocking=True)

@@ -48,13 +48,17 @@ func DLPackDevice(buffer int64) int64 {
 //bind:shared
 type exportFacts struct{ address, deviceType, index, readOnly, pending, onForeignStream int64 }
 
-// Export returns the id of an export for a DLPack stream value, and fills in an exportFacts.
+// Export returns the id of an export for a DLPack stream value, and fills in an exportFacts. given is
+// the address of an ordering, or 0.
 //
 //bind:entry
-func Export(buffer, stream, libraries, facts, slice int64) int64 {
+func Export(buffer, stream, libraries, given, facts, slice int64) int64 {
 	b, f := buffers.get(buffer), at[exportFacts](facts)
 	f.deviceType, f.index = dlDevice(b)
 	to := xr.Consumer{Stream: uintptr(max(stream, dlLegacy)), Unordered: stream == dlUnordered, Libraries: uint8(libraries)}
+	if given != 0 {
+		to.Current = new(at[ordering](given).libraries().Current)
+	}
 	// A consumer that names no stream may be NumPy, wherever the host can reach.
 	if to.Host = stream == dlNoStream && f.deviceType != dlCUDA; to.Host && f.deviceType == dlCPU {
 		to.Stream = 0

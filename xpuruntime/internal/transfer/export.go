@@ -2,6 +2,7 @@ package transfer
 
 import (
 	"context"
+	"math/bits"
 	"slices"
 	"sync/atomic"
 
@@ -10,7 +11,9 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
 )
 
 var errUsedByCapture = fault.New(fault.Capture, "the open capture uses this buffer, and its work has not run; "+
@@ -22,6 +25,7 @@ type Consumer struct {
 	Host      bool
 	Unordered bool
 	Libraries uint8
+	Current   *[8]uintptr
 }
 
 // Export is what xpuruntime.Export stands for.
@@ -33,6 +37,13 @@ type Export struct {
 
 func NewExport(ctx context.Context, b *memory.Buffer, to Consumer) (e *Export, err error) {
 	if err := b.OutwaitCalls(ctx); err != nil {
+		return nil, err
+	}
+	others, err := to.others(b)
+	if err == nil && to.Host && others != 0 {
+		err = WaitForLibraries(ctx, b, &queue.LibraryStreams{Current: *to.Current})
+	}
+	if err != nil {
 		return nil, err
 	}
 	if to.Host {
@@ -59,12 +70,43 @@ func NewExport(ctx context.Context, b *memory.Buffer, to Consumer) (e *Export, e
 	}
 	e.pending = !readyAt.Done() || slices.ContainsFunc(work, func(s hazard.Stamp) bool { return !s.Point().Done() })
 	if len(work) > 0 || e.pending {
-		if err := memory.FollowUses(ctx, e.use.Queue, work, readyAt); err != nil {
-			e.end(access.Point{})
-			return nil, err
-		}
+		err = memory.FollowUses(ctx, e.use.Queue, work, readyAt)
+	}
+	if err == nil && ordered && others != 0 {
+		err = eachLibrary(b.Device(), others, to.Current, func(q *queue.Queue) error { return e.follow(ctx, q) })
+	}
+	if err != nil {
+		e.end(access.Point{})
+		return nil, err
 	}
 	return e, nil
+}
+
+// others returns the libraries whose current streams the consumer must follow.
+func (to *Consumer) others(b *memory.Buffer) (uint8, error) {
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	switch libraries := b.LibrariesLocked(); {
+	case libraries == 0 || to.Unordered || libraries == to.Libraries && bits.OnesCount8(libraries) == 1:
+		return 0, nil
+	case to.Current == nil:
+		return 0, submit.ErrAskLibraries
+	default:
+		return libraries, nil
+	}
+}
+
+// follow has the consumer follow all that has been queued on q.
+func (e *Export) follow(ctx context.Context, q *queue.Queue) error {
+	if q == e.use.Queue || e.use.Queue.ForeignCapture() {
+		return nil
+	}
+	e.pending = true
+	p, err := q.ForeignPoint(ctx)
+	if err != nil {
+		return err
+	}
+	return e.use.Queue.FollowPoint(ctx, p, nil)
 }
 
 // open takes the reference and, if the consumer is to be ordered, returns what it must follow.

@@ -168,14 +168,19 @@ func WaitForLibraries(ctx context.Context, b *memory.Buffer, streams *queue.Libr
 	lock.State.Lock()
 	libraries := b.LibrariesLocked()
 	lock.State.Unlock()
-	for bit, handle := range streams.Current {
+	return eachLibrary(b.Device(), libraries, &streams.Current, func(q *queue.Queue) error { return drainForeign(ctx, []*queue.Queue{q}) })
+}
+
+// eachLibrary calls do for the current stream of each of those libraries.
+func eachLibrary(d *queue.Device, libraries uint8, current *[8]uintptr, do func(*queue.Queue) error) error {
+	for bit, handle := range current {
 		if libraries>>bit&1 == 0 || handle == 0 {
 			continue
 		}
-		q, err := b.Device().UseHandle(handle, false)
+		q, err := d.UseHandle(handle, false)
 		if err == nil {
 			if !q.Capturing() && !q.DriverCaptured() && !q.ForeignCapture() { // whose work has yet to be queued
-				err = drainForeign(ctx, []*queue.Queue{q})
+				err = do(q)
 			}
 			q.Unuse()
 		}
