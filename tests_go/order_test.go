@@ -6,13 +6,47 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 	"unsafe"
 
 	xr "github.com/xpuruntime/xpuruntime/xpuruntime"
 )
 
-const pollSource = `__global__ void hold(const volatile int* flag) { while (!*flag) {} }`
+// Both run until the host sets a flag. Only of poll does the runtime know that, so hold is just a long kernel.
+const holdSource = `
+__global__ void hold(const int* flag) { while (!*(const volatile int*)flag) {} }
+__global__ void poll(const volatile int* flag) { while (!*flag) {} }
+`
+
+// keptModules are never unloaded, since a GPU would wait for a later test's hold.
+var keptModules = map[[2]any]*xr.Module{}
+
+func (f *fixture) kept(code string, names ...string) *xr.Module {
+	key := [2]any{f.device, code + strings.Join(names, " ")}
+	if keptModules[key] == nil {
+		keptModules[key] = must(f.device.Compile(f.ctx, xr.Source{Code: code, Names: names}))
+	}
+	return keptModules[key]
+}
+
+// hold returns a function that holds a stream up with a kernel of holdSource, and one that ends those kernels.
+func (f *fixture) hold(name string) (hold func(*xr.Stream), release func()) {
+	kernel, flag := must(f.kept(holdSource, "hold", "poll").Kernel(name)), f.zeros(xr.PinnedMemory, xr.Int32, 1)
+	f.stall(f.stream).Open() // a GPU's first gate loads code, which waits for running kernels
+	view := must(flag.HostView(f.ctx))
+	f.Cleanup(view.Close)
+	release = func() { atomic.StoreInt32((*int32)(unsafe.Pointer(&view.Bytes()[0])), 1) }
+	f.Cleanup(release)
+	limit := time.AfterFunc(patience/3, release) // no context ends a call that is blocked in the driver
+	f.Cleanup(func() {
+		if !limit.Stop() {
+			f.Error("the test was held up by its kernel")
+		}
+	})
+	return func(s *xr.Stream) { check(s.Launch(kernel, oneThread, flag)) }, release
+}
 
 // byDefault has waits added for the rest of the test, as in a program that checks no races.
 func (f *fixture) byDefault() { f.endCheck() }
@@ -38,8 +72,8 @@ func TestAnAddedWaitIsNeverEndless(t *testing.T) {
 		for _, where := range []string{"same stream", "third stream", "legacy stream", "behind the legacy stream"} {
 			t.Run(cause+"/"+where, func(t *testing.T) {
 				onEachDeviceByDefault(t, func(f *fixture) {
-					slow, releaseWriter := f.hold(holdSource)
-					hold, release := f.hold(map[bool]string{true: pollSource, false: holdSource}[cause == "volatile"])
+					slow, releaseWriter := f.hold("hold")
+					hold, release := f.hold(map[bool]string{true: "poll", false: "hold"}[cause == "volatile"])
 					stall := func(s *xr.Stream) {
 						switch cause {
 						case "gate":
@@ -152,7 +186,7 @@ func TestWorkThatReachesABufferByItsAddressIsOrdered(t *testing.T) {
 	for _, name := range append(names, "param") {
 		t.Run(name, func(t *testing.T) {
 			onEachDeviceByDefault(t, func(f *fixture) {
-				module, x, second, third := f.compile(addressSource, names...), f.settled(0, 0), f.newStream(), f.newStream()
+				module, x, second, third := f.kept(addressSource, names...), f.settled(0, 0), f.newStream(), f.newStream()
 				number := f.part(x, 1, 2)
 				address := uint64(must(number.Address()))
 				var argument any = address
@@ -196,7 +230,7 @@ func TestWorkThatReachesABufferByItsAddressIsOrdered(t *testing.T) {
 
 func TestATableWaitsForTheWorkThatANewBufferCarries(t *testing.T) {
 	onEachDeviceByDefault(t, func(f *fixture) {
-		kernel, other := must(f.compile(addressSource, "table").Kernel("table")), f.newStream()
+		kernel, other := must(f.kept(addressSource, "table").Kernel("table")), f.newStream()
 		old, sum := f.settled(7), f.settled(0)
 		gate := f.stall(f.stream)
 		f.run(f.stream, "add", old, old, sum)

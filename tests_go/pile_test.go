@@ -12,10 +12,6 @@ const (
 	pileBytes  = 32 << 20
 )
 
-// holdSource runs until the host sets a flag. The runtime does not know that it polls, so to the
-// allocator it is only a long kernel.
-const holdSource = `__global__ void hold(const int* flag) { while (!*(const volatile int*)flag) {} }`
-
 // A producer makes batches on one stream, and has each of the others add up a part of them.
 type producer struct {
 	*fixture
@@ -77,21 +73,11 @@ func (p *producer) wantSums() {
 	}
 }
 
-// hold returns a function that holds a stream up with a kernel, and one that ends those kernels.
-func (f *fixture) hold(source string) (hold func(*xr.Stream), release func()) {
-	kernel, flag := must(f.compile(source, "hold").Kernel("hold")), f.zeros(xr.PinnedMemory, xr.Int32, 1)
-	view := must(flag.HostView(f.ctx))
-	f.Cleanup(view.Close)
-	release = func() { view.Bytes()[0] = 1 }
-	f.Cleanup(release)
-	return func(s *xr.Stream) { check(s.Launch(kernel, oneThread, flag)) }, release
-}
-
 func TestAProducerThatRunsAheadWaitsOnTheDevice(t *testing.T) {
 	for name, consumers := range map[string]int{"two streams": 1, "three streams": 2} {
 		t.Run(name, func(t *testing.T) {
 			onEachDevice(t, func(f *fixture) {
-				hold, release := f.hold(holdSource)
+				hold, release := f.hold("hold")
 				p := f.newProducer(xr.DeviceMemory, consumers)
 				hold(p.consumers[consumers-1])
 				p.produceMany(100)
@@ -106,7 +92,7 @@ func TestAProducerThatRunsAheadWaitsOnTheDevice(t *testing.T) {
 
 func TestAProducerDoesNotWaitBelowTheBound(t *testing.T) {
 	onEachDevice(t, func(f *fixture) {
-		hold, release := f.hold(holdSource)
+		hold, release := f.hold("hold")
 		p := f.newProducer(xr.DeviceMemory, 1)
 		hold(p.consumers[0])
 		p.produceMany(pileBytes / batchBytes)
@@ -118,8 +104,8 @@ func TestAProducerDoesNotWaitBelowTheBound(t *testing.T) {
 
 func TestAProducerWaitsOnlyForItsOldestBatch(t *testing.T) {
 	onEachDevice(t, func(f *fixture) {
-		holdFirst, releaseFirst := f.hold(holdSource)
-		holdLater, releaseLater := f.hold(holdSource)
+		holdFirst, releaseFirst := f.hold("hold")
+		holdLater, releaseLater := f.hold("hold")
 		p := f.newProducer(xr.DeviceMemory, 1)
 		holdFirst(p.consumers[0])
 		p.produceMany(30)
@@ -135,7 +121,7 @@ func TestAProducerWaitsOnlyForItsOldestBatch(t *testing.T) {
 
 func TestOneLargeBatchIsNoPile(t *testing.T) {
 	onEachDevice(t, func(f *fixture) {
-		hold, release := f.hold(holdSource)
+		hold, release := f.hold("hold")
 		defer release()
 		p, spec := f.newProducer(xr.DeviceMemory, 1), xr.BufferSpec{Shape: []int{pileBytes / 4}, DType: xr.Int32}
 		hold(p.consumers[0])
@@ -153,7 +139,7 @@ func TestTheHostWaitsForAPileThatNoStreamShould(t *testing.T) {
 	for _, name := range []string{"pinned", "allocated on the consumer"} {
 		t.Run(name, func(t *testing.T) {
 			onEachDevice(t, func(f *fixture) {
-				hold, release := f.hold(holdSource)
+				hold, release := f.hold("hold")
 				var p *producer
 				if name == "pinned" {
 					p = f.newProducer(xr.PinnedMemory, 1)
@@ -178,7 +164,7 @@ func TestAPileGrowsWhereAWaitMightNeverEnd(t *testing.T) {
 	for _, name := range []string{"gate", "polling kernel"} {
 		t.Run(name, func(t *testing.T) {
 			onEachDevice(t, func(f *fixture) {
-				hold, release := f.hold(pollSource)
+				hold, release := f.hold("poll")
 				p := f.newProducer(xr.DeviceMemory, 1)
 				if name == "gate" {
 					release = f.stall(p.consumers[0]).Open

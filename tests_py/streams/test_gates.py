@@ -107,3 +107,20 @@ def test_an_upload_that_had_to_wait_counts_as_one_allocation(device, stream, gat
         uploaded = xr.to_device(np.ones(1 << 20, "uint8"), stream=stream)
     assert device.memory.stats().allocation_count == before.allocation_count + 1
     assert uploaded.numpy().all()
+
+
+def test_the_first_gate_does_not_wait_for_a_kernel_that_polls(run_script):
+    run_script(
+        """
+        poll = xr.Kernel("__global__ void poll(volatile int* flag) { while (!*flag) {} }", "poll")
+        flag, gate = xr.zeros(1, "int32", kind="pinned"), xr.Gate()
+        polling, setting = xr.Stream(non_blocking=True), xr.Stream(non_blocking=True)
+        flag.device.synchronize()
+        polling.launch(poll, 1, 1, flag)
+        setting.wait_gate(gate)
+        setting.fill(flag, 1)
+        gate.open()
+        polling.synchronize()
+        """,
+        timeout=PATIENCE / 3,
+    )

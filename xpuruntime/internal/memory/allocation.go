@@ -163,11 +163,11 @@ func (a *Allocation) Adopt(block *pool.Block, size int) {
 }
 
 // unloadLater unloads code after its last uses. Unloading stalls the whole device, so it waits
-// for a moment when the device is idle, though not for ever.
+// for a moment when the device is idle, though not for ever, unless a kernel may be polling.
 func unloadLater(d *queue.Device, code driver.Module, uses []access.Point) {
 	patience := 200
 	reclaim.Defer(d, func() bool {
-		if !access.Finished(uses...) {
+		if !access.Finished(uses...) || queue.AnyPolling() {
 			return false
 		}
 		if patience--; patience > 0 {

@@ -2,6 +2,7 @@ package submit
 
 import (
 	"context"
+	"sync"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/order"
@@ -82,11 +83,26 @@ func (c *call) dispatch(q *queue.Queue, w *Work) error {
 	if w.Kind == HostWork {
 		return c.queueHostWork(q, w)
 	}
-	// Nothing waits for unordered work, so a run of it needs no marks between.
-	if w.mayPoll() && queueStates.Of(q).lastUnordered != q.Numbered() {
-		q.MarkBeforePolling()
+	if w.mayPoll() {
+		readyForPolling(q.Device())
+		// Nothing waits for unordered work, so a run of it needs no marks between.
+		if queueStates.Of(q).lastUnordered != q.Numbered() {
+			q.MarkBeforePolling()
+		}
 	}
 	return c.queueDeviceWork(q, w)
+}
+
+var readiedForPolling = queue.NewDeviceLocal(func(*queue.Device) *sync.Once { return new(sync.Once) })
+
+// readyForPolling has the backend load now what it would load for its first semaphore or fill. Loading
+// waits for running kernels, and so for ever behind one that polls. A failure meets that later call too.
+func readyForPolling(d *queue.Device) {
+	readiedForPolling.Of(d).Do(func() {
+		if raw, err := d.Raw().NewHostSemaphore(); err == nil {
+			raw.Signal()
+		}
+	})
 }
 
 func (c *call) queueDeviceWork(q *queue.Queue, w *Work) error {
