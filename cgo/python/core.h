@@ -250,6 +250,8 @@ struct Buffer;
 int64_t libraries_of_producer(PyObject *array, PyObject *device);
 int64_t libraries_of_consumer(struct Buffer *buffer, int64_t stream);
 int64_t any_library(PyObject *device);
+/* PyTorch takes microseconds to find that *stream is its current one, so it is then told to order nothing. */
+bool spare_producer(int64_t libraries, PyObject *device, int64_t *stream);
 
 /* Evaluates `queueing`, which hands Go `on` for the stream, as the caller's context orders it. If Go asks for
  * the libraries' streams it does so again, which a caller that expects the question can spare it. */

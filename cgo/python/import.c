@@ -162,7 +162,8 @@ static PyObject *import_dlpack(const char *op, PyObject *array, PyObject *place,
         !(stream = stream_for(op, chosen, device, &stream_value)))
         return NULL;
     int64_t libraries = libraries_of_producer(array, stream->device);
-    PyObject *capsule = libraries < 0 ? NULL : ask_for_capsule(array, stream_value), *buffer = NULL;
+    bool ready = libraries >= 0 && spare_producer(libraries, stream->device, &stream_value);
+    PyObject *capsule = ready ? ask_for_capsule(array, stream_value) : NULL, *buffer = NULL;
     if (!capsule && PyErr_ExceptionMatches(PyExc_BufferError)) buffer = import_refused(array, stream);
     else if (capsule && open_capsule(op, capsule, &contents) && check_same_device(op, contents.tensor, device))
         buffer = consume(capsule, &contents, stream, device[0], libraries);

@@ -14,8 +14,9 @@ int gpu_index(PyObject *device) {
 /* Returns the handle of a framework's current stream, 0 if it has none, or -1. */
 static int64_t current_handle(int place, int index) {
     static const char *const names[LEGACY_PLACE] = {"torch", "cupy"};
-    static PyObject *keys[LEGACY_PLACE], *readers[LEGACY_PLACE];
+    static PyObject *keys[LEGACY_PLACE], *readers[LEGACY_PLACE], *ptr;
     if (!readers[place]) {
+        if (!ptr && !(ptr = PyUnicode_InternFromString("ptr"))) return -1;
         if (!keys[place] && !(keys[place] = PyUnicode_InternFromString(names[place]))) return -1;
         if (!PyDict_GetItem(PyImport_GetModuleDict(), keys[place])) return 0;
         PyObject *reader = PyObject_CallOneArg(package.stream_reader, keys[place]);
@@ -25,6 +26,7 @@ static int64_t current_handle(int place, int index) {
     }
     PyObject *number = PyLong_FromLong(index);
     PyObject *answer = number ? PyObject_CallOneArg(readers[place], number) : NULL;
+    if (answer && !PyLong_Check(answer)) Py_SETREF(answer, PyObject_GetAttr(answer, ptr));
     int64_t handle = answer ? PyLong_AsLongLong(answer) : -1;
     Py_XDECREF(number);
     Py_XDECREF(answer);
@@ -47,11 +49,24 @@ static int64_t note_shared(int64_t libraries) {
 }
 
 int64_t libraries_of_producer(PyObject *array, PyObject *device) {
+    static PyObject *last_type;
+    static int64_t last_libraries;
     if (gpu_index(device) < 0) return 0;
+    if ((PyObject *)Py_TYPE(array) == last_type) return last_libraries;
     PyObject *answer = PyObject_CallOneArg(package.libraries_of, (PyObject *)Py_TYPE(array));
     int64_t libraries = answer ? PyLong_AsLongLong(answer) : -1;
     Py_XDECREF(answer);
+    if (libraries < 0) return -1;
+    last_libraries = libraries;
+    Py_XSETREF(last_type, Py_NewRef((PyObject *)Py_TYPE(array)));
     return note_shared(libraries);
+}
+
+bool spare_producer(int64_t libraries, PyObject *device, int64_t *stream) {
+    if (libraries != TORCH_LIBRARY || *stream == GO_DL_NO_STREAM) return true;
+    int64_t theirs = current_handle(0, gpu_index(device));
+    if (theirs == *stream) *stream = GO_PRODUCER_UNORDERED;
+    return theirs >= 0;
 }
 
 int64_t any_library(PyObject *device) { return gpu_index(device) < 0 ? 0 : note_shared(ANY_LIBRARY); }

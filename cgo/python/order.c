@@ -30,7 +30,10 @@ int64_t order_by_context(go_ordering *ordering, Handle *stream) {
     return ADDRESS(ordering);
 }
 
+static PyObject *ask_unordered(PyObject *module, PyObject *unused) { return PyBool_FromLong(is_unordered()); }
+
 PyMethodDef order_functions[] = {
+    {"is_unordered", ask_unordered, METH_NOARGS, "Says whether this thread's or task's work is unordered."},
     {"unordered_mark", new_mark, METH_NOARGS, "Returns what a value of that variable must hold."},
     {"unordered_variable", unordered_variable, METH_NOARGS, "Returns the ContextVar behind `unordered`."},
     {0},

@@ -246,7 +246,8 @@ class GraphCapture(_core.Graph):
             stream = _core.current_stream(self._device)
             if self._replay_stream is not None and not stream.is_capturing:
                 stream = self._replay_stream
-        _arguments.require("GraphCapture.replay", "stream", stream, Stream)
+        elif type(stream) is not Stream:
+            _arguments.require("GraphCapture.replay", "stream", stream, Stream)
         # First, because a new seed is drawn with our stream current in PyTorch.
         ordering = _core.ordering(stream, self._libraries)
         replay(self._keepalive, lambda _: self._launch_as(ordering, timeout), stream)

@@ -140,3 +140,30 @@ def test_a_long_wait_behind_an_added_one_warns_once_at_the_users_line(run_script
     assert warning.startswith("True True")
     assert all(part in warning for part in ('stream "a"', 'stream "b"', "unordered()"))
     assert result == "2.0"
+
+
+def test_a_graphed_call_is_unordered_only_inside(held, gate):
+    x, writer, other = held
+    fill = xr.graphed(lambda: xr.current_stream().fill(x, 2))
+    with other:
+        with xr.unordered():
+            for _ in range(3):
+                fill()
+        hold(x, writer, gate)
+        with xr.unordered():
+            fill()
+        assert fill.replay_count
+        assert not waits(other)
+        fill()
+    assert waits(other)
+
+
+def test_a_graph_that_was_captured_beforehand_serves_a_call_inside(held, gate):
+    x, writer, other = held
+    fill = xr.graphed(lambda: xr.current_stream().fill(x, 2), mode="graph_only")
+    fill.capture()
+    x.device.synchronize()
+    hold(x, writer, gate)
+    with other, xr.unordered():
+        fill()
+    assert not waits(other)

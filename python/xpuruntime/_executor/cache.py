@@ -112,6 +112,8 @@ class Cache:
         except RecursionError:
             cause = Cause("an argument holds itself", "pass only the part that is needed")
             raise self._refuse(located(cause)) from None
+        if call.unordered and self._graph_only and not (asked or call.key in self.table.entries):
+            call.accept_ordered_graph()
         if call.rows is None:
             return call
         if call.bucket is None:

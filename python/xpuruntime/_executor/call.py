@@ -8,6 +8,7 @@ import types
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
+from xpuruntime._core import is_unordered
 from xpuruntime._executor import tree
 from xpuruntime._executor.options import Place, Roles, static_batch_error
 from xpuruntime._frameworks.library import Framework, Library, Span, spans_of
@@ -20,6 +21,7 @@ from xpuruntime.graph import Param
 from xpuruntime.stream import Stream
 
 _T = TypeVar("_T")
+_UNORDERED = "unordered"  # in a key: the graph's nodes get no waits, wherever it is replayed
 _SPAN = operator.attrgetter("span")
 
 
@@ -71,6 +73,7 @@ class Call:
         if self.options.buckets:
             self.rows = self._choose_batch()
             self.bucket = self.options.bucket_for(self.rows)
+        self.unordered = is_unordered()
         self.key = self._settle()
 
     @property
@@ -122,6 +125,11 @@ class Call:
         self.bucket = self.rows
         self.key = self._settle()
 
+    def accept_ordered_graph(self) -> None:
+        """Lets a graph from outside `unordered()` serve a call inside, which changes the key."""
+        self.unordered = False
+        self.key = self._settle()
+
     def name(self, leaf: int) -> str:
         """Returns what the function calls the argument that a leaf is, or is in."""
         for place, structure, end in self._parts:
@@ -170,9 +178,11 @@ class Call:
 
     def difference(self, key: Any) -> str | None:
         """Says how an earlier call's key differs from this one's."""
-        device, parts, values, shapes, _ = key
+        device, parts, values, shapes, layout = key
         if device is not self.device:
             return f"the device is {self.device}"
+        if (_UNORDERED in layout) != self.unordered:
+            return f"the call is {'inside' if self.unordered else 'outside'} `unordered()`"
         if parts != tuple(self._parts):
             return "other arguments are given"
         for index, (then, now) in enumerate(zip(values, self._values, strict=True)):
@@ -238,7 +248,7 @@ class Call:
 
     def _settle(self) -> Hashable:
         """Decides what is copied and what is padded, and returns the key."""
-        layout: list[Hashable] = []
+        layout: list[Hashable] = [_UNORDERED] if self.unordered else []
         for group in self.groups:
             first = group[0]
             if len(group) > 1:

@@ -50,12 +50,11 @@ def libraries_of(kind: type) -> int:
     return _ANY_LIBRARY
 
 
-def stream_reader(name: str) -> Callable[[int], int] | None:
-    """Returns what gives the handle of a framework's current stream on a GPU, if it can yet."""
+def stream_reader(name: str) -> Callable[[int], Any] | None:
+    """Returns what gives a framework's current stream on a GPU: a handle, or what has a `ptr`."""
     if name == "torch":
         return getattr(sys.modules.get("torch._C"), "_cuda_getCurrentRawStream", None)
-    current = getattr(sys.modules.get("cupy.cuda"), "get_current_stream", None)
-    return None if current is None else lambda index: current(index).ptr
+    return getattr(sys.modules.get("cupy.cuda"), "get_current_stream", None)
 
 
 def imported() -> tuple[str, ...]:

@@ -42,7 +42,7 @@ _THREAD_IDS = ("get_ident", "get_native_id")
 _CAPTURING = frozenset(("is_capturing", "is_current_stream_capturing"))
 _ADDRESSES = frozenset(("ptr", "data_ptr", "__cuda_array_interface__", "device_ctypes_pointer"))
 _FORKS = frozenset(("wait_stream", "wait_event"))
-_STREAMS = frozenset(("handle", "cuda_stream", "__cuda_stream__", "get_current_stream"))
+_STREAMS = frozenset(("handle", "external", "cuda_stream", "__cuda_stream__", "get_current_stream"))
 
 # An object that a check will be handed: its index among those, the object, and its name.
 Root = tuple[int, Any, Path]

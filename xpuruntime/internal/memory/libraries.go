@@ -61,10 +61,17 @@ func (l *Libraries) AddLocked(o *Operand) {
 }
 
 // LibrariesLocked returns a bit for each library that has the buffer's bytes and a current stream.
-func (b *Buffer) LibrariesLocked() uint8 {
-	var l Libraries
-	l.AddLocked(new(b.Operand(true)))
-	return l.Current
+func (b *Buffer) LibrariesLocked() (libraries uint8) {
+	a := b.memory
+	if a.shared == nil || b.bytes == 0 {
+		return 0
+	}
+	for _, e := range a.Space().shared.exports {
+		if access.RangesOverlap(e.Start, e.Size, b.Start(), b.bytes) {
+			libraries |= e.Libraries
+		}
+	}
+	return libraries | a.shared.libraries
 }
 
 // ForeignQueuesLocked returns the queues on which other libraries may be writing the operand's bytes, or
