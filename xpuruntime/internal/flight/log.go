@@ -2,6 +2,7 @@
 package flight
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"unsafe"
@@ -60,4 +61,18 @@ func (l Log) Kernels(names []string, finished uint64) []string {
 		names = slices.AppendSeq(names, strings.FieldsFuncSeq(f.kernels, func(r rune) bool { return r == '\n' }))
 	}
 	return names
+}
+
+// maxNamed is the most kernels that Describe lists.
+const maxNamed = 16
+
+// Describe returns a sentence that names the kernels in flight.
+func Describe(names []string) string {
+	switch {
+	case len(names) == 0:
+		return "No kernel of this runtime was in flight"
+	case len(names) > maxNamed:
+		return fmt.Sprintf("Kernels in flight: %s and %d more", strings.Join(names[:maxNamed], ", "), len(names)-maxNamed)
+	}
+	return "Kernels in flight: " + strings.Join(names, ", ")
 }

@@ -1,16 +1,11 @@
 package queue
 
 import (
-	"fmt"
-	"strings"
-
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/flight"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
 )
-
-// maxNamedKernels is the most kernels that a fault's message lists.
-const maxNamedKernels = 16
 
 // blame returns the device's fault with the kernels in flight added to its message.
 func (d *Device) blame(cause *fault.Error) *fault.Error {
@@ -24,14 +19,6 @@ func (d *Device) blame(cause *fault.Error) *fault.Error {
 	lock.State.Unlock()
 
 	blamed := *cause
-	switch names = xslices.Distinct(names); {
-	case len(names) == 0:
-		blamed.Message += ". No kernel of this runtime was in flight"
-	case len(names) > maxNamedKernels:
-		blamed.Message += fmt.Sprintf(". Kernels in flight: %s and %d more",
-			strings.Join(names[:maxNamedKernels], ", "), len(names)-maxNamedKernels)
-	default:
-		blamed.Message += ". Kernels in flight: " + strings.Join(names, ", ")
-	}
+	blamed.Message += ". " + flight.Describe(xslices.Distinct(names))
 	return &blamed
 }
