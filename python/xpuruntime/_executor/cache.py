@@ -92,6 +92,9 @@ class Cache:
         try:
             call = self._describe(fn, args, kwargs)
             call.asked = asked
+            may_capture = asked or not self._graph_only
+            if call.unordered and not may_capture and call.key not in self.table.entries:
+                call.accept_ordered_graph()
             if call.stream.is_capturing:
                 self._check_nested(call)
             with self._lock:
@@ -112,8 +115,6 @@ class Cache:
         except RecursionError:
             cause = Cause("an argument holds itself", "pass only the part that is needed")
             raise self._refuse(located(cause)) from None
-        if call.unordered and self._graph_only and not (asked or call.key in self.table.entries):
-            call.accept_ordered_graph()
         if call.rows is None:
             return call
         if call.bucket is None:
