@@ -141,6 +141,7 @@ func (s *Shadow) Near(region Region, reads bool) []*Record {
 	if reads {
 		nodes = s.trees[0].Overlapping(nodes, region.Start, region.End)
 	}
+	before := s.size
 	for _, n := range nodes {
 		if r := &n.Value; r.spent() {
 			s.drop(n)
@@ -148,7 +149,25 @@ func (s *Shadow) Near(region Region, reads bool) []*Record {
 			records = append(records, r)
 		}
 	}
+	if s.size < before && s.sole == nil && s.size <= fewRecords {
+		s.findSole()
+	}
 	return records
+}
+
+// fewRecords is how many findSole is worth a look at.
+const fewRecords = 8
+
+// findSole makes memory quiet again that one stream has taken over from another.
+func (s *Shadow) findSole() {
+	if all := s.allNodes(); len(all) > 0 && !slices.ContainsFunc(all, func(n *node) bool { return n.Value.track != all[0].Value.track }) {
+		s.sole = all[0].Value.track
+	}
+}
+
+func (s *Shadow) allNodes() []*node {
+	nodes = s.trees[1].Overlapping(s.trees[0].Overlapping(nodes[:0], 0, math.MaxInt), 0, math.MaxInt)
+	return nodes
 }
 
 // All is Near for every access.
@@ -257,10 +276,9 @@ func (s *Shadow) Free(points []access.Point) []access.Point {
 	if s.size == 0 {
 		return points
 	}
-	nodes = s.trees[1].Overlapping(s.trees[0].Overlapping(nodes[:0], 0, math.MaxInt), 0, math.MaxInt)
 	var newest access.Point
 	var age uint64
-	for _, n := range nodes {
+	for _, n := range s.allNodes() {
 		if points = access.Latest(points, n.Value.Point()); n.Value.Age > age {
 			newest, age = n.Value.Point(), n.Value.Age
 		}
