@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 
 import xpuruntime as xr
-from xpuruntime import _go
+from xpuruntime import _go, races
 
 # Some releases finish in the background, so what looks like a leak gets this long to go.
 _GRACE_SECONDS = 0.5
@@ -24,7 +24,8 @@ class RaceCheck:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
         enabled = item.get_closest_marker("xpu_allow_races") is None
-        with xr.check_races(enabled), pytest.MonkeyPatch.context() as patch:
+        scope = xr.check_races() if enabled else races.suspend_check()
+        with scope, pytest.MonkeyPatch.context() as patch:
             patch.setenv("XPURUNTIME_CHECK_RACES", str(int(enabled)))
             yield
 

@@ -7,6 +7,8 @@ from typing import Literal
 
 from xpuruntime import _arguments, _core, _go, _interrupts, _native, _sites
 
+_Ordering = Literal["unordered", "unchecked", "checked"]
+
 # So that the last thread to switch is the last to tell the C module.
 _switching = _interrupts.RLock()
 
@@ -38,16 +40,22 @@ def check_races(enabled: bool = True) -> _interrupts.Block[None]:
     """
     if callable(enabled):
         raise TypeError("check_races: enabled must be a bool; to decorate, write @check_races()")
-    return _checking(_arguments.require("check_races", "enabled", enabled, bool))
+    _arguments.require("check_races", "enabled", enabled, bool)
+    return _checking(enabled, "checked" if enabled else "unchecked")
+
+
+def suspend_check() -> _interrupts.Block[None]:
+    """Like `check_races(False)`, but work gets its waits as it does with no check."""
+    return _checking(False, "checked")
 
 
 @_interrupts.contextmanager
-def _checking(enabled: bool) -> Generator[None]:
+def _checking(enabled: bool, ordering: _Ordering) -> Generator[None]:
     scope = _core.Handle()
     try:
         _go.check_races(scope._adopt, enabled)
         _follow_go()
-        with _ordering("checked" if enabled else "unchecked"):
+        with _ordering(ordering):
             yield
         scope._close()
         _follow_go()
@@ -58,7 +66,7 @@ def _checking(enabled: bool) -> Generator[None]:
 
 
 @_interrupts.contextmanager
-def _ordering(wanted: Literal["unordered", "unchecked", "checked"]) -> Generator[None]:
+def _ordering(wanted: _Ordering) -> Generator[None]:
     """A check undoes what `check_races(False)` implies, and leaves `unordered()` in force."""
     outer = _unordered.get(None)
     try:

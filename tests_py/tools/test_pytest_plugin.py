@@ -33,6 +33,12 @@ def test_racy():
 @pytest.mark.xpu_allow_races
 def test_racy_on_purpose():
     race()
+    held, other, x, gate = xr.Stream(), xr.Stream(), xr.empty(1), xr.Gate()
+    held.wait_gate(gate)
+    held.fill(x, 1)
+    other.fill(x, 2)
+    assert not other.query()
+    gate.open()
 
 def test_keeps_memory():
     kept.append(xr.empty(1024, "uint8", kind="pinned"))
