@@ -1,5 +1,6 @@
 """What automatic order costs: launches in a large program, added waits, and a producer's memory."""
 
+import statistics
 import time
 
 from harness import (
@@ -68,7 +69,7 @@ def level(module: xr.Module) -> list[Row]:
         return streams, buffers
 
     def nanoseconds(sampler: Sampler) -> float:
-        return interleaved({"": sampler}, rounds=101, warmup=5, settle=device.synchronize)[""] * 1e9
+        return interleaved({"": sampler}, rounds=21, warmup=3, settle=device.synchronize)[""] * 1e9
 
     times = []
     for label, grow, *options in (
@@ -77,10 +78,13 @@ def level(module: xr.Module) -> list[Row]:
         (f"{STREAMS:,} non-blocking streams", many_streams, True, False),
         (f"{STREAMS:,} blocking streams", many_streams, False, False),
     ):
-        sampler = launch_sampler(touch, x, *options)
-        before, kept = nanoseconds(sampler), grow(*options)
-        times.append((label, before, nanoseconds(sampler)))
-        del kept
+        sampler, small, large = launch_sampler(touch, x, *options), [], []
+        for _ in range(5):  # in turns, so that drift reaches both alike
+            small.append(nanoseconds(sampler))
+            kept = grow(*options)
+            large.append(nanoseconds(sampler))
+            del kept
+        times.append((label, statistics.median(small), statistics.median(large)))
     print_table("A launch with no conflict", ("ns", "without", "with"), times)
     return [(f"launch with {label}", large / small, at_most(1.1)) for label, small, large in times]
 
