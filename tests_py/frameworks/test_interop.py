@@ -172,7 +172,8 @@ def test_two_imports_are_the_same_bytes(library, stream, gate):
     with pytest.raises(ValueError, match="overlap"):
         stream.copy(low, high)
     closed = gate(stream)
-    stream.fill(low, 1)
+    with xr.unordered():  # or the library's stream, which a read waits for, would follow it
+        stream.fill(low, 1)
     del low
     assert not apart.numpy(timeout=PATIENCE).any()
     with pytest.raises(TimeoutError):

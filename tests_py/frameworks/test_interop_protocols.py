@@ -82,7 +82,8 @@ def test_each_stream_value_orders_what_the_standard_says(device, stream, gate, v
 @pytest.mark.unsanitized("its download waits for the other stream's gate")
 def test_the_work_of_a_consumer_is_waited_for_and_keeps_the_memory(device, stream, gate):
     buffer = xr.zeros(1024)
-    address, managed = buffer.ptr, export(buffer[512:], dl.Versioned, stream=stream.handle)
+    managed = export(buffer[512:], dl.Versioned, stream=stream.handle)
+    address = managed.tensor.data - 2048  # `ptr` would let the consumer reach all of it
     device.synchronize()
     closed = gate(stream)  # stands for the consumer's kernels
     for after in (lambda: dl.delete(managed), buffer.free):

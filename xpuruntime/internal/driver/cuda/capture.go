@@ -230,7 +230,7 @@ func unrepeatable(status cu.Status) error {
 	name, _ := status.Describe()
 	return fault.New(fault.Capture, "another library's work cannot be part of this graph (%s), because it has "+
 		"conditionals or stream-ordered allocations of its own; turn off its cudaMallocAsync backend, "+
-		"or keep that work outside the capture", name)
+		"give cuBLAS a buffer with cublasSetWorkspace, or keep that work outside the capture", name)
 }
 
 func captureError(status cu.Status) error {
