@@ -129,13 +129,13 @@ def test_fills_copies_and_kernels_keep_their_order(kernels, stream):
 
 
 @pytest.mark.parametrize("non_blocking", [False, True])
-@pytest.mark.xpu_allow_races
 def test_a_stalled_stream_does_not_hold_up_another(kernels, gate, non_blocking):
     stalled, running = xr.Stream(non_blocking=non_blocking), xr.Stream(non_blocking=non_blocking)
     number = counter()
     closed = gate(stalled)
-    stalled.launch(kernels.append, 1, 1, number, 2)
-    running.launch(kernels.append, 1, 1, number, 1)
+    with xr.unordered():
+        stalled.launch(kernels.append, 1, 1, number, 2)
+        running.launch(kernels.append, 1, 1, number, 1)
     running.synchronize(timeout=PATIENCE)
     closed.open()
     assert number.item() == 12
