@@ -167,3 +167,23 @@ def test_a_graph_that_was_captured_beforehand_serves_a_call_inside(held, gate):
     with other, xr.unordered():
         fill()
     assert not waits(other)
+
+
+def test_a_wait_does_not_cover_a_polling_kernel_behind_an_unordered_fill(run_script):
+    run_script(
+        """
+        poll = xr.Kernel("__global__ void poll(volatile int* flag) { while (!*flag) {} }", "poll")
+        x, y, flag, gate = xr.zeros(1, "int32"), xr.zeros(1), xr.zeros(1, "int32"), xr.Gate()
+        polling, setting = xr.Stream(non_blocking=True), xr.Stream(non_blocking=True)
+        x.device.synchronize()
+        polling.wait_gate(gate)
+        polling.fill(x, 1)
+        with xr.unordered():
+            polling.fill(y, 1)
+        polling.launch(poll, 1, 1, flag)
+        setting.copy(flag, x)
+        gate.open()
+        polling.synchronize()
+        """,
+        timeout=PATIENCE / 3,
+    )

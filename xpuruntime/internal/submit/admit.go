@@ -132,9 +132,9 @@ func (c *call) admitUnusualLocked(q *queue.Queue, w *Work) error {
 	w.Implied.NoteWritesLocked()
 	if w.mayPoll() {
 		queue.NotePollingLocked(&op.Stamp)
-	}
-	if w.Unordered {
-		queueStates.Of(q).lastUnordered = q.Numbered() + 1
+		if w.Unordered {
+			queueStates.Of(q).lastUnordered = q.Numbered() + 1
+		}
 	}
 	if c.rest != nil && !op.OnHost { // that ends within the call
 		c.rest.stamp = op.Stamp
