@@ -80,9 +80,15 @@ def _check_nested(op: str, value: object, depth: int) -> None:
             _check_nested(op, item, depth - 1)
 
 
+def before_read(value: Any) -> Any:
+    """Waits for the work on any host views in `value`, which NumPy's C code is about to read."""
+    wait = getattr(sys.modules.get("xpuruntime._host_array"), "before_read", None)
+    return wait(value) if wait else value
+
+
 def as_ndarray(op: str, value: Any, dtype: np.dtype[Any] | None = None) -> NDArray[Any]:
     """Like `numpy.asarray`, which would drop a mask: its own, an item's, or that of `__array__`."""
     check(op, value)
-    array = np.asanyarray(value, dtype)
+    array = np.asanyarray(before_read(value) if isinstance(value, _NESTING) else value, dtype)
     _check_nested(op, value if isinstance(value, _NESTING) else array, array.ndim)
     return np.asarray(array)

@@ -24,7 +24,7 @@ _WRITE_FIRST_ARGUMENT = {
 }
 _READ_NO_ITEM = {
     *("shape", "ndim", "size", "result_type", "can_cast", "iscomplexobj", "isrealobj"),
-    *("may_share_memory", "shares_memory", "empty_like", "zeros_like", "ones_like", "full_like"),
+    *("may_share_memory", "shares_memory", "empty_like", "zeros_like", "ones_like"),
 }
 _MOSTLY_MAKE_VIEWS = {
     *("reshape", "ravel", "transpose", "matrix_transpose", "swapaxes", "moveaxis", "rollaxis"),
@@ -126,7 +126,7 @@ def _plain(value: Any, found: _Found) -> Any:
     return value
 
 
-def _read(value: Any) -> Any:
+def before_read(value: Any) -> Any:
     """Precedes reading an argument, and returns it as `_plain` does."""
     found: _Found = []
     value = _plain(value, found)
@@ -210,7 +210,7 @@ class HostArray(_core.HostArrayBase, np.ndarray[Any, np.dtype[Any]]):
         write = self.dtype.names is not None and not _sites.wanted
         if _is_basic(index) and _is_free(self, write):
             return _getitem(self, index)
-        array, index = self.view(np.ndarray), _read(index)
+        array, index = self.view(np.ndarray), before_read(index)
         result = array[index] if _view_at(array, index) is not None else None
         if isinstance(result, np.ndarray):
             return result.view(HostArray)
@@ -220,9 +220,9 @@ class HostArray(_core.HostArrayBase, np.ndarray[Any, np.dtype[Any]]):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if not _is_basic(index):
-            index = _read(index)
+            index = before_read(index)
         if isinstance(value, (HostArray, list, tuple)):
-            value = _read(value)
+            value = before_read(value)
         if not _is_free(self, True):
             _access_items(self.view(np.ndarray), index, True)
         _setitem(self, index, value)
@@ -230,7 +230,7 @@ class HostArray(_core.HostArrayBase, np.ndarray[Any, np.dtype[Any]]):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method != "at":
             return _call(getattr(ufunc, method), "ufunc", (), inputs, kwargs)
-        target, (index, *operands) = _plain(inputs[0], []), _read(inputs[1:])
+        target, (index, *operands) = _plain(inputs[0], []), before_read(inputs[1:])
         if target is not inputs[0] and not _is_free(target, True):
             _access_items(target, index, True)
         return ufunc.at(target, index, *operands)
@@ -277,7 +277,7 @@ def _assignable(name: str) -> property:
 
     def assign(self: HostArray, value: Any) -> None:
         _access(self, True, True)
-        plain.__set__(self, _read(value))
+        plain.__set__(self, before_read(value))
 
     return property(get, assign, doc=plain.__doc__)
 

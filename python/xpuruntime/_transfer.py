@@ -108,6 +108,8 @@ def to_device(
 
     own = _core.resolve_item_type(source.dtype)
     if wanted is not None and wanted != own:
+        if isinstance(array, np.ndarray):
+            _array_checks.before_read(array)
         if source.size * wanted.dtype.itemsize > _CONVERSION_BYTES:
             return _upload_converted(source, wanted.dtype, stream, timeout)
         source, own = source.astype(wanted.dtype), wanted

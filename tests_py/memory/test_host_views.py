@@ -42,6 +42,10 @@ READS = {
     "view of a view": lambda v: np.reshape(v, (2, 2)).T[1, 0],
     "copying reshape": lambda v: v.reshape(2, 2).T.reshape(4),
     "split": lambda v: np.split(v, 2)[0][1],
+    "value of full_like": lambda v: np.full_like(v, v[1:2]),
+    "converted upload": lambda v: xr.to_device(v, "float32").numpy(),
+    "upload of a list": lambda v: xr.to_device([v, v]).numpy(),
+    "batch of a pipeline": lambda v: next(iter(xr.Pipeline(lambda x: x).map([v]))).copy(),
     "source of copyto": lambda v: (np.copyto(out := np.ones(4, "i4"), v), out)[1],
 }
 WRITES = {
