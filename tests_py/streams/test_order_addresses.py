@@ -70,3 +70,32 @@ def test_a_parallel_graph_has_the_edge(case, stream):
     graph.replay()
     assert list(graph.edges) == [(0, 1)]
     assert seen.numpy().tolist() == [0, 7]
+
+
+@pytest.mark.parametrize("how", ["upload", "copy", "pinned", "replace"])
+def test_a_buffer_may_become_a_table_after_its_capture(device, stream, gate, how):
+    x, table = xr.zeros(1, "int32"), xr.zeros(1, "uint64")
+    kernel, addresses = xr.Kernel(SOURCE, "by_words"), np.uint64([x.ptr])
+    with xr.GraphCapture(stream) as graph:
+        stream.launch(kernel, 1, 1, table)
+    pinned, uploaded = xr.empty(1, "uint64", kind="pinned"), xr.to_device(addresses)
+    pinned.host_view()[:] = addresses
+    if how == "replace":
+        graph.replace({table: uploaded})
+    else:
+        stream.copy(table, {"upload": addresses, "copy": uploaded, "pinned": pinned}[how])
+    device.synchronize(PATIENCE)
+    closed = gate(stream)
+    graph.replay()
+    with opening_soon(closed):
+        assert x.item() == 7
+
+
+def test_each_variable_of_a_module_counts(device, stream, gate):
+    module = xr.Module("__device__ int u, v; __global__ void add() { u += v; }", "add")
+    source = "__global__ void both(size_t a, size_t b) { *(int*)a = *(int*)b = 7; }"
+    both, u, v = xr.Kernel(source, "both"), module.symbol("u"), module.symbol("v")
+    closed = gate(stream)
+    stream.launch(both, 1, 1, u.ptr, v.ptr)
+    with opening_soon(closed):
+        assert v.view("int32").item() == 7

@@ -30,12 +30,13 @@ type node struct {
 	body          []*node
 	opened, ended int
 
-	operands []memory.Operand
-	bound    []uintptr // for each operand, the address that step holds
-	opaque   bool      // it may touch more than its operands
-	unseen   bool      // that may be whatever has a known address
-	mayPoll  bool      // it may wait for something that the runtime knows nothing of
-	stale    bool      // the executable graph has not seen step's present values
+	operands   []memory.Operand
+	bound      []uintptr // for each operand, the address that step holds
+	opaque     bool      // it may touch more than its operands
+	unseen     bool      // that may be whatever has a known address
+	undeclared bool      // it is unseen once an operand holds addresses
+	mayPoll    bool      // it may wait for something that the runtime knows nothing of
+	stale      bool      // the executable graph has not seen step's present values
 
 	origin nodeOrigin
 	kernel *kernel.Kernel
@@ -66,7 +67,7 @@ func nodeOf(w *submit.Work) *node {
 	switch {
 	case w.Kind == submit.KernelWork:
 		n.step = driver.Node{Kind: driver.KernelNode, Launch: w.Launch}
-		n.kernel, n.params, n.opaque = w.Kernel, slices.Clone(w.Params), w.Opaque
+		n.kernel, n.params, n.opaque, n.undeclared = w.Kernel, slices.Clone(w.Params), w.Opaque, w.Undeclared
 	case w.Kind == submit.CopyWork && len(w.Copies) > 0:
 		n.step = driver.Node{Kind: driver.CopyNode, Copies: w.Copies}
 		for _, c := range w.Copies {
@@ -107,7 +108,7 @@ func (n *node) addHidden(operands ...memory.Operand) {
 
 // unorder makes all the node's accesses unordered.
 func (n *node) unorder() {
-	n.unseen, n.mayPoll = false, n.kernel != nil
+	n.unseen, n.undeclared, n.mayPoll = false, false, n.kernel != nil
 	for i := range n.operands {
 		n.operands[i].Mode = hazard.Unordered
 	}

@@ -101,9 +101,13 @@ func (g *Graph) refFootprint() {
 		mode   hazard.Mode
 	}
 	var keys []key
-	ranges := map[key]memory.Operands{}
+	ranges, listed := map[key]memory.Operands{}, map[*memory.Allocation]bool{}
+	g.exe.MayBeTables = nil
 	for n := range walk(g.nodes) {
 		for _, o := range n.operands {
+			if n.undeclared && !listed[o.Memory] {
+				listed[o.Memory], g.exe.MayBeTables = true, append(g.exe.MayBeTables, o)
+			}
 			k := key{o.Memory, o.Write, o.Mode}
 			if list := ranges[k]; list == nil {
 				keys, ranges[k] = append(keys, k), memory.Operands{o}

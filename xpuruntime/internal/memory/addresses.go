@@ -6,8 +6,10 @@ import (
 	"math"
 	"slices"
 
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hostmem"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
@@ -87,12 +89,13 @@ func MayBeAddress(word uint64) bool { return word>>32 != 0 && word>>57 == 0 }
 func (l *Operands) AddPointedToLocked(addresses []uintptr, declared Operands) {
 	for _, address := range addresses {
 		for _, n := range publishedAtLocked(address) {
-			a := n.Value
-			listed := func(o Operand) bool {
-				return o.Memory == a && o.Slot == Hidden && o.Size != math.MaxInt
+			a, start, size := n.Value, n.Start-int(n.Value.address), n.End-n.Start
+			listed := func(o Operand) bool { // a module's variables are one allocation
+				return o.Memory == a && o.Slot == Hidden && o.Size != math.MaxInt &&
+					(!a.IsCode() || access.RangesOverlap(o.Start, o.Size, start, size))
 			}
 			if !slices.ContainsFunc(declared, listed) && !slices.ContainsFunc(*l, listed) {
-				*l = append(*l, Operand{Memory: a, Start: n.Start - int(a.address), Size: n.End - n.Start, Write: !a.readOnly, Slot: Hidden})
+				*l = append(*l, Operand{Memory: a, Start: start, Size: size, Write: !a.readOnly, Slot: Hidden})
 			}
 		}
 	}
@@ -133,12 +136,27 @@ const TableProbe = 512
 // NoteContents looks for addresses at the start of what is copied to the allocation, which makes it a
 // table of pointers whatever type a kernel takes it as.
 func (a *Allocation) NoteContents(data []byte) {
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	a.noteContentsLocked(data)
+}
+
+// NoteCopyOf is NoteContents for a copy of a buffer: another table, or pinned memory that stages one.
+func (a *Allocation) NoteCopyOf(b *Buffer) {
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	if from := b.memory; from.holdsAddresses {
+		a.holdsAddresses = true
+	} else if from.kind == driver.PinnedMemory && from.block != nil && !from.freed {
+		a.noteContentsLocked(hostmem.Bytes(b.Pointer(), b.bytes))
+	}
+}
+
+func (a *Allocation) noteContentsLocked(data []byte) {
 	const wordSize = 8
 	for at := 0; at+wordSize <= min(len(data), TableProbe); at += wordSize {
 		if word := binary.NativeEndian.Uint64(data[at:]); MayBeAddress(word) {
-			lock.State.Lock()
 			a.holdsAddresses = a.holdsAddresses || len(publishedAtLocked(uintptr(word))) > 0
-			lock.State.Unlock()
 		}
 	}
 }

@@ -58,7 +58,9 @@ type Executable struct {
 
 	// Footprint is the bytes that the nodes read, and those that they write. Each entry has a reference.
 	Footprint memory.Operands
-	After     hazard.Stamp // what the next replay must follow, wherever it runs
+	// MayBeTables has an operand of each allocation that would set Unseen if it came to hold addresses.
+	MayBeTables memory.Operands
+	After       hazard.Stamp // what the next replay must follow, wherever it runs
 
 	Source Replayable
 }

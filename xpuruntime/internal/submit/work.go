@@ -26,7 +26,7 @@ const (
 	HostWork     // becomes a host operation
 )
 
-// Work describes one operation for submit: what it touches, and what the driver is to do.
+// Work describes one operation for Submit: what it touches, and what the driver is to do.
 type Work struct {
 	Kind      workKind
 	Operands  memory.Operands
@@ -48,7 +48,7 @@ type Work struct {
 	toHost bool        // of prefetchWork
 	Graph  *Executable // of ReplayWork
 
-	// Of hostWork: what to run in the background, or where to leave the host operation for the caller to run.
+	// Of HostWork: what to run in the background, or where to leave the host operation for the caller to run.
 	Background func(context.Context) error
 	Started    *StartedHostOp
 	Staged     bool // it passes through a GPU's staging ring
@@ -59,7 +59,7 @@ type Work struct {
 // queueState is what this package keeps for a queue, under the queue's lock.
 type queueState struct {
 	work          Work             // scratch, so that queueing allocates nothing
-	lastUnordered uint64           // the number of the last unordered work
+	lastUnordered uint64           // the number of the last unordered work that may poll
 	capture       *externalCapture // in the last capture that another library made there
 }
 
@@ -102,7 +102,7 @@ func (w *Work) implies() bool {
 // ReachesUnseenLocked reports whether the work may touch whatever has a known address.
 func (w *Work) ReachesUnseenLocked() bool {
 	if w.Kind == ReplayWork {
-		return w.Graph.Unseen
+		return w.Graph.Unseen || w.Graph.MayBeTables.HoldAddressesLocked()
 	}
 	return w.Kind == KernelWork && w.Undeclared && (w.Tables || w.Operands.HoldAddressesLocked())
 }

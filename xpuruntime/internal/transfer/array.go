@@ -96,12 +96,16 @@ func ToDevice(ctx context.Context, s *queue.Stream, src Array) (*memory.Buffer, 
 	return b, nil
 }
 
+func mayHoldAddresses(item dtype.Type) bool {
+	return item == dtype.Uint64 || item == dtype.Int64 || item.Scalar() == signature.Struct
+}
+
 func CopyFromHost(ctx context.Context, s *queue.Stream, b *memory.Buffer, ranges []dtype.Range, src Array, initialises bool) error {
 	host, dst, err := src.pair(b, ranges, true)
 	if err != nil {
 		return err
 	}
-	if kind := src.DType; kind == dtype.Uint64 || kind == dtype.Int64 || kind.Scalar() == signature.Struct {
+	if mayHoldAddresses(src.DType) {
 		if data, _ := host.Packed(); data != nil && hostmem.Probe(data[:min(len(data), memory.TableProbe)]) == nil {
 			b.Allocation().NoteContents(data)
 		}

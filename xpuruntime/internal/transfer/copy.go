@@ -23,6 +23,9 @@ func CopyRegion(s *queue.Stream, dst *memory.Buffer, dstRegion []dtype.Range, sr
 	default:
 		err = copyStrided(s, dst, dstRegion, src, srcRegion)
 	}
+	if err == nil && mayHoldAddresses(src.DType()) {
+		dst.Allocation().NoteCopyOf(src)
+	}
 	return fault.During("copy", err)
 }
 
