@@ -129,7 +129,8 @@ func BeginForeignScope(index, high, low, thread int64) {
 	allocatorOf(index).BeginForeignScope(xr.ForeignPoolID{uint64(high), uint64(low)}, uint64(thread))
 }
 
-// EmptyExternalCaches empties the cache of each device that another library has used, unless a graph is being captured.
+// EmptyExternalCaches empties the cache of each device that another library has used, unless a graph is
+// being captured.
 //
 //bind:entry
 func EmptyExternalCaches() int64 {

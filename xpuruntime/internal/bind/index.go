@@ -37,7 +37,7 @@ func regionOf(b *xr.Buffer, address, count int64) []xr.Range {
 	return ranges
 }
 
-// Index returns the id of the view that count indexParts select.
+// Index returns the id of the view that count parts of an index select.
 //
 //bind:entry
 func Index(buffer, parts, count int64) int64 {

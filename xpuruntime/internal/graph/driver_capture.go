@@ -106,7 +106,8 @@ func (c *capture) beginDriverCapture(origin driver.Stream) {
 	}
 }
 
-// endDriverCapture ends the driver capture, if any, and with keep takes the rest of its work. The caller holds foreign.mu.
+// endDriverCapture ends the driver capture, if any, and with keep takes the rest of its work. The caller
+// holds foreign.mu.
 func (c *capture) endDriverCapture(keep bool) error {
 	f := &c.foreign
 	if f.raw == nil {

@@ -11,7 +11,7 @@ import (
 
 // inline records a ready graph's nodes again, as part of q's work in the capture. The copy shares the
 // graph's buffers and Params, and has temporaries of its own. The caller holds the graph's lock
-// and submit.
+// and the queue's.
 func (c *capture) inline(q *queue.Queue, g *Graph, unordered bool) error {
 	lock.State.Lock()
 	defer lock.State.Unlock()

@@ -152,7 +152,7 @@ func (l *captureStream) originLocked() nodeOrigin {
 	return origin
 }
 
-// judgeInlined is judge for the nodes of a graph that is replayed in the stream.
+// judgeInlined is judgeLocked for the nodes of a graph that is replayed in the stream.
 func (l *captureStream) judgeInlined(nodes []*node) error {
 	replay := l.originLocked()
 	for n := range walk(nodes) {

@@ -70,9 +70,6 @@ func NewCode(d *queue.Device, code driver.Module) *Allocation {
 // IsCode reports whether the allocation is loaded code.
 func (a *Allocation) IsCode() bool { return a.code != nil }
 
-// IsImport reports whether the memory came from another library.
-func (a *Allocation) IsImport() bool { return a.parent != nil }
-
 // HasBlock reports whether the allocation has memory of the pool.
 func (a *Allocation) HasBlock() bool { return a.block != nil }
 

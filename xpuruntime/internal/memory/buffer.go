@@ -61,7 +61,7 @@ func (b *Buffer) Address() (uintptr, error) {
 	if err := b.CheckOpenLocked(); err != nil {
 		return 0, fault.During("buffer address", err)
 	}
-	b.ExposeLocked()
+	b.exposeLocked()
 	b.noteAddressedLocked()
 	return b.Pointer(), nil
 }

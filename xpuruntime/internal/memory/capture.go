@@ -43,9 +43,9 @@ func (b *Buffer) UsedByOwnCaptureLocked() bool {
 	return c != nil && c.Recorder().(Recorder).UsesLocked(b)
 }
 
-// ExposeLocked notes that the buffer's address is known outside the runtime. Another library may now write
+// exposeLocked notes that the buffer's address is known outside the runtime. Another library may now write
 // to it, or, if this thread captures, record work on it.
-func (b *Buffer) ExposeLocked() {
+func (b *Buffer) exposeLocked() {
 	b.memory.PinLocked()
 	if c := queue.OwnCapture(); c != nil {
 		c.Recorder().(Recorder).NoteExposedLocked(b.memory)

@@ -139,7 +139,7 @@ func (b *Buffer) AddExportLocked(e *Export) {
 	e.Operand = Operand{Memory: b.memory, Start: b.offset, Size: b.bytes, Write: !b.memory.readOnly}
 	b.PublishLocked()
 	b.memory.RefLocked()
-	b.ExposeLocked()
+	b.exposeLocked()
 	space := b.memory.Space().shared
 	e.place, space.exports = len(space.exports), append(space.exports, e)
 }

@@ -5,7 +5,7 @@
 // keeps the two owners apart. Anything else waits.
 //
 // The pool makes no stream wait. But the blocks that a stream has freed and may not have back yet are its
-// pile, and past [MaxPile] the pool names the work on the oldest, for the caller to wait for.
+// pile, and past maxPile the pool names the work on the oldest, for the caller to wait for.
 //
 // It is a stream-ordered caching allocator. Memory comes as segments, or as physical pieces mapped into
 // a reserved range, and is split into blocks that merge again when they are freed. Each stream has a

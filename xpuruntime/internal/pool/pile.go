@@ -8,9 +8,9 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 )
 
-// MaxPile is how many bytes a stream's pile may hold before the stream has to wait for it. The pile is the
+// maxPile is how many bytes a stream's pile may hold before the stream has to wait for it. The pile is the
 // blocks of one heap that were allocated for the stream and are freed, but that it may not have back yet.
-const MaxPile = 32 << 20
+const maxPile = 32 << 20
 
 // away reports whether a pending block is part of its home's pile.
 func (b *Block) away() bool {
@@ -49,7 +49,7 @@ func (p *Pool) Overdue(kind driver.MemoryKind, size int64, timeline *access.Time
 			oldest = b
 		}
 	}
-	if bytes < MaxPile || lastBorn <= oldest.died {
+	if bytes < maxPile || lastBorn <= oldest.died {
 		return nil
 	}
 	for _, u := range oldest.uses {

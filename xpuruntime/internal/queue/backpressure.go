@@ -104,7 +104,7 @@ func (s *Stream) MakeRoom(ctx context.Context) error {
 	return nil
 }
 
-// SlotLoad is the load of one entry. Load is room in one of the driver's hardware queues. That has a number of entries, and a buffer
-// for their commands, and is full when either is. So load is in bytes, and an entry counts as its
-// share of that buffer.
+// SlotLoad is the load of one entry. Load is room in one of the driver's hardware queues. That has a number
+// of entries, and a buffer for their commands, and is full when either is. So load is in bytes, and an
+// entry counts as its share of that buffer.
 const SlotLoad = 4 << 10

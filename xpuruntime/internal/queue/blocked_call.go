@@ -119,8 +119,9 @@ func (q *Queue) precedingCall() *HostOp {
 // NoteSharedCall notes that the blocked call is on memory that another library can reach.
 func (q *Queue) NoteSharedCall() { q.sharedCall.Store(q.numbered.Load()) }
 
-// CallAside gives the driver the operation numbered last from another goroutine, and waits for that
-// unless it blocks. Until it ends, the call is a host operation that bars the queue. The caller holds the queue's lock.
+// CallAside gives the driver the operation numbered last from another goroutine, and waits for that unless
+// it blocks. Until it ends, the call is a host operation that bars the queue. The caller holds the queue's
+// lock.
 func (q *Queue) CallAside(call func() error) error {
 	earlier := q.hostOp.Load()
 	if earlier == nil {

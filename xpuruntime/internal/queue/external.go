@@ -26,7 +26,7 @@ const (
 	// pollMarksAt is how many marks may be left behind before those that have passed are collected.
 	pollMarksAt = 32
 
-	// leavingPatience is how long a external stream's user waits for its lock in order to leave.
+	// leavingPatience is how long an external stream's user waits for its lock in order to leave.
 	leavingPatience = 100 * time.Millisecond
 )
 
@@ -49,7 +49,7 @@ func (d *Device) ExternalStream(handle uintptr) (*Stream, error) {
 	return s, nil
 }
 
-// UseHandle returns the one queue of a handle, which the caller lets go of with unuse. To queue
+// UseHandle returns the one queue of a handle, which the caller lets go of with Unuse. To queue
 // work of our own there, it has to be checked.
 func (d *Device) UseHandle(handle uintptr, check bool) (*Queue, error) {
 	if handle <= LastDefaultHandle {
@@ -66,7 +66,7 @@ func (d *Device) UseHandle(handle uintptr, check bool) (*Queue, error) {
 	return d.adopt(handle, check)
 }
 
-// adopt is UseHandle for a stream that may be new to us. The caller holds borrowing.
+// adopt is UseHandle for a stream that may be new to us. The caller holds adopting.
 func (d *Device) adopt(handle uintptr, check bool) (*Queue, error) {
 	lock.State.Lock()
 	q := d.handles[handle]
@@ -102,7 +102,7 @@ func (d *Device) adopt(handle uintptr, check bool) (*Queue, error) {
 	return q, nil
 }
 
-// addExternal makes the queue of a handle. The caller holds borrowing.
+// addExternal makes the queue of a handle. The caller holds adopting.
 func (d *Device) addExternal(handle uintptr, raw driver.Stream, class class) *Queue {
 	borrowed := &driver.SharedStream{Stream: raw}
 	q := &Queue{class: class, device: d, raw: borrowed, external: borrowed}
@@ -138,7 +138,7 @@ func (q *Queue) IsExternal() bool { return q.external != nil }
 func (q *Queue) Use() bool { return q.external == nil || q.external.Count(1, 0) }
 
 // lockToLeave takes the queue's lock for a caller that must not wait for the device, and reports whether it
-// did. A external stream may be destroyed once that caller returns, so a retry could come too late:
+// did. An external stream may be destroyed once that caller returns, so a retry could come too late:
 // it outwaits a holder such as the reclaimer, unless that is stuck in the driver.
 func (q *Queue) lockToLeave() bool {
 	if locked := q.TryLock(); locked || q.external == nil {

@@ -97,14 +97,14 @@ func (f *Fence) UnrefLocked() {
 	reclaim.Defer(f.device, func() bool { f.event.Destroy(); return true })
 }
 
-// Retain is ref for a caller that does not hold lock.State.
+// Retain is RefLocked for a caller that does not hold lock.State.
 func (f *Fence) Retain() *Fence {
 	lock.State.Lock()
 	defer lock.State.Unlock()
 	return f.RefLocked()
 }
 
-// Release is unref for a caller that does not hold lock.State.
+// Release is UnrefLocked for a caller that does not hold lock.State.
 func (f *Fence) Release() {
 	if f != nil {
 		lock.State.Lock()
@@ -329,7 +329,7 @@ func (q *Queue) marksBeforeLocked(seq uint64) int {
 }
 
 // FenceAfter returns a reference to the earliest fence at or after p, placing one if there is none.
-// It returns nil if p is done. The caller holds no queue's submit.
+// It returns nil if p is done. The caller holds no queue's lock.
 func FenceAfter(ctx context.Context, p access.Point) (*Fence, error) {
 	if p.Done() {
 		return nil, nil
@@ -369,14 +369,6 @@ func (q *Queue) earliestFence(seq uint64) *Fence {
 
 // LockContext takes the queue's lock, or gives up with ctx: its holder may be blocked in the driver.
 func (q *Queue) LockContext(ctx context.Context) error { return q.mu.LockContext(ctx) }
-
-// LastMarkLocked returns the number of the queue's newest mark, or 0.
-func (q *Queue) LastMarkLocked() uint64 {
-	if len(q.marks) == 0 {
-		return 0
-	}
-	return q.marks[len(q.marks)-1].point.Seq
-}
 
 // WaitFor waits on the host until p is done.
 func WaitFor(ctx context.Context, p access.Point) error {

@@ -103,8 +103,8 @@ func (q *Queue) outwaitHostOp(ctx context.Context) error {
 	return nil
 }
 
-// LockToQueue takes the queue's lock once no host operation bars the queue. Only a second host operation is waited for under the
-// lock, which keeps a run of copies from starving the caller.
+// LockToQueue takes the queue's lock once no host operation bars the queue. Only a second host operation is
+// waited for under the lock, which keeps a run of copies from starving the caller.
 func (q *Queue) LockToQueue(ctx context.Context) error {
 	if err := q.outwaitHostOp(ctx); err != nil {
 		return err
@@ -128,10 +128,12 @@ func (q *Queue) LockPastHostOp() {
 	_ = q.LockToQueue(context.Background()) // only a context makes it fail
 }
 
-// OweFence has a mark placed right behind the host operation, before any later work. The caller holds the queue's lock.
+// OweFence has a mark placed right behind the host operation, before any later work. The caller holds the
+// queue's lock.
 func (q *Queue) OweFence() { q.owesFence = true }
 
-// PlaceHostOp puts the queue's host operation, if it has one, into the driver's stream. The caller holds the queue's lock.
+// PlaceHostOp puts the queue's host operation, if it has one, into the driver's stream. The caller holds
+// the queue's lock.
 func (q *Queue) PlaceHostOp() error {
 	if err := q.waitForHostOpInDriver(); err != nil || !q.owesFence {
 		return err

@@ -312,7 +312,7 @@ func (q *Queue) Prepare(waits bool) error {
 }
 
 // Prepared reports whether an operation that does not wait can go straight to the driver: no capture
-// takes it, and prepare would do nothing.
+// takes it, and Prepare would do nothing.
 func (q *Queue) Prepared() bool {
 	return !q.Capturing() && !q.exported.Load() && q.hostOp.Load() == nil && !q.owesFence && !q.legacy && (q.nonBlocking || !q.device.LegacyQueue().unmarked.Load())
 }

@@ -9,7 +9,8 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 )
 
-// WhenDone calls fn after the work queued so far. told says that the user's program learns of the end, which makes it order.
+// WhenDone calls fn after the work queued so far. told says that the user's program learns of the end,
+// which makes it order.
 func WhenDone(s *queue.Stream, fn func(error), told bool) (cancel func() bool, err error) {
 	const op = "wait for stream"
 	if fn == nil {
