@@ -85,8 +85,8 @@ func (c *call) dispatch(q *queue.Queue, w *Work) error {
 	}
 	if w.mayPoll() {
 		readyForPolling(q.Device())
-		// Nothing waits for unordered work, so a run of it needs no marks between.
-		if queueStates.Of(q).lastUnordered != q.Numbered() {
+		// No stream waits for unordered work, so a run of it needs no marks between.
+		if w.Volatile || queueStates.Of(q).lastUnordered != q.Numbered() {
 			q.MarkBeforePolling()
 		}
 	}
