@@ -99,3 +99,21 @@ def test_each_variable_of_a_module_counts(device, stream, gate):
     stream.launch(both, 1, 1, u.ptr, v.ptr)
     with opening_soon(closed):
         assert v.view("int32").item() == 7
+
+
+@pytest.mark.parametrize("parallel", [False, True])
+@pytest.mark.parametrize("name", ["by_number", "by_table", "by_words"])
+def test_branches_get_an_edge_for_an_address_given_after_the_capture(
+    device, stream, name, parallel
+):
+    x, seen, table = xr.zeros(1, "int32"), xr.zeros(1, "int32"), xr.zeros(1, "uint64")
+    kernel, number, other = xr.Kernel(SOURCE, name), xr.Param(0), xr.Stream(non_blocking=True)
+    with xr.GraphCapture(stream, parallel=parallel) as graph:
+        other.wait_stream(stream)
+        other.launch(kernel, 1, 1, number if name == "by_number" else table)
+        stream.copy(seen, x)
+        stream.wait_stream(other)
+    number.value = x.ptr
+    stream.copy(table, np.uint64([x.ptr]))
+    graph.replay()
+    assert (list(graph.edges), seen.item()) == ([(0, 1)], 7)

@@ -8,6 +8,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernel"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 )
@@ -20,6 +21,7 @@ type edges struct {
 
 	addressed map[*memory.Allocation]bool
 	places    map[*memory.Allocation]uintptr
+	changes   uint64 // memory.AddressChanges when last looked at, or 0 if the nodes have changed since
 }
 
 // unseenAt starts the addresses that no memory has, at which what has no bytes gets a place.
@@ -27,7 +29,8 @@ const unseenAt = 1 << 63
 
 // settleEdges gives each node the edges that the driver is told, unless one is left that nothing awaits.
 func (g *Graph) settleEdges(c *capture) error {
-	e := edges{arena: g.pool.arena, parallel: g.config.Parallel, forked: len(c.streams) > 1,
+	e := &g.edges
+	*e = edges{arena: g.pool.arena, parallel: g.config.Parallel, forked: len(c.streams) > 1,
 		addressed: map[*memory.Allocation]bool{}, places: map[*memory.Allocation]uintptr{}}
 	lock.State.Lock()
 	for _, o := range g.exe.Footprint {
@@ -54,6 +57,54 @@ func (g *Graph) settleEdges(c *capture) error {
 		}
 	}
 	return nil
+}
+
+// reviseEdges adds the edges that the capture could not know of: since then a buffer's address has been
+// read, or a table or a Param has been given one.
+func (g *Graph) reviseEdges() {
+	e, changes := &g.edges, memory.AddressChanges.Load()
+	if !e.forked && !e.parallel || e.changes == changes {
+		return
+	}
+	e.changes = changes
+	if !g.learnAddresses() {
+		return
+	}
+	before := map[*node]node{}
+	for n := range walk(g.nodes) {
+		before[n] = *n
+	}
+	e.order(g.nodes)
+	for n, old := range before {
+		if n.ordered = old.ordered; !slices.Equal(n.step.After, old.step.After) || !slices.Equal(n.step.FlagAfter, old.step.FlagAfter) {
+			g.retireExec(nil)
+		}
+	}
+}
+
+// learnAddresses brings the nodes up to date with what they may reach unseen, and reports whether that grew.
+func (g *Graph) learnAddresses() (grew bool) {
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	anyUnseen := false
+	for n := range walk(g.nodes) {
+		if n.undeclared && !n.unseen {
+			var pointedTo memory.Operands
+			for _, use := range n.params {
+				pointedTo.AddPointedToLocked(kernel.AppendAddress(nil, use.Param.Get()), nil)
+			}
+			if len(pointedTo) > 0 || memory.Operands(n.operands).HoldAddressesLocked() {
+				n.unseen, n.opaque, grew = true, true, true
+			}
+		}
+		anyUnseen = anyUnseen || n.unseen
+	}
+	for _, o := range g.exe.Footprint {
+		if !g.edges.addressed[o.Memory] && o.Memory.AddressedLocked() {
+			g.edges.addressed[o.Memory], grew = true, grew || anyUnseen
+		}
+	}
+	return grew
 }
 
 // accesses adds to list those of n that can give it an edge.

@@ -22,6 +22,7 @@ import (
 // A program is a finished capture: its nodes, the driver's executable form, and what both need.
 type program struct {
 	nodes []*node
+	edges edges
 	exe   submit.Executable
 
 	arenaSize int

@@ -2,6 +2,7 @@ package graph
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
@@ -73,6 +74,8 @@ func (g *Graph) Replace(old, replacements []*memory.Buffer) error {
 	}
 	g.rebindNodes()
 	g.refFootprint()
+	g.edges.changes = 0
+	maps.DeleteFunc(g.edges.addressed, func(a *memory.Allocation, _ bool) bool { return sources.moves[a.Space()] != nil })
 	return nil
 }
 

@@ -59,9 +59,13 @@ func (g *Graph) refresh(q *queue.Queue) error {
 			if err := g.setParam(binding, value); err != nil {
 				return err
 			}
+			if kernel.AppendAddress(nil, value) != nil {
+				g.edges.changes = 0
+			}
 		}
 		g.addresses = kernel.AppendAddress(g.addresses, binding.value)
 	}
+	g.reviseEdges()
 	if len(g.stale) == 0 && g.exe.Exec != nil {
 		return nil
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"math"
 	"slices"
+	"sync/atomic"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
@@ -29,6 +30,9 @@ type addresses struct {
 	addressed int             // allocations that have one now
 	handedOut []*queue.Stream // the open streams whose handle the program has
 }
+
+// AddressChanges counts the allocations whose address has been read, and those that became tables.
+var AddressChanges atomic.Uint64
 
 // addressedPart returns the allocation that has, or would get, the slot for this one's bytes.
 func (a *Allocation) addressedPart() *Allocation {
@@ -64,6 +68,7 @@ func (b *Buffer) noteAddressedLocked() {
 	m := ManagerOf(a.device)
 	m.slots++
 	m.addressed++
+	AddressChanges.Add(1)
 	a.shared.slot, all.Write = m.slots, true
 	var earlier []hazard.Op
 	for _, r := range all.NearLocked() {
@@ -146,7 +151,7 @@ func (a *Allocation) NoteCopyOf(b *Buffer) {
 	lock.State.Lock()
 	defer lock.State.Unlock()
 	if from := b.memory; from.holdsAddresses {
-		a.holdsAddresses = true
+		a.becomeTableLocked()
 	} else if from.kind == driver.PinnedMemory && from.block != nil && !from.freed {
 		a.noteContentsLocked(hostmem.Bytes(b.Pointer(), b.bytes))
 	}
@@ -155,9 +160,17 @@ func (a *Allocation) NoteCopyOf(b *Buffer) {
 func (a *Allocation) noteContentsLocked(data []byte) {
 	const wordSize = 8
 	for at := 0; at+wordSize <= min(len(data), TableProbe); at += wordSize {
-		if word := binary.NativeEndian.Uint64(data[at:]); MayBeAddress(word) {
-			a.holdsAddresses = a.holdsAddresses || len(publishedAtLocked(uintptr(word))) > 0
+		if word := binary.NativeEndian.Uint64(data[at:]); MayBeAddress(word) && len(publishedAtLocked(uintptr(word))) > 0 {
+			a.becomeTableLocked()
+			return
 		}
+	}
+}
+
+func (a *Allocation) becomeTableLocked() {
+	if !a.holdsAddresses {
+		a.holdsAddresses = true
+		AddressChanges.Add(1)
 	}
 }
 
