@@ -32,12 +32,12 @@ func DetachBlockedCalls() { queue.DetachBlockedCalls() }
 
 // Blocked reports whether the driver has yet to take work that was queued on the stream.
 // See [DetachBlockedCalls].
-func (s *Stream) Blocked() bool { return s.impl().Blocked() }
+func (s *Stream) Blocked() bool { return submit.Blocked(s.impl()) }
 
 // WaitForDriver waits until the stream is not [Stream.Blocked]. Another library's wait for the whole
 // device does not cover the work until then. So if ctx ends first, and such a library can reach that
 // work's memory, the error is an [ErrRuntime] in place of the context's.
-func (s *Stream) WaitForDriver(ctx context.Context) error { return s.impl().WaitForDriver(ctx) }
+func (s *Stream) WaitForDriver(ctx context.Context) error { return submit.WaitForDriver(ctx, s.impl()) }
 
 // WaitBuffer holds the stream's later work until all that is queued on the buffer's bytes has
 // finished. A capture does not record the wait.

@@ -74,6 +74,7 @@ def test_cuda_an_argument_that_torch_only_reads_is_not_copied_back(torch, monkey
         lambda target, *rest: copied_back.append(target),
     )
     with torch.no_grad():
+        layer(torch.randn(1, 8, 32, device="cuda"))  # a process's first attention changes a setting
         for _ in range(4):
             x = torch.randn(1, 8, 32, device="cuda")
             torch.testing.assert_close(forward(x), layer(x), atol=1e-4, rtol=1e-4)

@@ -261,3 +261,28 @@ func TestAWaitShowsTheSanitizerAnIdleStream(t *testing.T) {
 		}
 	})
 }
+
+func TestALibrarysStreamFollowsABlockedCallThatStillReturns(t *testing.T) {
+	onJammable(t, smallQueues, func(r *trial, d *jammable) {
+		x, theirs := r.filled(8, 1), r.newStream()
+		queueOf(theirs).SetExported(true)
+		defer queueOf(theirs).SetExported(false)
+		handle := queueOf(theirs).Raw().Handle()
+		inner(r.device).Handles()[handle] = queueOf(theirs)
+		export, err := x.Export(r.ctx, Consumer{Stream: handle})
+		r.check(err, r.device.Synchronize(r.ctx))
+		defer export.Close()
+		end, free := busy(r, r.stream), d.jammed(r)
+		r.check(r.stream.Fill(x, []byte{2}))
+		ctx, cancel := context.WithCancel(r.ctx)
+		cancel()
+		if err := r.stream.WaitForDriver(ctx); !errors.Is(err, ErrRuntime) {
+			r.Errorf("giving up gave %v", err)
+		}
+		free()
+		r.check(r.stream.WaitForDriver(r.ctx))
+		wantPending(r, theirs.Synchronize)
+		end()
+		r.expect(x, 2)
+	})
+}

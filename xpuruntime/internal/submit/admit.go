@@ -156,5 +156,10 @@ func (c *call) finish(ctx context.Context, s *queue.Stream, describe func(*Work)
 	if err != nil || c.rest == nil || c.rest.stamp.Point().Timeline == nil {
 		return err
 	}
+	if q.Unsent(c.rest.stamp.Point().Seq) {
+		later := *c
+		leadLater(q, func() error { return later.leadLibraries(q) })
+		return nil
+	}
 	return c.leadLibraries(q)
 }

@@ -2,6 +2,7 @@ package submit
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
@@ -58,9 +59,10 @@ type Work struct {
 
 // queueState is what this package keeps for a queue, under the queue's lock.
 type queueState struct {
-	work          Work             // scratch, so that queueing allocates nothing
-	lastUnordered uint64           // the number of the last unordered work that may poll
-	capture       *externalCapture // in the last capture that another library made there
+	work          Work                          // scratch, so that queueing allocates nothing
+	leading       atomic.Pointer[chan struct{}] // see leadLater; needs no lock
+	lastUnordered uint64                        // the number of the last unordered work that may poll
+	capture       *externalCapture              // in the last capture that another library made there
 }
 
 var queueStates = queue.NewLocal[queueState]()
