@@ -21,6 +21,7 @@ type batch struct {
 	progress Event // after its latest step
 	held     []heldMemory
 	outputs  []*Buffer
+	copied   int // outputs whose download is queued
 }
 
 // heldMemory is kept until the batch is done, so that it returns to the cache idle and serves any
@@ -104,13 +105,17 @@ func (b *batch) download(ctx context.Context, s *Stream, outputs []*Buffer) erro
 	if err := s.WaitEvent(&b.progress); err != nil {
 		return err
 	}
-	for i, output := range outputs {
+	for ; b.copied < len(outputs); b.copied++ {
 		// The libraries made it on the stage's stream, which must not wait for the download.
-		if err := s.WithLibraries(LibraryStreams{}).Copy(b.outputs[i], output); err != nil {
+		if err := s.WithLibraries(LibraryStreams{}).Copy(b.outputs[b.copied], outputs[b.copied]); err != nil {
 			return err
 		}
 	}
-	return s.Record(&b.progress)
+	if err := s.Record(&b.progress); err != nil {
+		return err
+	}
+	// A stage may refill an array of the host's that it returned, and no stream holds that back.
+	return s.impl().Queue().AwaitOwed(ctx)
 }
 
 // discard stops the upload and lets go of all that the batch has.
