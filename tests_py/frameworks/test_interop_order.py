@@ -262,6 +262,43 @@ def test_a_fill_returns_when_it_is_done_with_a_host_array(library, kernels):
     assert array[0] == 7
 
 
+@libraries.each("cpu-torch")
+def test_a_stage_may_refill_the_host_array_that_it_returned(library, kernels):
+    result, sink = library.array(floats(0)), xr.zeros(1)
+
+    def stage(batch):
+        result.add_(1)
+        xr.current_stream().launch(kernels.spin, 1, 1, sink, 2 * LONG)  # delays the download
+        return result
+
+    assert [each[0] for each in xr.Pipeline(stage).map([floats(0)] * 4)] == [1, 2, 3, 4]
+
+
+POLL = "__global__ void poll(volatile int* flag, float* x) { while (!*flag) {} *x = 1; }"
+
+
+@libraries.each("cpu-numpy", "cpu-torch")
+@pytest.mark.parametrize("non_blocking", [False, True])
+def test_the_wait_for_a_host_array_is_left_out_only_behind_a_polling_kernel(
+    library, kernels, non_blocking
+):
+    poll, array = xr.Kernel(POLL, "poll"), library.array(floats(0))
+    flag, polled, sink = xr.zeros(1, "int32", kind="pinned"), xr.zeros(1), xr.zeros(1)
+    view, (poller, stream) = flag.host_view(), (xr.Stream(0, non_blocking) for _ in range(2))
+    stream.device.synchronize(PATIENCE)
+    poller.launch(poll, 1, 1, flag, polled)
+    try:
+        stream.launch(kernels.spin, 1, 1, sink, 4 * LONG)  # outlasts the first check for Ctrl-C
+        stream.fill(array, 7)
+        assert array[0] == 7
+        stream.launch(kernels.axpy, 1, 1, 1.0, polled, array, 1, timeout=PATIENCE)
+        assert not stream.query()
+    finally:
+        view[0] = 1
+    stream.synchronize(PATIENCE)
+    assert array[0] == 8
+
+
 @cpu_only
 def test_the_wait_for_a_host_array_can_be_cut_short(device):
     source = """

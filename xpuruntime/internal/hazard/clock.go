@@ -73,6 +73,16 @@ func (s *Stamp) Follows(other *Stamp) bool {
 		other.nextBarrier != 0 && s.has(epoch{&other.track.device.barriers, other.nextBarrier})
 }
 
+// FollowsAnyFrom reports whether s follows first's operation or a later one of that track, leaving out
+// those that the host has waited for.
+func (s *Stamp) FollowsAnyFrom(first Stamp) bool {
+	first.seq = max(first.seq, first.track.seen+1)
+	if first.nextBarrier != 0 {
+		first.nextBarrier = max(first.nextBarrier, first.track.device.barriers.seen+1)
+	}
+	return s.Follows(&first)
+}
+
 // Join orders s after other too. It allocates only if that is news.
 func (s *Stamp) Join(other *Stamp) {
 	if other.track != nil && (other.after != nil || other.lastBarrier != 0 || !s.has(other.epoch) && !other.Past()) {
@@ -144,6 +154,9 @@ func Latest(stamps []Stamp, s *Stamp) []Stamp {
 
 // On reports whether the operation is one of t's.
 func (e epoch) On(t *Track) bool { return e.track == t }
+
+// SameTrack reports whether both operations are of one track.
+func (e epoch) SameTrack(other *Stamp) bool { return e.track == other.track }
 
 // Stream returns the owner of the operation's track.
 func (e epoch) Stream() any { return e.track.Owner }

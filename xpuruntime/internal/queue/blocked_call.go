@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/workers"
@@ -46,10 +46,12 @@ func (s *Stream) WaitForDriver(ctx context.Context) error {
 
 // AwaitBeforeReturn waits for an operation before the call that queued it returns. Where calls are
 // detached, the stream is blocked until then instead. A check does not count it: a GPU makes no such wait.
-func (q *Queue) AwaitBeforeReturn(p access.Point) error {
+// It keeps s.
+func (q *Queue) AwaitBeforeReturn(s *hazard.Stamp) error {
+	p := s.Point()
 	if detachBlocked.Load() {
 		// Threads may come here in another order than they queued in.
-		for owed := q.owed.Load(); (owed == nil || owed.Seq < p.Seq) && !q.owed.CompareAndSwap(owed, &p); {
+		for owed := q.owed.Load(); (owed == nil || owed.Point().Seq < p.Seq) && !q.owed.CompareAndSwap(owed, s); {
 			owed = q.owed.Load()
 		}
 		return nil
@@ -60,8 +62,8 @@ func (q *Queue) AwaitBeforeReturn(p access.Point) error {
 // AwaitOwed makes that wait for a detached call.
 func (q *Queue) AwaitOwed(ctx context.Context) (err error) {
 	if owed := q.owed.Load(); owed != nil {
-		err = WaitFor(ctx, *owed)
-		if err == nil || err != ctx.Err() || MayStall() {
+		err = WaitFor(ctx, owed.Point())
+		if err == nil || err != ctx.Err() || MayStallAt(owed) {
 			q.owed.CompareAndSwap(owed, nil)
 		}
 	}

@@ -75,7 +75,7 @@ func (q *Queue) FollowAll(ctx context.Context, stamps ...hazard.Stamp) error {
 		if s.On(&q.owner.Load().track) {
 			continue
 		}
-		if err := q.FollowPoint(ctx, s.Point(), nil); err != nil {
+		if err := q.followPoint(ctx, s.Point(), nil, true); err != nil {
 			return err
 		}
 		lock.State.Lock()
@@ -87,6 +87,11 @@ func (q *Queue) FollowAll(ctx context.Context, stamps ...hazard.Stamp) error {
 
 // FollowPoint is FollowAll that leaves the record of order alone. why is as for Follow.
 func (q *Queue) FollowPoint(ctx context.Context, p access.Point, why *AddedWait) error {
+	// The caller enters an added wait in the record, unless races are checked.
+	return q.followPoint(ctx, p, why, why != nil && !hazard.Checking())
+}
+
+func (q *Queue) followPoint(ctx context.Context, p access.Point, why *AddedWait, recorded bool) error {
 	if p.Done() || q.Owns(p) {
 		return nil
 	}
@@ -109,6 +114,11 @@ func (q *Queue) FollowPoint(ctx context.Context, p access.Point, why *AddedWait)
 		return err
 	}
 	defer f.Release()
+	if !recorded && anyPolling.Load() {
+		lock.State.Lock()
+		unrecordedWait = len(polling) > 0
+		lock.State.Unlock()
+	}
 	if err := q.LockToQueue(ctx); err != nil {
 		return err
 	}
@@ -117,16 +127,24 @@ func (q *Queue) FollowPoint(ctx context.Context, p access.Point, why *AddedWait)
 	return q.Follow(f, why)
 }
 
-// polling lists the last operation of each queue that may be waiting for the host or for another
-// stream, unknown to us. It is guarded by lock.State.
+// A pollingRun spans the operations of one queue that may be waiting for the host or for another
+// stream, unknown to us.
+type pollingRun struct{ first, last hazard.Stamp }
+
+// These are written under lock.State.
 var (
-	polling    []hazard.Stamp
-	anyPolling atomic.Bool
+	polling        []pollingRun
+	unrecordedWait bool // work may follow one of them though its stamp does not say so
+	anyPolling     atomic.Bool
 )
 
 // NotePollingLocked says that an operation may be such a one.
 func NotePollingLocked(s *hazard.Stamp) {
-	polling = hazard.Latest(polling, s)
+	if i := slices.IndexFunc(polling, func(r pollingRun) bool { return r.last.SameTrack(s) }); i < 0 {
+		polling = append(polling, pollingRun{*s, *s})
+	} else {
+		polling[i].last = *s
+	}
 	anyPolling.Store(true)
 }
 
@@ -137,10 +155,11 @@ func pollingPoints() (points []access.Point) {
 	}
 	lock.State.Lock()
 	defer lock.State.Unlock()
-	polling = slices.DeleteFunc(polling, func(s hazard.Stamp) bool { return s.Point().Done() || s.Past() })
+	polling = slices.DeleteFunc(polling, func(r pollingRun) bool { return r.last.Point().Done() || r.last.Past() })
+	unrecordedWait = unrecordedWait && len(polling) > 0
 	anyPolling.Store(len(polling) > 0)
 	for i := range polling {
-		points = append(points, polling[i].Point())
+		points = append(points, polling[i].last.Point())
 	}
 	return points
 }
@@ -151,6 +170,20 @@ func AnyPolling() bool { return !access.Finished(pollingPoints()...) }
 
 // MayStall reports whether some queued work may end only by something that the program has yet to do.
 func MayStall() bool { return semaphore.AnyGateClosed() || AnyPolling() }
+
+// MayStallAt is MayStall for one operation, which is not held up by a polling kernel that it does not follow.
+func MayStallAt(s *hazard.Stamp) bool {
+	if semaphore.AnyGateClosed() {
+		return true
+	}
+	if !AnyPolling() {
+		return false
+	}
+	lock.State.Lock()
+	runs := slices.DeleteFunc(slices.Clone(polling), func(r pollingRun) bool { return !unrecordedWait && !s.FollowsAnyFrom(r.first) })
+	lock.State.Unlock()
+	return slices.ContainsFunc(runs, func(r pollingRun) bool { return !access.Finished(r.last.Point()) })
+}
 
 // MarkBeforePolling keeps the operation that comes next out of every wait for earlier work.
 // The caller holds the queue's lock.

@@ -67,7 +67,7 @@ type Queue struct {
 	streams int // those open on it, which matters once it has been exported; guarded by lock.State
 
 	sharedCall atomic.Uint64                // the last blocked operation on memory that another library can reach
-	owed       atomic.Pointer[access.Point] // see AwaitBeforeReturn
+	owed       atomic.Pointer[hazard.Stamp] // see AwaitBeforeReturn
 
 	flights flight.Log // guarded by lock.State
 }

@@ -102,8 +102,8 @@ func (c *call) followLibraries(ctx context.Context, q *queue.Queue) error {
 func (c *call) leadLibraries(q *queue.Queue) error {
 	err := c.eachLibrary(q.Device(), func(other *queue.Queue) error { return other.FollowAll(context.Background(), c.rest.stamp) })
 	// The host has no stream to hold back. If the work may be waiting for this very caller, nothing helps.
-	if err == nil && c.rest.libraries.Host && !queue.MayStall() {
-		err = q.AwaitBeforeReturn(c.rest.stamp.Point())
+	if err == nil && c.rest.libraries.Host && !queue.MayStallAt(&c.rest.stamp) {
+		err = q.AwaitBeforeReturn(&c.rest.stamp)
 	}
 	return err
 }
