@@ -75,7 +75,7 @@ func (b *Buffer) Read(ctx context.Context, dst HostArray) error {
 }
 
 // HostView waits for all the work that this runtime has queued on the buffer's bytes, and returns
-// them. Access through the view is not ordered against work queued later.
+// them. After queueing more work on them, call [WaitForHostAccess] before the next load or store.
 func (b *Buffer) HostView(ctx context.Context) (*HostView, error) {
 	v, err := transfer.NewHostView(ctx, b.impl())
 	return (*HostView)(v), err
