@@ -56,7 +56,13 @@ func CheckHostAccess(array HostArray, write bool) error {
 }
 
 // OnWarning has warn called, on a goroutine of the runtime's, in place of log.Print. There is one warning,
-// given once: that the host has waited for ten seconds behind a wait that the runtime added.
-func OnWarning(warn func(message string)) { order.Warn.Store(&warn) }
+// given once: that the host has waited for ten seconds behind a wait that the runtime added. nil restores
+// the default.
+func OnWarning(warn func(message string)) {
+	if warn == nil {
+		warn = func(message string) { log.Print("xpuruntime: ", message) }
+	}
+	order.Warn.Store(&warn)
+}
 
-func init() { OnWarning(func(message string) { log.Print("xpuruntime: ", message) }) }
+func init() { OnWarning(nil) }

@@ -2,6 +2,7 @@ package queue_test
 
 import (
 	"context"
+	"log"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -172,5 +173,17 @@ func TestALongWaitBehindAnAddedOneIsReported(t *testing.T) {
 		if !strings.Contains(message, words) {
 			t.Errorf("the warning %q lacks %q", message, words)
 		}
+	}
+}
+
+func TestNilRestoresTheDefaultWarning(t *testing.T) {
+	defer order.Warn.Store(order.Warn.Load())
+	defer log.SetOutput(log.Writer())
+	var logged strings.Builder
+	log.SetOutput(&logged)
+	OnWarning(nil)
+	(*order.Warn.Load())("stalled")
+	if !strings.Contains(logged.String(), "xpuruntime: stalled") {
+		t.Errorf("logged %q", logged.String())
 	}
 }
