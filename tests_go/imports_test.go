@@ -25,7 +25,7 @@ var layers = [][]string{
 	inside("driver", "kernelcache", "semaphore"),
 	inside("layout", "cpukernel", "toolkit"),
 	inside("dtype", "hazard"),
-	inside("pool", "staging"),
+	inside("pool", "staging", "stall"),
 	inside("driver/cuda", "driver/cpu", "driver/drivertest", "driver/faulty"),
 	inside("queue"),
 	inside("callback", "profiler"),

@@ -13,6 +13,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/stall"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
 )
 
@@ -264,7 +265,7 @@ func (p *StreamPool) spareIfStalled() (*poolMember, error) {
 		}
 	}
 	patience, exhausted := unlikelyStall<<min(busy, 16), busy == p.config.Spares
-	if queue.MayStall() {
+	if stall.Possible() {
 		if patience = likelyStall; exhausted {
 			patience = 0
 		}

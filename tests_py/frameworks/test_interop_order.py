@@ -299,6 +299,38 @@ def test_the_wait_for_a_host_array_is_left_out_only_behind_a_polling_kernel(
     assert array[0] == 8
 
 
+@libraries.each("cpu-numpy", "cpu-torch")
+@pytest.mark.parametrize("non_blocking", [False, True])
+@pytest.mark.parametrize("through", ["the stream", "wait_stream", "an event", "a buffer"])
+def test_the_wait_for_a_host_array_is_left_out_only_behind_a_closed_gate(
+    library, kernels, non_blocking, through
+):
+    array, ones, sink = library.array(floats(0)), xr.to_device(floats(1)), xr.zeros(1)
+    gate, (gated, stream) = xr.Gate(), (xr.Stream(0, non_blocking) for _ in range(2))
+    stream.device.synchronize(PATIENCE)
+    gated.wait_gate(gate)
+    try:
+        stream.launch(kernels.spin, 1, 1, sink, 4 * LONG)
+        stream.fill(array, 7)
+        assert array[0] == 7
+        if through == "the stream":
+            stream = gated
+        elif through == "wait_stream":
+            stream.wait_stream(gated)
+        elif through == "an event":
+            event = xr.Event()
+            event.record(gated)
+            stream.wait_event(event)
+        else:
+            gated.fill(ones, 1)
+        stream.launch(kernels.axpy, 1, 1, 1.0, ones, array, 1, timeout=PATIENCE)
+        assert not stream.query()
+    finally:
+        gate.open()
+    stream.synchronize(PATIENCE)
+    assert array[0] == 8
+
+
 @cpu_only
 def test_the_wait_for_a_host_array_can_be_cut_short(device):
     source = """

@@ -13,6 +13,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/stall"
 )
 
 // An Allocation is the memory behind a Buffer and its views, and the record of who still needs it.
@@ -164,7 +165,7 @@ func (a *Allocation) Adopt(block *pool.Block, size int) {
 func unloadLater(d *queue.Device, code driver.Module, uses []access.Point) {
 	patience := 200
 	reclaim.Defer(d, func() bool {
-		if !access.Finished(uses...) || queue.AnyPolling() {
+		if !access.Finished(uses...) || stall.AnyPolling() {
 			return false
 		}
 		if patience--; patience > 0 {

@@ -8,6 +8,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/pool"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/stall"
 )
 
 // takeFromPile bounds the memory of a stream that runs ahead of those that use its buffers. It waits for
@@ -15,7 +16,7 @@ import (
 func takeFromPile(ctx context.Context, q *queue.Queue, kind driver.MemoryKind, size int64) (*pool.Block, error) {
 	p := ManagerOf(q.Device()).pool
 	overdue := func() []access.Point { return p.Overdue(kind, size, q.Timeline()) }
-	if queue.AnyCaptureOpen() || q.ForeignCapture() || queue.MayStall() || overdue() == nil {
+	if queue.AnyCaptureOpen() || q.ForeignCapture() || stall.Possible() || overdue() == nil {
 		return nil, nil
 	}
 	for {
@@ -23,7 +24,7 @@ func takeFromPile(ctx context.Context, q *queue.Queue, kind driver.MemoryKind, s
 			return block, nil
 		}
 		work := overdue()
-		if work == nil || queue.MayStall() {
+		if work == nil || stall.Possible() {
 			return nil, nil
 		}
 		onHost := kind != driver.DeviceMemory || wouldTakeTurns(q, work)

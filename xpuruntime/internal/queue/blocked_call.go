@@ -10,6 +10,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/stall"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/workers"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
 )
@@ -63,7 +64,7 @@ func (q *Queue) AwaitBeforeReturn(s *hazard.Stamp) error {
 func (q *Queue) AwaitOwed(ctx context.Context) (err error) {
 	if owed := q.owed.Load(); owed != nil {
 		err = WaitFor(ctx, owed.Point())
-		if err == nil || err != ctx.Err() || MayStallAt(owed) {
+		if err == nil || err != ctx.Err() || stall.PossibleAt(owed) {
 			q.owed.CompareAndSwap(owed, nil)
 		}
 	}

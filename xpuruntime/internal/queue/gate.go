@@ -7,6 +7,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/stall"
 )
 
 var errSynchronousGate = fault.New(fault.Runtime, "CUDA_LAUNCH_BLOCKING=1 makes each launch wait for its kernel, so a "+
@@ -20,6 +21,7 @@ type Gate struct {
 }
 
 func (g *Gate) Open() {
+	defer stall.NoteOpen(g)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.open = true
@@ -70,7 +72,12 @@ func (s *Stream) WaitGate(gate *Gate) error {
 		return err
 	})
 	if err == nil {
-		gate.add(raw)
+		lock.State.Lock()
+		stall.NoteGateLocked(gate, q.TrackLocked().Foreign(q.Numbered()), q.legacy)
+		lock.State.Unlock()
+		if gate.add(raw); gate.IsOpen() { // meanwhile
+			stall.NoteOpen(gate)
+		}
 	}
 	return q.Issue(err)
 }

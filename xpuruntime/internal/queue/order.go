@@ -2,13 +2,11 @@ package queue
 
 import (
 	"context"
-	"slices"
-	"sync/atomic"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/stall"
 )
 
 // A wait that stands for order takes stamps, and enters them in the record itself: [Queue.FollowAll] on
@@ -114,10 +112,8 @@ func (q *Queue) followPoint(ctx context.Context, p access.Point, why *AddedWait,
 		return err
 	}
 	defer f.Release()
-	if !recorded && anyPolling.Load() {
-		lock.State.Lock()
-		unrecordedWait = len(polling) > 0
-		lock.State.Unlock()
+	if !recorded {
+		stall.NoteUnrecordedWait()
 	}
 	if err := q.LockToQueue(ctx); err != nil {
 		return err
@@ -125,64 +121,6 @@ func (q *Queue) followPoint(ctx context.Context, p access.Point, why *AddedWait,
 	defer q.Unlock()
 	q.unmarked.Store(true)
 	return q.Follow(f, why)
-}
-
-// A pollingRun spans the operations of one queue that may be waiting for the host or for another
-// stream, unknown to us.
-type pollingRun struct{ first, last hazard.Stamp }
-
-// These are written under lock.State.
-var (
-	polling        []pollingRun
-	unrecordedWait bool // work may follow one of them though its stamp does not say so
-	anyPolling     atomic.Bool
-)
-
-// NotePollingLocked says that an operation may be such a one.
-func NotePollingLocked(s *hazard.Stamp) {
-	if i := slices.IndexFunc(polling, func(r pollingRun) bool { return r.last.SameTrack(s) }); i < 0 {
-		polling = append(polling, pollingRun{*s, *s})
-	} else {
-		polling[i].last = *s
-	}
-	anyPolling.Store(true)
-}
-
-// pollingPoints returns those of them that are not known to have finished.
-func pollingPoints() (points []access.Point) {
-	if !anyPolling.Load() {
-		return nil
-	}
-	lock.State.Lock()
-	defer lock.State.Unlock()
-	polling = slices.DeleteFunc(polling, func(r pollingRun) bool { return r.last.Point().Done() || r.last.Past() })
-	unrecordedWait = unrecordedWait && len(polling) > 0
-	anyPolling.Store(len(polling) > 0)
-	for i := range polling {
-		points = append(points, polling[i].last.Point())
-	}
-	return points
-}
-
-// AnyPolling reports whether such an operation is unfinished. It asks the device, so that one which ended
-// unobserved has no lasting effect. The caller holds no lock.
-func AnyPolling() bool { return !access.Finished(pollingPoints()...) }
-
-// MayStall reports whether some queued work may end only by something that the program has yet to do.
-func MayStall() bool { return semaphore.AnyGateClosed() || AnyPolling() }
-
-// MayStallAt is MayStall for one operation, which is not held up by a polling kernel that it does not follow.
-func MayStallAt(s *hazard.Stamp) bool {
-	if semaphore.AnyGateClosed() {
-		return true
-	}
-	if !AnyPolling() {
-		return false
-	}
-	lock.State.Lock()
-	runs := slices.DeleteFunc(slices.Clone(polling), func(r pollingRun) bool { return !unrecordedWait && !s.FollowsAnyFrom(r.first) })
-	lock.State.Unlock()
-	return slices.ContainsFunc(runs, func(r pollingRun) bool { return !access.Finished(r.last.Point()) })
 }
 
 // MarkBeforePolling keeps the operation that comes next out of every wait for earlier work.

@@ -11,6 +11,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/stall"
 )
 
 // class is what a Stream fixes about its queue.
@@ -303,7 +304,7 @@ func (q *Queue) Prepare(waits bool) error {
 	if err := q.PlaceHostOp(); err != nil {
 		return err
 	}
-	if (waits || q.legacy) && (semaphore.AnyGateClosed() || len(pollingPoints()) > 0) {
+	if (waits || q.legacy) && (semaphore.AnyGateClosed() || len(stall.PollingPoints()) > 0) {
 		q.markAllQueues(waits)
 	} else if legacy := q.device.LegacyQueue(); !q.nonBlocking && q != legacy && legacy.unmarked.Load() {
 		legacy.TryMark()

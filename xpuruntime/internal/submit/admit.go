@@ -10,6 +10,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/order"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/stall"
 )
 
 // ErrAskLibraries says that nothing was queued, because the work shares memory with libraries whose
@@ -131,7 +132,7 @@ func (c *call) admitUnusualLocked(q *queue.Queue, w *Work) error {
 	operands.NoteWritesLocked()
 	w.Implied.NoteWritesLocked()
 	if w.mayPoll() {
-		queue.NotePollingLocked(&op.Stamp)
+		stall.NotePollingLocked(&op.Stamp)
 		if w.Unordered {
 			queueStates.Of(q).lastUnordered = q.Numbered() + 1
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/stall"
 )
 
 // Other libraries do not tell us of their work on memory that we share. So an operation on it follows all
@@ -102,7 +103,7 @@ func (c *call) followLibraries(ctx context.Context, q *queue.Queue) error {
 func (c *call) leadLibraries(q *queue.Queue) error {
 	err := c.eachLibrary(q.Device(), func(other *queue.Queue) error { return other.FollowAll(context.Background(), c.rest.stamp) })
 	// The host has no stream to hold back. If the work may be waiting for this very caller, nothing helps.
-	if err == nil && c.rest.libraries.Host && !queue.MayStallAt(&c.rest.stamp) {
+	if err == nil && c.rest.libraries.Host && !stall.PossibleAt(&c.rest.stamp) {
 		err = q.AwaitBeforeReturn(&c.rest.stamp)
 	}
 	return err

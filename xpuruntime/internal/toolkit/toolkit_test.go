@@ -90,7 +90,7 @@ __global__ void nested(float* __restrict__*, const short (*)[3], const void*, Op
 namespace ns { template <class X, int n> static __global__ void __launch_bounds__(64) generic(X, int4) { dim3 d; } }
 // no newline at the end \`, map[string]string{
 			"none":                   "",
-			"basic":                  "const float*, long*, bool, char, short, struct<16, 8>",
+			"basic":                  "const float*, volatile long*, bool, char, short, struct<16, 8>",
 			"vectors":                "float4, uchar3, const double2*, long4, int2, dim3",
 			"nested":                 "void**, const short*, const void*, Opaque*",
 			"ns::generic<size_t, 2>": "size_t, int4",

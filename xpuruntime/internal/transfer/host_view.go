@@ -13,6 +13,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/order"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/profiler"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/stall"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/timeline"
 )
 
@@ -154,7 +155,7 @@ func drainForeign(ctx context.Context, queues []*queue.Queue) error {
 // drainHandedOut waits for what other libraries may have queued on memory whose address they know. They
 // all know the default stream, but a wait for that, which nobody asked for, must be sure to end.
 func drainHandedOut(ctx context.Context, d *queue.Device, queues []*queue.Queue) error {
-	if d.SharedWithLibraries() && !queue.MayStall() {
+	if d.SharedWithLibraries() && !stall.Possible() {
 		queues = append(queues, d.LegacyQueue())
 	}
 	return drainForeign(ctx, slices.DeleteFunc(queues, func(q *queue.Queue) bool { return q.Capturing() || q.ForeignCapture() }))
@@ -216,7 +217,7 @@ func HostAccess(ctx context.Context, array Array, write, wait bool) error {
 		return err
 	}
 	// A stream that another library shares may be running a kernel that polls this very memory.
-	if err = order.Await(ctx, op.Waits); err != nil || len(foreign)+len(handedOut) == 0 || queue.AnyPolling() {
+	if err = order.Await(ctx, op.Waits); err != nil || len(foreign)+len(handedOut) == 0 || stall.AnyPolling() {
 		return err
 	}
 	return drainForeign(ctx, slices.DeleteFunc(append(foreign, handedOut...), (*queue.Queue).ForeignCapture))
