@@ -46,6 +46,7 @@ def check_output(code, output):
         assert promised in output.splitlines()
 
 
+@pytest.mark.xpu_allow_races
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks_of(page, "python")], ids=lambda page: page.stem
 )

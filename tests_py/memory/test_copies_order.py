@@ -163,6 +163,7 @@ def test_a_capture_refuses_ordinary_arrays_and_names_pinned_memory(stream):
     assert (buffer.numpy() == 5).all()
 
 
+@pytest.mark.xpu_allow_races
 @sizes
 def test_an_upload_from_a_host_view_follows_the_pending_write(stream, gate, size):
     pinned, source = xr.zeros(size, "int32", kind="pinned"), settled(size, 7, stream)

@@ -278,6 +278,7 @@ def test_plotting_nothing_a_part_or_without_matplotlib(odd_profile, tmp_path, mo
     assert "<table>" in odd_profile._repr_html_()
 
 
+@pytest.mark.xpu_allow_races
 def test_the_example_draws_its_pipeline(device, tmp_path):
     pytest.importorskip("matplotlib", reason="matplotlib is not installed")
     example = ROOT / "examples" / "profile_pipeline.py"
