@@ -106,8 +106,8 @@ static PyObject *copy_region(PyObject *module, PyObject *args) {
                           &src, read_index, &from, &timeout) ||
         !wait_begin(&wait, COPY, timeout) || !usable(stream) || !usable(dst) || !usable(src))
         return NULL;
-    return none_from(ORDERED(
-        stream, QUEUE(&wait, go.Copy(on, dst->id, ADDRESS(to.parts), to.count, src->id, ADDRESS(from.parts), from.count))));
+    return none_from(ORDERED(stream, QUEUE(&wait, go.Copy(on, dst->id, ADDRESS(to.parts), to.count, src->id,
+                                                          ADDRESS(from.parts), from.count))));
 }
 
 /* Asking for no format lets every dtype through, bfloat16 and datetimes too. */

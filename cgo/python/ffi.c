@@ -79,7 +79,7 @@ static PyObject *find_entries(PyObject *module, PyObject *path) {
 
 int64_t raise_failure(int64_t status) {
     if (status == GO_STATUS_PENDING) return -1; /* wait_again has raised */
-    if (status == GO_STATUS_ASK) return status;  /* the caller answers */
+    if (status == GO_STATUS_ASK) return status; /* the caller answers */
     PyObject *error = PyObject_CallFunction(package.exception_for, "L", (long long)-status);
     if (error) {
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);

@@ -124,9 +124,8 @@ static inline bool tag_plain(PyObject *value, go_argument *out) {
  * Python, so launch_any can start afresh on any other. */
 static inline bool read_plain_launch(Handle *self, FAST_ARGS, go_launch *l, go_argument *tagged) {
     if (UNLIKELY(kwnames || nargs < 3 || nargs > 3 + STACK_ARGUMENTS || forked ||
-                 !Py_IS_TYPE(args[0], package.kernel) || !self->id ||
-                 !(l->kernel = ((Handle *)args[0])->id) || !read_plain_extents(args[1], l->grid) ||
-                 !read_plain_extents(args[2], l->block)))
+                 !Py_IS_TYPE(args[0], package.kernel) || !self->id || !(l->kernel = ((Handle *)args[0])->id) ||
+                 !read_plain_extents(args[1], l->grid) || !read_plain_extents(args[2], l->block)))
         return false;
     l->shared_memory = l->read_count = l->write_count = 0;
     l->arguments = ADDRESS(tagged);

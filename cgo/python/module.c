@@ -28,13 +28,13 @@ static PyMethodDef functions[] = {
 };
 
 static bool populate(PyObject *module) {
-    PyTypeObject *types[] = {&HandleType, &ScopeType,  &DeviceType,        &StreamType, &EventType,  &ParamType,
-                             &GraphType,  &BufferType, &MemoryManagerType, &TracerType, &GuardsType, &DictWritesType,
-                             &HostArrayBaseType};
+    PyTypeObject *types[] = {&HandleType, &ScopeType,      &DeviceType,       &StreamType,        &EventType,
+                             &ParamType,  &GraphType,      &BufferType,       &MemoryManagerType, &TracerType,
+                             &GuardsType, &DictWritesType, &HostArrayBaseType};
     PyMethodDef *tables[] = {ffi_functions,       scope_functions, cleanup_functions,   buffer_functions,
                              memory_functions,    copy_functions,  import_functions,    import_owner_functions,
                              allocator_functions, site_functions,  fork_copy_functions, tracer_functions,
-                             guard_functions,     order_functions, library_functions, host_array_functions};
+                             guard_functions,     order_functions, library_functions,   host_array_functions};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)
         if (PyModule_AddType(module, types[i]) < 0) return false;
     for (size_t i = 0; i < Py_ARRAY_LENGTH(tables); i++)

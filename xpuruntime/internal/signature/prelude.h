@@ -106,7 +106,9 @@ template <class xpu_T, decltype(sizeof 0) xpu_N> struct xpu_element<xpu_T[xpu_N]
 template <class xpu_T> struct xpu_target : xpu_element<xpu_T> {};
 template <class xpu_T> struct xpu_target<volatile xpu_T> { XPU_CODE(xpu_element<xpu_T>::xpu_code | 1u << 31); };
 template <class xpu_T> struct xpu_target<const xpu_T> { XPU_CODE(xpu_element<xpu_T>::xpu_code | 1 << 9); };
-template <class xpu_T> struct xpu_target<const volatile xpu_T> { XPU_CODE(xpu_target<volatile xpu_T>::xpu_code | 1 << 9); };
+template <class xpu_T> struct xpu_target<const volatile xpu_T> {
+  XPU_CODE(xpu_target<volatile xpu_T>::xpu_code | 1 << 9);
+};
 
 template <class xpu_T> struct xpu_param : xpu_value<xpu_T> {};
 template <class xpu_T> struct xpu_param<xpu_T*> { XPU_CODE(xpu_target<xpu_T>::xpu_code | 1 << 8); };
