@@ -242,6 +242,8 @@ def test_a_pool_keeps_the_arrays_that_a_task_uses(library, kernels, by):
 @pytest.mark.parametrize("call", ["launch", "copy", "replay", "graphed"])
 def test_a_call_returns_when_it_is_done_with_a_host_array(library, kernels, how, call):
     (source, given), (target, taken) = shared(library, how, 7), shared(library, how, 0)
+    if isinstance(source, np.ndarray) and not source.flags.writeable:
+        pytest.skip("this NumPy imports every array as read-only")
     if isinstance(given, np.ndarray) and call in ("copy", "graphed"):
         taken, given = xr.asbuffer(taken), xr.asbuffer(given)
     stream, sink = xr.Stream(non_blocking=True), xr.zeros(1)

@@ -9,7 +9,10 @@ from support import PATIENCE, in_thread
 
 import xpuruntime as xr
 
-pytestmark = pytest.mark.xpu_allow_races
+pytestmark = [
+    pytest.mark.xpu_allow_races,
+    pytest.mark.unsanitized("a launch waits for the other stream's gate"),
+]
 
 
 @pytest.fixture
