@@ -22,13 +22,16 @@ INTERNAL = "github.com/xpuruntime/xpuruntime/xpuruntime/internal"
 BIND = f"{INTERNAL}/bind"
 WRAPPERS = "github.com/xpuruntime/xpuruntime/xpuruntime/_gen/bind"
 
+# PyTorch's C++ exceptions pass through our frames, but unwinding must run no cleanup (`OWNED`).
+UNWINDING = ["-fasynchronous-unwind-tables", "-fno-exceptions"]
+
 GO_LIBRARY = Extension("xpuruntime._bind", sources=[])
 C_MODULE = Extension(
     "xpuruntime._core",
     sources=sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("cgo/python/*.c")),
     include_dirs=[str(GENERATED / "include")],
     libraries=["dl", "pthread"],
-    extra_compile_args=["-std=gnu17", "-O2", "-g0", "-Wall", "-fvisibility=hidden", "-fexceptions"],
+    extra_compile_args=["-std=gnu17", "-O2", "-g0", "-Wall", "-fvisibility=hidden", *UNWINDING],
     extra_link_args=["-s"],
 )
 

@@ -46,11 +46,6 @@ static void throw_out_of_memory(const char *message) {
     cxx.throw_exception(error, cxx.out_of_memory_type, (void (*)(void *))methods[0]);
 }
 
-/* Nobody can be told of a failure in a hook that has no result. */
-static void ignore(int64_t status) {
-    if (status < 0) go.Drop(status);
-}
-
 /* Unlike a thread's id, this is never given to another, whose default stream would be a new one. */
 static int64_t thread_number(void) {
     static int64_t threads;
@@ -65,17 +60,18 @@ static __thread void *given_for_nothing;
 /* Evicts the graphs of graphed functions, and returns whether there were any. NULL until there are. */
 static PyObject *evict;
 
+static bool call_evict(void) {
+    OWNED PyObject *any = PyObject_CallNoArgs(evict);
+    if (!any) PyErr_WriteUnraisable(evict);
+    return any == Py_True;
+}
+
 /* PyTorch holds none of its allocator's locks here, as when its own tells observers that it ran out. */
 static bool evicted_graphs(void) {
     if (!__atomic_load_n(&evict, __ATOMIC_ACQUIRE) || !alive()) return false;
     PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *type, *error, *traceback;
-    PyErr_Fetch(&type, &error, &traceback);
-    PyObject *any = PyObject_CallNoArgs(evict);
-    if (!any) PyErr_WriteUnraisable(evict);
-    bool evicted = any == Py_True;
-    Py_XDECREF(any);
-    PyErr_Restore(type, error, traceback);
+    bool evicted;
+    KEEPING_ERROR(evicted = call_evict());
     PyGILState_Release(state);
     return evicted;
 }

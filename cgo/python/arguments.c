@@ -69,15 +69,13 @@ Py_ssize_t read_integers(const char *op, const char *name, PyObject *value, int6
         wrong_type(op, name, "an integer or a tuple of integers", value);
         return -1;
     }
-    PyObject *items = PySequence_Tuple(value); /* an item's __index__ could change a list */
+    OWNED PyObject *items = PySequence_Tuple(value); /* an item's __index__ could change a list */
     if (!items) return -1;
     Py_ssize_t count = PyTuple_GET_SIZE(items);
-    if (count > limit) {
-        PyErr_Format(PyExc_ValueError, "%s: %s has %zd dimensions; give at most %zd", op, name, count, limit);
-        count = -1;
-    }
+    if (count > limit)
+        return PyErr_Format(PyExc_ValueError, "%s: %s has %zd dimensions; give at most %zd", op, name, count, limit),
+               -1;
     for (Py_ssize_t i = 0; i < count; i++)
-        if (!read_integer(op, name, PyTuple_GET_ITEM(items, i), &out[i])) count = -1;
-    Py_DECREF(items);
+        if (!read_integer(op, name, PyTuple_GET_ITEM(items, i), &out[i])) return -1;
     return count;
 }

@@ -28,12 +28,7 @@ static void buffer_dealloc(PyObject *object) {
     Py_XDECREF(family);
 }
 
-static PyObject *buffer_family(Buffer *self, void *unused) {
-    PyObject *made = self->family ? NULL : PySet_New(NULL);
-    if (self->family) Py_XDECREF(made); /* a collection may have let another thread in */
-    else self->family = made;
-    return Py_XNewRef(self->family);
-}
+static PyObject *buffer_family(Buffer *self, void *unused) { return lazy_set(&self->family); }
 
 static PyObject *wrap_view(int64_t status, Buffer *base, PyObject *item_type) {
     PyObject *view = wrap_buffer(status, base->handle.device, item_type);
@@ -98,7 +93,8 @@ static PyObject *buffer_span(Handle *self, PyObject *unused) {
 
 static PyObject *buffer_window(Handle *self, FAST_ARGS) {
     static const Parameters parameters = {"Buffer", 3, 3, {"offset", "shape", "dtype"}};
-    PyObject *a[MAX_PARAMETERS], *item_type;
+    PyObject *a[MAX_PARAMETERS];
+    OWNED PyObject *item_type = NULL;
     int64_t offset, ndim, shape[GO_MAX_AXES];
     if (!unpack(&parameters, args, nargs, kwnames, a) || !usable(self) ||
         !read_integer(parameters.op, "offset", a[0], &offset) ||
@@ -106,9 +102,7 @@ static PyObject *buffer_window(Handle *self, FAST_ARGS) {
         !(item_type = resolve_item_type(a[2])))
         return NULL;
     int64_t status = checked(go.Window(self->id, offset, ADDRESS(shape), ndim, item_type_id(item_type)));
-    PyObject *view = wrap_view(status, (Buffer *)self, item_type);
-    Py_DECREF(item_type);
-    return view;
+    return wrap_view(status, (Buffer *)self, item_type);
 }
 
 static PyObject *buffer_subscript(Buffer *self, PyObject *value) {

@@ -5,11 +5,8 @@
 static PyObject *call_with_cleanup(PyObject *pair, FAST_ARGS) {
     PyObject *result = PyObject_Vectorcall(PyTuple_GET_ITEM(pair, 0), args, nargs, kwnames);
     if (result || nargs == 0) return result;
-    PyObject *type, *error, *traceback, *cleanup = PyTuple_GET_ITEM(pair, 1);
-    PyErr_Fetch(&type, &error, &traceback);
-    PyObject *cleaned = PyObject_CallOneArg(cleanup, args[0]);
-    Py_XDECREF(cleaned);
-    PyErr_Restore(type, error, traceback); /* the first error matters more than any of the cleanup's */
+    /* The first error matters more than any of the cleanup's. */
+    KEEPING_ERROR(Py_XDECREF(PyObject_CallOneArg(PyTuple_GET_ITEM(pair, 1), args[0])));
     return NULL;
 }
 
@@ -17,10 +14,8 @@ static PyObject *with_cleanup(PyObject *module, PyObject *pair) {
     static PyMethodDef definition = FAST_METHOD("__exit__", call_with_cleanup, NULL);
     PyObject *method, *cleanup;
     if (!PyArg_ParseTuple(pair, "OO", &method, &cleanup)) return NULL;
-    PyObject *function = PyCFunction_New(&definition, pair);
-    PyObject *result = function ? PyInstanceMethod_New(function) : NULL;
-    Py_XDECREF(function);
-    return result;
+    OWNED PyObject *function = PyCFunction_New(&definition, pair);
+    return function ? PyInstanceMethod_New(function) : NULL;
 }
 
 PyMethodDef cleanup_functions[] = {

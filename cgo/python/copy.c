@@ -7,13 +7,12 @@
 static PyObject *item_bytes(PyObject *item_type, PyObject *value) {
     go_argument tagged;
     char bytes[16];
-    PyObject *kept = NULL;
-    bool ok = tag_value(value, &tagged, &kept);
-    int64_t length = ok ? go.PackItem(item_type_id(item_type), ADDRESS(&tagged), ADDRESS(bytes)) : 0;
-    Py_XDECREF(kept);
+    OWNED PyObject *kept = NULL;
+    if (!tag_value(value, &tagged, &kept)) return NULL;
+    int64_t length = go.PackItem(item_type_id(item_type), ADDRESS(&tagged), ADDRESS(bytes));
     if (length == GO_STATUS_MISS)
         return PyObject_CallFunctionObjArgs(package.item_bytes, PyTuple_GET_ITEM(item_type, 0), value, NULL);
-    return ok && checked(length) >= 0 ? PyBytes_FromStringAndSize(bytes, length) : NULL;
+    return checked(length) >= 0 ? PyBytes_FromStringAndSize(bytes, length) : NULL;
 }
 
 static PyObject *convert_item(PyObject *module, PyObject *args) {
@@ -23,21 +22,17 @@ static PyObject *convert_item(PyObject *module, PyObject *args) {
 }
 
 static PyObject *fill(Handle *self, Wait *wait, Buffer *buffer, PyObject *value) {
-    PyObject *pattern = item_bytes(buffer->item_type, value);
+    OWNED PyObject *pattern = item_bytes(buffer->item_type, value);
     if (!pattern) return NULL;
     int64_t bytes = ADDRESS(PyBytes_AS_STRING(pattern)), length = PyBytes_GET_SIZE(pattern);
-    int64_t status = ORDERED(self, QUEUE(wait, go.Fill(on, buffer->handle.id, bytes, length)));
-    Py_DECREF(pattern);
-    return none_from(status);
+    return none_from(ORDERED(self, QUEUE(wait, go.Fill(on, buffer->handle.id, bytes, length))));
 }
 
 static PyObject *fill_array(Handle *self, Wait *wait, PyObject *array, PyObject *value) {
-    PyObject *buffer = import_array(wait->op, array, (PyObject *)self), *result = NULL;
-    if (buffer == Py_None) wrong_type(wait->op, "buffer", "an xpuruntime.Buffer or another array", array);
-    else if (buffer) result = fill(self, wait, (Buffer *)buffer, value);
-    if (result) Py_SETREF(result, PyObject_CallFunctionObjArgs(package.make_producer_wait, buffer, self, NULL));
-    Py_XDECREF(buffer);
-    return result;
+    OWNED PyObject *buffer = import_array(wait->op, array, (PyObject *)self);
+    if (buffer == Py_None) return wrong_type(wait->op, "buffer", "an xpuruntime.Buffer or another array", array);
+    if (!buffer || !succeeded(fill(self, wait, (Buffer *)buffer, value))) return NULL;
+    return PyObject_CallFunctionObjArgs(package.make_producer_wait, buffer, self, NULL);
 }
 
 PyObject *stream_fill(Handle *self, FAST_ARGS) {
@@ -62,9 +57,8 @@ static int64_t plain_array_type(PyObject *array, Buffer *buffer, bool written) {
     static PyObject *dtype_name;
     if (strcmp(Py_TYPE(array)->tp_name, "numpy.ndarray") != 0) return 0;
     if (!dtype_name) dtype_name = PyUnicode_InternFromString("dtype");
-    PyObject *dtype = dtype_name ? PyObject_GetAttr(array, dtype_name) : NULL;
+    OWNED PyObject *dtype = dtype_name ? PyObject_GetAttr(array, dtype_name) : NULL;
     bool plain = dtype == PyTuple_GET_ITEM(buffer->item_type, 0);
-    Py_XDECREF(dtype);
     Py_buffer view;
     if (plain && written && (plain = PyObject_GetBuffer(array, &view, PyBUF_STRIDED) == 0)) PyBuffer_Release(&view);
     if (!plain) PyErr_Clear();
@@ -149,13 +143,11 @@ static PyObject *upload_new(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "OOLO!O", &chosen, &array, &array_type, &PyTuple_Type, &item_type, &timeout) ||
         !wait_begin(&wait, "to_device", timeout))
         return NULL;
-    Handle *stream = resolve_stream(wait.op, chosen, NULL);
+    OWNED Handle *stream = resolve_stream(wait.op, chosen, NULL);
     if (!stream) return NULL;
     go_transfer t = {.way = GO_WAY_TO_DEVICE, .item_type = array_type};
     int64_t status = WITH_ONE_COLLECTION(transfer_on(stream, &wait, &t, array));
-    PyObject *buffer = wrap_buffer(status, stream->device, item_type);
-    Py_DECREF(stream);
-    return buffer;
+    return wrap_buffer(status, stream->device, item_type);
 }
 
 static PyObject *read_into(PyObject *module, PyObject *args) {
@@ -166,14 +158,12 @@ static PyObject *read_into(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "sO!OO", &op, &BufferType, &buffer, &array, &timeout) ||
         !wait_begin(&wait, op, timeout) || !usable(&buffer->handle) || !wait_for_libraries(&wait, &buffer->handle))
         return NULL;
-    Handle *current = innermost_stream();
+    OWNED Handle *current = innermost_stream();
     go_transfer t = {.way = GO_WAY_READ,
                      .stream = current ? current->id : 0,
                      .buffer = buffer->handle.id,
                      .item_type = item_type_id(buffer->item_type)};
-    int64_t status = run_transfer(&wait, &t, array);
-    Py_XDECREF(current);
-    return none_from(status);
+    return none_from(run_transfer(&wait, &t, array));
 }
 
 PyMethodDef copy_functions[] = {

@@ -20,6 +20,37 @@
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define TAG_OF(id) ((id) >> GO_TAG_SHIFT)
 
+/* Marks local variables that hold a new reference or NULL, and releases them where their scope ends.
+ * Exit unwinds daemon threads without the GIL. That must release nothing, so we build with -fno-exceptions. */
+#define OWNED __attribute__((cleanup(release_variable)))
+
+static inline void release_variable(void *variable) {
+    PyObject *object;
+    memcpy(&object, variable, sizeof object);
+    Py_XDECREF(object);
+}
+
+/* Drops the result of a call, and says whether there was one. */
+static inline bool succeeded(PyObject *result) {
+    Py_XDECREF(result);
+    return result != NULL;
+}
+
+/* Drops the result of a call, and returns it as an integer. */
+static inline int64_t integer_of(PyObject *result) {
+    OWNED PyObject *integer = result;
+    return integer ? PyLong_AsLongLong(integer) : -1;
+}
+
+/* Runs a statement with any exception set aside. One that it raises itself is dropped. */
+#define KEEPING_ERROR(statement)                   \
+    do {                                           \
+        PyObject *type_, *error_, *traceback_;     \
+        PyErr_Fetch(&type_, &error_, &traceback_); \
+        statement;                                 \
+        PyErr_Restore(type_, error_, traceback_);  \
+    } while (0)
+
 /* module.c */
 
 /* X(field, name) for what the Python package gives us through connect(). */
@@ -164,18 +195,23 @@ static inline bool wait_begin(Wait *wait, const char *op, PyObject *timeout) {
 
 static inline int64_t checked(int64_t status) { return LIKELY(status >= 0) ? status : raise_failure(status); }
 
+#define RELEASING_GIL(call)                           \
+    ({                                                \
+        PyThreadState *thread_ = PyEval_SaveThread(); \
+        int64_t returned_ = (call);                   \
+        PyEval_RestoreThread(thread_);                \
+        returned_;                                    \
+    })
+
 /* Makes a call into Go without the GIL, again for as long as it is pending. */
-#define WAIT_FOR(wait, call)                                        \
-    ({                                                              \
-        int64_t status_;                                            \
-        if (UNLIKELY(noting_sites)) note_site();                    \
-        do {                                                        \
-            PyThreadState *thread_ = PyEval_SaveThread();           \
-            status_ = (call);                                       \
-            PyEval_RestoreThread(thread_);                          \
-        } while (status_ == GO_STATUS_PENDING && wait_again(wait)); \
-        if ((Wait *)(wait) != NULL) release_import_owners();                 \
-        checked(status_);                                           \
+#define WAIT_FOR(wait, call)                                      \
+    ({                                                            \
+        int64_t status_;                                          \
+        if (UNLIKELY(noting_sites)) note_site();                  \
+        do status_ = RELEASING_GIL(call);                         \
+        while (status_ == GO_STATUS_PENDING && wait_again(wait)); \
+        if ((Wait *)(wait) != NULL) release_import_owners();      \
+        checked(status_);                                         \
     })
 #define WITHOUT_GIL(call) WAIT_FOR(NULL, call)
 
@@ -212,6 +248,13 @@ PyObject *wrap(PyTypeObject *type, int64_t status, PyObject *device);
 PyObject *construct(Initializer init, PyObject *type, FAST_ARGS);
 int init_from_tuple(Initializer init, PyObject *self, PyObject *args, PyObject *kwargs);
 void handle_dealloc(PyObject *self);
+/* Returns a new reference to the set in *field, which it makes if there is none. */
+PyObject *lazy_set(PyObject **field);
+
+/* For a call whose failure nobody can be told of. */
+static inline void ignore(int64_t status) {
+    if (status < 0) go.Drop(status);
+}
 
 /* The guard of every route into Go: an id proves that the library is loaded. */
 static inline bool usable(Handle *self) { return LIKELY(self->id && !forked) || refuse_unusable(self); }

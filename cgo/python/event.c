@@ -7,11 +7,8 @@ static int event_init(Handle *self, FAST_ARGS) {
     int timing;
     if (!unpack(&parameters, args, nargs, kwnames, a) || (timing = strict_flag("Event", "enable_timing", a[0])) < 0)
         return -1;
-    Handle *device = resolve_device(a[1]);
-    if (!device) return -1;
-    int result = adopt(self, WITHOUT_GIL(go.NewEvent(device->id, timing)), (PyObject *)device);
-    Py_DECREF(device);
-    return result;
+    OWNED Handle *device = resolve_device(a[1]);
+    return device ? adopt(self, WITHOUT_GIL(go.NewEvent(device->id, timing)), (PyObject *)device) : -1;
 }
 
 PyObject *event_construct(PyObject *type, PyObject *const *args, size_t nargsf, PyObject *kwnames) {
@@ -26,11 +23,8 @@ static PyObject *event_record(Handle *self, FAST_ARGS) {
     static const Parameters parameters = {"Event.record", 0, 1, {"stream"}};
     PyObject *a[MAX_PARAMETERS];
     if (!unpack(&parameters, args, nargs, kwnames, a) || !usable(self)) return NULL;
-    Handle *stream = resolve_stream(parameters.op, a[0], self->device);
-    if (!stream) return NULL;
-    int64_t status = QUEUE(NULL, go.Record(stream->id, self->id));
-    Py_DECREF(stream);
-    return none_from(status);
+    OWNED Handle *stream = resolve_stream(parameters.op, a[0], self->device);
+    return stream ? none_from(QUEUE(NULL, go.Record(stream->id, self->id))) : NULL;
 }
 
 static PyObject *event_query(Handle *self, PyObject *unused) {

@@ -18,8 +18,7 @@ typedef struct {
 static void end_export(Export *export) {
     end_fork_copy(export->copy);
     if (alive()) {
-        int64_t status = go.Drop(export->id);
-        if (status < 0) go.Drop(status);
+        ignore(go.Drop(export->id));
         if (export->stream) {
             PyGILState_STATE gil = PyGILState_Ensure();
             Py_DECREF(export->stream);
@@ -80,10 +79,8 @@ static uint32_t dtype_code(PyObject *item_type) {
     static uint32_t last_code;
     int64_t id = item_type_id(item_type);
     if (id == last_id) return last_code;
-    PyObject *answer = PyObject_CallOneArg(package.dlpack_code, PyTuple_GET_ITEM(item_type, 0));
-    if (!answer) return 0;
-    uint32_t code = PyLong_AsUnsignedLong(answer);
-    Py_DECREF(answer);
+    int64_t code = integer_of(PyObject_CallOneArg(package.dlpack_code, PyTuple_GET_ITEM(item_type, 0)));
+    if (code < 0) return 0;
     last_id = id;
     return last_code = code;
 }
@@ -171,10 +168,8 @@ PyObject *buffer_dlpack(Buffer *self, FAST_ARGS) {
     r.versioned = version[0] >= DL_MAJOR, r.copied = copy;
     if (given(a[2]) && !choose_device(self, a[2], a[3], &r)) return NULL;
     if (!r.copied) return make_capsule(self, &r);
-    PyObject *clone = PyObject_CallFunctionObjArgs(package.clone, self, r.on_host ? Py_True : Py_False, NULL);
-    PyObject *capsule = clone ? make_capsule((Buffer *)clone, &r) : NULL;
-    Py_XDECREF(clone);
-    return capsule;
+    OWNED PyObject *clone = PyObject_CallFunctionObjArgs(package.clone, self, r.on_host ? Py_True : Py_False, NULL);
+    return clone ? make_capsule((Buffer *)clone, &r) : NULL;
 }
 
 /* The answer depends only on the device and the kind of memory, and the last one is kept. */
@@ -210,10 +205,8 @@ PyObject *buffer_export_in_place(Buffer *self, PyObject *unused) {
 /* The view belongs to a NumPy array, which keeps the memory. */
 static int get_buffer(PyObject *self, Py_buffer *view, int flags) {
     view->obj = NULL;
-    PyObject *array = PyObject_CallMethod(self, "_host_array", "O", PyExc_BufferError);
-    int result = array ? PyObject_GetBuffer(array, view, flags) : -1;
-    Py_XDECREF(array);
-    return result;
+    OWNED PyObject *array = PyObject_CallMethod(self, "_host_array", "O", PyExc_BufferError);
+    return array ? PyObject_GetBuffer(array, view, flags) : -1;
 }
 
 PyBufferProcs buffer_protocol = {.bf_getbuffer = get_buffer};

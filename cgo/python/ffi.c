@@ -63,10 +63,9 @@ static void finish_exit(void) {
 }
 
 static PyObject *find_entries(PyObject *module, PyObject *path) {
-    PyObject *encoded;
+    OWNED PyObject *encoded = NULL;
     if (!PyUnicode_FSConverter(path, &encoded)) return NULL;
     void *library = dlopen(PyBytes_AS_STRING(encoded), RTLD_NOW | RTLD_NOLOAD);
-    Py_DECREF(encoded);
     if (!library) return PyErr_Format(PyExc_ImportError, "%R is not loaded", path);
 #define FIND(name, symbol)                   \
     if (!(go.name = dlsym(library, symbol))) \
@@ -80,11 +79,8 @@ static PyObject *find_entries(PyObject *module, PyObject *path) {
 int64_t raise_failure(int64_t status) {
     if (status == GO_STATUS_PENDING) return -1; /* wait_again has raised */
     if (status == GO_STATUS_ASK) return status; /* the caller answers */
-    PyObject *error = PyObject_CallFunction(package.exception_for, "L", (long long)-status);
-    if (error) {
-        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
-        Py_DECREF(error);
-    }
+    OWNED PyObject *error = PyObject_CallFunction(package.exception_for, "L", (long long)-status);
+    if (error) PyErr_SetObject((PyObject *)Py_TYPE(error), error);
     return -1;
 }
 
@@ -117,9 +113,7 @@ bool set_timeout(Wait *wait, PyObject *timeout) {
 
 static bool pass_on_warning(void) {
     int64_t reply = checked(go.TakeWarning());
-    PyObject *result = reply > 0 ? PyObject_CallFunction(package.warn, "L", (long long)reply) : NULL;
-    Py_XDECREF(result);
-    return reply == 0 || result;
+    return reply == 0 || (reply > 0 && succeeded(PyObject_CallFunction(package.warn, "L", (long long)reply)));
 }
 
 bool wait_again(Wait *wait) {
@@ -139,22 +133,14 @@ bool wait_again(Wait *wait) {
     return false;
 }
 
-static int64_t await_job(int64_t job, int64_t slice) {
-    int64_t status;
-    Py_BEGIN_ALLOW_THREADS status = go.AwaitJob(job, slice);
-    Py_END_ALLOW_THREADS return status;
-}
-
 static void abandon_job(int64_t job) {
-    if (forked) return;
-    Py_BEGIN_ALLOW_THREADS go.AbandonJob(job);
-    Py_END_ALLOW_THREADS
+    if (!forked) RELEASING_GIL(go.AbandonJob(job));
 }
 
 int64_t join(Wait *wait, int64_t job) {
     if (job < 0 || TAG_OF(job) != GO_TAG_JOB) return job;
     int64_t status;
-    do status = await_job(job, wait->slice);
+    do status = RELEASING_GIL(go.AwaitJob(job, wait->slice));
     while (status == GO_STATUS_PENDING && wait_again(wait));
     if (status == GO_STATUS_PENDING) abandon_job(job);
     return checked(status);
@@ -164,7 +150,7 @@ int64_t outwait_driver(Wait *wait, int64_t job) {
     while (wait_again(NULL)) {
         int64_t left = wait && wait->timeout >= 0 ? wait->deadline - now() : GO_LONGEST_SLICE;
         if (left <= 0) return WITHOUT_GIL(go.StopJob(job));
-        int64_t status = await_job(job, Py_MIN(left, GO_LONGEST_SLICE));
+        int64_t status = RELEASING_GIL(go.AwaitJob(job, Py_MIN(left, GO_LONGEST_SLICE)));
         if (status != GO_STATUS_PENDING) return checked(status);
     }
     abandon_job(job);

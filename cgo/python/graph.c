@@ -15,15 +15,13 @@ static PyObject *graph_launch(Graph *self, FAST_ARGS) {
     if (!unpack(&parameters, args, nargs, kwnames, a) || !usable(&self->handle) ||
         !wait_begin(&wait, parameters.op, a[1]))
         return NULL;
-    Handle *stream = resolve_stream(parameters.op, given(a[0]) ? a[0] : self->stream, self->handle.device);
+    OWNED Handle *stream = resolve_stream(parameters.op, given(a[0]) ? a[0] : self->stream, self->handle.device);
     if (!stream) return NULL;
-    Handle *current = given(a[0]) || !self->stream ? NULL : innermost_stream();
+    OWNED Handle *current = given(a[0]) || !self->stream ? NULL : innermost_stream();
     Handle *chosen = current && current != stream && go.IsCapturing(current->id) > 0 ? current : stream;
     int tries = 0;
     int64_t status = ORDERED_ASKING(chosen, self->asks, (tries++, QUEUE(&wait, go.Replay(self->handle.id, on))));
     self->asks |= tries > 1;
-    Py_DECREF(stream);
-    Py_XDECREF(current);
     return none_from(status);
 }
 
@@ -41,10 +39,8 @@ static PyObject *graph_launch_as(Graph *self, PyObject *args) {
 
 static PyObject *graph_replay(Graph *self, FAST_ARGS) {
     if (!self->has_frameworks) return graph_launch(self, args, nargs, kwnames);
-    PyObject *method = PyObject_GetAttrString((PyObject *)self, "_replay_with_frameworks");
-    PyObject *result = method ? PyObject_Vectorcall(method, args, nargs, kwnames) : NULL;
-    Py_XDECREF(method);
-    return result;
+    OWNED PyObject *method = PyObject_GetAttrString((PyObject *)self, "_replay_with_frameworks");
+    return method ? PyObject_Vectorcall(method, args, nargs, kwnames) : NULL;
 }
 
 static void graph_dealloc(PyObject *object) {

@@ -6,6 +6,7 @@
  * holds them until it ends. Otherwise a dict that has not been written since it was last checked is
  * skipped, which is most of a model, and most other nodes come down to a few words of memory. */
 #include "exchange.h"
+#include "tag.h"
 
 #include <wchar.h>
 
@@ -50,6 +51,7 @@ typedef struct {
     PyObject_HEAD
     PyObject *source; /* the tuples that own every object below, and MISSING */
     PyObject *missing, *wanted;
+    PyObject *arrays; /* owns those below */
     Node *nodes;
     Edge *edges;
     Stamp *stamps;
@@ -251,14 +253,13 @@ static inline int check_node(Guards *self, Node *node) {
             if (!follow(self, &edges[i], PySequence_Fast_GET_ITEM(object, i))) return i;
         return PASSED;
     case ITERATED: {
-        PyObject *iterator = PyObject_CallOneArg(node->detail, object);
+        OWNED PyObject *iterator = PyObject_CallOneArg(node->detail, object);
         int i = 0;
         bool same = iterator != NULL;
         for (; same && (value = PyIter_Next(iterator)); i++) {
             same = i < node->count && follow(self, &edges[i], value);
             Py_DECREF(value);
         }
-        Py_XDECREF(iterator);
         return same && i == node->count ? PASSED : WHOLE;
     }
     case MAPPING: {
@@ -305,9 +306,8 @@ static PyObject *guards_among(Guards *self, PyObject *objects) {
     for (Py_ssize_t i = 0; found && i < PyList_GET_SIZE(objects); i++) {
         uintptr_t address = (uintptr_t)PyList_GET_ITEM(objects, i);
         if (!bsearch(&address, self->addresses, self->distinct, sizeof address, by_address)) continue;
-        PyObject *index = PyLong_FromSsize_t(i);
+        OWNED PyObject *index = PyLong_FromSsize_t(i);
         if (!index || PyList_Append(found, index) < 0) Py_CLEAR(found);
-        Py_XDECREF(index);
     }
     return found;
 }
@@ -402,10 +402,8 @@ static bool check_probes(Guards *self, PyObject *objects) {
         if (node->type != Py_None && (PyObject *)Py_TYPE(object) != node->type) return fail(self, node, WHOLE);
         for (int j = 0; j < node->count; j++) {
             Edge *edge = &node->edges[j];
-            PyObject *value = PyObject_Vectorcall(edge->key, &object, object != self->missing, NULL);
-            bool same = value && PyObject_RichCompareBool(value, edge->expected, Py_EQ) > 0;
-            Py_XDECREF(value);
-            if (!same) return fail(self, node, j);
+            OWNED PyObject *value = PyObject_Vectorcall(edge->key, &object, object != self->missing, NULL);
+            if (!value || PyObject_RichCompareBool(value, edge->expected, Py_EQ) <= 0) return fail(self, node, j);
         }
     }
     return true;
@@ -414,8 +412,8 @@ static bool check_probes(Guards *self, PyObject *objects) {
 static PyObject *guards_check(Guards *self, PyObject *roots) {
     if (!PyList_Check(roots)) return wrong_type("Guards.check", "roots", "a list", roots);
     Py_ssize_t count = PyTuple_GET_SIZE(self->wanted);
-    PyObject *wanted = PyTuple_New(count), *probed = PyTuple_New(self->probed);
-    PyObject *held = self->runs_python ? PyList_New(0) : NULL;
+    OWNED PyObject *wanted = PyTuple_New(count), *probed = PyTuple_New(self->probed);
+    OWNED PyObject *held = self->runs_python ? PyList_New(0) : NULL;
     bool same = wanted && probed && (held || !self->runs_python);
     if (same) {
         int collecting = PyGC_Disable(); /* a finalizer could free what is borrowed */
@@ -429,24 +427,20 @@ static PyObject *guards_check(Guards *self, PyObject *roots) {
         }
         if (collecting) PyGC_Enable();
     }
-    same = same && check_probes(self, probed);
-    Py_XDECREF(probed);
-    Py_XDECREF(held);
-    if (same && !PyErr_Occurred()) return wanted;
-    Py_XDECREF(wanted);
+    if (same && check_probes(self, probed) && !PyErr_Occurred()) return Py_NewRef(wanted);
     if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return NULL;
     PyErr_Clear(); /* what can no longer be read has changed */
     Py_RETURN_NONE;
 }
 
-#define ALLOCATE(array, count) ((array) = PyMem_Calloc(count, sizeof *(array)))
+#define ALLOCATE(array, count) ((array) = keep_array(&self->arrays, count, sizeof *(array)))
 
 static bool read_nodes(Guards *self, PyObject *nodes, PyObject *edges) {
     Py_ssize_t count = PyTuple_GET_SIZE(nodes), total = PyTuple_GET_SIZE(edges) / 3, used = 0;
     if (!ALLOCATE(self->nodes, count + AHEAD) || !ALLOCATE(self->edges, total) || !ALLOCATE(self->stamps, count) ||
         !ALLOCATE(self->counters, count) || !ALLOCATE(self->due, count / 64 + 1) || !ALLOCATE(self->addresses, count) ||
         !ALLOCATE(self->words, total + WORDS_BESIDE_EDGES * count))
-        return PyErr_NoMemory(), false;
+        return false;
     for (Py_ssize_t i = 0; i < total; i++) {
         PyObject **fields = &PyTuple_GET_ITEM(edges, 3 * i);
         Edge *edge = &self->edges[i];
@@ -489,13 +483,7 @@ static int guards_traverse(Guards *self, visitproc visit, void *arg) {
 
 static void guards_dealloc(Guards *self) {
     PyObject_GC_UnTrack(self);
-    PyMem_Free(self->nodes);
-    PyMem_Free(self->edges);
-    PyMem_Free(self->stamps);
-    PyMem_Free(self->counters);
-    PyMem_Free(self->due);
-    PyMem_Free(self->words);
-    PyMem_Free(self->addresses);
+    Py_XDECREF(self->arrays);
     Py_XDECREF(self->source);
     Py_TYPE(self)->tp_free(self);
 }

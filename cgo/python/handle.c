@@ -16,9 +16,7 @@ int64_t id_of_any(const char *op, const char *name, PyObject *argument, PyTypeOb
 }
 
 static void drop(int64_t id) {
-    if (!id || forked) return;
-    int64_t status = go.Drop(id);
-    if (status < 0) go.Drop(status); /* nobody is left to hear of it */
+    if (id && !forked) ignore(go.Drop(id));
 }
 
 int adopt(Handle *self, int64_t status, PyObject *device) {
@@ -72,6 +70,12 @@ void handle_dealloc(PyObject *object) {
     Py_TYPE(self)->tp_free(object);
 }
 
+PyObject *lazy_set(PyObject **field) {
+    OWNED PyObject *made = *field ? NULL : PySet_New(NULL);
+    if (!*field) *field = Py_XNewRef(made); /* a collection may have let another thread in */
+    return Py_XNewRef(*field);
+}
+
 static PyObject *handle_adopt(Handle *self, PyObject *args) {
     long long id;
     PyObject *device = NULL;
@@ -104,27 +108,21 @@ static bool rebind_methods(PyTypeObject *type) {
     PyTypeObject *base = type->tp_base;
     if (base == &HandleType || PyType_HasFeature(base, Py_TPFLAGS_HEAPTYPE)) return true;
     for (PyMethodDef *method = base->tp_methods; method && method->ml_name; method++) {
-        PyObject *found = PyObject_GetAttrString((PyObject *)type, method->ml_name);
+        OWNED PyObject *found = PyObject_GetAttrString((PyObject *)type, method->ml_name);
         if (!found) return false;
         bool inherited = Py_IS_TYPE(found, &PyMethodDescr_Type) && ((PyMethodDescrObject *)found)->d_method == method;
-        Py_DECREF(found);
         if (!inherited || method->ml_name[0] == '_') continue;
-        PyObject *own = PyDescr_NewMethod(type, method);
-        int result = own ? PyObject_SetAttrString((PyObject *)type, method->ml_name, own) : -1;
-        Py_XDECREF(own);
-        if (result < 0) return false;
+        OWNED PyObject *own = PyDescr_NewMethod(type, method);
+        if (!own || PyObject_SetAttrString((PyObject *)type, method->ml_name, own) < 0) return false;
     }
     return true;
 }
 
 static PyObject *handle_init_subclass(PyObject *type, PyObject *args, PyObject *kwargs) {
     if (!rebind_methods((PyTypeObject *)type)) return NULL;
-    PyObject *rest = PyObject_CallFunctionObjArgs((PyObject *)&PySuper_Type, &HandleType, type, NULL);
-    PyObject *next = rest ? PyObject_GetAttrString(rest, "__init_subclass__") : NULL;
-    PyObject *result = next ? PyObject_Call(next, args, kwargs) : NULL;
-    Py_XDECREF(rest);
-    Py_XDECREF(next);
-    return result;
+    OWNED PyObject *rest = PyObject_CallFunctionObjArgs((PyObject *)&PySuper_Type, &HandleType, type, NULL);
+    OWNED PyObject *next = rest ? PyObject_GetAttrString(rest, "__init_subclass__") : NULL;
+    return next ? PyObject_Call(next, args, kwargs) : NULL;
 }
 
 static PyObject *handle_id(Handle *self, void *unused) { return usable(self) ? PyLong_FromLongLong(self->id) : NULL; }

@@ -82,12 +82,10 @@ static PyObject *consume(PyObject *capsule, const Contents *c, Handle *stream, i
     bool legacy = c->kind == OWNER_LEGACY, taken = false;
     /* First, because what follows may let another thread at the capsule. */
     PyCapsule_SetName(capsule, legacy ? USED LEGACY_CAPSULE : USED VERSIONED_CAPSULE);
-    PyObject *code = PyLong_FromUnsignedLong(t->dtype);
-    PyObject *item_type = code ? PyObject_CallOneArg(package.dlpack_item_type, code) : NULL;
+    OWNED PyObject *code = PyLong_FromUnsignedLong(t->dtype);
+    OWNED PyObject *item_type = code ? PyObject_CallOneArg(package.dlpack_item_type, code) : NULL;
     PyObject *buffer = item_type ? import_with_owner(stream, &array, item_type, c->managed, c->kind, &taken) : NULL;
     if (!taken) PyCapsule_SetName(capsule, legacy ? LEGACY_CAPSULE : VERSIONED_CAPSULE);
-    Py_XDECREF(code);
-    Py_XDECREF(item_type);
     return buffer;
 }
 
@@ -96,26 +94,20 @@ static PyObject *import_capsule(const char *op, PyObject *capsule, PyObject *cho
     int64_t unused;
     if (!open_capsule(op, capsule, &contents)) return NULL;
     int64_t device[2] = {contents.tensor->device_type, contents.tensor->device_index};
-    Handle *stream = stream_for(op, chosen, device, &unused);
-    PyObject *buffer = stream && open_capsule(op, capsule, &contents)
-                           ? consume(capsule, &contents, stream, device[0], any_library(stream->device))
-                           : NULL;
-    Py_XDECREF(stream);
-    return buffer;
+    OWNED Handle *stream = stream_for(op, chosen, device, &unused);
+    if (!stream || !open_capsule(op, capsule, &contents)) return NULL;
+    return consume(capsule, &contents, stream, device[0], any_library(stream->device));
 }
 
 static PyObject *ask_for_capsule(PyObject *array, int64_t stream_value) {
     if (stream_value == GO_PRODUCER_UNORDERED) stream_value = GO_DL_UNORDERED;
-    PyObject *stream = stream_value == GO_DL_NO_STREAM ? Py_NewRef(Py_None) : PyLong_FromLongLong(stream_value);
+    OWNED PyObject *stream = stream_value == GO_DL_NO_STREAM ? Py_NewRef(Py_None) : PyLong_FromLongLong(stream_value);
     if (!stream) return NULL;
     PyObject *args[] = {array, stream, our_version};
     PyObject *capsule = PyObject_VectorcallMethod(dlpack_name, args, 1, all_keywords);
-    if (!capsule && PyErr_ExceptionMatches(PyExc_TypeError)) { /* a producer from before DLPack 1.0 */
-        PyErr_Clear();
-        capsule = PyObject_VectorcallMethod(dlpack_name, args, 1, stream_keyword);
-    }
-    Py_DECREF(stream);
-    return capsule;
+    if (capsule || !PyErr_ExceptionMatches(PyExc_TypeError)) return capsule;
+    PyErr_Clear(); /* a producer from before DLPack 1.0 */
+    return PyObject_VectorcallMethod(dlpack_name, args, 1, stream_keyword);
 }
 
 /* PyTorch says that a tensor is pinned only when asked, and not in the capsule. */
@@ -130,34 +122,20 @@ static bool check_same_device(const char *op, const Tensor *t, const int64_t sai
     return same;
 }
 
-/* A producer's destructor may run Python, which must not see our exception. */
-static void drop_capsule(PyObject *capsule) {
-    PyObject *type, *error, *traceback;
-    PyErr_Fetch(&type, &error, &traceback);
-    Py_XDECREF(capsule);
-    PyErr_Restore(type, error, traceback);
-}
-
 /* NumPy refuses some dtypes that a Buffer can hold, so the package may know another way. */
 static PyObject *import_refused(PyObject *array, Handle *stream) {
-    PyObject *type, *error, *traceback;
+    OWNED PyObject *type = NULL, *error = NULL, *traceback = NULL;
     PyErr_Fetch(&type, &error, &traceback);
-    PyObject *buffer = PyObject_CallFunctionObjArgs(package.import_ndarray, array, stream, NULL);
-    if (buffer == Py_None) {
-        Py_DECREF(buffer);
-        PyErr_Restore(type, error, traceback);
-        return NULL;
-    }
-    Py_XDECREF(type);
-    Py_XDECREF(error);
-    Py_XDECREF(traceback);
-    return buffer;
+    OWNED PyObject *buffer = PyObject_CallFunctionObjArgs(package.import_ndarray, array, stream, NULL);
+    if (buffer != Py_None) return Py_XNewRef(buffer);
+    PyErr_Restore(Py_XNewRef(type), Py_XNewRef(error), Py_XNewRef(traceback));
+    return NULL;
 }
 
 static PyObject *import_dlpack(const char *op, PyObject *array, PyObject *place, PyObject *chosen) {
     int64_t device[2], stream_value;
     Contents contents;
-    Handle *stream;
+    OWNED Handle *stream = NULL;
     if (!read_pair(op, "what __dlpack_device__ returns", place, device) ||
         !(stream = stream_for(op, chosen, device, &stream_value)))
         return NULL;
@@ -167,8 +145,7 @@ static PyObject *import_dlpack(const char *op, PyObject *array, PyObject *place,
     if (!capsule && PyErr_ExceptionMatches(PyExc_BufferError)) buffer = import_refused(array, stream);
     else if (capsule && open_capsule(op, capsule, &contents) && check_same_device(op, contents.tensor, device))
         buffer = consume(capsule, &contents, stream, device[0], libraries);
-    drop_capsule(capsule);
-    Py_DECREF(stream);
+    KEEPING_ERROR(Py_XDECREF(capsule)); /* a producer's destructor may run Python */
     return buffer;
 }
 
@@ -182,17 +159,14 @@ static PyObject *check_array(const char *op, PyObject *array) {
 }
 
 static PyObject *import_checked(const char *op, PyObject *array, PyObject *stream) {
-    PyObject *ask = PyObject_GetAttr(array, device_name);
+    OWNED PyObject *ask = PyObject_GetAttr(array, device_name);
     if (!ask) {
         if (!PyErr_ExceptionMatches(PyExc_AttributeError)) return NULL;
         PyErr_Clear();
         return PyObject_CallFunction(package.import_cuda_array, "sOO", op, array, stream ? stream : Py_None);
     }
-    PyObject *place = PyObject_CallNoArgs(ask);
-    PyObject *buffer = place ? import_dlpack(op, array, place, stream) : NULL;
-    Py_DECREF(ask);
-    Py_XDECREF(place);
-    return buffer;
+    OWNED PyObject *place = PyObject_CallNoArgs(ask);
+    return place ? import_dlpack(op, array, place, stream) : NULL;
 }
 
 PyObject *import_array(const char *op, PyObject *array, PyObject *stream) {

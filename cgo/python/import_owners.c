@@ -23,11 +23,8 @@ static void release(int64_t tagged) {
 void release_returned(void) {
     int64_t owners[BATCH], count = BATCH;
     while (count == BATCH && !forked && (count = go.TakeReturned(ADDRESS(owners), BATCH)) > 0) {
-        PyObject *type, *error, *traceback;
-        PyErr_Fetch(&type, &error, &traceback);
         live_imports -= count;
-        for (int64_t i = 0; i < count; i++) release(owners[i]);
-        PyErr_Restore(type, error, traceback);
+        for (int64_t i = 0; i < count; i++) KEEPING_ERROR(release(owners[i]));
     }
 }
 
@@ -36,9 +33,7 @@ static bool start_watching(void) {
     static bool watching;
     if (watching) return true;
     watching = true;
-    PyObject *result = PyObject_CallNoArgs(package.watch_import_owners);
-    Py_XDECREF(result);
-    return watching = result != NULL;
+    return watching = succeeded(PyObject_CallNoArgs(package.watch_import_owners));
 }
 
 PyObject *import_with_owner(Handle *stream, go_foreign_array *array, PyObject *item_type, void *owner, OwnerKind kind,

@@ -20,9 +20,7 @@ static bool make_producers_wait(Handle *stream, PyObject *kept) {
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(kept); i++) {
         PyObject *item = PyList_GET_ITEM(kept, i);
         if (!Py_IS_TYPE(item, package.buffer) || !((Handle *)item)->kept) continue;
-        PyObject *result = PyObject_CallFunctionObjArgs(package.make_producer_wait, item, stream, NULL);
-        if (!result) return false;
-        Py_DECREF(result);
+        if (!succeeded(PyObject_CallFunctionObjArgs(package.make_producer_wait, item, stream, NULL))) return false;
     }
     return true;
 }
@@ -78,11 +76,7 @@ static bool launch(Handle *self, FAST_ARGS, PyObject **kept) {
 
     go_argument on_stack[STACK_ARGUMENTS], *tagged = on_stack;
     int64_t total = l.argument_count + l.read_count + l.write_count;
-    if (total > STACK_ARGUMENTS) {
-        PyObject *storage = PyByteArray_FromStringAndSize(NULL, total * sizeof(go_argument));
-        if (!keep(kept, storage)) return false;
-        tagged = (go_argument *)PyByteArray_AS_STRING(storage);
-    }
+    if (total > STACK_ARGUMENTS && !(tagged = keep_array(kept, total, sizeof *tagged))) return false;
     for (int64_t i = 0; i < l.argument_count; i++)
         if (!tag_value(args[3 + i], &tagged[i], kept) ||
             (tagged[i].tag == GO_ARG_UNSUPPORTED && !tag_array(self, args[3 + i], &tagged[i], kept)))
@@ -95,9 +89,8 @@ static bool launch(Handle *self, FAST_ARGS, PyObject **kept) {
 }
 
 static __attribute__((noinline)) PyObject *launch_any(Handle *self, FAST_ARGS) {
-    PyObject *kept = NULL;
+    OWNED PyObject *kept = NULL;
     bool launched = launch(self, args, nargs, kwnames, &kept) && (!kept || make_producers_wait(self, kept));
-    Py_XDECREF(kept);
     return launched ? Py_NewRef(Py_None) : NULL;
 }
 

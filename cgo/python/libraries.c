@@ -24,12 +24,10 @@ static int64_t current_handle(int place, int index) {
         if (reader == Py_None) return Py_DECREF(reader), 0;
         Py_XSETREF(readers[place], reader);
     }
-    PyObject *number = PyLong_FromLong(index);
+    OWNED PyObject *number = PyLong_FromLong(index);
     PyObject *answer = number ? PyObject_CallOneArg(readers[place], number) : NULL;
     if (answer && !PyLong_Check(answer)) Py_SETREF(answer, PyObject_GetAttr(answer, ptr));
-    int64_t handle = answer ? PyLong_AsLongLong(answer) : -1;
-    Py_XDECREF(number);
-    Py_XDECREF(answer);
+    int64_t handle = integer_of(answer);
     return handle == 0 ? GO_DL_LEGACY : handle;
 }
 
@@ -53,9 +51,7 @@ int64_t libraries_of_producer(PyObject *array, PyObject *device) {
     static int64_t last_libraries;
     if (gpu_index(device) < 0) return 0;
     if ((PyObject *)Py_TYPE(array) == last_type) return last_libraries;
-    PyObject *answer = PyObject_CallOneArg(package.libraries_of, (PyObject *)Py_TYPE(array));
-    int64_t libraries = answer ? PyLong_AsLongLong(answer) : -1;
-    Py_XDECREF(answer);
+    int64_t libraries = integer_of(PyObject_CallOneArg(package.libraries_of, (PyObject *)Py_TYPE(array)));
     if (libraries < 0) return -1;
     last_libraries = libraries;
     Py_XSETREF(last_type, Py_NewRef((PyObject *)Py_TYPE(array)));

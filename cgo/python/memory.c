@@ -14,9 +14,7 @@ static bool read_kind(const char *op, PyObject *name, int64_t *kind) {
 bool collected_garbage(void) {
     if (!PyErr_ExceptionMatches(PyExc_MemoryError)) return false;
     PyErr_Clear();
-    PyObject *done = PyObject_CallNoArgs(package.release_memory);
-    Py_XDECREF(done);
-    return done != NULL;
+    return succeeded(PyObject_CallNoArgs(package.release_memory));
 }
 
 static PyObject *allocate(Wait *wait, Handle *stream, go_allocation *request, PyObject *item_type) {
@@ -42,7 +40,8 @@ static PyObject *item_type_named(const char *name, PyObject **cache) {
 static PyObject *new_array(const Parameters *parameters, bool zero, FAST_ARGS) {
     static PyObject *float32;
     const char *op = parameters->op;
-    PyObject *a[MAX_PARAMETERS], *item_type, *buffer = NULL;
+    PyObject *a[MAX_PARAMETERS];
+    OWNED PyObject *item_type = NULL;
     int64_t shape[GO_MAX_AXES];
     go_allocation request = {.zero = zero, .shape = ADDRESS(shape)};
     Wait wait;
@@ -51,11 +50,8 @@ static PyObject *new_array(const Parameters *parameters, bool zero, FAST_ARGS) {
         !read_kind(op, a[2], &request.kind) || !wait_begin(&wait, op, a[4]) ||
         !(item_type = given(a[1]) ? resolve_item_type(a[1]) : item_type_named("float32", &float32)))
         return NULL;
-    Handle *stream = resolve_stream(op, a[3], NULL);
-    if (stream) buffer = allocate(&wait, stream, &request, item_type);
-    Py_XDECREF(stream);
-    Py_DECREF(item_type);
-    return buffer;
+    OWNED Handle *stream = resolve_stream(op, a[3], NULL);
+    return stream ? allocate(&wait, stream, &request, item_type) : NULL;
 }
 
 static PyObject *empty(PyObject *module, FAST_ARGS) {
@@ -93,7 +89,8 @@ static PyObject *manager_allocate(Handle *self, FAST_ARGS) {
         "MemoryManager.allocate", 1, 1, {"nbytes", "kind", "stream", "zero", "timeout"}};
     static PyObject *uint8;
     const char *op = parameters.op;
-    PyObject *a[MAX_PARAMETERS], *item_type, *buffer = NULL;
+    PyObject *a[MAX_PARAMETERS];
+    OWNED PyObject *item_type = NULL;
     int64_t size;
     go_allocation request = {.shape = ADDRESS(&size), .ndim = 1};
     Wait wait;
@@ -101,14 +98,11 @@ static PyObject *manager_allocate(Handle *self, FAST_ARGS) {
         !read_kind(op, a[1], &request.kind) || (request.zero = flag(a[3])) < 0 || !wait_begin(&wait, op, a[4]) ||
         !(item_type = item_type_named("uint8", &uint8)))
         return NULL;
-    Handle *stream = resolve_stream(op, a[2], self->device);
+    OWNED Handle *stream = resolve_stream(op, a[2], self->device);
     if (stream && stream->device != self->device)
-        PyErr_Format(PyExc_ValueError, "%s: the stream is on %S and the manager on %S; use one device", op,
-                     stream->device, self->device);
-    else if (stream) buffer = allocate(&wait, stream, &request, item_type);
-    Py_XDECREF(stream);
-    Py_DECREF(item_type);
-    return buffer;
+        return PyErr_Format(PyExc_ValueError, "%s: the stream is on %S and the manager on %S; use one device", op,
+                            stream->device, self->device);
+    return stream ? allocate(&wait, stream, &request, item_type) : NULL;
 }
 
 PyTypeObject MemoryManagerType = {

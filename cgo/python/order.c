@@ -18,9 +18,8 @@ static PyObject *new_mark(PyObject *module, PyObject *unused) {
 static PyObject *unordered_variable(PyObject *module, PyObject *unused) { return Py_NewRef(unordered); }
 
 bool is_unordered(void) {
-    PyObject *value = NULL;
+    OWNED PyObject *value = NULL;
     if (unordered_marks) PyContextVar_Get(unordered, NULL, &value); /* fails only on what is no ContextVar */
-    Py_XDECREF(value);
     return value && value != Py_None;
 }
 

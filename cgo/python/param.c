@@ -11,12 +11,10 @@ static _Thread_local Py_ssize_t changes; /* how often this thread has given any 
 
 /* The GIL stays held, so that Go's value and ours cannot disagree. */
 static int param_store(Param *self, PyObject *value) {
-    PyObject *kept = NULL;
+    OWNED PyObject *kept = NULL;
     go_argument tagged;
-    int64_t status = -1;
-    if (tag_value(value, &tagged, &kept) && refuse_unless_loaded())
-        status = checked(go.SetParam(self->handle.id, ADDRESS(&tagged)));
-    Py_XDECREF(kept);
+    if (!tag_value(value, &tagged, &kept) || !refuse_unless_loaded()) return -1;
+    int64_t status = checked(go.SetParam(self->handle.id, ADDRESS(&tagged)));
     if (status < 0 || (status > 0 && adopt(&self->handle, status, NULL) < 0)) return -1;
     Py_XSETREF(self->value, Py_NewRef(value));
     return 0;

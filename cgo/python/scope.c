@@ -18,11 +18,8 @@ static PyObject *current; /* a ContextVar: the innermost Scope, or None */
 bool scope_init(void) { return (current = PyContextVar_New("xpuruntime.current", NULL)) != NULL; }
 
 static bool set_innermost(Scope *scope) {
-    PyObject *value = Py_NewRef(scope ? (PyObject *)scope : Py_None); /* a collection could drop a borrowed one */
-    PyObject *token = PyContextVar_Set(current, value);
-    Py_DECREF(value);
-    Py_XDECREF(token);
-    return token != NULL;
+    OWNED PyObject *value = Py_NewRef(scope ? (PyObject *)scope : Py_None); /* a collection could drop a borrowed one */
+    return succeeded(PyContextVar_Set(current, value));
 }
 
 static Scope *skip_ended(Scope *scope) {
@@ -32,9 +29,8 @@ static Scope *skip_ended(Scope *scope) {
 
 /* Returns the innermost scope or NULL, borrowed from the context. */
 static Scope *innermost(void) {
-    PyObject *value = NULL;
+    OWNED PyObject *value = NULL;
     PyContextVar_Get(current, NULL, &value); /* fails only on what is no ContextVar */
-    Py_XDECREF(value);
     return value && Py_IS_TYPE(value, &ScopeType) ? skip_ended((Scope *)value) : NULL;
 }
 
@@ -72,10 +68,7 @@ static void scope_dealloc(Scope *self) {
 }
 
 PyObject *scope_enter(PyObject *owner, Handle *stream) {
-    Scope *scope = push(owner, stream);
-    if (!scope) return NULL;
-    Py_DECREF(scope);
-    return Py_NewRef(owner);
+    return succeeded((PyObject *)push(owner, stream)) ? Py_NewRef(owner) : NULL;
 }
 
 PyObject *scope_exit(PyObject *owner, PyObject *const *args, Py_ssize_t nargs) {
@@ -112,21 +105,17 @@ Handle *resolve_stream(const char *op, PyObject *stream, PyObject *device) {
     if (given(stream)) return id_of(op, "stream", stream, package.stream) < 0 ? NULL : if_usable(stream);
     for (Scope *scope = innermost(); scope; scope = skip_ended(scope->outer))
         if (!device || scope->stream->device == device) return if_usable((PyObject *)scope->stream);
-    Handle *home = resolve_device(device);
-    if (!home) return NULL;
-    Handle *legacy = if_usable(((Device *)home)->default_stream);
-    Py_DECREF(home);
-    return legacy;
+    OWNED Handle *home = resolve_device(device);
+    return home ? if_usable(((Device *)home)->default_stream) : NULL;
 }
 
 static PyObject *current_stream(PyObject *module, FAST_ARGS) {
     static const Parameters parameters = {"current_stream", 0, 1, {"device"}};
-    PyObject *a[MAX_PARAMETERS], *device = NULL;
+    PyObject *a[MAX_PARAMETERS];
+    OWNED PyObject *device = NULL;
     if (!unpack(&parameters, args, nargs, kwnames, a)) return NULL;
     if (given(a[0]) && !(device = (PyObject *)resolve_device(a[0]))) return NULL;
-    Handle *stream = resolve_stream(parameters.op, NULL, device);
-    Py_XDECREF(device);
-    return (PyObject *)stream;
+    return (PyObject *)resolve_stream(parameters.op, NULL, device);
 }
 
 static PyObject *current_device(PyObject *module, PyObject *unused) { return (PyObject *)resolve_device(NULL); }
@@ -173,11 +162,8 @@ PyTypeObject ScopeType = {
 };
 
 static PyObject *device_enter(PyObject *self, PyObject *unused) {
-    Handle *stream = resolve_stream("Device", NULL, self);
-    if (!stream) return NULL;
-    PyObject *result = scope_enter(self, stream);
-    Py_DECREF(stream);
-    return result;
+    OWNED Handle *stream = resolve_stream("Device", NULL, self);
+    return stream ? scope_enter(self, stream) : NULL;
 }
 
 static void device_dealloc(PyObject *self) {
@@ -188,12 +174,9 @@ static void device_dealloc(PyObject *self) {
 static PyObject *device_open(Device *self, PyObject *args) {
     long long id, stream;
     if (!PyArg_ParseTuple(args, "LL", &id, &stream)) return NULL;
-    PyObject *default_stream = wrap(package.stream, checked(stream), (PyObject *)self);
-    if (!default_stream || adopt(&self->handle, checked(id), NULL) < 0) {
-        Py_XDECREF(default_stream);
-        return NULL;
-    }
-    self->default_stream = default_stream;
+    OWNED PyObject *default_stream = wrap(package.stream, checked(stream), (PyObject *)self);
+    if (!default_stream || adopt(&self->handle, checked(id), NULL) < 0) return NULL;
+    self->default_stream = Py_NewRef(default_stream);
     Py_RETURN_NONE;
 }
 

@@ -38,23 +38,18 @@ static bool is_hidden(PyCodeObject *code) {
 
 /* Returns the site's number, HIDDEN, or 0 with an exception set. */
 static int64_t look_up(PyCodeObject *code, int offset) {
-    PyObject *key = Py_BuildValue("Li", (long long)ADDRESS(code), offset);
-    PyObject *site = key ? Py_BuildValue("Oi", code, offset) : NULL;
-    PyObject *number = site ? Py_XNewRef(PyDict_GetItemWithError(numbers, key)) : NULL;
-    if (site && !number && PyList_Append(sites, site) == 0) {
-        number = PyLong_FromSsize_t(is_hidden(code) ? HIDDEN : PyList_GET_SIZE(sites));
-        if (number && PyDict_SetItem(numbers, key, number) < 0) Py_CLEAR(number);
-    }
-    int64_t result = number ? PyLong_AsLongLong(number) : 0;
-    Py_XDECREF(key);
-    Py_XDECREF(site);
-    Py_XDECREF(number);
-    return result;
+    OWNED PyObject *key = Py_BuildValue("Li", (long long)ADDRESS(code), offset);
+    OWNED PyObject *site = key ? Py_BuildValue("Oi", code, offset) : NULL;
+    if (!site) return 0;
+    PyObject *known = PyDict_GetItemWithError(numbers, key);
+    if (known) return PyLong_AsLongLong(known);
+    if (PyList_Append(sites, site) < 0) return 0;
+    OWNED PyObject *number = PyLong_FromSsize_t(is_hidden(code) ? HIDDEN : PyList_GET_SIZE(sites));
+    return number && PyDict_SetItem(numbers, key, number) == 0 ? PyLong_AsLongLong(number) : 0;
 }
 
 static int64_t number_of(PyFrameObject *frame) {
-    PyCodeObject *code = PyFrame_GetCode(frame);
-    Py_DECREF(code); /* the frame keeps it */
+    OWNED PyCodeObject *code = PyFrame_GetCode(frame);
     int offset = offset_in(frame);
     size_t place = ((size_t)code / 16 * 31 + (size_t)offset / 2) % CACHE_SIZE;
     if (cache[place].code != code || cache[place].offset != offset) {
@@ -70,9 +65,8 @@ void note_site(void) {
     if (forked) return;
     if (!site) site = (int64_t *)(intptr_t)go.SiteAddress();
     int64_t number = HIDDEN;
-    PyFrameObject *frame = (PyFrameObject *)Py_XNewRef((PyObject *)PyEval_GetFrame());
+    OWNED PyFrameObject *frame = (PyFrameObject *)Py_XNewRef((PyObject *)PyEval_GetFrame());
     while (frame && (number = number_of(frame)) == HIDDEN) Py_SETREF(frame, PyFrame_GetBack(frame));
-    Py_XDECREF(frame);
     *site = Py_MAX(number, 0);
 }
 

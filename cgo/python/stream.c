@@ -18,12 +18,10 @@ static int stream_init(Handle *self, FAST_ARGS) {
         if (!PyUnicode_Check(a[3])) return wrong_type("Stream", "name", "a str or None", a[3]), -1;
         if (!(name = PyUnicode_AsUTF8AndSize(a[3], &length))) return -1;
     }
-    Handle *device = resolve_device(a[2]);
+    OWNED Handle *device = resolve_device(a[2]);
     if (!device) return -1;
     int64_t status = WITHOUT_GIL(go.NewStream(device->id, priority, non_blocking, ADDRESS(name), length));
-    int result = adopt(self, status, (PyObject *)device);
-    Py_DECREF(device);
-    return result;
+    return adopt(self, status, (PyObject *)device);
 }
 
 PyObject *stream_construct(PyObject *type, PyObject *const *args, size_t nargsf, PyObject *kwnames) {
@@ -55,13 +53,7 @@ static PyObject *stream_wait_for_work(Handle *self, FAST_ARGS) {
     return synchronize(self, false, args, nargs, kwnames);
 }
 
-static PyObject *stream_callbacks(Stream *self, void *unused) {
-    PyObject *made = self->callbacks ? NULL : PySet_New(NULL);
-    if (self->callbacks) /* a collection may have let another thread in */
-        Py_XDECREF(made);
-    else self->callbacks = made;
-    return Py_XNewRef(self->callbacks);
-}
+static PyObject *stream_callbacks(Stream *self, void *unused) { return lazy_set(&self->callbacks); }
 
 static int stream_share_callbacks(Stream *self, PyObject *value, void *unused) {
     if (!value || !PySet_Check(value)) return PyErr_Format(PyExc_TypeError, "a stream's callbacks are a set"), -1;

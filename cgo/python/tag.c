@@ -9,6 +9,11 @@ bool keep(PyObject **kept, PyObject *owner) {
     return ok;
 }
 
+void *keep_array(PyObject **kept, size_t count, size_t item_size) {
+    PyObject *storage = PyByteArray_FromStringAndSize(NULL, count * item_size);
+    return keep(kept, storage) ? memset(PyByteArray_AS_STRING(storage), 0, count * item_size) : NULL;
+}
+
 static void tag_int(PyObject *value, go_argument *out) {
     int overflow;
     out->tag = GO_ARG_INT;
@@ -25,8 +30,7 @@ static void tag_int(PyObject *value, go_argument *out) {
 
 static bool tag_new_int(PyObject *integer, go_argument *out) {
     if (integer) tag_int(integer, out);
-    Py_XDECREF(integer);
-    return integer != NULL;
+    return succeeded(integer);
 }
 
 /* A Fraction or a long double may be an integer that a double would round. */
@@ -46,9 +50,8 @@ static bool tag_unsupported(PyObject *value, go_argument *out, PyObject **kept) 
 
 static bool tag_vector(PyObject *tuple, go_argument *out, PyObject **kept) {
     Py_ssize_t count = PyTuple_GET_SIZE(tuple);
-    PyObject *storage = PyByteArray_FromStringAndSize(NULL, count * sizeof(go_argument));
-    if (!keep(kept, storage)) return false;
-    go_argument *lanes = (go_argument *)PyByteArray_AS_STRING(storage);
+    go_argument *lanes = keep_array(kept, count, sizeof *lanes);
+    if (!lanes) return false;
     for (Py_ssize_t i = 0; i < count; i++) {
         PyObject *lane = PyTuple_GET_ITEM(tuple, i);
         if (!(PyTuple_Check(lane) ? tag_unsupported : tag_value)(lane, &lanes[i], kept)) return false;
@@ -66,16 +69,12 @@ static bool tag_complex(PyObject *value, go_argument *out, PyObject **kept) {
 
 /* Returns a structured scalar in the native byte order. One that holds objects is refused. */
 static PyObject *native_struct(PyObject *value) {
-    PyObject *dtype = PyObject_GetAttrString(value, "dtype"), *native = NULL;
-    PyObject *item_type = dtype ? resolve_item_type(dtype) : NULL;
-    if (item_type) {
-        PyObject *wanted = PyTuple_GET_ITEM(item_type, 0);
-        int same = PyObject_RichCompareBool(dtype, wanted, Py_EQ);
-        if (same >= 0) native = same ? Py_NewRef(value) : PyObject_CallMethod(value, "astype", "O", wanted);
-    }
-    Py_XDECREF(dtype);
-    Py_XDECREF(item_type);
-    return native;
+    OWNED PyObject *dtype = PyObject_GetAttrString(value, "dtype");
+    OWNED PyObject *item_type = dtype ? resolve_item_type(dtype) : NULL;
+    if (!item_type) return NULL;
+    PyObject *wanted = PyTuple_GET_ITEM(item_type, 0);
+    int same = PyObject_RichCompareBool(dtype, wanted, Py_EQ);
+    return same < 0 ? NULL : same ? Py_NewRef(value) : PyObject_CallMethod(value, "astype", "O", wanted);
 }
 
 static bool tag_struct(PyObject *value, go_argument *out, PyObject **kept) {
@@ -98,10 +97,8 @@ static long kind_of(PyObject *type) {
     static size_t answers;
     for (size_t i = 0; i < Py_ARRAY_LENGTH(known); i++)
         if (known[i].type == type) return known[i].kind;
-    PyObject *answer = PyObject_CallOneArg(package.argument_kind, type);
-    if (!answer) return -1;
-    long kind = PyLong_AsLong(answer);
-    Py_DECREF(answer);
+    long kind = integer_of(PyObject_CallOneArg(package.argument_kind, type));
+    if (kind < 0) return -1;
     size_t oldest = answers++ % Py_ARRAY_LENGTH(known);
     known[oldest].kind = kind;
     Py_XSETREF(known[oldest].type, Py_NewRef(type));

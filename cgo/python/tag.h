@@ -8,6 +8,8 @@
 
 /* Takes over the reference to owner, which may be the NULL of a failed call. */
 bool keep(PyObject **kept, PyObject *owner);
+/* Returns zeroed memory that lasts as long as *kept. */
+void *keep_array(PyObject **kept, size_t count, size_t item_size);
 bool tag_value(PyObject *value, go_argument *out, PyObject **kept);
 bool tag_handle(PyObject *value, int64_t kind, go_argument *out);
 

@@ -21,21 +21,17 @@ typedef struct {
 } Tracer;
 
 static long recall(Tracer *self, void *address) {
-    PyObject *key = PyLong_FromVoidPtr(address);
+    OWNED PyObject *key = PyLong_FromVoidPtr(address);
     PyObject *answer = key ? PyDict_GetItemWithError(self->answers, key) : NULL;
-    Py_XDECREF(key);
     return answer ? PyLong_AsLong(answer) : PyErr_Occurred() ? -1 : UNKNOWN;
 }
 
 /* Calls the listener, and remembers its answer under address, unless that is NULL. */
 static long ask(Tracer *self, const char *method, PyFrameObject *frame, PyObject *detail, void *address) {
-    PyObject *answer = PyObject_CallMethod(self->listener, method, "OO", frame, detail ? detail : Py_None);
+    OWNED PyObject *answer = PyObject_CallMethod(self->listener, method, "OO", frame, detail ? detail : Py_None);
     if (!answer) return -1;
-    PyObject *key = address ? PyLong_FromVoidPtr(address) : NULL;
-    long result = address && (!key || PyDict_SetItem(self->answers, key, answer) < 0) ? -1 : PyLong_AsLong(answer);
-    Py_XDECREF(key);
-    Py_DECREF(answer);
-    return result;
+    OWNED PyObject *key = address ? PyLong_FromVoidPtr(address) : NULL;
+    return address && (!key || PyDict_SetItem(self->answers, key, answer) < 0) ? -1 : PyLong_AsLong(answer);
 }
 
 static int on_event(PyObject *object, PyFrameObject *frame, int event, PyObject *detail) {
@@ -49,8 +45,7 @@ static int on_event(PyObject *object, PyFrameObject *frame, int event, PyObject 
     }
     if (builtin_ends) return 0;
 
-    PyCodeObject *code = PyFrame_GetCode(frame);
-    Py_DECREF(code);
+    OWNED PyCodeObject *code = PyFrame_GetCode(frame);
     long mode = recall(self, code);
     if (event == PyTrace_CALL) {
         if (mode == UNKNOWN || mode == FRAME_WATCHED)
@@ -88,7 +83,7 @@ static PyObject *call_traced(PyObject *module, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "OO!OO!O!", &listener, &PyDict_Type, &answers, &function, &PyTuple_Type, &args,
                           &PyDict_Type, &kwargs))
         return NULL;
-    Tracer *self = (Tracer *)TracerType.tp_alloc(&TracerType, 0);
+    OWNED Tracer *self = (Tracer *)TracerType.tp_alloc(&TracerType, 0);
     if (!self) return NULL;
     PyThreadState *thread = PyThreadState_Get();
     self->listener = Py_NewRef(listener), self->answers = Py_NewRef(answers);
@@ -97,12 +92,9 @@ static PyObject *call_traced(PyObject *module, PyObject *arguments) {
     PyEval_SetProfile(on_event, (PyObject *)self);
     /* Inside a debugger's own callback, Python reports nothing. */
     bool whole = !thread->tracing;
-    PyObject *result = PyObject_Call(function, args, kwargs), *type, *error, *traceback;
-    PyErr_Fetch(&type, &error, &traceback);
-    if (thread->c_profileobj == (PyObject *)self) PyEval_SetProfile(self->outer, self->outer_object);
+    PyObject *result = PyObject_Call(function, args, kwargs);
+    if (thread->c_profileobj == (PyObject *)self) KEEPING_ERROR(PyEval_SetProfile(self->outer, self->outer_object));
     else whole = false;
-    PyErr_Restore(type, error, traceback);
-    Py_DECREF(self);
     return result ? Py_BuildValue("NO", result, whole ? Py_True : Py_False) : NULL;
 }
 
