@@ -76,8 +76,8 @@ static bool evicted_graphs(void) {
     return evicted;
 }
 
-static PyObject *evict_for_torch(PyObject *module, PyObject *function) {
-    if (!evict) __atomic_store_n(&evict, Py_NewRef(function), __ATOMIC_RELEASE);
+FUNCTION(evict_for_torch, O, "Takes what to call before PyTorch is refused memory.") {
+    if (!evict) __atomic_store_n(&evict, Py_NewRef(argument), __ATOMIC_RELEASE);
     Py_RETURN_NONE;
 }
 
@@ -172,18 +172,20 @@ HOOK CheckpointDelta xpuruntime_torch_restore_pool(void *allocator, int8_t devic
     return (CheckpointDelta){.allocated = {owners, end, end}};
 }
 
-static PyObject *get_thread_number(PyObject *module, PyObject *unused) { return PyLong_FromLongLong(thread_number()); }
+FUNCTION(thread_number, NOARGS, "Returns the number by which the allocator knows this thread.") {
+    return PyLong_FromLongLong(thread_number());
+}
 
-static PyObject *prepare_torch_hooks(PyObject *module, PyObject *addresses) {
+FUNCTION(prepare_torch_hooks, O, "Takes the addresses of the C++ functions that the hooks call.") {
     int64_t symbols[sizeof cxx / sizeof(void *)] = {0};
     if (!refuse_unless_loaded() ||
-        read_integers("use_allocator", "addresses", addresses, symbols, Py_ARRAY_LENGTH(symbols)) < 0)
+        read_integers("use_allocator", "addresses", argument, symbols, Py_ARRAY_LENGTH(symbols)) < 0)
         return NULL;
     memcpy(&cxx, symbols, sizeof cxx);
     Py_RETURN_NONE;
 }
 
-static PyObject *allocate_external(PyObject *module, PyObject *args) {
+FUNCTION(allocate_external, VARARGS, "Returns the address of new memory for one stream or any, and its owner.") {
     long long index, size, stream = GO_ANY_STREAM;
     int64_t address, thread = thread_number();
     PyObject *stream_owner = Py_None;
@@ -195,13 +197,3 @@ static PyObject *allocate_external(PyObject *module, PyObject *args) {
     owner->kept = Py_NewRef(stream_owner);
     return Py_BuildValue("LN", (long long)address, owner);
 }
-
-PyMethodDef allocator_functions[] = {
-    {"evict_for_torch", evict_for_torch, METH_O, "Takes what to call before PyTorch is refused memory."},
-    {"prepare_torch_hooks", prepare_torch_hooks, METH_O,
-     "Takes the addresses of the C++ functions that the hooks call."},
-    {"thread_number", get_thread_number, METH_NOARGS, "Returns the number by which the allocator knows this thread."},
-    {"allocate_external", allocate_external, METH_VARARGS,
-     "Returns the address of new memory for one stream or any, and its owner."},
-    {0},
-};

@@ -19,13 +19,10 @@ PyObject *wrap_buffer(int64_t status, PyObject *device, PyObject *item_type) {
 }
 
 static void buffer_dealloc(PyObject *object) {
-    PyObject *item_type = ((Buffer *)object)->item_type, *shape = ((Buffer *)object)->shape;
-    Py_CLEAR(((Buffer *)object)->export);
-    PyObject *family = ((Buffer *)object)->family;
+    Buffer *self = (Buffer *)object;
+    OWNED PyObject *item_type = self->item_type, *shape = self->shape, *family = self->family; /* they outlive the id */
+    Py_CLEAR(self->export);
     handle_dealloc(object);
-    Py_XDECREF(item_type);
-    Py_XDECREF(shape);
-    Py_XDECREF(family);
 }
 
 static PyObject *buffer_family(Buffer *self, void *unused) { return lazy_set(&self->family); }
@@ -92,12 +89,10 @@ static PyObject *buffer_span(Handle *self, PyObject *unused) {
 }
 
 static PyObject *buffer_window(Handle *self, FAST_ARGS) {
-    static const Parameters parameters = {"Buffer", 3, 3, {"offset", "shape", "dtype"}};
-    PyObject *a[MAX_PARAMETERS];
+    UNPACK("Buffer", 3, 3, "offset", "shape", "dtype");
     OWNED PyObject *item_type = NULL;
     int64_t offset, ndim, shape[GO_MAX_AXES];
-    if (!unpack(&parameters, args, nargs, kwnames, a) || !usable(self) ||
-        !read_integer(parameters.op, "offset", a[0], &offset) ||
+    if (!usable(self) || !read_integer(parameters.op, "offset", a[0], &offset) ||
         (ndim = read_integers(parameters.op, "shape", a[1], shape, GO_MAX_AXES)) < 0 ||
         !(item_type = resolve_item_type(a[2])))
         return NULL;
@@ -119,7 +114,7 @@ static PyObject *buffer_reshape(Buffer *self, PyObject *new_shape) {
     return wrap_view(status, self, self->item_type);
 }
 
-static PyObject *adopt_buffer(PyObject *module, PyObject *args) {
+FUNCTION(adopt_buffer, VARARGS, "Returns a Buffer that owns an id.") {
     long long id;
     PyObject *device, *item_type;
     if (!PyArg_ParseTuple(args, "LO!O!", &id, &DeviceType, &device, &PyTuple_Type, &item_type)) return NULL;
@@ -133,20 +128,10 @@ static PyObject *buffer_adopt_view(Buffer *self, PyObject *args) {
     return wrap_view(checked(id), self, item_type);
 }
 
-static PyObject *item_type_of(PyObject *module, PyObject *dtype) { return resolve_item_type(dtype); }
-
-PyMethodDef buffer_functions[] = {
-    {"resolve_item_type", item_type_of, METH_O, "Returns the ItemType of a dtype."},
-    {"adopt_buffer", adopt_buffer, METH_VARARGS, "Returns a Buffer that owns an id."},
-    {0},
-};
+FUNCTION(resolve_item_type, O, "Returns the ItemType of a dtype.") { return resolve_item_type(argument); }
 
 PyTypeObject BufferType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "xpuruntime._core.Buffer",
-    .tp_base = &HandleType,
-    .tp_basicsize = sizeof(Buffer),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    HANDLE_TYPE("Buffer", Buffer),
     .tp_dealloc = buffer_dealloc,
     .tp_as_buffer = &buffer_protocol,
     .tp_methods =

@@ -10,15 +10,10 @@ static PyObject *call_with_cleanup(PyObject *pair, FAST_ARGS) {
     return NULL;
 }
 
-static PyObject *with_cleanup(PyObject *module, PyObject *pair) {
+FUNCTION(with_cleanup, VARARGS, "Returns a method that calls cleanup(self) if it raises.") {
     static PyMethodDef definition = FAST_METHOD("__exit__", call_with_cleanup, NULL);
     PyObject *method, *cleanup;
-    if (!PyArg_ParseTuple(pair, "OO", &method, &cleanup)) return NULL;
-    OWNED PyObject *function = PyCFunction_New(&definition, pair);
+    if (!PyArg_ParseTuple(args, "OO", &method, &cleanup)) return NULL;
+    OWNED PyObject *function = PyCFunction_New(&definition, args);
     return function ? PyInstanceMethod_New(function) : NULL;
 }
-
-PyMethodDef cleanup_functions[] = {
-    {"with_cleanup", with_cleanup, METH_VARARGS, "Returns a method that calls cleanup(self) if it raises."},
-    {0},
-};

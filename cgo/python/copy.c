@@ -15,7 +15,7 @@ static PyObject *item_bytes(PyObject *item_type, PyObject *value) {
     return checked(length) >= 0 ? PyBytes_FromStringAndSize(bytes, length) : NULL;
 }
 
-static PyObject *convert_item(PyObject *module, PyObject *args) {
+FUNCTION(item_bytes, VARARGS, "Returns a value as the bytes of one item.") {
     PyObject *item_type, *value;
     if (!PyArg_ParseTuple(args, "O!O", &PyTuple_Type, &item_type, &value) || !refuse_unless_loaded()) return NULL;
     return item_bytes(item_type, value);
@@ -36,11 +36,9 @@ static PyObject *fill_array(Handle *self, Wait *wait, PyObject *array, PyObject 
 }
 
 PyObject *stream_fill(Handle *self, FAST_ARGS) {
-    static const Parameters parameters = {"Stream.fill", 2, 2, {"buffer", "value", "timeout"}};
-    PyObject *a[MAX_PARAMETERS];
+    UNPACK("Stream.fill", 2, 2, "buffer", "value", "timeout");
     Wait wait;
-    if (!unpack(&parameters, args, nargs, kwnames, a) || !usable(self) || !wait_begin(&wait, parameters.op, a[2]))
-        return NULL;
+    if (!usable(self) || !wait_begin(&wait, parameters.op, a[2])) return NULL;
     if (!Py_IS_TYPE(a[0], package.buffer)) return fill_array(self, &wait, a[0], a[1]);
     return usable((Handle *)a[0]) ? fill(self, &wait, (Buffer *)a[0], a[1]) : NULL;
 }
@@ -54,10 +52,8 @@ static int64_t transfer_on(Handle *stream, Wait *wait, go_transfer *t, PyObject 
 /* Returns the id of an array's dtype if the array can be copied as it is, or else 0 and no exception.
  * The package's own function handles the rest, and explains what is wrong. */
 static int64_t plain_array_type(PyObject *array, Buffer *buffer, bool written) {
-    static PyObject *dtype_name;
     if (strcmp(Py_TYPE(array)->tp_name, "numpy.ndarray") != 0) return 0;
-    if (!dtype_name) dtype_name = PyUnicode_InternFromString("dtype");
-    OWNED PyObject *dtype = dtype_name ? PyObject_GetAttr(array, dtype_name) : NULL;
+    OWNED PyObject *dtype = PyObject_GetAttr(array, interned.dtype);
     bool plain = dtype == PyTuple_GET_ITEM(buffer->item_type, 0);
     Py_buffer view;
     if (plain && written && (plain = PyObject_GetBuffer(array, &view, PyBUF_STRIDED) == 0)) PyBuffer_Release(&view);
@@ -66,9 +62,8 @@ static int64_t plain_array_type(PyObject *array, Buffer *buffer, bool written) {
 }
 
 PyObject *stream_copy(Handle *self, FAST_ARGS) {
-    static const Parameters parameters = {COPY, 2, 2, {"dst", "src", "dst_region", "src_region", "timeout"}};
-    PyObject *a[MAX_PARAMETERS];
-    if (!unpack(&parameters, args, nargs, kwnames, a) || !usable(self)) return NULL;
+    UNPACK(COPY, 2, 2, "dst", "src", "dst_region", "src_region", "timeout");
+    if (!usable(self)) return NULL;
     if (Py_IS_TYPE(a[0], package.buffer) && Py_IS_TYPE(a[1], package.buffer) && !given(a[2]) && !given(a[3]) &&
         !given(a[4])) {
         Handle *dst = (Handle *)a[0], *src = (Handle *)a[1];
@@ -91,7 +86,7 @@ PyObject *stream_copy(Handle *self, FAST_ARGS) {
     return PyObject_Vectorcall(package.copy, all, 6, NULL);
 }
 
-static PyObject *copy_region(PyObject *module, PyObject *args) {
+FUNCTION(copy_region, VARARGS, "Queues a copy between regions of Buffers.") {
     Handle *stream, *dst, *src;
     Index to, from;
     PyObject *timeout;
@@ -116,7 +111,7 @@ static int64_t run_transfer(Wait *wait, go_transfer *t, PyObject *array) {
     return status;
 }
 
-static PyObject *copy_array(PyObject *module, PyObject *args) {
+FUNCTION(copy_array, VARARGS, "Copies between an array and a region of a Buffer.") {
     const char *op;
     int upload;
     Handle *stream, *buffer;
@@ -136,7 +131,7 @@ static PyObject *copy_array(PyObject *module, PyObject *args) {
     return none_from(transfer_on(stream, &wait, &t, array));
 }
 
-static PyObject *upload_new(PyObject *module, PyObject *args) {
+FUNCTION(upload_new, VARARGS, "Returns a new Buffer with an array's contents.") {
     PyObject *chosen, *array, *item_type, *timeout;
     long long array_type;
     Wait wait;
@@ -150,7 +145,7 @@ static PyObject *upload_new(PyObject *module, PyObject *args) {
     return wrap_buffer(status, stream->device, item_type);
 }
 
-static PyObject *read_into(PyObject *module, PyObject *args) {
+FUNCTION(read_into, VARARGS, "Waits for a Buffer's writers and copies it into an array.") {
     const char *op;
     Buffer *buffer;
     PyObject *array, *timeout;
@@ -165,12 +160,3 @@ static PyObject *read_into(PyObject *module, PyObject *args) {
                      .item_type = item_type_id(buffer->item_type)};
     return none_from(run_transfer(&wait, &t, array));
 }
-
-PyMethodDef copy_functions[] = {
-    {"item_bytes", convert_item, METH_VARARGS, "Returns a value as the bytes of one item."},
-    {"copy_region", copy_region, METH_VARARGS, "Queues a copy between regions of Buffers."},
-    {"copy_array", copy_array, METH_VARARGS, "Copies between an array and a region of a Buffer."},
-    {"upload_new", upload_new, METH_VARARGS, "Returns a new Buffer with an array's contents."},
-    {"read_into", read_into, METH_VARARGS, "Waits for a Buffer's writers and copies it into an array."},
-    {0},
-};

@@ -53,35 +53,63 @@ static inline int64_t integer_of(PyObject *result) {
 
 /* module.c */
 
-/* X(field, name) for what the Python package gives us through connect(). */
-#define EACH_CLASS(X)                                                                              \
-    X(stream, "Stream") X(event, "Event") X(gate, "Gate") X(buffer, "Buffer") X(kernel, "Kernel")
-#define EACH_EXCHANGE_HOOK(X)                                                                      \
-    X(dlpack_code) X(dlpack_item_type) X(stream_for_array) X(import_ndarray) X(import_cuda_array) \
-    X(make_producer_wait) X(stream_owner) X(clone) X(watch_import_owners) X(check_for)              \
-    X(stream_reader) X(libraries_of)
-#define EACH_HOOK(X)                                                                               \
-    X(ClosedError) X(ForkError) X(exception_for) X(open_device) X(default_device) X(item_types)   \
-    X(item_type) X(item_bytes) X(argument_kind) X(copy) X(release_memory) X(warn)                    \
-    EACH_EXCHANGE_HOOK(X)
+/* X(module, name, field) for the package's classes, and X(module, name) for all else that we need of it. */
+#define EACH_CLASS(X)                                                                           \
+    X(stream, Stream, stream) X(event, Event, event) X(event, Gate, gate) X(buffer, Buffer, buffer) \
+    X(kernel, Kernel, kernel) X(device, Device, device)
+#define EACH_HOOK(X)                                                                            \
+    X(errors, ClosedError) X(errors, ForkError)                                                 \
+    X(_native, exception_for) X(_native, warn)                                                  \
+    X(_dtypes, item_types) X(_dtypes, item_type) X(_dtypes, item_bytes) X(_dtypes, argument_kind) \
+    X(_transfer, copy) X(_shortage, release_memory) X(_array_checks, check_for)                 \
+    X(_exchange, dlpack_code) X(_exchange, dlpack_item_type) X(_exchange, stream_for_array)     \
+    X(_exchange, import_ndarray) X(_exchange, import_cuda_array) X(_exchange, make_producer_wait) \
+    X(_exchange, stream_owner) X(_exchange, clone) X(_exchange, watch_import_owners)            \
+    X(_frameworks, stream_reader) X(_frameworks, libraries_of) X(races, unordered_variable)
 
-typedef struct {
-#define FIELD(field, name) PyTypeObject *field;
-    EACH_CLASS(FIELD)
-#undef FIELD
-#define FIELD(field) PyObject *field;
-    EACH_HOOK(FIELD)
-#undef FIELD
-} Package;
+/* The strings that hot calls look things up by. */
+#define EACH_NAME(X) \
+    X(__dlpack__) X(__dlpack_device__) X(__name__) X(dtype) X(ptr) X(torch) X(cupy) X(stream) X(max_version)
 
-extern Package package;
+#define CLASS_FIELD(module, name, field) PyTypeObject *field;
+#define HOOK_FIELD(module, name) PyObject *name;
+#define NAME_FIELD(name) PyObject *name;
+
+extern struct Package { EACH_CLASS(CLASS_FIELD) EACH_HOOK(HOOK_FIELD) } package;
+extern struct Interned { EACH_NAME(NAME_FIELD) } interned;
+
+typedef struct Function {
+    PyMethodDef table[2];
+    struct Function *next;
+} Function;
+
+extern Function *functions;
+
+#define FAST_ARGS PyObject *const *args, Py_ssize_t nargs, PyObject *kwnames
+#define METH_FAST (METH_FASTCALL | METH_KEYWORDS)
+#define TAKES_FAST FAST_ARGS
+#define TAKES_NOARGS PyObject *unused
+#define TAKES_O PyObject *argument
+#define TAKES_VARARGS PyObject *args
+
+/* Begins a function of the module, which lists itself as the library loads. convention is the end of a METH_ flag. */
+#define FUNCTION(name, convention, doc)                                                                  \
+    static PyObject *py_##name(PyObject *module, TAKES_##convention);                                    \
+    __attribute__((constructor)) static void list_##name(void) {                                         \
+        static Function entry = {{{#name, (PyCFunction)(void (*)(void))py_##name, METH_##convention, doc}}}; \
+        entry.next = functions, functions = &entry;                                                      \
+    }                                                                                                    \
+    static PyObject *py_##name(PyObject *module, TAKES_##convention)
+
+/* The slots that every type starts with. */
+#define TYPE(name, layout, flags)                                                               \
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "xpuruntime._core." name, .tp_basicsize = sizeof(layout), \
+    .tp_flags = Py_TPFLAGS_DEFAULT | (flags)
 
 /* arguments.c */
 
 #define MAX_PARAMETERS 7
-#define FAST_ARGS PyObject *const *args, Py_ssize_t nargs, PyObject *kwnames
-#define FAST_METHOD(name, function, doc) \
-    {name, (PyCFunction)(void (*)(void))function, METH_FASTCALL | METH_KEYWORDS, doc}
+#define FAST_METHOD(name, function, doc) {name, (PyCFunction)(void (*)(void))function, METH_FAST, doc}
 
 typedef struct {
     const char *op;
@@ -99,6 +127,12 @@ static inline bool unpack(const Parameters *parameters, FAST_ARGS, PyObject *out
     for (int i = 0; i < MAX_PARAMETERS; i++) out[i] = i < parameters->positional && i < nargs ? args[i] : NULL;
     return true;
 }
+
+/* Declares a function's `parameters`, and unpacks its arguments into `a`, or returns NULL from it. */
+#define UNPACK(op, required, positional, ...)                                       \
+    static const Parameters parameters = {op, required, positional, {__VA_ARGS__}}; \
+    PyObject *a[MAX_PARAMETERS];                                                    \
+    if (!unpack(&parameters, args, nargs, kwnames, a)) return NULL
 
 PyObject *wrong_type(const char *op, const char *name, const char *expected, PyObject *found);
 /* Integers beyond 64 bits are clamped, which leaves them out of any range that Go accepts. */
@@ -140,7 +174,6 @@ static inline void release_import_owners(void) {
 /* site.c */
 
 extern bool noting_sites; /* races are being checked, so Go wants to know who calls */
-extern PyMethodDef site_functions[];
 
 /* Tells Go which line of the user's program this thread is at. It never raises. */
 void note_site(void);
@@ -148,17 +181,10 @@ void note_site(void);
 /* tracer.c, guards.c */
 
 extern PyTypeObject TracerType, GuardsType, DictWritesType;
-extern PyMethodDef tracer_functions[], guard_functions[];
-
-/* cleanup.c */
-
-extern PyMethodDef cleanup_functions[];
 
 /* fork_copy.c */
 
 typedef struct ForkCopy ForkCopy;
-
-extern PyMethodDef fork_copy_functions[];
 
 /* From begin to end, a forked child gets its own copy of these bytes of host memory. */
 ForkCopy *begin_fork_copy(int64_t address, int64_t bytes);
@@ -169,7 +195,6 @@ void end_fork_copy(ForkCopy *copy);
 
 extern go_entries go;
 extern bool forked; /* this is the child of a process that had loaded Go */
-extern PyMethodDef ffi_functions[];
 
 typedef struct {
     const char *op;
@@ -236,17 +261,18 @@ typedef struct {
     PyObject *weakrefs;
 } Handle;
 
-typedef int (*Initializer)(Handle *self, FAST_ARGS);
-
 extern PyTypeObject HandleType;
+
+#define HANDLE_TYPE(name, layout) TYPE(name, layout, Py_TPFLAGS_BASETYPE), .tp_base = &HandleType
 
 bool refuse_unusable(Handle *self);
 int64_t id_of_any(const char *op, const char *name, PyObject *argument, PyTypeObject *type);
 /* adopt and wrap take a checked status, and drop it if they fail. */
 int adopt(Handle *self, int64_t status, PyObject *device);
 PyObject *wrap(PyTypeObject *type, int64_t status, PyObject *device);
-PyObject *construct(Initializer init, PyObject *type, FAST_ARGS);
-int init_from_tuple(Initializer init, PyObject *self, PyObject *args, PyObject *kwargs);
+/* These serve as tp_vectorcall and tp_init, for an `__init__` that is written as a FAST_METHOD. */
+PyObject *construct(PyObject *(*init)(Handle *self, FAST_ARGS), PyObject *type, FAST_ARGS);
+int init_from_tuple(PyMethodDef *init, PyObject *self, PyObject *args, PyObject *kwargs);
 void handle_dealloc(PyObject *self);
 /* Returns a new reference to the set in *field, which it makes if there is none. */
 PyObject *lazy_set(PyObject **field);
@@ -268,9 +294,7 @@ static inline int64_t id_of(const char *op, const char *name, PyObject *argument
 /* order.c */
 
 extern Py_ssize_t unordered_marks; /* while there are none, no context is unordered */
-extern PyMethodDef order_functions[];
 
-bool order_init(void);
 bool is_unordered(void);
 /* Returns what Go takes for a stream: its id, or the address of *ordering. It never raises. */
 int64_t order_by_context(go_ordering *ordering, Handle *stream);
@@ -278,8 +302,6 @@ int64_t order_by_context(go_ordering *ordering, Handle *stream);
 /* libraries.c */
 
 enum { TORCH_LIBRARY = 1, CUPY_LIBRARY = 2, ANY_LIBRARY = 7 }; /* the third bit stands for the legacy stream */
-
-extern PyMethodDef library_functions[];
 
 /* Returns -1 for the CPU device. It never raises. */
 int gpu_index(PyObject *device);
@@ -315,14 +337,13 @@ bool spare_producer(int64_t libraries, PyObject *device, int64_t *stream);
 /* host_array.c */
 
 extern PyTypeObject HostArrayBaseType;
-extern PyMethodDef host_array_functions[];
 
 /* scope.c */
 
 typedef struct {
     Handle handle;
-    PyObject *default_stream;
-    int64_t place; /* 2 more than gpu_index, or 0 until that is asked for */
+    PyObject *default_stream; /* it holds the device, so an open one is never deallocated */
+    int64_t place;            /* 2 more than gpu_index, or 0 until that is asked for */
 } Device;
 
 typedef struct {
@@ -332,7 +353,6 @@ typedef struct {
 } Stream;
 
 extern PyTypeObject ScopeType, DeviceType;
-extern PyMethodDef scope_functions[];
 
 bool scope_init(void);
 PyObject *scope_enter(PyObject *owner, Handle *stream);
@@ -374,7 +394,6 @@ typedef struct Buffer {
 } Buffer;
 
 extern PyTypeObject BufferType, MemoryManagerType;
-extern PyMethodDef buffer_functions[], memory_functions[], copy_functions[];
 extern const char *const kind_names[3];
 
 /* Returns the ItemType of anything that numpy.dtype takes. */
@@ -390,7 +409,6 @@ bool describe_buffer(Buffer *self);
 
 /* import.c, export.c, allocator.c */
 
-extern PyMethodDef import_functions[], import_owner_functions[], allocator_functions[];
 extern PyBufferProcs buffer_protocol;
 
 bool import_init(void);

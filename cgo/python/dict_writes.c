@@ -54,10 +54,7 @@ static PyObject *writes_watch(DictWrites *self, PyObject *dict) {
 }
 
 PyTypeObject DictWritesType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "xpuruntime._core.DictWrites",
-    .tp_basicsize = sizeof(DictWrites),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
+    TYPE("DictWrites", DictWrites, 0),
     .tp_new = writes_new,
     .tp_dealloc = (destructor)writes_dealloc,
     .tp_methods =

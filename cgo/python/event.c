@@ -1,14 +1,12 @@
 /* The hot methods of Event. */
 #include "core.h"
 
-static int event_init(Handle *self, FAST_ARGS) {
-    static const Parameters parameters = {"Event", 0, 1, {"enable_timing", "device"}};
-    PyObject *a[MAX_PARAMETERS];
-    int timing;
-    if (!unpack(&parameters, args, nargs, kwnames, a) || (timing = strict_flag("Event", "enable_timing", a[0])) < 0)
-        return -1;
+static PyObject *event_init(Handle *self, FAST_ARGS) {
+    UNPACK("Event", 0, 1, "enable_timing", "device");
+    int timing = strict_flag("Event", "enable_timing", a[0]);
+    if (timing < 0) return NULL;
     OWNED Handle *device = resolve_device(a[1]);
-    return device ? adopt(self, WITHOUT_GIL(go.NewEvent(device->id, timing)), (PyObject *)device) : -1;
+    return device ? none_from(adopt(self, WITHOUT_GIL(go.NewEvent(device->id, timing)), (PyObject *)device)) : NULL;
 }
 
 PyObject *event_construct(PyObject *type, PyObject *const *args, size_t nargsf, PyObject *kwnames) {
@@ -16,13 +14,13 @@ PyObject *event_construct(PyObject *type, PyObject *const *args, size_t nargsf, 
 }
 
 static int event_init_slot(PyObject *self, PyObject *args, PyObject *kwargs) {
-    return init_from_tuple(event_init, self, args, kwargs);
+    static PyMethodDef init = FAST_METHOD("__init__", event_init, NULL);
+    return init_from_tuple(&init, self, args, kwargs);
 }
 
 static PyObject *event_record(Handle *self, FAST_ARGS) {
-    static const Parameters parameters = {"Event.record", 0, 1, {"stream"}};
-    PyObject *a[MAX_PARAMETERS];
-    if (!unpack(&parameters, args, nargs, kwnames, a) || !usable(self)) return NULL;
+    UNPACK("Event.record", 0, 1, "stream");
+    if (!usable(self)) return NULL;
     OWNED Handle *stream = resolve_stream(parameters.op, a[0], self->device);
     return stream ? none_from(QUEUE(NULL, go.Record(stream->id, self->id))) : NULL;
 }
@@ -32,21 +30,15 @@ static PyObject *event_query(Handle *self, PyObject *unused) {
 }
 
 static PyObject *event_synchronize(Handle *self, FAST_ARGS) {
-    static const Parameters parameters = {"Event.synchronize", 0, 1, {"timeout"}};
-    PyObject *a[MAX_PARAMETERS];
+    UNPACK("Event.synchronize", 0, 1, "timeout");
     Wait wait;
-    if (!unpack(&parameters, args, nargs, kwnames, a) || !wait_begin(&wait, parameters.op, a[0]) || !usable(self))
-        return NULL;
+    if (!wait_begin(&wait, parameters.op, a[0]) || !usable(self)) return NULL;
     return none_from(WAIT_FOR(&wait, go.SynchronizeEvent(self->id, wait.slice)));
 }
 
 PyTypeObject EventType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "xpuruntime._core.Event",
+    HANDLE_TYPE("Event", Handle),
     .tp_doc = "Event(enable_timing=False, *, device=None)\n--\n\n",
-    .tp_base = &HandleType,
-    .tp_basicsize = sizeof(Handle),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
     .tp_init = event_init_slot,
     .tp_methods =
         (PyMethodDef[]){

@@ -157,13 +157,12 @@ static bool choose_device(Buffer *self, PyObject *value, PyObject *copy, Request
 }
 
 PyObject *buffer_dlpack(Buffer *self, FAST_ARGS) {
-    static const Parameters parameters = {OP, 0, 0, {"stream", "max_version", "dl_device", "copy"}};
-    PyObject *a[MAX_PARAMETERS];
+    UNPACK(OP, 0, 0, "stream", "max_version", "dl_device", "copy");
     int64_t version[2] = {0};
     int copy = 0;
     Request r = {0};
-    if (!unpack(&parameters, args, nargs, kwnames, a) || !read_stream(a[0], &r.stream) ||
-        (given(a[1]) && !read_pair(OP, "max_version", a[1], version)) || (copy = flag(a[3])) < 0)
+    if (!read_stream(a[0], &r.stream) || (given(a[1]) && !read_pair(OP, "max_version", a[1], version)) ||
+        (copy = flag(a[3])) < 0)
         return NULL;
     r.versioned = version[0] >= DL_MAJOR, r.copied = copy;
     if (given(a[2]) && !choose_device(self, a[2], a[3], &r)) return NULL;

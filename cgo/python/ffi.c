@@ -24,7 +24,7 @@ bool refuse_after_fork(void) {
     return !forked;
 }
 
-static PyObject *check_fork(PyObject *module, PyObject *unused) {
+FUNCTION(check_fork, NOARGS, "Raises ForkError where Go must not be entered.") {
     return refuse_after_fork() ? Py_NewRef(Py_None) : NULL;
 }
 
@@ -39,7 +39,7 @@ static void ensure_signal_stack(void) {
     if (memory != MAP_FAILED) sigaltstack(&(stack_t){.ss_sp = memory, .ss_size = SIGNAL_STACK_BYTES}, NULL);
 }
 
-static PyObject *watch_forks(PyObject *module, PyObject *unused) {
+FUNCTION(watch_forks, NOARGS, "Says that Go is about to load.") {
     if (!watching_forks && pthread_atfork(NULL, NULL, note_fork) != 0) return PyErr_NoMemory();
     watching_forks = true;
     Py_RETURN_NONE;
@@ -51,7 +51,7 @@ static int ensure_main_signal_stack(void *unused) {
 }
 
 /* The main thread takes the process's signals, whichever thread calls this. */
-static PyObject *keep_signal_stack(PyObject *module, PyObject *unused) {
+FUNCTION(keep_signal_stack, NOARGS, "Gives this thread and the main one a lasting signal stack.") {
     ensure_signal_stack();
     Py_AddPendingCall(ensure_main_signal_stack, NULL);
     Py_RETURN_NONE;
@@ -62,14 +62,14 @@ static void finish_exit(void) {
     if (!forked) go.FinishExit();
 }
 
-static PyObject *find_entries(PyObject *module, PyObject *path) {
+FUNCTION(find_entries, O, "Finds the entries of the loaded Go library.") {
     OWNED PyObject *encoded = NULL;
-    if (!PyUnicode_FSConverter(path, &encoded)) return NULL;
+    if (!PyUnicode_FSConverter(argument, &encoded)) return NULL;
     void *library = dlopen(PyBytes_AS_STRING(encoded), RTLD_NOW | RTLD_NOLOAD);
-    if (!library) return PyErr_Format(PyExc_ImportError, "%R is not loaded", path);
+    if (!library) return PyErr_Format(PyExc_ImportError, "%R is not loaded", argument);
 #define FIND(name, symbol)                   \
     if (!(go.name = dlsym(library, symbol))) \
-        return PyErr_Format(PyExc_ImportError, "%R lacks %s; reinstall xpuruntime", path, symbol);
+        return PyErr_Format(PyExc_ImportError, "%R lacks %s; reinstall xpuruntime", argument, symbol);
     GO_EACH_ENTRY(FIND)
     if (!loaded) Py_AtExit(finish_exit); /* if its table is full, exit is only less tidy */
     loaded = true;
@@ -164,7 +164,7 @@ bool refuse_unless_loaded(void) {
 
 static PyObject *integer_from(int64_t status) { return status < 0 ? NULL : PyLong_FromLongLong(status); }
 
-static PyObject *finish(PyObject *module, PyObject *args) {
+FUNCTION(finish, VARARGS, "Raises a status's failure, or waits for its job.") {
     const char *op;
     PyObject *timeout;
     long long status;
@@ -175,7 +175,7 @@ static PyObject *finish(PyObject *module, PyObject *args) {
     return result;
 }
 
-static PyObject *wait_by_name(PyObject *module, PyObject *args) {
+FUNCTION(wait, VARARGS, "Calls one of package bind's waits, in slices.") {
     const char *name, *op;
     PyObject *timeout;
     long long operands[3];
@@ -190,21 +190,10 @@ static PyObject *wait_by_name(PyObject *module, PyObject *args) {
     return PyErr_Format(PyExc_TypeError, "no wait called %s takes these operands", name);
 }
 
-static PyObject *check_timeout(PyObject *module, PyObject *args) {
+FUNCTION(check_timeout, VARARGS, "Raises if a timeout is not valid.") {
     const char *op;
     PyObject *timeout;
     Wait wait;
     if (!PyArg_ParseTuple(args, "sO", &op, &timeout) || !wait_begin(&wait, op, timeout)) return NULL;
     Py_RETURN_NONE;
 }
-
-PyMethodDef ffi_functions[] = {
-    {"check_fork", check_fork, METH_NOARGS, "Raises ForkError where Go must not be entered."},
-    {"watch_forks", watch_forks, METH_NOARGS, "Says that Go is about to load."},
-    {"keep_signal_stack", keep_signal_stack, METH_NOARGS, "Gives this thread and the main one a lasting signal stack."},
-    {"find_entries", find_entries, METH_O, "Finds the entries of the loaded Go library."},
-    {"finish", finish, METH_VARARGS, "Raises a status's failure, or waits for its job."},
-    {"wait", wait_by_name, METH_VARARGS, "Calls one of package bind's waits, in slices."},
-    {"check_timeout", check_timeout, METH_VARARGS, "Raises if a timeout is not valid."},
-    {0},
-};

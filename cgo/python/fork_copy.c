@@ -69,7 +69,7 @@ void end_fork_copy(ForkCopy *c) {
 
 static void destroy_capsule(PyObject *capsule) { end_fork_copy(PyCapsule_GetPointer(capsule, CAPSULE)); }
 
-static PyObject *copy_on_fork(PyObject *module, PyObject *args) {
+FUNCTION(copy_on_fork, VARARGS, "Gives forked children a copy of some bytes, while the result lives.") {
     long long address, bytes;
     if (!PyArg_ParseTuple(args, "LL", &address, &bytes) || !refuse_unless_loaded()) return NULL;
     ForkCopy *c = begin_fork_copy(address, bytes);
@@ -77,8 +77,3 @@ static PyObject *copy_on_fork(PyObject *module, PyObject *args) {
     if (!capsule) end_fork_copy(c);
     return capsule;
 }
-
-PyMethodDef fork_copy_functions[] = {
-    {"copy_on_fork", copy_on_fork, METH_VARARGS, "Gives forked children a copy of some bytes, while the result lives."},
-    {0},
-};

@@ -2,22 +2,18 @@
 #include "core.h"
 
 typedef struct {
-    Handle handle;
-    PyObject *stream;    /* the one given at creation, or NULL */
+    Handle handle;       /* keeps the stream given at creation, if any */
     char has_frameworks; /* a replay has more to do, in Python */
     bool asks;           /* a replay has needed the libraries' current streams */
 } Graph;
 
 static PyObject *graph_launch(Graph *self, FAST_ARGS) {
-    static const Parameters parameters = {"GraphCapture.replay", 0, 1, {"stream", "timeout"}};
-    PyObject *a[MAX_PARAMETERS];
+    UNPACK("GraphCapture.replay", 0, 1, "stream", "timeout");
     Wait wait;
-    if (!unpack(&parameters, args, nargs, kwnames, a) || !usable(&self->handle) ||
-        !wait_begin(&wait, parameters.op, a[1]))
-        return NULL;
-    OWNED Handle *stream = resolve_stream(parameters.op, given(a[0]) ? a[0] : self->stream, self->handle.device);
+    if (!usable(&self->handle) || !wait_begin(&wait, parameters.op, a[1])) return NULL;
+    OWNED Handle *stream = resolve_stream(parameters.op, given(a[0]) ? a[0] : self->handle.kept, self->handle.device);
     if (!stream) return NULL;
-    OWNED Handle *current = given(a[0]) || !self->stream ? NULL : innermost_stream();
+    OWNED Handle *current = given(a[0]) || !self->handle.kept ? NULL : innermost_stream();
     Handle *chosen = current && current != stream && go.IsCapturing(current->id) > 0 ? current : stream;
     int tries = 0;
     int64_t status = ORDERED_ASKING(chosen, self->asks, (tries++, QUEUE(&wait, go.Replay(self->handle.id, on))));
@@ -43,19 +39,8 @@ static PyObject *graph_replay(Graph *self, FAST_ARGS) {
     return method ? PyObject_Vectorcall(method, args, nargs, kwnames) : NULL;
 }
 
-static void graph_dealloc(PyObject *object) {
-    PyObject *stream = ((Graph *)object)->stream;
-    handle_dealloc(object);
-    Py_XDECREF(stream);
-}
-
 PyTypeObject GraphType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "xpuruntime._core.Graph",
-    .tp_base = &HandleType,
-    .tp_basicsize = sizeof(Graph),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
-    .tp_dealloc = graph_dealloc,
+    HANDLE_TYPE("Graph", Graph),
     .tp_methods =
         (PyMethodDef[]){
             FAST_METHOD("replay", graph_replay,
@@ -68,7 +53,7 @@ PyTypeObject GraphType = {
         },
     .tp_members =
         (PyMemberDef[]){
-            {"_replay_stream", T_OBJECT, offsetof(Graph, stream)},
+            {"_replay_stream", T_OBJECT, offsetof(Handle, kept)},
             {"_has_frameworks", T_BOOL, offsetof(Graph, has_frameworks)},
             {0},
         },

@@ -489,10 +489,7 @@ static void guards_dealloc(Guards *self) {
 }
 
 PyTypeObject GuardsType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "xpuruntime._core.Guards",
-    .tp_basicsize = sizeof(Guards),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    TYPE("Guards", Guards, Py_TPFLAGS_HAVE_GC),
     .tp_new = guards_new,
     .tp_dealloc = (destructor)guards_dealloc,
     .tp_traverse = (traverseproc)guards_traverse,
@@ -511,7 +508,7 @@ PyTypeObject GuardsType = {
         },
 };
 
-static PyObject *describe_tensor(PyObject *module, PyObject *args) {
+FUNCTION(describe_tensor, VARARGS, "Returns the detail of a TENSOR node, or None if DLPack cannot say.") {
     PyObject *capsule, *array;
     Tensor t;
     if (!PyArg_ParseTuple(args, "OO", &capsule, &array)) return NULL;
@@ -529,15 +526,7 @@ static PyObject *describe_tensor(PyObject *module, PyObject *args) {
     return bytes;
 }
 
-static PyObject *instance_dict(PyObject *module, PyObject *object) {
-    PyObject *dict = PyObject_GenericGetDict(object, NULL);
+FUNCTION(instance_dict, O, "Returns the dict of an object's attributes, or None. It runs none of its code.") {
+    PyObject *dict = PyObject_GenericGetDict(argument, NULL);
     return dict ? dict : (PyErr_Clear(), Py_NewRef(Py_None));
 }
-
-PyMethodDef guard_functions[] = {
-    {"instance_dict", instance_dict, METH_O,
-     "Returns the dict of an object's attributes, or None. It runs none of its code."},
-    {"describe_tensor", describe_tensor, METH_VARARGS,
-     "Returns the detail of a TENSOR node, or None if DLPack cannot say."},
-    {0},
-};

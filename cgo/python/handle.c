@@ -39,25 +39,15 @@ PyObject *wrap(PyTypeObject *type, int64_t status, PyObject *device) {
     return self;
 }
 
-PyObject *construct(Initializer init, PyObject *type, FAST_ARGS) {
+PyObject *construct(PyObject *(*init)(Handle *self, FAST_ARGS), PyObject *type, FAST_ARGS) {
     PyObject *self = ((PyTypeObject *)type)->tp_alloc((PyTypeObject *)type, 0);
-    if (self && init((Handle *)self, args, nargs, kwnames) < 0) Py_CLEAR(self);
+    if (self && !succeeded(init((Handle *)self, args, nargs, kwnames))) Py_CLEAR(self);
     return self;
 }
 
-int init_from_tuple(Initializer init, PyObject *self, PyObject *args, PyObject *kwargs) {
-    PyObject *all = PySequence_List(args), *kwnames = NULL, *values = NULL;
-    int result = -1;
-    if (!all) return -1;
-    if (kwargs && (!(kwnames = PySequence_Tuple(kwargs)) || !(values = PyDict_Values(kwargs)) ||
-                   PyList_SetSlice(all, PY_SSIZE_T_MAX, PY_SSIZE_T_MAX, values) < 0))
-        goto done;
-    result = init((Handle *)self, PySequence_Fast_ITEMS(all), PyTuple_GET_SIZE(args), kwnames);
-done:
-    Py_DECREF(all);
-    Py_XDECREF(kwnames);
-    Py_XDECREF(values);
-    return result;
+int init_from_tuple(PyMethodDef *init, PyObject *self, PyObject *args, PyObject *kwargs) {
+    OWNED PyObject *method = PyCFunction_New(init, self);
+    return method && succeeded(PyObject_Call(method, args, kwargs)) ? 0 : -1;
 }
 
 void handle_dealloc(PyObject *object) {
@@ -134,10 +124,7 @@ static PyObject *handle_device(Handle *self, void *unused) {
 }
 
 PyTypeObject HandleType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "xpuruntime._core.Handle",
-    .tp_basicsize = sizeof(Handle),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    TYPE("Handle", Handle, Py_TPFLAGS_BASETYPE),
     .tp_weaklistoffset = offsetof(Handle, weakrefs),
     .tp_new = PyType_GenericNew,
     .tp_dealloc = handle_dealloc,

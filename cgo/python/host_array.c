@@ -38,10 +38,12 @@ static int access_array(PyObject *array, bool write, bool may_wait, const int64_
     return result;
 }
 
-static PyObject *host_access(PyObject *module, PyObject *const *args, Py_ssize_t nargs) {
+FUNCTION(host_access, FAST,
+         "Waits for the work that conflicts with a use of an array, or says whether there is none.") {
     int64_t range[2];
     bool ranged = nargs == 5 && read_small_int(args[3], &range[0]) && read_small_int(args[4], &range[1]);
-    if (nargs != 3 && !ranged) return PyErr_Format(PyExc_TypeError, "host_access takes 3 arguments, and maybe a range");
+    if (kwnames || (nargs != 3 && !ranged))
+        return PyErr_Format(PyExc_TypeError, "host_access takes 3 arguments, and maybe a range");
     return bool_from(access_array(args[0], args[1] == Py_True, args[2] == Py_True, ranged ? range : NULL));
 }
 
@@ -50,17 +52,8 @@ static int get_buffer_in_order(PyObject *self, Py_buffer *view, int flags) {
     return access_array(self, flags & PyBUF_WRITABLE, true, NULL) < 0 ? -1 : get_buffer_now(self, view, flags);
 }
 
-PyMethodDef host_array_functions[] = {
-    {"host_access", (PyCFunction)(void (*)(void))host_access, METH_FASTCALL,
-     "Waits for the work that conflicts with a use of an array, or says whether there is none."},
-    {0},
-};
-
 /* Python classes can take part in the buffer protocol only from 3.12. */
 PyTypeObject HostArrayBaseType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "xpuruntime._core.HostArrayBase",
-    .tp_basicsize = sizeof(PyObject),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    TYPE("HostArrayBase", PyObject, Py_TPFLAGS_BASETYPE),
     .tp_as_buffer = &(PyBufferProcs){.bf_getbuffer = get_buffer_in_order},
 };

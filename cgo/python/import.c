@@ -1,17 +1,12 @@
 /* Other libraries' arrays as Buffers. DLPack is read here, and the rest is the package's. */
 #include "exchange.h"
 
-static PyObject *dlpack_name, *device_name, *all_keywords, *stream_keyword, *our_version;
+static PyObject *all_keywords, *stream_keyword, *our_version;
 
 bool import_init(void) {
-    PyObject *stream = PyUnicode_InternFromString("stream"), *version = PyUnicode_InternFromString("max_version");
-    bool ok = stream && version && (all_keywords = PyTuple_Pack(2, stream, version)) &&
-              (stream_keyword = PyTuple_Pack(1, stream)) && (dlpack_name = PyUnicode_InternFromString("__dlpack__")) &&
-              (device_name = PyUnicode_InternFromString("__dlpack_device__")) &&
-              (our_version = Py_BuildValue("ii", DL_MAJOR, DL_MINOR));
-    Py_XDECREF(stream);
-    Py_XDECREF(version);
-    return ok;
+    return (all_keywords = PyTuple_Pack(2, interned.stream, interned.max_version)) &&
+           (stream_keyword = PyTuple_Pack(1, interned.stream)) &&
+           (our_version = Py_BuildValue("ii", DL_MAJOR, DL_MINOR));
 }
 
 bool read_pair(const char *op, const char *name, PyObject *value, int64_t out[2]) {
@@ -104,10 +99,10 @@ static PyObject *ask_for_capsule(PyObject *array, int64_t stream_value) {
     OWNED PyObject *stream = stream_value == GO_DL_NO_STREAM ? Py_NewRef(Py_None) : PyLong_FromLongLong(stream_value);
     if (!stream) return NULL;
     PyObject *args[] = {array, stream, our_version};
-    PyObject *capsule = PyObject_VectorcallMethod(dlpack_name, args, 1, all_keywords);
+    PyObject *capsule = PyObject_VectorcallMethod(interned.__dlpack__, args, 1, all_keywords);
     if (capsule || !PyErr_ExceptionMatches(PyExc_TypeError)) return capsule;
     PyErr_Clear(); /* a producer from before DLPack 1.0 */
-    return PyObject_VectorcallMethod(dlpack_name, args, 1, stream_keyword);
+    return PyObject_VectorcallMethod(interned.__dlpack__, args, 1, stream_keyword);
 }
 
 /* PyTorch says that a tensor is pinned only when asked, and not in the capsule. */
@@ -159,7 +154,7 @@ static PyObject *check_array(const char *op, PyObject *array) {
 }
 
 static PyObject *import_checked(const char *op, PyObject *array, PyObject *stream) {
-    OWNED PyObject *ask = PyObject_GetAttr(array, device_name);
+    OWNED PyObject *ask = PyObject_GetAttr(array, interned.__dlpack_device__);
     if (!ask) {
         if (!PyErr_ExceptionMatches(PyExc_AttributeError)) return NULL;
         PyErr_Clear();
@@ -178,12 +173,14 @@ PyObject *import_array(const char *op, PyObject *array, PyObject *stream) {
     return checked;
 }
 
-static PyObject *asbuffer(PyObject *module, FAST_ARGS) {
-    static const Parameters parameters = {"asbuffer", 1, 1, {"obj", "stream"}};
-    PyObject *a[MAX_PARAMETERS];
-    if (!unpack(&parameters, args, nargs, kwnames, a) ||
-        (given(a[1]) && id_of(parameters.op, "stream", a[1], package.stream) < 0))
-        return NULL;
+FUNCTION(asbuffer, FAST,
+         "asbuffer($module, /, obj, *, stream=None)\n--\n\n"
+         "Returns a Buffer over another library's C-contiguous array, with no copy.\n\n"
+         "`obj` offers DLPack or the CUDA array interface. `stream`, by default the current one\n"
+         "of the array's device, is ordered after the producer's pending work, and so is any\n"
+         "other that uses the Buffer. The array's memory is kept until our work on it is done.") {
+    UNPACK("asbuffer", 1, 1, "obj", "stream");
+    if (given(a[1]) && id_of(parameters.op, "stream", a[1], package.stream) < 0) return NULL;
     PyObject *buffer = import_array(parameters.op, a[0], a[1]);
     if (buffer != Py_None) return buffer;
     Py_DECREF(buffer);
@@ -192,19 +189,8 @@ static PyObject *asbuffer(PyObject *module, FAST_ARGS) {
                         Py_TYPE(a[0])->tp_name);
 }
 
-static PyObject *try_import(PyObject *module, PyObject *args) {
+FUNCTION(try_import, VARARGS, "Like asbuffer, but returns None for what is no array.") {
     const char *op;
     PyObject *array, *stream;
     return PyArg_ParseTuple(args, "sOO", &op, &array, &stream) ? import_array(op, array, stream) : NULL;
 }
-
-PyMethodDef import_functions[] = {
-    FAST_METHOD("asbuffer", asbuffer,
-                "asbuffer($module, /, obj, *, stream=None)\n--\n\n"
-                "Returns a Buffer over another library's C-contiguous array, with no copy.\n\n"
-                "`obj` offers DLPack or the CUDA array interface. `stream`, by default the current one\n"
-                "of the array's device, is ordered after the producer's pending work, and so is any\n"
-                "other that uses the Buffer. The array's memory is kept until our work on it is done."),
-    {"try_import", try_import, METH_VARARGS, "Like asbuffer, but returns None for what is no array."},
-    {0},
-};

@@ -55,7 +55,7 @@ PyObject *import_with_owner(Handle *stream, go_foreign_array *array, PyObject *i
     return buffer;
 }
 
-static PyObject *import_address(PyObject *module, PyObject *args) {
+FUNCTION(import_address, VARARGS, "Returns a Buffer over memory that an object owns.") {
     Handle *stream;
     PyObject *owner, *shape, *strides, *item_type;
     long long address, device_type;
@@ -82,14 +82,8 @@ static PyObject *import_address(PyObject *module, PyObject *args) {
     return buffer;
 }
 
-static PyObject *await_returned(PyObject *module, PyObject *unused) {
+FUNCTION(await_returned, NOARGS, "Waits for owners that may go, and releases them.") {
     if (!refuse_unless_loaded() || WITHOUT_GIL(go.AwaitReturned()) < 0) return NULL;
     release_returned();
     Py_RETURN_NONE;
 }
-
-PyMethodDef import_owner_functions[] = {
-    {"import_address", import_address, METH_VARARGS, "Returns a Buffer over memory that an object owns."},
-    {"await_returned", await_returned, METH_NOARGS, "Waits for owners that may go, and releases them."},
-    {0},
-};

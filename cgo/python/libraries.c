@@ -13,20 +13,18 @@ int gpu_index(PyObject *device) {
 
 /* Returns the handle of a framework's current stream, 0 if it has none, or -1. */
 static int64_t current_handle(int place, int index) {
-    static const char *const names[LEGACY_PLACE] = {"torch", "cupy"};
-    static PyObject *keys[LEGACY_PLACE], *readers[LEGACY_PLACE], *ptr;
+    static PyObject *readers[LEGACY_PLACE];
     if (!readers[place]) {
-        if (!ptr && !(ptr = PyUnicode_InternFromString("ptr"))) return -1;
-        if (!keys[place] && !(keys[place] = PyUnicode_InternFromString(names[place]))) return -1;
-        if (!PyDict_GetItem(PyImport_GetModuleDict(), keys[place])) return 0;
-        PyObject *reader = PyObject_CallOneArg(package.stream_reader, keys[place]);
+        PyObject *name = 1 << place == TORCH_LIBRARY ? interned.torch : interned.cupy;
+        if (!PyDict_GetItem(PyImport_GetModuleDict(), name)) return 0;
+        PyObject *reader = PyObject_CallOneArg(package.stream_reader, name);
         if (!reader) return -1;
         if (reader == Py_None) return Py_DECREF(reader), 0;
         Py_XSETREF(readers[place], reader);
     }
     OWNED PyObject *number = PyLong_FromLong(index);
     PyObject *answer = number ? PyObject_CallOneArg(readers[place], number) : NULL;
-    if (answer && !PyLong_Check(answer)) Py_SETREF(answer, PyObject_GetAttr(answer, ptr));
+    if (answer && !PyLong_Check(answer)) Py_SETREF(answer, PyObject_GetAttr(answer, interned.ptr));
     int64_t handle = integer_of(answer);
     return handle == 0 ? GO_DL_LEGACY : handle;
 }
@@ -72,9 +70,7 @@ static bool called_by_torch(void) {
     static PyObject *torch_globals;
     PyObject *globals = PyEval_GetGlobals();
     if (!globals || globals == torch_globals) return globals;
-    static PyObject *key;
-    if (!key && !(key = PyUnicode_InternFromString("__name__"))) return PyErr_Clear(), false;
-    PyObject *name = PyDict_GetItem(globals, key);
+    PyObject *name = PyDict_GetItem(globals, interned.__name__);
     if (!name || !PyUnicode_Check(name) || PyUnicode_CompareWithASCIIString(name, "torch.utils.dlpack")) return false;
     Py_XSETREF(torch_globals, Py_NewRef(globals));
     return true;
@@ -101,7 +97,7 @@ bool wait_for_libraries(Wait *wait, Handle *buffer) {
     return given >= 0 && WAIT_FOR(wait, go.WaitForLibraries(buffer->id, given, wait->slice)) >= 0;
 }
 
-static PyObject *wait_for_libraries_of(PyObject *module, PyObject *args) {
+FUNCTION(wait_for_libraries, VARARGS, "Waits for the libraries that have a Buffer's bytes.") {
     const char *op;
     Handle *buffer;
     PyObject *timeout;
@@ -112,7 +108,7 @@ static PyObject *wait_for_libraries_of(PyObject *module, PyObject *args) {
     Py_RETURN_NONE;
 }
 
-static PyObject *describe_ordering(PyObject *module, PyObject *args) {
+FUNCTION(ordering, VARARGS, "Returns bytes whose address Go takes in place of a stream's id.") {
     Handle *stream;
     long long also = 0;
     go_ordering ordering;
@@ -121,9 +117,3 @@ static PyObject *describe_ordering(PyObject *module, PyObject *args) {
         return NULL;
     return PyBytes_FromStringAndSize((char *)&ordering, sizeof ordering);
 }
-
-PyMethodDef library_functions[] = {
-    {"wait_for_libraries", wait_for_libraries_of, METH_VARARGS, "Waits for the libraries that have a Buffer's bytes."},
-    {"ordering", describe_ordering, METH_VARARGS, "Returns bytes whose address Go takes in place of a stream's id."},
-    {0},
-};

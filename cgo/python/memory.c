@@ -37,16 +37,13 @@ static PyObject *item_type_named(const char *name, PyObject **cache) {
     return Py_NewRef(*cache);
 }
 
-static PyObject *new_array(const Parameters *parameters, bool zero, FAST_ARGS) {
+static PyObject *new_array(const char *op, bool zero, PyObject *a[MAX_PARAMETERS]) {
     static PyObject *float32;
-    const char *op = parameters->op;
-    PyObject *a[MAX_PARAMETERS];
     OWNED PyObject *item_type = NULL;
     int64_t shape[GO_MAX_AXES];
     go_allocation request = {.zero = zero, .shape = ADDRESS(shape)};
     Wait wait;
-    if (!unpack(parameters, args, nargs, kwnames, a) ||
-        (request.ndim = read_integers(op, "shape", a[0], shape, GO_MAX_AXES)) < 0 ||
+    if ((request.ndim = read_integers(op, "shape", a[0], shape, GO_MAX_AXES)) < 0 ||
         !read_kind(op, a[2], &request.kind) || !wait_begin(&wait, op, a[4]) ||
         !(item_type = given(a[1]) ? resolve_item_type(a[1]) : item_type_named("float32", &float32)))
         return NULL;
@@ -54,48 +51,39 @@ static PyObject *new_array(const Parameters *parameters, bool zero, FAST_ARGS) {
     return stream ? allocate(&wait, stream, &request, item_type) : NULL;
 }
 
-static PyObject *empty(PyObject *module, FAST_ARGS) {
-    static const Parameters parameters = {"empty", 1, 2, {"shape", "dtype", "kind", "stream", "timeout"}};
-    return new_array(&parameters, false, args, nargs, kwnames);
+FUNCTION(empty, FAST,
+         "empty($module, /, shape, dtype='float32', *, kind='device', stream=None, timeout=None)\n--\n\n"
+         "Returns a Buffer, on the stream's device, whose contents are not set.\n\n"
+         "`kind` is \"device\", \"pinned\" or \"managed\". It waits only when memory is short,\n"
+         "for work that still uses freed blocks.") {
+    UNPACK("empty", 1, 2, "shape", "dtype", "kind", "stream", "timeout");
+    return new_array(parameters.op, false, a);
 }
 
-static PyObject *zeros(PyObject *module, FAST_ARGS) {
-    static const Parameters parameters = {"zeros", 1, 2, {"shape", "dtype", "kind", "stream", "timeout"}};
-    return new_array(&parameters, true, args, nargs, kwnames);
+FUNCTION(zeros, FAST,
+         "zeros($module, /, shape, dtype='float32', *, kind='device', stream=None, timeout=None)\n--\n\n"
+         "Like `empty`, and queues setting every byte to zero on the stream.") {
+    UNPACK("zeros", 1, 2, "shape", "dtype", "kind", "stream", "timeout");
+    return new_array(parameters.op, true, a);
 }
 
-static PyObject *kind_number(PyObject *module, PyObject *args) {
+FUNCTION(kind_number, VARARGS, "Returns Go's number for a kind of memory.") {
     const char *op;
     PyObject *name;
     int64_t kind;
     return PyArg_ParseTuple(args, "sO", &op, &name) && read_kind(op, name, &kind) ? PyLong_FromLongLong(kind) : NULL;
 }
 
-PyMethodDef memory_functions[] = {
-    FAST_METHOD("empty", empty,
-                "empty($module, /, shape, dtype='float32', *, kind='device', stream=None, timeout=None)\n--\n\n"
-                "Returns a Buffer, on the stream's device, whose contents are not set.\n\n"
-                "`kind` is \"device\", \"pinned\" or \"managed\". It waits only when memory is short,\n"
-                "for work that still uses freed blocks."),
-    FAST_METHOD("zeros", zeros,
-                "zeros($module, /, shape, dtype='float32', *, kind='device', stream=None, timeout=None)\n--\n\n"
-                "Like `empty`, and queues setting every byte to zero on the stream."),
-    {"kind_number", kind_number, METH_VARARGS, "Returns Go's number for a kind of memory."},
-    {0},
-};
-
 static PyObject *manager_allocate(Handle *self, FAST_ARGS) {
-    static const Parameters parameters = {
-        "MemoryManager.allocate", 1, 1, {"nbytes", "kind", "stream", "zero", "timeout"}};
+    UNPACK("MemoryManager.allocate", 1, 1, "nbytes", "kind", "stream", "zero", "timeout");
     static PyObject *uint8;
     const char *op = parameters.op;
-    PyObject *a[MAX_PARAMETERS];
     OWNED PyObject *item_type = NULL;
     int64_t size;
     go_allocation request = {.shape = ADDRESS(&size), .ndim = 1};
     Wait wait;
-    if (!unpack(&parameters, args, nargs, kwnames, a) || !usable(self) || !read_integer(op, "nbytes", a[0], &size) ||
-        !read_kind(op, a[1], &request.kind) || (request.zero = flag(a[3])) < 0 || !wait_begin(&wait, op, a[4]) ||
+    if (!usable(self) || !read_integer(op, "nbytes", a[0], &size) || !read_kind(op, a[1], &request.kind) ||
+        (request.zero = flag(a[3])) < 0 || !wait_begin(&wait, op, a[4]) ||
         !(item_type = item_type_named("uint8", &uint8)))
         return NULL;
     OWNED Handle *stream = resolve_stream(op, a[2], self->device);
@@ -106,11 +94,7 @@ static PyObject *manager_allocate(Handle *self, FAST_ARGS) {
 }
 
 PyTypeObject MemoryManagerType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "xpuruntime._core.MemoryManager",
-    .tp_base = &HandleType,
-    .tp_basicsize = sizeof(Handle),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    HANDLE_TYPE("MemoryManager", Handle),
     .tp_methods =
         (PyMethodDef[]){
             FAST_METHOD("allocate", manager_allocate,

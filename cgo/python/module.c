@@ -1,18 +1,20 @@
 /* The module, and its link to the Python package. */
 #include "core.h"
 
-Package package;
+struct Package package;
+struct Interned interned;
+Function *functions;
 
-static bool look_up(PyObject *names, const char *name, PyObject **field) {
-    Py_XSETREF(*field, PyMapping_GetItemString(names, name));
+static bool look_up(const char *module_name, const char *name, PyObject **field) {
+    OWNED PyObject *module = PyImport_ImportModule(module_name);
+    Py_XSETREF(*field, module ? PyObject_GetAttrString(module, name) : NULL);
     return *field != NULL;
 }
 
-static PyObject *connect(PyObject *module, PyObject *args, PyObject *names) {
-    if (!names) return PyErr_Format(PyExc_TypeError, "connect takes keyword arguments");
-#define CLASS(field, name) \
-    if (!look_up(names, name, (PyObject **)&package.field)) return NULL;
-#define HOOK(field) CLASS(field, #field)
+FUNCTION(connect, NOARGS, "Finds the classes and functions that this module needs in the package.") {
+#define CLASS(home, name, field) \
+    if (!look_up("xpuruntime." #home, #name, (PyObject **)&package.field)) return NULL;
+#define HOOK(home, name) CLASS(home, name, name)
     EACH_CLASS(CLASS)
     EACH_HOOK(HOOK)
     /* This slot is not inherited, so a user's subclass still gets its own __init__. */
@@ -21,24 +23,14 @@ static PyObject *connect(PyObject *module, PyObject *args, PyObject *names) {
     Py_RETURN_NONE;
 }
 
-static PyMethodDef functions[] = {
-    {"connect", (PyCFunction)(void (*)(void))connect, METH_VARARGS | METH_KEYWORDS,
-     "Takes the classes and functions that this module needs from the package."},
-    {0},
-};
-
 static bool populate(PyObject *module) {
     PyTypeObject *types[] = {&HandleType, &ScopeType,      &DeviceType,       &StreamType,        &EventType,
                              &ParamType,  &GraphType,      &BufferType,       &MemoryManagerType, &TracerType,
                              &GuardsType, &DictWritesType, &HostArrayBaseType};
-    PyMethodDef *tables[] = {ffi_functions,       scope_functions, cleanup_functions,   buffer_functions,
-                             memory_functions,    copy_functions,  import_functions,    import_owner_functions,
-                             allocator_functions, site_functions,  fork_copy_functions, tracer_functions,
-                             guard_functions,     order_functions, library_functions,   host_array_functions};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)
         if (PyModule_AddType(module, types[i]) < 0) return false;
-    for (size_t i = 0; i < Py_ARRAY_LENGTH(tables); i++)
-        if (PyModule_AddFunctions(module, tables[i]) < 0) return false;
+    for (Function *function = functions; function; function = function->next)
+        if (PyModule_AddFunctions(module, function->table) < 0) return false;
 
 #define CONSTANT(name) (PyModule_AddIntConstant(module, #name, GO_##name) == 0)
     return CONSTANT(STATUS_PENDING) && CONSTANT(MAX_SOURCE_BYTES) && CONSTANT(MAX_BINARY_BYTES) &&
@@ -57,7 +49,8 @@ static int execute(PyObject *module) {
                         "use it from the main interpreter, or in a process of its own");
         return -1;
     }
-    if (!initialized) initialized = import_init() && scope_init() && order_init();
+#define INTERN(name) (interned.name = PyUnicode_InternFromString(#name)) &&
+    if (!initialized) initialized = EACH_NAME(INTERN) import_init() && scope_init();
     return initialized && populate(module) ? 0 : -1;
 }
 
@@ -65,7 +58,6 @@ static struct PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,
     .m_name = "xpuruntime._core",
     .m_doc = "The calls that are hot or that wait.",
-    .m_methods = functions,
     .m_slots = (PyModuleDef_Slot[]){{Py_mod_exec, execute}, {0}},
 };
 

@@ -2,8 +2,7 @@
 #include "tag.h"
 
 typedef struct {
-    Handle handle;
-    PyObject *value;
+    Handle handle;   /* keeps the value */
     Py_ssize_t uses; /* how often Python has read or set it */
 } Param;
 
@@ -16,7 +15,7 @@ static int param_store(Param *self, PyObject *value) {
     if (!tag_value(value, &tagged, &kept) || !refuse_unless_loaded()) return -1;
     int64_t status = checked(go.SetParam(self->handle.id, ADDRESS(&tagged)));
     if (status < 0 || (status > 0 && adopt(&self->handle, status, NULL) < 0)) return -1;
-    Py_XSETREF(self->value, Py_NewRef(value));
+    Py_XSETREF(self->handle.kept, Py_NewRef(value));
     return 0;
 }
 
@@ -24,7 +23,7 @@ static PyObject *param_start(Param *self, PyObject *value) { return none_from(pa
 
 static PyObject *param_get(Param *self, void *unused) {
     self->uses++;
-    if (self->value) return Py_NewRef(self->value);
+    if (self->handle.kept) return Py_NewRef(self->handle.kept);
     refuse_unusable(&self->handle);
     return NULL;
 }
@@ -42,25 +41,14 @@ static int param_set(Param *self, PyObject *value, void *unused) {
     if (!value) return PyErr_Format(PyExc_TypeError, "a Param's value cannot be deleted"), -1;
     self->uses++;
     if (!usable(&self->handle)) return -1;
-    changes += !is_same_number(self->value, value);
+    changes += !is_same_number(self->handle.kept, value);
     return param_store(self, value);
 }
 
 static PyObject *param_changes(PyObject *unused, PyObject *no_arguments) { return PyLong_FromSsize_t(changes); }
 
-static void param_dealloc(PyObject *object) {
-    PyObject *value = ((Param *)object)->value;
-    handle_dealloc(object);
-    Py_XDECREF(value);
-}
-
 PyTypeObject ParamType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "xpuruntime._core.Param",
-    .tp_base = &HandleType,
-    .tp_basicsize = sizeof(Param),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
-    .tp_dealloc = param_dealloc,
+    HANDLE_TYPE("Param", Param),
     .tp_methods =
         (PyMethodDef[]){
             {"_start", (PyCFunction)param_start, METH_O, "Sets the first value."},
@@ -69,7 +57,7 @@ PyTypeObject ParamType = {
         },
     .tp_members =
         (PyMemberDef[]){
-            {"_value", T_OBJECT, offsetof(Param, value), READONLY},
+            {"_value", T_OBJECT, offsetof(Handle, kept), READONLY},
             {"_uses", T_PYSSIZET, offsetof(Param, uses), READONLY},
             {0},
         },

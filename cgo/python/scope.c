@@ -89,12 +89,12 @@ static Handle *if_usable(PyObject *handle) { return usable((Handle *)handle) ? (
 Handle *resolve_device(PyObject *device) {
     if (given(device)) {
         if (PyObject_TypeCheck(device, &DeviceType)) return if_usable(device);
-        return (Handle *)PyObject_CallOneArg(package.open_device, device);
+        return (Handle *)PyObject_CallOneArg((PyObject *)package.device, device);
     }
     Scope *scope = innermost();
     if (scope) return if_usable(scope->stream->device);
     if (!default_device) {
-        PyObject *opened = PyObject_CallNoArgs(package.default_device);
+        PyObject *opened = PyObject_CallMethod((PyObject *)package.device, "_named", NULL);
         if (!opened) return NULL;
         Py_XSETREF(default_device, opened);
     }
@@ -109,50 +109,40 @@ Handle *resolve_stream(const char *op, PyObject *stream, PyObject *device) {
     return home ? if_usable(((Device *)home)->default_stream) : NULL;
 }
 
-static PyObject *current_stream(PyObject *module, FAST_ARGS) {
-    static const Parameters parameters = {"current_stream", 0, 1, {"device"}};
-    PyObject *a[MAX_PARAMETERS];
+FUNCTION(current_stream, FAST,
+         "current_stream($module, /, device=None)\n--\n\n"
+         "Returns the stream of the innermost `with`, else the default stream.\n\n"
+         "With a device, only that device's streams count.") {
+    UNPACK("current_stream", 0, 1, "device");
     OWNED PyObject *device = NULL;
-    if (!unpack(&parameters, args, nargs, kwnames, a)) return NULL;
     if (given(a[0]) && !(device = (PyObject *)resolve_device(a[0]))) return NULL;
     return (PyObject *)resolve_stream(parameters.op, NULL, device);
 }
 
-static PyObject *current_device(PyObject *module, PyObject *unused) { return (PyObject *)resolve_device(NULL); }
+FUNCTION(current_device, NOARGS,
+         "current_device($module, /)\n--\n\n"
+         "Returns the device of the innermost `with`, else the default device.") {
+    return (PyObject *)resolve_device(NULL);
+}
 
-static PyObject *device_or_current(PyObject *module, PyObject *device) { return (PyObject *)resolve_device(device); }
+FUNCTION(resolve_device, O, "Returns the Device that a device= argument means.") {
+    return (PyObject *)resolve_device(argument);
+}
 
-static PyObject *set_default_device(PyObject *module, PyObject *device) {
-    PyObject *resolved = given(device) ? (PyObject *)resolve_device(device) : NULL;
-    if (given(device) && !resolved) return NULL;
+FUNCTION(set_default_device, O, "Sets the device outside any `with`; None resets it.") {
+    PyObject *resolved = given(argument) ? (PyObject *)resolve_device(argument) : NULL;
+    if (given(argument) && !resolved) return NULL;
     Py_XSETREF(default_device, resolved);
     Py_RETURN_NONE;
 }
 
-static PyObject *make_current(PyObject *module, PyObject *stream) {
-    if (id_of("make_current", "stream", stream, package.stream) < 0) return NULL;
-    return (PyObject *)push(NULL, (Handle *)stream);
+FUNCTION(make_current, O, "Makes a stream current until the returned scope ends.") {
+    if (id_of("make_current", "stream", argument, package.stream) < 0) return NULL;
+    return (PyObject *)push(NULL, (Handle *)argument);
 }
 
-PyMethodDef scope_functions[] = {
-    FAST_METHOD("current_stream", current_stream,
-                "current_stream($module, /, device=None)\n--\n\n"
-                "Returns the stream of the innermost `with`, else the default stream.\n\n"
-                "With a device, only that device's streams count."),
-    {"current_device", current_device, METH_NOARGS,
-     "current_device($module, /)\n--\n\n"
-     "Returns the device of the innermost `with`, else the default device."},
-    {"resolve_device", device_or_current, METH_O, "Returns the Device that a device= argument means."},
-    {"set_default_device", set_default_device, METH_O, "Sets the device outside any `with`; None resets it."},
-    {"make_current", make_current, METH_O, "Makes a stream current until the returned scope ends."},
-    {0},
-};
-
 PyTypeObject ScopeType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "xpuruntime._core.Scope",
-    .tp_basicsize = sizeof(Scope),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
+    TYPE("Scope", Scope, 0),
     .tp_dealloc = (destructor)scope_dealloc,
     .tp_methods =
         (PyMethodDef[]){
@@ -166,11 +156,6 @@ static PyObject *device_enter(PyObject *self, PyObject *unused) {
     return stream ? scope_enter(self, stream) : NULL;
 }
 
-static void device_dealloc(PyObject *self) {
-    Py_CLEAR(((Device *)self)->default_stream);
-    handle_dealloc(self);
-}
-
 static PyObject *device_open(Device *self, PyObject *args) {
     long long id, stream;
     if (!PyArg_ParseTuple(args, "LL", &id, &stream)) return NULL;
@@ -181,12 +166,7 @@ static PyObject *device_open(Device *self, PyObject *args) {
 }
 
 PyTypeObject DeviceType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "xpuruntime._core.Device",
-    .tp_base = &HandleType,
-    .tp_basicsize = sizeof(Device),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
-    .tp_dealloc = device_dealloc,
+    HANDLE_TYPE("Device", Device),
     .tp_methods =
         (PyMethodDef[]){
             {"_open", (PyCFunction)device_open, METH_VARARGS, "Takes its own id and its default stream's."},

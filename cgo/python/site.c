@@ -70,12 +70,12 @@ void note_site(void) {
     *site = Py_MAX(number, 0);
 }
 
-static PyObject *note_site_now(PyObject *module, PyObject *unused) {
+FUNCTION(note_site, NOARGS, "Notes the site of a cold call, if sites are wanted.") {
     if (noting_sites) note_site();
     Py_RETURN_NONE;
 }
 
-static PyObject *note_sites(PyObject *module, PyObject *args) {
+FUNCTION(note_sites, VARARGS, "Says whether calls note their site, and which files to skip.") {
     int wanted;
     PyObject *paths;
     if (!PyArg_ParseTuple(args, "pO!", &wanted, &PyTuple_Type, &paths) || !refuse_unless_loaded() ||
@@ -86,16 +86,9 @@ static PyObject *note_sites(PyObject *module, PyObject *args) {
     Py_RETURN_NONE;
 }
 
-static PyObject *find_site(PyObject *module, PyObject *number) {
-    Py_ssize_t index = PyLong_AsSsize_t(number);
+FUNCTION(find_site, O, "Returns the code object and the instruction offset of a site.") {
+    Py_ssize_t index = PyLong_AsSsize_t(argument);
     if (index == -1 && PyErr_Occurred()) return NULL;
-    if (!sites || index < 1) return PyErr_Format(PyExc_IndexError, "there is no site %R", number);
+    if (!sites || index < 1) return PyErr_Format(PyExc_IndexError, "there is no site %R", argument);
     return Py_XNewRef(PyList_GetItem(sites, index - 1));
 }
-
-PyMethodDef site_functions[] = {
-    {"note_sites", note_sites, METH_VARARGS, "Says whether calls note their site, and which files to skip."},
-    {"note_site", note_site_now, METH_NOARGS, "Notes the site of a cold call, if sites are wanted."},
-    {"find_site", find_site, METH_O, "Returns the code object and the instruction offset of a site."},
-    {0},
-};

@@ -1,27 +1,25 @@
 /* The hot methods of Stream. */
 #include "core.h"
 
-static int stream_init(Handle *self, FAST_ARGS) {
-    static const Parameters parameters = {"Stream", 0, 2, {"priority", "non_blocking", "device", "name"}};
-    PyObject *a[MAX_PARAMETERS];
+static PyObject *stream_init(Handle *self, FAST_ARGS) {
+    UNPACK("Stream", 0, 2, "priority", "non_blocking", "device", "name");
     int64_t priority = 0;
     int non_blocking;
     const char *name = NULL;
     Py_ssize_t length = 0;
-    if (!unpack(&parameters, args, nargs, kwnames, a) ||
-        (a[0] && !read_integer("Stream", "priority", a[0], &priority)) ||
+    if ((a[0] && !read_integer("Stream", "priority", a[0], &priority)) ||
         (non_blocking = strict_flag("Stream", "non_blocking", a[1])) < 0)
-        return -1;
+        return NULL;
     if (a[0] && PyBool_Check(a[0])) /* Stream(True) is meant as non_blocking */
-        return wrong_type("Stream", "priority", "an integer (non_blocking is the second argument)", a[0]), -1;
+        return wrong_type("Stream", "priority", "an integer (non_blocking is the second argument)", a[0]);
     if (given(a[3])) {
-        if (!PyUnicode_Check(a[3])) return wrong_type("Stream", "name", "a str or None", a[3]), -1;
-        if (!(name = PyUnicode_AsUTF8AndSize(a[3], &length))) return -1;
+        if (!PyUnicode_Check(a[3])) return wrong_type("Stream", "name", "a str or None", a[3]);
+        if (!(name = PyUnicode_AsUTF8AndSize(a[3], &length))) return NULL;
     }
     OWNED Handle *device = resolve_device(a[2]);
-    if (!device) return -1;
+    if (!device) return NULL;
     int64_t status = WITHOUT_GIL(go.NewStream(device->id, priority, non_blocking, ADDRESS(name), length));
-    return adopt(self, status, (PyObject *)device);
+    return none_from(adopt(self, status, (PyObject *)device));
 }
 
 PyObject *stream_construct(PyObject *type, PyObject *const *args, size_t nargsf, PyObject *kwnames) {
@@ -29,7 +27,8 @@ PyObject *stream_construct(PyObject *type, PyObject *const *args, size_t nargsf,
 }
 
 static int stream_init_slot(PyObject *self, PyObject *args, PyObject *kwargs) {
-    return init_from_tuple(stream_init, self, args, kwargs);
+    static PyMethodDef init = FAST_METHOD("__init__", stream_init, NULL);
+    return init_from_tuple(&init, self, args, kwargs);
 }
 
 static PyObject *stream_query(Handle *self, PyObject *unused) {
@@ -37,11 +36,9 @@ static PyObject *stream_query(Handle *self, PyObject *unused) {
 }
 
 static inline PyObject *synchronize(Handle *self, bool with_callbacks, FAST_ARGS) {
-    static const Parameters parameters = {"Stream.synchronize", 0, 1, {"timeout"}};
-    PyObject *a[MAX_PARAMETERS];
+    UNPACK("Stream.synchronize", 0, 1, "timeout");
     Wait wait;
-    if (!unpack(&parameters, args, nargs, kwnames, a) || !wait_begin(&wait, parameters.op, a[0]) || !usable(self))
-        return NULL;
+    if (!wait_begin(&wait, parameters.op, a[0]) || !usable(self)) return NULL;
     PyObject *callbacks = ((Stream *)self)->callbacks;
     if (UNLIKELY(with_callbacks && callbacks && PySet_GET_SIZE(callbacks)))
         return PyObject_CallMethod((PyObject *)self, "_synchronize_with_callbacks", "(O)", a[0] ? a[0] : Py_None);
@@ -67,34 +64,31 @@ static void stream_dealloc(PyObject *self) {
 }
 
 static PyObject *stream_record_event(Handle *self, FAST_ARGS) {
-    static const Parameters parameters = {"Stream.record_event", 0, 1, {"event"}};
-    PyObject *a[MAX_PARAMETERS];
-    if (!unpack(&parameters, args, nargs, kwnames, a) || !usable(self)) return NULL;
+    UNPACK("Stream.record_event", 0, 1, "event");
+    if (!usable(self)) return NULL;
     if (!given(a[0])) return wrap(package.event, WITHOUT_GIL(go.Record(self->id, 0)), self->device);
     int64_t event = id_of(parameters.op, "event", a[0], package.event);
     return event < 0 || QUEUE(NULL, go.Record(self->id, event)) < 0 ? NULL : Py_NewRef(a[0]);
 }
 
-static PyObject *wait_for(const Parameters *parameters, PyTypeObject *type, Handle *self, FAST_ARGS) {
-    PyObject *a[MAX_PARAMETERS];
-    if (!unpack(parameters, args, nargs, kwnames, a) || !usable(self)) return NULL;
-    int64_t target = id_of(parameters->op, parameters->names[0], a[0], type);
+static PyObject *wait_for(Handle *self, const Parameters *parameters, PyObject *argument, PyTypeObject *type) {
+    int64_t target = usable(self) ? id_of(parameters->op, parameters->names[0], argument, type) : -1;
     return target < 0 ? NULL : none_from(WITHOUT_GIL(go.WaitFor(self->id, target)));
 }
 
 static PyObject *stream_wait_event(Handle *self, FAST_ARGS) {
-    static const Parameters parameters = {"Stream.wait_event", 1, 1, {"event"}};
-    return wait_for(&parameters, package.event, self, args, nargs, kwnames);
+    UNPACK("Stream.wait_event", 1, 1, "event");
+    return wait_for(self, &parameters, a[0], package.event);
 }
 
 static PyObject *stream_wait_stream(Handle *self, FAST_ARGS) {
-    static const Parameters parameters = {"Stream.wait_stream", 1, 1, {"other"}};
-    return wait_for(&parameters, package.stream, self, args, nargs, kwnames);
+    UNPACK("Stream.wait_stream", 1, 1, "other");
+    return wait_for(self, &parameters, a[0], package.stream);
 }
 
 static PyObject *stream_wait_gate(Handle *self, FAST_ARGS) {
-    static const Parameters parameters = {"Stream.wait_gate", 1, 1, {"gate"}};
-    return wait_for(&parameters, package.gate, self, args, nargs, kwnames);
+    UNPACK("Stream.wait_gate", 1, 1, "gate");
+    return wait_for(self, &parameters, a[0], package.gate);
 }
 
 static PyObject *stream_close(Handle *self, PyObject *unused) {
@@ -153,12 +147,8 @@ static PyMethodDef methods[] = {
 };
 
 PyTypeObject StreamType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "xpuruntime._core.Stream",
+    HANDLE_TYPE("Stream", Stream),
     .tp_doc = "Stream(priority=0, non_blocking=False, *, device=None, name=None)\n--\n\n",
-    .tp_base = &HandleType,
-    .tp_basicsize = sizeof(Stream),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
     .tp_init = stream_init_slot,
     .tp_dealloc = stream_dealloc,
     .tp_methods = methods,

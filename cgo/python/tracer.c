@@ -71,16 +71,13 @@ static void tracer_dealloc(PyObject *object) {
 }
 
 PyTypeObject TracerType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "xpuruntime._core.Tracer",
-    .tp_basicsize = sizeof(Tracer),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
+    TYPE("Tracer", Tracer, 0),
     .tp_dealloc = tracer_dealloc,
 };
 
-static PyObject *call_traced(PyObject *module, PyObject *arguments) {
-    PyObject *listener, *answers, *function, *args, *kwargs;
-    if (!PyArg_ParseTuple(arguments, "OO!OO!O!", &listener, &PyDict_Type, &answers, &function, &PyTuple_Type, &args,
+FUNCTION(call_traced, VARARGS, "Returns a call's result, and whether the listener heard all of it.") {
+    PyObject *listener, *answers, *function, *positional, *kwargs;
+    if (!PyArg_ParseTuple(args, "OO!OO!O!", &listener, &PyDict_Type, &answers, &function, &PyTuple_Type, &positional,
                           &PyDict_Type, &kwargs))
         return NULL;
     OWNED Tracer *self = (Tracer *)TracerType.tp_alloc(&TracerType, 0);
@@ -92,13 +89,8 @@ static PyObject *call_traced(PyObject *module, PyObject *arguments) {
     PyEval_SetProfile(on_event, (PyObject *)self);
     /* Inside a debugger's own callback, Python reports nothing. */
     bool whole = !thread->tracing;
-    PyObject *result = PyObject_Call(function, args, kwargs);
+    PyObject *result = PyObject_Call(function, positional, kwargs);
     if (thread->c_profileobj == (PyObject *)self) KEEPING_ERROR(PyEval_SetProfile(self->outer, self->outer_object));
     else whole = false;
     return result ? Py_BuildValue("NO", result, whole ? Py_True : Py_False) : NULL;
 }
-
-PyMethodDef tracer_functions[] = {
-    {"call_traced", call_traced, METH_VARARGS, "Returns a call's result, and whether the listener heard all of it."},
-    {0},
-};

@@ -3,7 +3,7 @@
 Importing this package loads neither Go nor CUDA and starts no thread. The first use does.
 """
 
-from xpuruntime import _wiring, interop
+from xpuruntime import _core, interop
 from xpuruntime._core import asbuffer
 from xpuruntime.buffer import Buffer
 from xpuruntime.channel import Channel
@@ -105,4 +105,4 @@ __all__ = [
     "zeros_like",
 ]
 
-_wiring.connect()
+_core.connect()

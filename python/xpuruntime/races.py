@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator
+from contextvars import ContextVar
 from typing import Literal
 
 from xpuruntime import _arguments, _core, _go, _interrupts, _native, _sites
@@ -12,7 +13,8 @@ _Ordering = Literal["unordered", "unchecked", "checked"]
 # So that the last thread to switch is the last to tell the C module.
 _switching = _interrupts.RLock()
 
-_unordered = _core.unordered_variable()
+# None, or the reason and a mark. The C module reads it.
+unordered_variable = ContextVar[tuple[str, object] | None]("xpuruntime.unordered")
 
 
 def unordered() -> _interrupts.Block[None]:
@@ -22,11 +24,6 @@ def unordered() -> _interrupts.Block[None]:
     and a task that is started inside one inherits it.
     """
     return _ordering("unordered")
-
-
-def is_unordered() -> bool:
-    """Says whether the caller is inside `unordered()`, or what implies it."""
-    return _unordered.get(None) is not None
 
 
 def check_races(enabled: bool = True) -> _interrupts.Block[None]:
@@ -68,14 +65,15 @@ def _checking(enabled: bool, ordering: _Ordering) -> Generator[None]:
 @_interrupts.contextmanager
 def _ordering(wanted: _Ordering) -> Generator[None]:
     """A check undoes what `check_races(False)` implies, and leaves `unordered()` in force."""
-    outer = _unordered.get(None)
+    outer = unordered_variable.get(None)
     try:
         if outer is None or outer[0] != "unordered":
-            _unordered.set(None if wanted == "checked" else (wanted, _core.unordered_mark()))
+            inner = None if wanted == "checked" else (wanted, _core.unordered_mark())
+            unordered_variable.set(inner)
         yield
-        _unordered.set(outer)
+        unordered_variable.set(outer)
     except BaseException:  # not `finally`, which an interrupt could cut short
-        _unordered.set(outer)
+        unordered_variable.set(outer)
         raise
 
 

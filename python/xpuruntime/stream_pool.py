@@ -13,7 +13,6 @@ from xpuruntime import _arguments, _core, _exit, _go, _interrupts, _native
 from xpuruntime._frameworks.tasks import Caller, arrays_of
 from xpuruntime.errors import ClosedError, XpuRuntimeError
 from xpuruntime.event import Event
-from xpuruntime.races import is_unordered
 from xpuruntime.stream import Stream
 
 if TYPE_CHECKING:
@@ -153,7 +152,7 @@ class StreamPool(_core.Handle):
                 task.arrays = arrays_of(fn, args)
             run = contextvars.copy_context().run
             outcome = _futures.attempt(run, _call, stream, start, caller, fn, *args)
-            if caller.may_use(task.arrays) and not is_unordered():
+            if caller.may_use(task.arrays) and not _core.is_unordered():
                 # A framework's next use of them cannot be seen. The future reports a fault.
                 with contextlib.suppress(XpuRuntimeError):
                     after.wait_stream(stream)
