@@ -9,6 +9,10 @@ static PyObject *item_bytes(PyObject *item_type, PyObject *value) {
     char bytes[16];
     OWNED PyObject *kept = NULL;
     if (!tag_value(value, &tagged, &kept)) return NULL;
+    OWNED PyObject *count = NULL;
+    if (tagged.tag == GO_ARG_UNSUPPORTED &&
+        (!(count = PyObject_CallOneArg(package.as_count, value)) || !tag_value(count, &tagged, &kept)))
+        return NULL;
     int64_t length = go.PackItem(item_type_id(item_type), ADDRESS(&tagged), ADDRESS(bytes));
     if (length == GO_STATUS_MISS)
         return PyObject_CallFunctionObjArgs(package.item_bytes, PyTuple_GET_ITEM(item_type, 0), value, NULL);

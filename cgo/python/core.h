@@ -61,7 +61,7 @@ static inline int64_t integer_of(PyObject *result) {
     X(errors, ClosedError) X(errors, ForkError)                                                 \
     X(_native, exception_for) X(_native, warn)                                                  \
     X(_dtypes, item_types) X(_dtypes, item_type) X(_dtypes, item_bytes) X(_dtypes, argument_kind) \
-    X(_transfer, copy) X(_shortage, release_memory) X(_array_checks, check_for)                 \
+    X(_dtypes, as_count) X(_transfer, copy) X(_shortage, release_memory) X(_array_checks, check_for)                 \
     X(_exchange, dlpack_code) X(_exchange, dlpack_item_type) X(_exchange, stream_for_array)     \
     X(_exchange, import_ndarray) X(_exchange, import_cuda_array) X(_exchange, make_producer_wait) \
     X(_exchange, stream_owner) X(_exchange, clone) X(_exchange, watch_import_owners)            \

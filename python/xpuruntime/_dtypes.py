@@ -118,6 +118,13 @@ def item_bytes(dtype: np.dtype[Any], value: object) -> bytes:
     return item.tobytes()
 
 
+def as_count(value: object) -> object:
+    """`fill` takes a timedelta64 for the integer that NumPy reads it as, if there is one."""
+    return (
+        value.item() if isinstance(value, np.timedelta64) and type(value.item()) is int else value
+    )
+
+
 def argument_kind(kind: type) -> int:
     """Says how the C module should pass an argument of a type that it does not know."""
     if issubclass(kind, np.bool_):

@@ -159,6 +159,18 @@ def test_fill_writes_its_view_and_no_more(stream, dtype, value):
     assert buffer.numpy().tobytes() == expected.tobytes()
 
 
+@pytest.mark.filterwarnings("ignore:.*generic.*:DeprecationWarning")
+@pytest.mark.parametrize(
+    "dtype", ["int32", "float16", "float64", "longdouble", "complex64", "m8[s]"]
+)
+def test_fill_takes_a_timedelta_with_no_unit_as_its_count(stream, dtype):
+    buffer = xr.zeros(4, dtype, stream=stream)
+    stream.fill(buffer, np.timedelta64(5))
+    with pytest.raises(TypeError, match="timedelta64"):
+        stream.fill(buffer.view("uint8"), np.timedelta64(7, "s"))
+    assert buffer.numpy().tolist() == np.full(4, 5).astype(dtype).tolist()
+
+
 @pytest.mark.parametrize(
     ("value", "error"),
     [(256, OverflowError), (-1, OverflowError), (None, TypeError), ("x", (TypeError, ValueError))],
