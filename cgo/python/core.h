@@ -59,7 +59,7 @@ static inline int64_t integer_of(PyObject *result) {
     X(kernel, Kernel, kernel) X(device, Device, device)
 #define EACH_HOOK(X)                                                                            \
     X(errors, ClosedError) X(errors, ForkError)                                                 \
-    X(_native, exception_for) X(_native, warn)                                                  \
+    X(_native, exception_for) X(_native, warn) X(_native, probe)                                           \
     X(_dtypes, item_types) X(_dtypes, item_type) X(_dtypes, item_bytes) X(_dtypes, argument_kind) \
     X(_dtypes, as_count) X(_transfer, copy) X(_shortage, release_memory) X(_array_checks, check_for)                 \
     X(_exchange, dlpack_code) X(_exchange, dlpack_item_type) X(_exchange, stream_for_array)     \
@@ -69,7 +69,7 @@ static inline int64_t integer_of(PyObject *result) {
 
 /* The strings that hot calls look things up by. */
 #define EACH_NAME(X) \
-    X(__dlpack__) X(__dlpack_device__) X(__name__) X(dtype) X(ptr) X(torch) X(cupy) X(stream) X(max_version)
+    X(__dlpack__) X(__dlpack_device__) X(__name__) X(dtype) X(f_lasti) X(ptr) X(torch) X(cupy) X(stream) X(max_version)
 
 #define CLASS_FIELD(module, name, field) PyTypeObject *field;
 #define HOOK_FIELD(module, name) PyObject *name;

@@ -1,5 +1,5 @@
-/* DictWrites: notes which entries of some dicts other threads write. Python tells from 3.12. */
-#include "core.h"
+/* The watcher, and DictWrites, which notes the entries that other threads write. */
+#include "dict_writes.h"
 
 typedef struct DictWrites {
     PyObject_HEAD
@@ -8,20 +8,23 @@ typedef struct DictWrites {
     struct DictWrites *next;
 } DictWrites;
 
+struct WriteCounts writes;
 static DictWrites *listening;
-static int watcher = -1;
+static int watcher = -1; /* the first DictWrites adds it, and one precedes every snapshot */
 
 #if PY_VERSION_HEX >= 0x030C0000
 /* A key whose hash might run Python is noted as None, as is a write to the whole dict. */
 static int on_write(PyDict_WatchEvent event, PyObject *dict, PyObject *key, PyObject *value) {
+    int counter = counter_of(dict);
+    writes.versions[counter]++;
+    writes.recent[writes.total++ % RECENT] = counter;
     if (!listening || event == PyDict_EVENT_DEALLOCATED) return 0;
     if (!key || !(PyUnicode_CheckExact(key) || PyLong_CheckExact(key))) key = Py_None;
     PyObject *pending = PyErr_GetRaisedException();
     for (DictWrites *each = listening; each; each = each->next) {
         if (each->thread == PyThread_get_thread_ident()) continue;
-        PyObject *place = Py_BuildValue("NO", PyLong_FromVoidPtr(dict), key);
+        OWNED PyObject *place = Py_BuildValue("NO", PyLong_FromVoidPtr(dict), key);
         if (!place || PySet_Add(each->by_others, place) < 0) PyErr_Clear();
-        Py_XDECREF(place);
     }
     PyErr_SetRaisedException(pending);
     return 0;
@@ -29,7 +32,14 @@ static int on_write(PyDict_WatchEvent event, PyObject *dict, PyObject *key, PyOb
 #else
 #define PyDict_AddWatcher(callback) (-1)
 #define PyDict_Watch(watcher, dict) 0
+#define Py_Version PY_VERSION_HEX
 #endif
+
+bool count_writes(PyObject *dict) {
+    if (watcher < 0) return false;
+    if (PyDict_Watch(watcher, dict) < 0) return PyErr_Clear(), false;
+    return Py_Version >> 8 != 0x030D00; /* Python 3.13.0 tells no watcher when an instance's attribute is set */
+}
 
 static PyObject *writes_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
     if (watcher < 0 && (watcher = PyDict_AddWatcher(on_write)) < 0) PyErr_Clear(); /* others have taken every one */

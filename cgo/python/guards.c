@@ -5,10 +5,9 @@
  * only once its parent has vouched for it in the same pass. If that pass may run Python code, it
  * holds them until it ends. Otherwise a dict that has not been written since it was last checked is
  * skipped, which is most of a model, and most other nodes come down to a few words of memory. */
+#include "dict_writes.h"
 #include "exchange.h"
 #include "tag.h"
-
-#include <wchar.h>
 
 enum { PICK, FIELDS, SEQUENCE, ITERATED, MAPPING, NAMESPACE, TENSOR, PROBES };
 enum { SAME, EQUAL, BIND, ALIAS };
@@ -71,59 +70,24 @@ static inline void set_due(Guards *self, int node, bool due) {
     *word = due ? *word | bit : *word & ~bit;
 }
 
-#if PY_VERSION_HEX >= 0x030C0000
-/* Dicts that share a counter only cause each other a needless check. */
-static uint64_t versions[1 << 14];
-/* The counters of the latest writes. Searching for more than these would be slower than reading all. */
-#define RECENT 8
-static wchar_t recent[RECENT];
-static uint64_t writes;
-
-static inline int counter_of(PyObject *dict) { return ((uintptr_t)dict >> 4) * UINT64_C(0x9e3779b97f4a7c15) >> 50; }
-
-static int on_write(PyDict_WatchEvent event, PyObject *dict, PyObject *key, PyObject *value) {
-    int counter = counter_of(dict);
-    versions[counter]++;
-    recent[writes++ % RECENT] = counter;
-    return 0;
-}
-
 static void stamp(Guards *self, Node *node) {
-    static int watcher;
-    static bool asked;
-    if (!asked) watcher = PyDict_AddWatcher(on_write), asked = true;
-    if (watcher < 0 || PyDict_Watch(watcher, node->object) < 0) return PyErr_Clear(); /* others have taken every one */
     Stamp *stamp = &self->stamps[node->stamp];
-    stamp->version = versions[self->counters[node->stamp] = counter_of(node->object)];
-    /* Python 3.13.0 tells no watcher when an instance's attribute is set. */
-    set_due(self, stamp->node, Py_Version >> 8 == 0x030D00);
+    stamp->version = writes.versions[self->counters[node->stamp] = counter_of(node->object)];
+    set_due(self, stamp->node, !count_writes(node->object));
 }
 
 static void find_written(Guards *self) {
     wchar_t *first = self->counters, *end = first + self->dicts;
-    if (writes - self->writes > RECENT) {
+    if (writes.total - self->writes > RECENT) {
         for (int i = 0; i < self->dicts; i++)
-            if (UNLIKELY(versions[first[i]] != self->stamps[i].version)) set_due(self, self->stamps[i].node, true);
-        self->writes = writes;
+            if (UNLIKELY(writes.versions[first[i]] != self->stamps[i].version))
+                set_due(self, self->stamps[i].node, true);
+        self->writes = writes.total;
     }
-    for (; self->writes < writes; self->writes++)
-        for (wchar_t *at = first; (at = wmemchr(at, recent[self->writes % RECENT], end - at)); at++)
+    for (; self->writes < writes.total; self->writes++)
+        for (wchar_t *at = first; (at = wmemchr(at, writes.recent[self->writes % RECENT], end - at)); at++)
             set_due(self, self->stamps[at - first].node, true);
 }
-
-static inline bool unwritten(Guards *self, Node *node) { return false; }
-#else
-/* A dict holds its own version, which may be read only in its turn. */
-static void stamp(Guards *self, Node *node) {
-    self->stamps[node->stamp].version = ((PyDictObject *)node->object)->ma_version_tag;
-}
-
-static void find_written(Guards *self) {}
-
-static inline bool unwritten(Guards *self, Node *node) {
-    return node->stamp >= 0 && self->stamps[node->stamp].version == ((PyDictObject *)node->object)->ma_version_tag;
-}
-#endif
 
 static bool same_bytes(PyObject *a, PyObject *b) {
     Py_buffer x = {0}, y = {0};
@@ -235,7 +199,6 @@ static inline int check_node(Guards *self, Node *node) {
     PyObject *object = node->object, *value;
     Edge *edges = node->edges;
     if (node->type != Py_None && (PyObject *)Py_TYPE(object) != node->type) return WHOLE;
-    if (!self->moved && unwritten(self, node)) return PASSED;
     switch (node->kind) {
     case PICK:
         for (int i = 0; i < node->count; i++) {

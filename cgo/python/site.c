@@ -23,7 +23,7 @@ static struct {
 
 static int offset_in(PyFrameObject *frame) {
 #if PY_VERSION_HEX < 0x030B0000
-    return frame->f_lasti * (int)sizeof(_Py_CODEUNIT);
+    return integer_of(PyObject_GetAttr((PyObject *)frame, interned.f_lasti));
 #else
     return PyFrame_GetLasti(frame);
 #endif

@@ -12,10 +12,11 @@ enum { BUILTIN_HARMLESS, BUILTIN_ASK_AGAIN, BUILTIN_MUTED };
 
 typedef struct {
     PyObject_HEAD
-    PyObject *listener;
-    PyObject *answers; /* by the address of a code object, or of a C function's definition */
+    PyObject *listener; /* NULL during the probe */
+    PyObject *answers;  /* by the address of a code object, or of a C function's definition */
     PyFrameObject *muted_in;
     bool muted_by_builtin;
+    bool hears;         /* the probe was reported */
     Py_tracefunc outer; /* a profiler that was there first still hears everything */
     PyObject *outer_object;
 } Tracer;
@@ -36,6 +37,7 @@ static long ask(Tracer *self, const char *method, PyFrameObject *frame, PyObject
 
 static int on_event(PyObject *object, PyFrameObject *frame, int event, PyObject *detail) {
     Tracer *self = (Tracer *)object;
+    if (!self->listener) return self->hears = true, 0;
     if (self->outer && self->outer(self->outer_object, frame, event, detail) < 0) return -1;
     bool builtin_ends = event == PyTrace_C_RETURN || event == PyTrace_C_EXCEPTION;
     if (self->muted_in) {
@@ -83,14 +85,15 @@ FUNCTION(call_traced, VARARGS, "Returns a call's result, and whether the listene
     OWNED Tracer *self = (Tracer *)TracerType.tp_alloc(&TracerType, 0);
     if (!self) return NULL;
     PyThreadState *thread = PyThreadState_Get();
-    self->listener = Py_NewRef(listener), self->answers = Py_NewRef(answers);
+    self->answers = Py_NewRef(answers);
     self->outer = thread->c_profilefunc, self->outer_object = Py_XNewRef(thread->c_profileobj);
 
     PyEval_SetProfile(on_event, (PyObject *)self);
-    /* Inside a debugger's own callback, Python reports nothing. */
-    bool whole = !thread->tracing;
-    PyObject *result = PyObject_Call(function, positional, kwargs);
-    if (thread->c_profileobj == (PyObject *)self) KEEPING_ERROR(PyEval_SetProfile(self->outer, self->outer_object));
-    else whole = false;
-    return result ? Py_BuildValue("NO", result, whole ? Py_True : Py_False) : NULL;
+    /* Inside a debugger's own callback Python reports nothing, which a call of any Python function shows. */
+    bool probed = succeeded(PyObject_CallNoArgs(package.probe));
+    self->listener = Py_NewRef(listener);
+    PyObject *result = probed ? PyObject_Call(function, positional, kwargs) : NULL;
+    bool still_set = thread->c_profileobj == (PyObject *)self;
+    if (still_set) KEEPING_ERROR(PyEval_SetProfile(self->outer, self->outer_object));
+    return result ? Py_BuildValue("NO", result, self->hears && still_set ? Py_True : Py_False) : NULL;
 }

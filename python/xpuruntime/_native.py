@@ -133,6 +133,10 @@ def warn(reply: int) -> None:
     _sites.warn(take_reply(reply))
 
 
+def probe() -> None:
+    """The tracer calls it, to learn whether Python reports calls."""
+
+
 def safe_repr(describe: Callable[[T], str]) -> Callable[[T], str]:
     """Makes a `__repr__` that works on a closed or uninitialized object, and after a fork."""
 

@@ -456,6 +456,20 @@ def test_a_profiler_goes_on_hearing_everything():
     assert (still, heard.count(("call", "plus")), tally(step)) == (profile, 2, (1, 0, 0))
 
 
+@pytest.mark.filterwarnings("ignore:graphed call")
+def test_a_call_from_a_debugger_is_not_captured():
+    kernel("plus")
+    results, step = [], xr.graphed(lambda x: plus(x))
+    before = sys.gettrace()
+    sys.settrace(lambda *event: results.append(step(ints(0)).item()))
+    try:
+        (lambda: None)()
+    finally:
+        sys.settrace(before)
+    assert (results, tally(step)) == ([1], (0, 0, 1))
+    assert "inside a debugger" in step.explain()
+
+
 def test_capturing_ahead_of_time_compares_captures_too():
     libc = ctypes.CDLL(None)
     draw, absolute = libc.lrand48, libc.abs
