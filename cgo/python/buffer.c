@@ -114,18 +114,12 @@ static PyObject *buffer_reshape(Buffer *self, PyObject *new_shape) {
     return wrap_view(status, self, self->item_type);
 }
 
-FUNCTION(adopt_buffer, VARARGS, "Returns a Buffer that owns an id.") {
+FUNCTION(adopt_buffer, VARARGS, "Returns a Buffer that owns an id: a new one of a Device, or a view of a Buffer.") {
     long long id;
-    PyObject *device, *item_type;
-    if (!PyArg_ParseTuple(args, "LO!O!", &id, &DeviceType, &device, &PyTuple_Type, &item_type)) return NULL;
-    return wrap_buffer(checked(id), device, item_type);
-}
-
-static PyObject *buffer_adopt_view(Buffer *self, PyObject *args) {
-    long long id;
-    PyObject *item_type;
-    if (!PyArg_ParseTuple(args, "LO!", &id, &PyTuple_Type, &item_type)) return NULL;
-    return wrap_view(checked(id), self, item_type);
+    PyObject *home, *item_type;
+    if (!PyArg_ParseTuple(args, "LO!O!", &id, &HandleType, &home, &PyTuple_Type, &item_type)) return NULL;
+    if (PyObject_TypeCheck(home, &BufferType)) return wrap_view(checked(id), (Buffer *)home, item_type);
+    return wrap_buffer(checked(id), home, item_type);
 }
 
 FUNCTION(resolve_item_type, O, "Returns the ItemType of a dtype.") { return resolve_item_type(argument); }
@@ -151,7 +145,6 @@ PyTypeObject BufferType = {
             {"_span", (PyCFunction)buffer_span, METH_NOARGS,
              "Returns where it starts and ends, which unlike `ptr` does not count as giving the address out."},
             FAST_METHOD("_window", buffer_window, "Returns a view that starts at a byte offset."),
-            {"_adopt_view", (PyCFunction)buffer_adopt_view, METH_VARARGS, "Returns a view of it that owns an id."},
             {"__getitem__", (PyCFunction)buffer_subscript, METH_O,
              "__getitem__($self, index, /)\n--\n\nReturns a view of contiguous items, as NumPy indexes them."},
             {"_reshape", (PyCFunction)buffer_reshape, METH_O, NULL},

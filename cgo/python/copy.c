@@ -93,11 +93,10 @@ PyObject *stream_copy(Handle *self, FAST_ARGS) {
 FUNCTION(copy_region, VARARGS, "Queues a copy between regions of Buffers.") {
     Handle *stream, *dst, *src;
     Index to, from;
-    PyObject *timeout;
-    Wait wait;
-    if (!PyArg_ParseTuple(args, "O!O!O&O!O&O", &StreamType, &stream, &BufferType, &dst, read_index, &to, &BufferType,
-                          &src, read_index, &from, &timeout) ||
-        !wait_begin(&wait, COPY, timeout) || !usable(stream) || !usable(dst) || !usable(src))
+    Wait wait = {COPY};
+    if (!PyArg_ParseTuple(args, "O!O!O&O!O&O&", &StreamType, &stream, &BufferType, &dst, read_index, &to, &BufferType,
+                          &src, read_index, &from, read_timeout, &wait) ||
+        !usable(stream) || !usable(dst) || !usable(src))
         return NULL;
     return none_from(ORDERED(stream, QUEUE(&wait, go.Copy(on, dst->id, ADDRESS(to.parts), to.count, src->id,
                                                           ADDRESS(from.parts), from.count))));
@@ -116,16 +115,15 @@ static int64_t run_transfer(Wait *wait, go_transfer *t, PyObject *array) {
 }
 
 FUNCTION(copy_array, VARARGS, "Copies between an array and a region of a Buffer.") {
-    const char *op;
     int upload;
     Handle *stream, *buffer;
     Index region;
-    PyObject *array, *timeout;
+    PyObject *array;
     long long item_type;
     Wait wait;
-    if (!PyArg_ParseTuple(args, "spO!O!O&OLO", &op, &upload, &StreamType, &stream, &BufferType, &buffer, read_index,
-                          &region, &array, &item_type, &timeout) ||
-        !wait_begin(&wait, op, timeout) || !usable(stream) || !usable(buffer))
+    if (!PyArg_ParseTuple(args, "spO!O!O&OLO&", &wait.op, &upload, &StreamType, &stream, &BufferType, &buffer,
+                          read_index, &region, &array, &item_type, read_timeout, &wait) ||
+        !usable(stream) || !usable(buffer))
         return NULL;
     go_transfer t = {.way = upload ? GO_WAY_UPLOAD : GO_WAY_DOWNLOAD,
                      .buffer = buffer->id,
@@ -136,11 +134,11 @@ FUNCTION(copy_array, VARARGS, "Copies between an array and a region of a Buffer.
 }
 
 FUNCTION(upload_new, VARARGS, "Returns a new Buffer with an array's contents.") {
-    PyObject *chosen, *array, *item_type, *timeout;
+    PyObject *chosen, *array, *item_type;
     long long array_type;
-    Wait wait;
-    if (!PyArg_ParseTuple(args, "OOLO!O", &chosen, &array, &array_type, &PyTuple_Type, &item_type, &timeout) ||
-        !wait_begin(&wait, "to_device", timeout))
+    Wait wait = {"to_device"};
+    if (!PyArg_ParseTuple(args, "OOLO!O&", &chosen, &array, &array_type, &PyTuple_Type, &item_type, read_timeout,
+                          &wait))
         return NULL;
     OWNED Handle *stream = resolve_stream(wait.op, chosen, NULL);
     if (!stream) return NULL;
@@ -150,12 +148,11 @@ FUNCTION(upload_new, VARARGS, "Returns a new Buffer with an array's contents.") 
 }
 
 FUNCTION(read_into, VARARGS, "Waits for a Buffer's writers and copies it into an array.") {
-    const char *op;
     Buffer *buffer;
-    PyObject *array, *timeout;
+    PyObject *array;
     Wait wait;
-    if (!PyArg_ParseTuple(args, "sO!OO", &op, &BufferType, &buffer, &array, &timeout) ||
-        !wait_begin(&wait, op, timeout) || !usable(&buffer->handle) || !wait_for_libraries(&wait, &buffer->handle))
+    if (!PyArg_ParseTuple(args, "sO!OO&", &wait.op, &BufferType, &buffer, &array, read_timeout, &wait) ||
+        !usable(&buffer->handle) || !wait_for_libraries(&wait, &buffer->handle))
         return NULL;
     OWNED Handle *current = innermost_stream();
     go_transfer t = {.way = GO_WAY_READ,

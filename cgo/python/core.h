@@ -56,15 +56,16 @@ static inline int64_t integer_of(PyObject *result) {
 /* X(module, name, field) for the package's classes, and X(module, name) for all else that we need of it. */
 #define EACH_CLASS(X)                                                                           \
     X(stream, Stream, stream) X(event, Event, event) X(event, Gate, gate) X(buffer, Buffer, buffer) \
-    X(kernel, Kernel, kernel) X(device, Device, device)
+    X(kernel, Kernel, kernel) X(device, Device, device) X(graph, GraphCapture, graph) X(memory, MemoryManager, manager)
 #define EACH_HOOK(X)                                                                            \
     X(errors, ClosedError) X(errors, ForkError)                                                 \
     X(_native, exception_for) X(_native, warn) X(_native, probe)                                           \
     X(_dtypes, item_types) X(_dtypes, item_type) X(_dtypes, item_bytes) X(_dtypes, argument_kind) \
     X(_dtypes, as_count) X(_transfer, copy) X(_shortage, release_memory) X(_array_checks, check_for)                 \
-    X(_exchange, dlpack_code) X(_exchange, dlpack_item_type) X(_exchange, stream_for_array)     \
+    X(_dtypes, dlpack_item_type) X(_exchange, stream_for_array)     \
     X(_exchange, import_ndarray) X(_exchange, import_cuda_array) X(_exchange, make_producer_wait) \
     X(_exchange, stream_owner) X(_exchange, clone) X(_exchange, watch_import_owners)            \
+    X(_sites, sites) X(_sites, site_numbers) X(_sites, HIDDEN_PATHS) \
     X(_frameworks, stream_reader) X(_frameworks, libraries_of) X(races, unordered_variable)
 
 /* The strings that hot calls look things up by. */
@@ -218,6 +219,9 @@ static inline bool wait_begin(Wait *wait, const char *op, PyObject *timeout) {
     return LIKELY(!given(timeout)) || set_timeout(wait, timeout);
 }
 
+/* That as a converter for "O&", once wait->op is set. */
+static inline int read_timeout(PyObject *timeout, Wait *wait) { return wait_begin(wait, wait->op, timeout); }
+
 static inline int64_t checked(int64_t status) { return LIKELY(status >= 0) ? status : raise_failure(status); }
 
 #define RELEASING_GIL(call)                           \
@@ -270,9 +274,8 @@ int64_t id_of_any(const char *op, const char *name, PyObject *argument, PyTypeOb
 /* adopt and wrap take a checked status, and drop it if they fail. */
 int adopt(Handle *self, int64_t status, PyObject *device);
 PyObject *wrap(PyTypeObject *type, int64_t status, PyObject *device);
-/* These serve as tp_vectorcall and tp_init, for an `__init__` that is written as a FAST_METHOD. */
+/* Serves as tp_vectorcall, which spares a call of the class its search for `__init__`. */
 PyObject *construct(PyObject *(*init)(Handle *self, FAST_ARGS), PyObject *type, FAST_ARGS);
-int init_from_tuple(PyMethodDef *init, PyObject *self, PyObject *args, PyObject *kwargs);
 void handle_dealloc(PyObject *self);
 /* Returns a new reference to the set in *field, which it makes if there is none. */
 PyObject *lazy_set(PyObject **field);
@@ -341,9 +344,8 @@ extern PyTypeObject HostArrayBaseType;
 /* scope.c */
 
 typedef struct {
-    Handle handle;
-    PyObject *default_stream; /* it holds the device, so an open one is never deallocated */
-    int64_t place;            /* 2 more than gpu_index, or 0 until that is asked for */
+    Handle handle; /* keeps the default stream */
+    int64_t place; /* 2 more than gpu_index, or 0 until that is asked for */
 } Device;
 
 typedef struct {
@@ -353,6 +355,8 @@ typedef struct {
 } Stream;
 
 extern PyTypeObject ScopeType, DeviceType;
+
+static inline Handle *default_stream_of(PyObject *device) { return (Handle *)((Handle *)device)->kept; }
 
 bool scope_init(void);
 PyObject *scope_enter(PyObject *owner, Handle *stream);
@@ -385,7 +389,7 @@ int read_index(PyObject *value, Index *index);
 
 typedef struct Buffer {
     Handle handle;
-    PyObject *item_type; /* an ItemType: (dtype, id) */
+    PyObject *item_type; /* an ItemType: (dtype, id, dlpack_code) */
     PyObject *shape;     /* NULL until the facts below are fetched */
     PyObject *export;    /* what the CUDA array interface has given out; may be NULL */
     PyObject *family;    /* what a buffer and its views share, to be weakly referred to; NULL until needed */

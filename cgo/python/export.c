@@ -43,7 +43,7 @@ static int64_t open_export(Handle *buffer, int64_t stream, int64_t libraries, go
     go_ordering ordering;
     int64_t given = 0, status = go.Export(buffer->id, stream, libraries, 0, ADDRESS(facts), 0);
     while (status == GO_STATUS_PENDING || status == GO_STATUS_ASK) {
-        Handle *home = (Handle *)((Device *)buffer->device)->default_stream;
+        Handle *home = default_stream_of(buffer->device);
         if (status == GO_STATUS_ASK && (given = order_with_libraries(&ordering, home, 0)) < 0) return -1;
         status = WITHOUT_GIL(go.Export(buffer->id, stream, libraries, given, ADDRESS(facts), GO_LONGEST_SLICE));
         if (status != GO_STATUS_ASK) return status;
@@ -73,18 +73,6 @@ static void describe_tensor(Tensor *t, Buffer *buffer, const go_export_facts *fa
     }
 }
 
-/* Returns DLPack's four bytes for an ItemType, or 0. The last answer is kept. */
-static uint32_t dtype_code(PyObject *item_type) {
-    static int64_t last_id = -1;
-    static uint32_t last_code;
-    int64_t id = item_type_id(item_type);
-    if (id == last_id) return last_code;
-    int64_t code = integer_of(PyObject_CallOneArg(package.dlpack_code, PyTuple_GET_ITEM(item_type, 0)));
-    if (code < 0) return 0;
-    last_id = id;
-    return last_code = code;
-}
-
 static bool keep_stream(Export *export, int64_t handle) {
     if (!(export->stream = PyObject_CallFunction(package.stream_owner, "L", (long long)handle))) return false;
     if (export->stream == Py_None) Py_CLEAR(export->stream);
@@ -92,8 +80,11 @@ static bool keep_stream(Export *export, int64_t handle) {
 }
 
 static PyObject *make_capsule(Buffer *self, const Request *r) {
-    uint32_t dtype;
-    if (!describe_buffer(self) || !usable(&self->handle) || !(dtype = dtype_code(self->item_type))) return NULL;
+    if (!describe_buffer(self) || !usable(&self->handle)) return NULL;
+    uint32_t dtype = PyLong_AsUnsignedLong(PyTuple_GET_ITEM(self->item_type, 2));
+    if (!dtype)
+        return PyErr_Format(PyExc_BufferError, OP ": DLPack has no %S; export .view('uint8')",
+                            PyTuple_GET_ITEM(self->item_type, 0));
 
     go_export_facts facts;
     Export *export = malloc(sizeof *export + 2 * PyTuple_GET_SIZE(self->shape) * sizeof(int64_t));

@@ -165,23 +165,21 @@ bool refuse_unless_loaded(void) {
 static PyObject *integer_from(int64_t status) { return status < 0 ? NULL : PyLong_FromLongLong(status); }
 
 FUNCTION(finish, VARARGS, "Raises a status's failure, or waits for its job.") {
-    const char *op;
-    PyObject *timeout;
     long long status;
     Wait wait;
-    if (!PyArg_ParseTuple(args, "LsO", &status, &op, &timeout) || !refuse_unless_loaded()) return NULL;
-    PyObject *result = wait_begin(&wait, op, timeout) ? integer_from(join(&wait, checked(status))) : NULL;
+    if (!PyArg_ParseTuple(args, "LsO&", &status, &wait.op, read_timeout, &wait) || !refuse_unless_loaded()) return NULL;
+    PyObject *result = integer_from(join(&wait, checked(status)));
     release_import_owners();
     return result;
 }
 
 FUNCTION(wait, VARARGS, "Calls one of package bind's waits, in slices.") {
-    const char *name, *op;
-    PyObject *timeout;
+    const char *name;
     long long operands[3];
     Wait wait;
-    if (!PyArg_ParseTuple(args, "ssO|LLL", &name, &op, &timeout, &operands[0], &operands[1], &operands[2]) ||
-        !refuse_unless_loaded() || !wait_begin(&wait, op, timeout))
+    if (!PyArg_ParseTuple(args, "ssO&|LLL", &name, &wait.op, read_timeout, &wait, &operands[0], &operands[1],
+                          &operands[2]) ||
+        !refuse_unless_loaded())
         return NULL;
 #define DISPATCH(entry, count, arguments)                                \
     if (strcmp(name, #entry) == 0 && PyTuple_GET_SIZE(args) == 3 + count) \
@@ -191,9 +189,6 @@ FUNCTION(wait, VARARGS, "Calls one of package bind's waits, in slices.") {
 }
 
 FUNCTION(check_timeout, VARARGS, "Raises if a timeout is not valid.") {
-    const char *op;
-    PyObject *timeout;
     Wait wait;
-    if (!PyArg_ParseTuple(args, "sO", &op, &timeout) || !wait_begin(&wait, op, timeout)) return NULL;
-    Py_RETURN_NONE;
+    return PyArg_ParseTuple(args, "sO&", &wait.op, read_timeout, &wait) ? Py_NewRef(Py_None) : NULL;
 }

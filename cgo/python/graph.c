@@ -24,11 +24,8 @@ static PyObject *graph_launch(Graph *self, FAST_ARGS) {
 static PyObject *graph_launch_as(Graph *self, PyObject *args) {
     const char *ordering;
     Py_ssize_t size;
-    PyObject *timeout;
-    Wait wait;
-    if (!PyArg_ParseTuple(args, "y#O", &ordering, &size, &timeout) || !usable(&self->handle) ||
-        !wait_begin(&wait, "GraphCapture.replay", timeout))
-        return NULL;
+    Wait wait = {"GraphCapture.replay"};
+    if (!PyArg_ParseTuple(args, "y#O&", &ordering, &size, read_timeout, &wait) || !usable(&self->handle)) return NULL;
     if (size != sizeof(go_ordering)) return PyErr_Format(PyExc_ValueError, "GraphCapture.replay: that is no ordering");
     return none_from(QUEUE(&wait, go.Replay(self->handle.id, ADDRESS(ordering))));
 }

@@ -45,11 +45,6 @@ PyObject *construct(PyObject *(*init)(Handle *self, FAST_ARGS), PyObject *type, 
     return self;
 }
 
-int init_from_tuple(PyMethodDef *init, PyObject *self, PyObject *args, PyObject *kwargs) {
-    OWNED PyObject *method = PyCFunction_New(init, self);
-    return method && succeeded(PyObject_Call(method, args, kwargs)) ? 0 : -1;
-}
-
 void handle_dealloc(PyObject *object) {
     Handle *self = (Handle *)object;
     if (self->weakrefs) PyObject_ClearWeakRefs(object);
@@ -92,29 +87,6 @@ static PyObject *handle_reduce(PyObject *self, PyObject *unused) {
                         Py_TYPE(self)->tp_name);
 }
 
-/* The interpreter calls a C method directly only on instances of the very class that holds it. So
- * each of the package's classes gets its own copy of the methods that it inherits from its C base. */
-static bool rebind_methods(PyTypeObject *type) {
-    PyTypeObject *base = type->tp_base;
-    if (base == &HandleType || PyType_HasFeature(base, Py_TPFLAGS_HEAPTYPE)) return true;
-    for (PyMethodDef *method = base->tp_methods; method && method->ml_name; method++) {
-        OWNED PyObject *found = PyObject_GetAttrString((PyObject *)type, method->ml_name);
-        if (!found) return false;
-        bool inherited = Py_IS_TYPE(found, &PyMethodDescr_Type) && ((PyMethodDescrObject *)found)->d_method == method;
-        if (!inherited || method->ml_name[0] == '_') continue;
-        OWNED PyObject *own = PyDescr_NewMethod(type, method);
-        if (!own || PyObject_SetAttrString((PyObject *)type, method->ml_name, own) < 0) return false;
-    }
-    return true;
-}
-
-static PyObject *handle_init_subclass(PyObject *type, PyObject *args, PyObject *kwargs) {
-    if (!rebind_methods((PyTypeObject *)type)) return NULL;
-    OWNED PyObject *rest = PyObject_CallFunctionObjArgs((PyObject *)&PySuper_Type, &HandleType, type, NULL);
-    OWNED PyObject *next = rest ? PyObject_GetAttrString(rest, "__init_subclass__") : NULL;
-    return next ? PyObject_Call(next, args, kwargs) : NULL;
-}
-
 static PyObject *handle_id(Handle *self, void *unused) { return usable(self) ? PyLong_FromLongLong(self->id) : NULL; }
 
 static PyObject *handle_device(Handle *self, void *unused) {
@@ -134,8 +106,6 @@ PyTypeObject HandleType = {
             {"_close", (PyCFunction)handle_close, METH_NOARGS, "Closes the object in Go."},
             {"_keep", (PyCFunction)handle_keep, METH_O, "Keeps an object until the id has been dropped."},
             {"__reduce__", handle_reduce, METH_NOARGS, NULL},
-            {"__init_subclass__", (PyCFunction)(void (*)(void))handle_init_subclass,
-             METH_VARARGS | METH_KEYWORDS | METH_CLASS, NULL},
             {0},
         },
     .tp_getset =

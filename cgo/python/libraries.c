@@ -3,8 +3,6 @@
 
 #define LEGACY_PLACE 2 /* the libraries before it are the package's `_frameworks.NAMES` */
 
-static bool any_shared;
-
 int gpu_index(PyObject *device) {
     Device *d = (Device *)device;
     if (UNLIKELY(!d->place)) d->place = go.GPUIndex(d->handle.id) + 1;
@@ -39,21 +37,9 @@ int64_t order_with_libraries(go_ordering *ordering, Handle *stream, int64_t also
     return ADDRESS(ordering);
 }
 
-static int64_t note_shared(int64_t libraries) {
-    any_shared |= libraries > 0;
-    return libraries;
-}
-
 int64_t libraries_of_producer(PyObject *array, PyObject *device) {
-    static PyObject *last_type;
-    static int64_t last_libraries;
     if (gpu_index(device) < 0) return 0;
-    if ((PyObject *)Py_TYPE(array) == last_type) return last_libraries;
-    int64_t libraries = integer_of(PyObject_CallOneArg(package.libraries_of, (PyObject *)Py_TYPE(array)));
-    if (libraries < 0) return -1;
-    last_libraries = libraries;
-    Py_XSETREF(last_type, Py_NewRef((PyObject *)Py_TYPE(array)));
-    return note_shared(libraries);
+    return integer_of(PyObject_CallOneArg(package.libraries_of, (PyObject *)Py_TYPE(array)));
 }
 
 bool spare_producer(int64_t libraries, PyObject *device, int64_t *stream) {
@@ -63,17 +49,12 @@ bool spare_producer(int64_t libraries, PyObject *device, int64_t *stream) {
     return theirs >= 0;
 }
 
-int64_t any_library(PyObject *device) { return gpu_index(device) < 0 ? 0 : note_shared(ANY_LIBRARY); }
+int64_t any_library(PyObject *device) { return gpu_index(device) < 0 ? 0 : ANY_LIBRARY; }
 
 /* PyTorch asks for an export from Python. CuPy does from C, and is known by its stream. */
 static bool called_by_torch(void) {
-    static PyObject *torch_globals;
-    PyObject *globals = PyEval_GetGlobals();
-    if (!globals || globals == torch_globals) return globals;
-    PyObject *name = PyDict_GetItem(globals, interned.__name__);
-    if (!name || !PyUnicode_Check(name) || PyUnicode_CompareWithASCIIString(name, "torch.utils.dlpack")) return false;
-    Py_XSETREF(torch_globals, Py_NewRef(globals));
-    return true;
+    PyObject *globals = PyEval_GetGlobals(), *name = globals ? PyDict_GetItem(globals, interned.__name__) : NULL;
+    return name && PyUnicode_Check(name) && PyUnicode_CompareWithASCIIString(name, "torch.utils.dlpack") == 0;
 }
 
 int64_t libraries_of_consumer(Buffer *buffer, int64_t stream) {
@@ -81,31 +62,27 @@ int64_t libraries_of_consumer(Buffer *buffer, int64_t stream) {
     int index = gpu_index(device);
     if (index < 0 || stream == GO_DL_UNORDERED) return 0;
     if (stream == GO_DL_NO_STREAM) return buffer->kind == GO_KIND_DEVICE ? any_library(device) : 0;
-    if (called_by_torch()) return note_shared(TORCH_LIBRARY);
+    if (called_by_torch()) return TORCH_LIBRARY;
     int64_t cupys = current_handle(1, index);
     if (cupys < 0) return -1;
-    if (cupys == stream) return note_shared(CUPY_LIBRARY);
+    if (cupys == stream) return CUPY_LIBRARY;
     return stream == GO_DL_LEGACY ? any_library(device) : 0;
 }
 
 bool wait_for_libraries(Wait *wait, Handle *buffer) {
-    if (LIKELY(!any_shared)) return true;
     int64_t status = checked(go.WaitForLibraries(buffer->id, 0, 0));
     if (status != GO_STATUS_ASK) return status >= 0;
     go_ordering ordering;
-    int64_t given = order_with_libraries(&ordering, (Handle *)((Device *)buffer->device)->default_stream, 0);
+    int64_t given = order_with_libraries(&ordering, default_stream_of(buffer->device), 0);
     return given >= 0 && WAIT_FOR(wait, go.WaitForLibraries(buffer->id, given, wait->slice)) >= 0;
 }
 
 FUNCTION(wait_for_libraries, VARARGS, "Waits for the libraries that have a Buffer's bytes.") {
-    const char *op;
     Handle *buffer;
-    PyObject *timeout;
     Wait wait;
-    if (!PyArg_ParseTuple(args, "sO!O", &op, &BufferType, &buffer, &timeout) || !wait_begin(&wait, op, timeout) ||
-        !usable(buffer) || !wait_for_libraries(&wait, buffer))
+    if (!PyArg_ParseTuple(args, "sO!O&", &wait.op, &BufferType, &buffer, read_timeout, &wait) || !usable(buffer))
         return NULL;
-    Py_RETURN_NONE;
+    return wait_for_libraries(&wait, buffer) ? Py_NewRef(Py_None) : NULL;
 }
 
 FUNCTION(ordering, VARARGS, "Returns bytes whose address Go takes in place of a stream's id.") {

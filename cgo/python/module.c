@@ -11,10 +11,25 @@ static bool look_up(const char *module_name, const char *name, PyObject **field)
     return *field != NULL;
 }
 
+/* The interpreter calls a C method directly only on instances of the very class that holds it. So
+ * each of the package's classes gets its own copy of the methods that it inherits from its C base. */
+static bool rebind_methods(PyTypeObject *type) {
+    for (PyMethodDef *method = type->tp_base->tp_methods; method && method->ml_name; method++) {
+        OWNED PyObject *found = PyObject_GetAttrString((PyObject *)type, method->ml_name);
+        if (!found) return false;
+        bool inherited = Py_IS_TYPE(found, &PyMethodDescr_Type) && ((PyMethodDescrObject *)found)->d_method == method;
+        if (!inherited || method->ml_name[0] == '_') continue;
+        OWNED PyObject *own = PyDescr_NewMethod(type, method);
+        if (!own || PyObject_SetAttrString((PyObject *)type, method->ml_name, own) < 0) return false;
+    }
+    return true;
+}
+
 FUNCTION(connect, NOARGS, "Finds the classes and functions that this module needs in the package.") {
 #define CLASS(home, name, field) \
-    if (!look_up("xpuruntime." #home, #name, (PyObject **)&package.field)) return NULL;
-#define HOOK(home, name) CLASS(home, name, name)
+    if (!look_up("xpuruntime." #home, #name, (PyObject **)&package.field) || !rebind_methods(package.field)) return NULL;
+#define HOOK(home, name) \
+    if (!look_up("xpuruntime." #home, #name, &package.name)) return NULL;
     EACH_CLASS(CLASS)
     EACH_HOOK(HOOK)
     /* This slot is not inherited, so a user's subclass still gets its own __init__. */

@@ -106,7 +106,7 @@ Handle *resolve_stream(const char *op, PyObject *stream, PyObject *device) {
     for (Scope *scope = innermost(); scope; scope = skip_ended(scope->outer))
         if (!device || scope->stream->device == device) return if_usable((PyObject *)scope->stream);
     OWNED Handle *home = resolve_device(device);
-    return home ? if_usable(((Device *)home)->default_stream) : NULL;
+    return home ? if_usable(home->kept) : NULL;
 }
 
 FUNCTION(current_stream, FAST,
@@ -156,27 +156,17 @@ static PyObject *device_enter(PyObject *self, PyObject *unused) {
     return stream ? scope_enter(self, stream) : NULL;
 }
 
-static PyObject *device_open(Device *self, PyObject *args) {
-    long long id, stream;
-    if (!PyArg_ParseTuple(args, "LL", &id, &stream)) return NULL;
-    OWNED PyObject *default_stream = wrap(package.stream, checked(stream), (PyObject *)self);
-    if (!default_stream || adopt(&self->handle, checked(id), NULL) < 0) return NULL;
-    self->default_stream = Py_NewRef(default_stream);
-    Py_RETURN_NONE;
-}
-
 PyTypeObject DeviceType = {
     HANDLE_TYPE("Device", Device),
     .tp_methods =
         (PyMethodDef[]){
-            {"_open", (PyCFunction)device_open, METH_VARARGS, "Takes its own id and its default stream's."},
             {"__enter__", device_enter, METH_NOARGS, NULL},
             {"__exit__", (PyCFunction)(void (*)(void))scope_exit, METH_FASTCALL, NULL},
             {0},
         },
     .tp_members =
         (PyMemberDef[]){
-            {"default_stream", T_OBJECT_EX, offsetof(Device, default_stream), READONLY,
+            {"default_stream", T_OBJECT_EX, offsetof(Handle, kept), READONLY,
              "CUDA's legacy stream, which is ordered against every blocking stream."},
             {0},
         },

@@ -11,10 +11,6 @@
 
 bool noting_sites;
 
-static PyObject *hidden_paths; /* a tuple of the starts of those files' names */
-static PyObject *sites;        /* [(code, offset)], from number 1; it keeps each address unique */
-static PyObject *numbers;      /* {(address of code, offset): number} */
-
 static struct {
     PyCodeObject *code;
     int offset;
@@ -30,8 +26,9 @@ static int offset_in(PyFrameObject *frame) {
 }
 
 static bool is_hidden(PyCodeObject *code) {
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(hidden_paths); i++)
-        if (PyUnicode_Tailmatch(code->co_filename, PyTuple_GET_ITEM(hidden_paths, i), 0, PY_SSIZE_T_MAX, -1) > 0)
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(package.HIDDEN_PATHS); i++)
+        if (PyUnicode_Tailmatch(code->co_filename, PyTuple_GET_ITEM(package.HIDDEN_PATHS, i), 0, PY_SSIZE_T_MAX, -1) >
+            0)
             return true;
     return false;
 }
@@ -41,11 +38,11 @@ static int64_t look_up(PyCodeObject *code, int offset) {
     OWNED PyObject *key = Py_BuildValue("Li", (long long)ADDRESS(code), offset);
     OWNED PyObject *site = key ? Py_BuildValue("Oi", code, offset) : NULL;
     if (!site) return 0;
-    PyObject *known = PyDict_GetItemWithError(numbers, key);
+    PyObject *known = PyDict_GetItemWithError(package.site_numbers, key);
     if (known) return PyLong_AsLongLong(known);
-    if (PyList_Append(sites, site) < 0) return 0;
-    OWNED PyObject *number = PyLong_FromSsize_t(is_hidden(code) ? HIDDEN : PyList_GET_SIZE(sites));
-    return number && PyDict_SetItem(numbers, key, number) == 0 ? PyLong_AsLongLong(number) : 0;
+    if (PyList_Append(package.sites, site) < 0) return 0;
+    OWNED PyObject *number = PyLong_FromSsize_t(is_hidden(code) ? HIDDEN : PyList_GET_SIZE(package.sites));
+    return number && PyDict_SetItem(package.site_numbers, key, number) == 0 ? PyLong_AsLongLong(number) : 0;
 }
 
 static int64_t number_of(PyFrameObject *frame) {
@@ -75,20 +72,8 @@ FUNCTION(note_site, NOARGS, "Notes the site of a cold call, if sites are wanted.
     Py_RETURN_NONE;
 }
 
-FUNCTION(note_sites, VARARGS, "Says whether calls note their site, and which files to skip.") {
-    int wanted;
-    PyObject *paths;
-    if (!PyArg_ParseTuple(args, "pO!", &wanted, &PyTuple_Type, &paths) || !refuse_unless_loaded() ||
-        (!sites && !(sites = PyList_New(0))) || (!numbers && !(numbers = PyDict_New())))
-        return NULL;
-    Py_XSETREF(hidden_paths, Py_NewRef(paths));
-    noting_sites = wanted;
+FUNCTION(note_sites, O, "Says whether calls note their site.") {
+    if (!refuse_unless_loaded()) return NULL;
+    noting_sites = argument == Py_True;
     Py_RETURN_NONE;
-}
-
-FUNCTION(find_site, O, "Returns the code object and the instruction offset of a site.") {
-    Py_ssize_t index = PyLong_AsSsize_t(argument);
-    if (index == -1 && PyErr_Occurred()) return NULL;
-    if (!sites || index < 1) return PyErr_Format(PyExc_IndexError, "there is no site %R", argument);
-    return Py_XNewRef(PyList_GetItem(sites, index - 1));
 }

@@ -14,12 +14,33 @@ from xpuruntime._numpy import np
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
+# DLPack's type code and bits, by NumPy's name.
+_DLPACK_TYPES = {
+    **{f"int{bits}": (0, bits) for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": (1, bits) for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": (2, bits) for bits in (16, 32, 64)},
+    "bfloat16": (4, 16),
+    "complex64": (5, 64),
+    "complex128": (5, 128),
+    "bool": (6, 8),
+    "float8_e3m4": (7, 8),
+    "float8_e4m3": (8, 8),
+    "float8_e4m3b11fnuz": (9, 8),
+    "float8_e4m3fn": (10, 8),
+    "float8_e4m3fnuz": (11, 8),
+    "float8_e5m2": (12, 8),
+    "float8_e5m2fnuz": (13, 8),
+    "float8_e8m0fnu": (14, 8),
+}
+_CODES = {name: code | bits << 8 | 1 << 16 for name, (code, bits) in _DLPACK_TYPES.items()}
+
 
 class ItemType(NamedTuple):
     """A dtype and its id in Go. The C module reads the fields by position."""
 
     dtype: np.dtype[Any]
     id: int
+    dlpack_code: int  # DLPack's four bytes, or 0 if it has no such type
 
 
 # The ItemType of a Buffer, by each spelling of its dtype so far. The C module looks here first.
@@ -82,11 +103,23 @@ def item_type(spec: DTypeLike) -> ItemType:
         # With an explicit "<" a dtype is equal to the native one, but memoryview cannot index it.
         explicit = dtype.byteorder == "<" or any(_swapped_fields(dtype))
         native = dtype.newbyteorder("=") if explicit else dtype
-        found = item_types.setdefault(native, ItemType(native, array_type_id(native)))
+        made = ItemType(native, array_type_id(native), _CODES.get(native.name, 0))
+        found = item_types.setdefault(native, made)
         item_types[dtype] = found
     if isinstance(spec, (str, type)):
         item_types[spec] = found
     return found
+
+
+@functools.cache
+def dlpack_item_type(code: int) -> ItemType:
+    for name, known in _CODES.items():
+        if known == code:
+            return item_type(name)
+    raise TypeError(
+        f"asbuffer: no dtype matches DLPack's type code {code & 0xFF} with {code >> 8 & 0xFF} bits "
+        f"and {code >> 16} lanes; view the array as uint8 first"
+    )
 
 
 def _narrowed(dtype: np.dtype[Any], value: object) -> bytes:

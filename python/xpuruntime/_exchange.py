@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import sys
 import threading
 import types
@@ -18,45 +17,6 @@ from xpuruntime.stream import Stream
 
 if TYPE_CHECKING:
     from xpuruntime.device import Device
-
-# DLPack's type code and bits, by NumPy's name.
-_DLPACK_TYPES = {
-    **{f"int{bits}": (0, bits) for bits in (8, 16, 32, 64)},
-    **{f"uint{bits}": (1, bits) for bits in (8, 16, 32, 64)},
-    **{f"float{bits}": (2, bits) for bits in (16, 32, 64)},
-    "bfloat16": (4, 16),
-    "complex64": (5, 64),
-    "complex128": (5, 128),
-    "bool": (6, 8),
-    "float8_e3m4": (7, 8),
-    "float8_e4m3": (8, 8),
-    "float8_e4m3b11fnuz": (9, 8),
-    "float8_e4m3fn": (10, 8),
-    "float8_e4m3fnuz": (11, 8),
-    "float8_e5m2": (12, 8),
-    "float8_e5m2fnuz": (13, 8),
-    "float8_e8m0fnu": (14, 8),
-}
-_CODES = {name: code | bits << 8 | 1 << 16 for name, (code, bits) in _DLPACK_TYPES.items()}
-
-
-@functools.cache
-def dlpack_code(dtype: np.dtype[Any]) -> int:
-    """Returns a dtype as DLPack's four bytes."""
-    if dtype.name not in _CODES:
-        raise BufferError(f"Buffer.__dlpack__: DLPack has no {dtype}; export .view('uint8')")
-    return _CODES[dtype.name]
-
-
-@functools.cache
-def dlpack_item_type(code: int) -> ItemType:
-    for name, known in _CODES.items():
-        if known == code:
-            return item_type(name)
-    raise TypeError(
-        f"asbuffer: no dtype matches DLPack's type code {code & 0xFF} with {code >> 8 & 0xFF} bits "
-        f"and {code >> 16} lanes; view the array as uint8 first"
-    )
 
 
 def _nearest(kind: str, stream: Stream | None) -> Device:

@@ -8,13 +8,17 @@ import contextlib
 import functools
 import importlib
 import json
+import operator
 import os
 import sys
 from collections.abc import Callable, Generator, Mapping
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from xpuruntime import _core, _interrupts, _sites, errors
+
+if TYPE_CHECKING:
+    from xpuruntime.device import Device
 
 T = TypeVar("T")
 
@@ -135,6 +139,11 @@ def warn(reply: int) -> None:
 
 def probe() -> None:
     """The tracer calls it, to learn whether Python reports calls."""
+
+
+def device_property(doc: str) -> Device:
+    """Makes the read-only `device` of a handle's class."""
+    return cast("Device", property(operator.attrgetter("_device"), doc=doc))
 
 
 def safe_repr(describe: Callable[[T], str]) -> Callable[[T], str]:

@@ -49,41 +49,31 @@ def copy(
     timeout: float | None,
 ) -> None:
     """All of `Stream.copy` but the plain whole copies, which the C module makes."""
-    if isinstance(dst, (Buffer, np.ndarray)) and isinstance(src, (Buffer, np.ndarray)):
-        _copy(stream, dst, src, dst_region, src_region, timeout)
-        return
-    sides = [_exchange.copy_operand(_COPY, side, stream) for side in (dst, src)]
-    _copy(stream, sides[0], sides[1], dst_region, src_region, timeout)
-    for given, side in zip((dst, src), sides, strict=True):
-        if side is not given and isinstance(side, Buffer):
-            _exchange.make_producer_wait(side, stream)
-
-
-def _copy(
-    stream: Stream,
-    dst: object,
-    src: object,
-    dst_region: object,
-    src_region: object,
-    timeout: float | None,
-) -> None:
+    imported = []
+    if not (isinstance(dst, (Buffer, np.ndarray)) and isinstance(src, (Buffer, np.ndarray))):
+        given = dst, src
+        dst, src = (_exchange.copy_operand(_COPY, side, stream) for side in given)
+        imported = [new for new, old in zip((dst, src), given, strict=True) if new is not old]
     to, source = _slices("dst_region", dst_region), _slices("src_region", src_region)
-    if isinstance(dst, Buffer):
-        if isinstance(src, Buffer):
-            _core.copy_region(stream, dst, to, src, source, timeout)
-            return
-        buffer, region, array = dst, to, _select("src", src, source)
+    if isinstance(dst, Buffer) and isinstance(src, Buffer):
+        _core.copy_region(stream, dst, to, src, source, timeout)
+    elif isinstance(dst, Buffer):
+        array = _select("src", src, source)
+        _core.copy_array(_COPY, True, stream, dst, to, array, array_type_id(array.dtype), timeout)
     elif isinstance(src, Buffer):
-        buffer, region, array = src, source, _select("dst", dst, to)
+        array = _select("dst", dst, to)
         if not array.flags.writeable:
             raise ValueError(f"{_COPY}: dst is a read-only array; pass a writable one")
+        array_type = array_type_id(array.dtype)
+        _core.copy_array(_COPY, False, stream, src, source, array, array_type, timeout)
     else:
         raise TypeError(
             f"{_COPY}: dst or src must be a Buffer, "
             f"but they are a {type(dst).__name__} and a {type(src).__name__}"
         )
-    array_type = array_type_id(array.dtype)
-    _core.copy_array(_COPY, buffer is dst, stream, buffer, region, array, array_type, timeout)
+    for side in imported:
+        if isinstance(side, Buffer):
+            _exchange.make_producer_wait(side, stream)
 
 
 def to_device(

@@ -12,8 +12,6 @@ from xpuruntime._numpy import np
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
-    from xpuruntime.device import Device
-
 
 class _HostView(_core.Handle):
     """The base of a NumPy view, which keeps the memory for as long as any array needs it."""
@@ -46,10 +44,7 @@ class Buffer(_core.Buffer):
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise TypeError("Buffer: make one with empty, zeros, to_device or MemoryManager.allocate")
 
-    @property
-    def device(self) -> Device:
-        """The device that it belongs to."""
-        return self._device
+    device = _native.device_property("The device that it belongs to.")
 
     @property
     def readonly(self) -> bool:
@@ -100,7 +95,7 @@ class Buffer(_core.Buffer):
                 f"Buffer.view: a Buffer is in the native byte order, and {np.dtype(dtype)} is not; "
                 "view the result of numpy() instead"
             )
-        return self._adopt_view(_go.view(self._id, new.id), new)
+        return _core.adopt_buffer(_go.view(self._id, new.id), self, new)
 
     def reshape(self, shape: SupportsIndex | Sequence[int], *more: SupportsIndex) -> Buffer:
         """Returns a view with another shape, of which one extent may be -1."""

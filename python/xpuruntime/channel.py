@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
     from xpuruntime.buffer import Buffer
-    from xpuruntime.device import Device, DeviceLike
+    from xpuruntime.device import DeviceLike
     from xpuruntime.memory import MemoryKind
 
 
@@ -47,10 +47,7 @@ class Channel(_core.Handle):
         stream = _core.current_stream(home)
         self._adopt(_go.new_channel(stream._id, *spec, self._slots), home)
 
-    @property
-    def device(self) -> Device:
-        """The device of its buffers."""
-        return self._device
+    device = _native.device_property("The device of its buffers.")
 
     @property
     def slots(self) -> int:

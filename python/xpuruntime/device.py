@@ -53,7 +53,8 @@ class Device(_core.Device):
             reply = _go.open_device(spec)
             device = super().__new__(cls)
             device._facts = reply
-            device._open(reply["ID"], _go.default_stream(reply["ID"]))
+            device._keep(Stream._from_id(_go.default_stream(reply["ID"]), device))
+            device._adopt(reply["ID"])
             device._callbacks = set()
             device._memory = MemoryManager._of(device)
             _opened[spec] = _opened.setdefault(str(device), device)

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from xpuruntime import _arguments, _core, _go, _native
-
-if TYPE_CHECKING:
-    from xpuruntime.device import Device
 
 
 class Event(_core.Event):
@@ -19,10 +16,7 @@ class Event(_core.Event):
 
     __slots__ = ()
 
-    @property
-    def device(self) -> Device:
-        """The device on whose streams it can be recorded."""
-        return self._device
+    device = _native.device_property("The device on whose streams it can be recorded.")
 
     @property
     def enable_timing(self) -> bool:

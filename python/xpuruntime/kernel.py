@@ -14,7 +14,7 @@ from xpuruntime._dtypes import item_type
 
 if TYPE_CHECKING:
     from xpuruntime.buffer import Buffer
-    from xpuruntime.device import Device, DeviceLike
+    from xpuruntime.device import DeviceLike
 
 
 def _text(op: str, name: str, value: object, limit: int) -> str:
@@ -91,10 +91,9 @@ class Module(_core.Handle):
             stream._wait_for_work()  # its kernels may be launched on any stream
         return module
 
-    @property
-    def device(self) -> Device:
-        """The device that it was compiled for. It loads itself on others when launched there."""
-        return self._device
+    device = _native.device_property(
+        "The device that it was compiled for. It loads itself on others when launched there."
+    )
 
     def __getitem__(self, name: str) -> Kernel:
         kernel = Kernel.__new__(Kernel)

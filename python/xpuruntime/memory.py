@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, final
 
 from xpuruntime import _arguments, _core, _go, _native
-from xpuruntime._core import empty, zeros
-from xpuruntime._transfer import to_device
+from xpuruntime._core import empty as empty
+from xpuruntime._core import zeros as zeros
+from xpuruntime._transfer import to_device as to_device
 from xpuruntime.buffer import Buffer
 
 if TYPE_CHECKING:
@@ -14,21 +15,6 @@ if TYPE_CHECKING:
 
     from xpuruntime.device import Device, DeviceLike
     from xpuruntime.stream import Stream
-
-__all__ = [
-    "MemoryBlock",
-    "MemoryKind",
-    "MemoryManager",
-    "MemorySegment",
-    "MemoryStats",
-    "TransferRate",
-    "empty",
-    "empty_like",
-    "to_device",
-    "tune_transfers",
-    "zeros",
-    "zeros_like",
-]
 
 MemoryKind = Literal["device", "pinned", "managed"]
 _KINDS: tuple[MemoryKind, ...] = ("device", "pinned", "managed")
@@ -89,10 +75,7 @@ class MemoryManager(_core.MemoryManager):
         manager._adopt(device._id, device)
         return manager
 
-    @property
-    def device(self) -> Device:
-        """The device whose memory it manages."""
-        return self._device
+    device = _native.device_property("The device whose memory it manages.")
 
     def free(self, buffer: Buffer) -> None:
         """The same as `buffer.free()`, for a buffer of this device."""

@@ -48,10 +48,7 @@ class Stream(_core.Stream):
 
     __slots__ = ()
 
-    @property
-    def device(self) -> Device:
-        """The device that runs its work."""
-        return self._device
+    device = _native.device_property("The device that runs its work.")
 
     @property
     def priority(self) -> int:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
     from xpuruntime import _futures
-    from xpuruntime.device import Device, DeviceLike
+    from xpuruntime.device import DeviceLike
 
 _T = TypeVar("_T")
 
@@ -111,10 +111,7 @@ class StreamPool(_core.Handle):
         self._calling: set[_Submission] = set()  # the tasks whose `submit` has yet to return
         self._closed = False
 
-    @property
-    def device(self) -> Device:
-        """The device of its streams."""
-        return self._device
+    device = _native.device_property("The device of its streams.")
 
     @property
     def size(self) -> int:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from xpuruntime import _arguments, _core
+from xpuruntime._numpy import np
 from xpuruntime._profiler.units import format_time
 from xpuruntime.errors import CaptureError
 from xpuruntime.event import Event
@@ -18,13 +19,6 @@ _FEWEST_REPEATS, _MOST_REPEATS = 5, 1000
 
 # Calls that may be unfinished at once: enough to keep the device fed, too few to fill its queue.
 _IN_FLIGHT = 3
-
-
-def _percentile(values: Sequence[float], percent: float) -> float:
-    ordered = sorted(values)
-    below, part = divmod((len(ordered) - 1) * percent / 100, 1)
-    low = ordered[int(below)]
-    return low + part * (ordered[min(int(below) + 1, len(ordered) - 1)] - low)
 
 
 class Benchmark(NamedTuple):
@@ -41,7 +35,7 @@ class Benchmark(NamedTuple):
     @property
     def median_ms(self) -> float:
         """The median time on the device."""
-        return _percentile(self.device_ms, 50)
+        return float(np.median(self.device_ms))
 
     @property
     def mean_ms(self) -> float:
@@ -61,12 +55,12 @@ class Benchmark(NamedTuple):
     @property
     def spread_ms(self) -> float:
         """The width of the middle half of the times on the device."""
-        return _percentile(self.device_ms, 75) - _percentile(self.device_ms, 25)
+        return float(np.percentile(self.device_ms, 75) - np.percentile(self.device_ms, 25))
 
     @property
     def host_median_ms(self) -> float:
         """The median time on the host. Close to `median_ms`, the host is what limits the rate."""
-        return _percentile(self.host_ms, 50)
+        return float(np.median(self.host_ms))
 
     def __repr__(self) -> str:
         return (
