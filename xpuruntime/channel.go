@@ -194,12 +194,8 @@ func (t *Turn) WhenReady(callback func(error)) (cancel func() bool, err error) {
 
 // Begin waits for the slot, orders the stream after the work on it, and returns its buffer, which
 // stays the channel's. If ctx ends first, the turn keeps its place.
-func (t *Turn) Begin(ctx context.Context) (*Buffer, error) {
-	b, err := t.begin(ctx)
-	return b, fault.During(t.role.op(), err)
-}
-
-func (t *Turn) begin(ctx context.Context) (*Buffer, error) {
+func (t *Turn) Begin(ctx context.Context) (_ *Buffer, err error) {
+	defer fault.Name(t.role.op(), &err)
 	c := t.channel
 	waitErr := t.answered.wait(ctx)
 	if err := cmp.Or(c.device.impl().Failure(), waitErr); err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver/cuda"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
@@ -56,6 +57,6 @@ func (d *Device) Locate(address uintptr) (*Device, MemoryKind, error) {
 	if err != nil {
 		return nil, 0, fault.During("locate", d.impl().Note(err))
 	}
-	owner, err := deviceName{cudaBackend, index}.open()
+	owner, err := deviceName{cuda.Backend, index}.open()
 	return owner, kind, fault.During("locate", err)
 }

@@ -15,30 +15,15 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 )
 
-// cpuDevices is how many CPU devices can be opened, for testing programs that use several GPUs.
-const cpuDevices = 8
-
-// A backend is one kind of device. Streams can wait on events and copy only within one.
-type backend struct {
-	name  string
-	count func() (int, error)
-	open  func(index int) (driver.Device, error)
-}
-
-var (
-	cudaBackend = &backend{"cuda", cuda.Count, cuda.Open}
-	cpuBackend  = &backend{"cpu", func() (int, error) { return cpuDevices, nil }, cpu.Open}
-)
-
 type deviceName struct {
-	backend *backend
+	backend *driver.Backend
 	index   int
 }
 
-var opened struct {
+var opened = struct {
 	lock.Mutex[lock.Devices]
 	devices map[deviceName]*Device
-}
+}{devices: map[deviceName]*Device{}}
 
 // OpenDevice returns the device that spec names: "cuda", "cuda:1", "cpu", "cpu:1" or a CUDA index,
 // in any letter case. Each device has one *Device, which is never closed.
@@ -60,12 +45,8 @@ func Devices() ([]*Device, error) {
 	if err != nil && !errors.Is(err, ErrNoDevice) {
 		return nil, fault.During("list devices", err)
 	}
-	var names []deviceName
-	for index := range gpus {
-		names = append(names, deviceName{cudaBackend, index})
-	}
 	var devices []*Device
-	for _, name := range append(names, deviceName{cpuBackend, 0}) {
+	for _, name := range namesOf(gpus) {
 		device, err := name.open()
 		if err != nil {
 			return nil, fault.During("list devices", err)
@@ -73,6 +54,14 @@ func Devices() ([]*Device, error) {
 		devices = append(devices, device)
 	}
 	return devices, nil
+}
+
+// namesOf names that many GPUs, then the first CPU device.
+func namesOf(gpus int) (names []deviceName) {
+	for index := range gpus {
+		names = append(names, deviceName{cuda.Backend, index})
+	}
+	return append(names, deviceName{cpu.Backend, 0})
 }
 
 // CUDAAvailable reports whether there is a working driver and a GPU.
@@ -93,18 +82,18 @@ func resolveDevice(spec string) (deviceName, error) {
 		return name, err
 	}
 	if _, err := cuda.Count(); errors.Is(err, ErrNoDevice) {
-		return deviceName{cpuBackend, 0}, nil
+		return deviceName{cpu.Backend, 0}, nil
 	}
-	return deviceName{cudaBackend, 0}, nil
+	return deviceName{cuda.Backend, 0}, nil
 }
 
 func parseDeviceName(spec string) (deviceName, error) {
 	kind, number, numbered := strings.Cut(strings.ToLower(spec), ":")
-	name := deviceName{backend: cudaBackend}
+	name := deviceName{backend: cuda.Backend}
 	switch kind {
-	case cudaBackend.name:
-	case cpuBackend.name:
-		name.backend = cpuBackend
+	case cuda.Backend.Name:
+	case cpu.Backend.Name:
+		name.backend = cpu.Backend
 	default:
 		number, numbered = spec, true
 	}
@@ -118,7 +107,7 @@ func parseDeviceName(spec string) (deviceName, error) {
 	return name, nil
 }
 
-func (n deviceName) String() string { return n.backend.name + ":" + strconv.Itoa(n.index) }
+func (n deviceName) String() string { return n.backend.Name + ":" + strconv.Itoa(n.index) }
 
 func (n deviceName) open() (*Device, error) {
 	order.ReadSetting()
@@ -127,20 +116,17 @@ func (n deviceName) open() (*Device, error) {
 	if device := opened.devices[n]; device != nil {
 		return device, nil
 	}
-	count, err := n.backend.count()
+	count, err := n.backend.Count()
 	if err != nil {
 		return nil, err
 	}
 	if n.index >= count {
 		return nil, fault.New(ErrNoDevice, "there is no %s; use an index below %d", n, count)
 	}
-	raw, err := n.backend.open(n.index)
+	raw, err := n.backend.Open(n.index)
 	if err != nil {
 		return nil, err
 	}
-	if opened.devices == nil {
-		opened.devices = map[deviceName]*Device{}
-	}
-	opened.devices[n] = (*Device)(queue.NewDevice(n.backend.name, n.index, raw))
+	opened.devices[n] = (*Device)(queue.NewDevice(n.backend.Name, n.index, raw))
 	return opened.devices[n], nil
 }

@@ -35,12 +35,9 @@ func Diagnose() []Finding {
 		return device.String(), nil
 	})
 	gpus, _ := cuda.Count() // the driver's own line explains a failure
-	for index := range gpus {
-		name := deviceName{cudaBackend, index}
+	for _, name := range namesOf(gpus) {
 		add(name.String(), name.describe)
 	}
-	host := deviceName{cpuBackend, 0}
-	add(host.String(), host.describe)
 	add("CUDA driver", cuda.DescribeDriver)
 	add("NVRTC", cuda.DescribeCompiler)
 	add("CUDA headers", cuda.DescribeHeaders)
@@ -55,7 +52,7 @@ func (n deviceName) describe() (string, error) {
 	}
 	info := device.impl().Info()
 	processors := fmt.Sprintf("%d cores", info.Processors)
-	if n.backend == cudaBackend {
+	if n.backend == cuda.Backend {
 		processors = fmt.Sprintf("%d multiprocessors, compute capability %d.%d", info.Processors, info.Major, info.Minor)
 	}
 	return fmt.Sprintf("%s, %s, %s", info.Name, dtype.FormatBytes(int(info.TotalMemory)), processors), nil

@@ -1,6 +1,10 @@
 package xpuruntime
 
-import "github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
+import (
+	"reflect"
+
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
+)
 
 // DType is the type of a buffer's items. Equal types compare equal. The zero DType is invalid.
 type DType dtype.Type
@@ -31,11 +35,11 @@ var (
 
 // DTypeNamed returns the type with that name and item size in bytes. Any name but those above
 // gives a struct, which kernels take as void* or as a pointer to a struct of that size.
-func DTypeNamed(name string, size int) DType { return DType(DType(dtype.Named(name, size))) }
+func DTypeNamed(name string, size int) DType { return DType(dtype.Named(name, size)) }
 
 // OpaqueDType is [DTypeNamed] for items without fields, such as strings or 8-bit floats. Kernels take
 // them as void* or as a pointer to a struct of any size.
-func OpaqueDType(name string, size int) DType { return DType(DType(dtype.Opaque(name, size))) }
+func OpaqueDType(name string, size int) DType { return DType(dtype.Opaque(name, size)) }
 
 // Number is a Go type that has a [DType].
 type Number interface {
@@ -43,32 +47,12 @@ type Number interface {
 }
 
 // DTypeOf returns the [DType] of T.
-func DTypeOf[T Number]() DType {
-	switch any(*new(T)).(type) {
-	case bool:
-		return Bool
-	case int8:
-		return Int8
-	case uint8:
-		return Uint8
-	case int16:
-		return Int16
-	case uint16:
-		return Uint16
-	case int32:
-		return Int32
-	case uint32:
-		return Uint32
-	case int64:
-		return Int64
-	case uint64:
-		return Uint64
-	case float32:
-		return Float32
-	case float64:
-		return Float64
-	case complex64:
-		return Complex64
-	}
-	return Complex128
+func DTypeOf[T Number]() DType { return dtypeOfKind[reflect.TypeFor[T]().Kind()] }
+
+var dtypeOfKind = [...]DType{
+	reflect.Bool: Bool,
+	reflect.Int8: Int8, reflect.Int16: Int16, reflect.Int32: Int32, reflect.Int64: Int64,
+	reflect.Uint8: Uint8, reflect.Uint16: Uint16, reflect.Uint32: Uint32, reflect.Uint64: Uint64,
+	reflect.Float32: Float32, reflect.Float64: Float64,
+	reflect.Complex64: Complex64, reflect.Complex128: Complex128,
 }

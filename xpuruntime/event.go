@@ -52,7 +52,8 @@ func (e *Event) Synchronize(ctx context.Context) error { return e.impl().Synchro
 // ElapsedTime waits for both events and returns the milliseconds from e to end, which are
 // negative if end came first. Events recorded in a graph give the last replay's time.
 func (e *Event) ElapsedTime(ctx context.Context, end *Event) (float64, error) {
-	return e.impl().ElapsedTime(ctx, end.impl())
+	ms, err := e.impl().ElapsedTime(ctx, end.impl())
+	return ms, fault.During(fault.Spell("ElapsedTime", "elapsed_time"), err)
 }
 
 func (d *Device) blankEvent() Event { return Event(submit.MakeEvent(d.impl(), false)) }

@@ -1,6 +1,8 @@
 package xpuruntime
 
 import (
+	"cmp"
+
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dot"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
@@ -41,11 +43,7 @@ func (g *GraphCapture) recordBody(err error, body func() error) error {
 	if err != nil {
 		return err
 	}
-	err = body()
-	if endErr := g.EndBody(); err == nil {
-		err = endErr
-	}
-	return err
+	return cmp.Or(body(), g.EndBody())
 }
 
 // EndBody ends the innermost body. The capture's streams all continue after the whole of it.
@@ -128,7 +126,7 @@ func (g *GraphCapture) Reset() error { return g.impl().Reset() }
 func (g *GraphCapture) Close() { g.impl().Close() }
 
 // NewGraphPool returns an empty pool.
-func NewGraphPool() *GraphPool { return (*GraphPool)(graph.NewPool()) }
+func NewGraphPool() *GraphPool { return new(GraphPool) }
 
 // GraphNode describes one node. Kind is "kernel", "copy", "fill", "event", "if", "while", or
 // "foreign" for other libraries' work. Name is a kernel's name, or else the kind. Detail gives its
@@ -166,4 +164,6 @@ func (g *GraphCapture) Replace(old, replacements []*Buffer) error {
 
 // Replay queues the graph's work on s, or, if s is nil, on the stream that it captures on. Replays
 // of one graph run one after another. If s is capturing, the work becomes part of that capture.
-func (g *GraphCapture) Replay(s *Stream) error { return g.impl().Replay(s.impl()) }
+func (g *GraphCapture) Replay(s *Stream) error {
+	return fault.During("replay", g.impl().Replay(s.impl()))
+}

@@ -5,7 +5,6 @@ import (
 	"context"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
@@ -67,8 +66,7 @@ func (d *Device) ExternalStream(handle uintptr) (*Stream, error) {
 
 // ExternalStreamForArrays is [Device.ExternalStream] for a library such as [Stream.HandleForArrays] serves.
 func (d *Device) ExternalStreamForArrays(handle uintptr) (*Stream, error) {
-	s, err := d.impl().ExternalStream(handle)
-	return (*Stream)(s), err
+	return asStream(d.impl().ExternalStream(handle))
 }
 
 // ForeignArray describes an array in another library's memory.
@@ -182,11 +180,7 @@ func (s *Stream) WithLibraries(streams LibraryStreams) *Stream {
 }
 
 // Libraries returns the bits of the libraries that share the buffer's bytes.
-func (b *Buffer) Libraries() uint8 {
-	lock.State.Lock()
-	defer lock.State.Unlock()
-	return b.impl().LibrariesLocked()
-}
+func (b *Buffer) Libraries() uint8 { return b.impl().Libraries() }
 
 // WaitForLibraries waits for those libraries' current streams. Call it before Read or HostView.
 func (b *Buffer) WaitForLibraries(ctx context.Context, streams LibraryStreams) error {

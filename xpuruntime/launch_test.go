@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver/cpu"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 )
 
@@ -27,7 +28,7 @@ func must[T any](value T, err error) T {
 }
 
 func BenchmarkLaunch(b *testing.B) {
-	d := (*Device)(queue.NewDevice("null", 0, nullDriver{must(cpuBackend.open(0))}))
+	d := (*Device)(queue.NewDevice("null", 0, nullDriver{must(cpu.Backend.Open(0))}))
 	source := Source{Names: []string{"axpy"}, Code: "__global__ void axpy(float a, const float* x, float* y, int n) {}"}
 	k := must(must(d.Compile(b.Context(), source)).Kernel("axpy"))
 	s, spec := must(d.NewStream(StreamConfig{NonBlocking: true})), BufferSpec{Shape: []int{256}, DType: Float32}

@@ -63,7 +63,7 @@ type Segment = pool.Segment
 func (m *MemoryManager) Device() *Device { return (*Device)(m.impl().Device()) }
 
 // Stats returns the figures for one kind of memory.
-func (m *MemoryManager) Stats(kind MemoryKind) MemoryStats { return m.impl().Stats(kind) }
+func (m *MemoryManager) Stats(kind MemoryKind) MemoryStats { return m.impl().Pool().Stats(kind) }
 
 // Snapshot returns every segment that the manager holds.
 func (m *MemoryManager) Snapshot() []Segment { return m.impl().Pool().Snapshot() }
@@ -72,7 +72,7 @@ func (m *MemoryManager) Snapshot() []Segment { return m.impl().Pool().Snapshot()
 func (m *MemoryManager) ResetPeak() { m.impl().Pool().ResetPeak() }
 
 // Limit returns the most device memory that the manager may reserve, if there is a limit.
-func (m *MemoryManager) Limit() (int64, bool) { return m.impl().Limit() }
+func (m *MemoryManager) Limit() (int64, bool) { return m.impl().Pool().Limit() }
 
 // SetLimit bounds the device memory that the manager may reserve. Live buffers are not affected.
 func (m *MemoryManager) SetLimit(bytes int64) error {

@@ -44,7 +44,7 @@ func StartProfile(config ProfileConfig) (*Profile, error) {
 	}
 	for _, d := range queue.AllDevices() {
 		for kind := DeviceMemory; kind <= ManagedMemory; kind++ {
-			if stats := memory.ManagerOf(d).Stats(kind); stats.Allocated > 0 {
+			if stats := memory.ManagerOf(d).Pool().Stats(kind); stats.Allocated > 0 {
 				p.SampleMemory(d, kind, stats)
 			}
 		}

@@ -105,12 +105,8 @@ func (d *Device) NewStreamPool(config StreamPoolConfig) (*StreamPool, error) {
 
 // Get returns the least loaded stream, ordered after what is queued on after, which may be nil.
 // The stream stays the pool's: use it at once, and ask again for the next piece of work.
-func (p *StreamPool) Get(after *Stream) (*Stream, error) {
-	s, err := p.get(after)
-	return s, fault.During("get pool stream", err)
-}
-
-func (p *StreamPool) get(after *Stream) (*Stream, error) {
+func (p *StreamPool) Get(after *Stream) (_ *Stream, err error) {
+	defer fault.Name("get pool stream", &err)
 	start, err := p.Mark(after)
 	if err != nil {
 		return nil, err

@@ -128,12 +128,8 @@ type TaskRun struct {
 }
 
 // Start begins a run after what is queued on s.
-func (g *TaskGraph) Start(s *Stream) (*TaskRun, error) {
-	run, err := g.start(s)
-	return run, fault.During("run task graph", err)
-}
-
-func (g *TaskGraph) start(s *Stream) (*TaskRun, error) {
+func (g *TaskGraph) Start(s *Stream) (_ *TaskRun, err error) {
+	defer fault.Name("run task graph", &err)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	switch err := g.checkIdle(); {

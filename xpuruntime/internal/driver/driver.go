@@ -124,3 +124,10 @@ type HostSemaphore interface {
 	// Signal releases the waiting streams, and the semaphore. It never blocks and is called once.
 	Signal()
 }
+
+// A Backend is one kind of device. Streams can wait on events and copy only within one.
+type Backend struct {
+	Name  string
+	Count func() (int, error)
+	Open  func(index int) (Device, error)
+}

@@ -99,10 +99,10 @@ func (a *Account) ResetTotals() {
 
 func (a *Account) Room() (int64, error) {
 	free, err := a.memory.Device().Raw().Available()
-	stats := a.memory.Stats(driver.DeviceMemory)
+	stats := a.memory.Pool().Stats(driver.DeviceMemory)
 	room := free + stats.Cached
-	if limit, ok := a.memory.Limit(); ok {
-		room = min(room, limit-stats.Allocated-a.memory.Stats(driver.ManagedMemory).Allocated)
+	if limit, ok := a.memory.Pool().Limit(); ok {
+		room = min(room, limit-stats.Allocated-a.memory.Pool().Stats(driver.ManagedMemory).Allocated)
 	}
 	shared.Lock()
 	defer shared.Unlock()
@@ -179,7 +179,7 @@ func (a *Account) release(size int64) {
 
 func (a *Account) noteReserved() {
 	if a != nil {
-		reserved := a.held + min(a.memory.Stats(driver.DeviceMemory).Cached, max(a.cap-a.held, 0))
+		reserved := a.held + min(a.memory.Pool().Stats(driver.DeviceMemory).Cached, max(a.cap-a.held, 0))
 		a.stats.Reserved.add(reserved - a.stats.Reserved.Current)
 		a.stats.Reserved.Peak = max(a.stats.Reserved.Peak, a.stats.All.Bytes.Peak)
 	}
@@ -194,7 +194,7 @@ func (a *Account) makeRoom(ctx context.Context) error {
 	shared.Lock()
 	room := max(a.cap-a.held, 0)
 	shared.Unlock()
-	if a.memory.Stats(driver.DeviceMemory).Cached <= room {
+	if a.memory.Pool().Stats(driver.DeviceMemory).Cached <= room {
 		return nil
 	}
 	return a.memory.Pool().Trim(ctx, room)

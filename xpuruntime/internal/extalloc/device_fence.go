@@ -61,8 +61,7 @@ func pollDeviceFence(d *queue.Device, wanted uint64) (pending driver.Fence, fres
 
 // capturesForeignWork reports whether the driver is known to capture on some stream of the device.
 func capturesForeignWork(d *queue.Device) bool {
-	return InForeignCapture(memory.ManagerOf(d)) ||
-		slices.ContainsFunc(queue.All(), func(q *queue.Queue) bool { return q.Device() == d && q.ForeignCapture() })
+	return InForeignCapture(memory.ManagerOf(d)) || slices.ContainsFunc(d.Queues(), (*queue.Queue).ForeignCapture)
 }
 
 // hastenDeviceFence has fence number wanted pass if the device is idle. A fault is not lost: the

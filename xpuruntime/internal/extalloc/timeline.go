@@ -33,22 +33,18 @@ type timeline struct {
 	captured *foreignPool // for graphs that their library does not announce; guarded by shared
 }
 
-// timelines holds a device's timelines, but for twins. Its fields are guarded by shared.
-type timelines struct {
-	unordered *timeline // nobody asks for blocks on it
-	threads   map[uint64]*timeline
-
-	backlog [maxUnorderedFrees]uint64 // the fences that unordered's last blocks wait for, oldest first
-}
-
 // deviceState is what this package keeps for a device.
 type deviceState struct {
 	fences deviceFences
-	timelines
+
+	// The timelines that are no twins. Guarded by shared.
+	unordered *timeline // nobody asks for blocks on it
+	threads   map[uint64]*timeline
+	backlog   [maxUnorderedFrees]uint64 // the fences that unordered's last blocks wait for, oldest first
 }
 
 var deviceStates = queue.NewDeviceLocal(func(d *queue.Device) *deviceState {
-	return &deviceState{timelines: timelines{unordered: newTimeline(d.LegacyQueue())}}
+	return &deviceState{unordered: newTimeline(d.LegacyQueue())}
 })
 
 func stateOf(d *queue.Device) *deviceState { return deviceStates.Of(d) }
@@ -82,7 +78,7 @@ func (l *timeline) now() access.Point {
 
 // timelineOf returns the timeline of a borrower on q. The caller holds shared.
 func timelineOf(d *queue.Device, to Borrower, q *queue.Queue) *timeline {
-	all := &stateOf(d).timelines
+	all := stateOf(d)
 	switch {
 	case to.AnyStream || to.Stream == perThreadHandle && to.Thread == 0:
 		return all.unordered

@@ -67,6 +67,9 @@ func During(op string, err error) error {
 	return err
 }
 
+// Name is [During] for a function with many returns, which defers it.
+func Name(op string, err *error) { *err = During(op, *err) }
+
 func (e *Error) Error() string {
 	if e.Op == "" {
 		return e.Message

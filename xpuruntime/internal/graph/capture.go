@@ -10,6 +10,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
 )
 
 var errTimingInBody = fault.New(fault.Capture, "a timing event cannot be recorded inside if_ or while_; record it outside")
@@ -211,13 +212,7 @@ func (p *place) JoinLocked(q *queue.Queue) error {
 		p.capture.streams = append(p.capture.streams, l)
 		p.capture.JoinLocked(q)
 	}
-	tail := slices.Clone(l.tail)
-	for _, n := range p.tail {
-		if !slices.Contains(tail, n) {
-			tail = append(tail, n)
-		}
-	}
-	l.tail = tail
+	l.tail = xslices.Distinct(slices.Concat(l.tail, p.tail))
 	return nil
 }
 

@@ -46,7 +46,7 @@ func sortArguments(arguments [][]byte, alloc driver.Interop) ForeignArguments {
 		isNumber := len(argument) <= wordSize
 		for at := 0; at+wordSize <= len(argument); at += wordSize {
 			word := uintptr(binary.NativeEndian.Uint64(argument[at:]))
-			if word>>32 == 0 || word>>57 != 0 {
+			if !memory.MayBeAddress(uint64(word)) {
 				continue
 			}
 			if _, _, err := alloc.Locate(word); err != nil {

@@ -1,6 +1,7 @@
 package graph
 
 import (
+	"cmp"
 	"runtime"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
@@ -55,7 +56,7 @@ type Graph struct {
 }
 
 func New(s *queue.Stream, d *queue.Device, config Config) (g *Graph, err error) {
-	g = &Graph{config: config, pool: config.Pool, stream: s, ownsStream: s == nil}
+	g = &Graph{config: config, pool: cmp.Or(config.Pool, new(Pool)), stream: s, ownsStream: s == nil}
 	switch {
 	case s == nil && d == nil:
 		return nil, fault.Nil("device")
@@ -66,9 +67,6 @@ func New(s *queue.Stream, d *queue.Device, config Config) (g *Graph, err error) 
 		return nil, fault.WrongDevice("the graph", d, s.Device())
 	default:
 		d = s.Device()
-	}
-	if g.pool == nil {
-		g.pool = NewPool()
 	}
 	if err := g.pool.bind(d); err != nil {
 		return nil, err

@@ -22,8 +22,6 @@ type Pool struct {
 	last  hazard.Stamp       // the last replay of any of the graphs
 }
 
-func NewPool() *Pool { return &Pool{} }
-
 func (p *Pool) bind(d *queue.Device) error {
 	if p.device.CompareAndSwap(nil, d); p.device.Load() != d {
 		return fault.New(fault.Value, "the pool is for graphs on %s, not %s; use one pool for each device", p.device.Load(), d)

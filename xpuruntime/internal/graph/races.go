@@ -19,16 +19,15 @@ type nodeOrigin struct {
 }
 
 func (n *node) accessName() string {
-	name := "the flag of a condition"
 	switch {
 	case n.kernel != nil:
-		name = n.kernel.Name()
+		return n.kernel.Name()
 	case len(n.step.Copies) > 0:
-		name = "copy"
+		return "copy"
 	case n.bytes > 0:
-		name = "fill"
+		return "fill"
 	}
-	return name
+	return "the flag of a condition"
 }
 
 // JudgedLocked implements submit.Replayable.

@@ -1,6 +1,7 @@
 package graph
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
@@ -14,13 +15,7 @@ import (
 )
 
 func (g *Graph) Replay(s *queue.Stream) error {
-	if s == nil {
-		s = g.stream
-	}
-	return fault.During("replay", g.replay(s))
-}
-
-func (g *Graph) replay(s *queue.Stream) error {
+	s = cmp.Or(s, g.stream)
 	if err := s.MakeRoom(context.Background()); err != nil { // before the lock, which the graph's other calls need
 		return err
 	}

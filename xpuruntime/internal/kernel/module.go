@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync/atomic"
@@ -151,16 +152,9 @@ func (m *Module) Kernel(name string) (*Kernel, error) {
 	return nil, fault.During("find kernel", fault.New(fault.Value, "the module has %q but no %.200q; name it when the module is made", m.names, name))
 }
 
-func (m *Module) Symbol(name string, d *queue.Device) (*memory.Buffer, error) {
-	if d == nil {
-		d = m.device
-	}
-	b, err := m.symbol(name, d)
-	return b, fault.During("find symbol", err)
-}
-
-func (m *Module) symbol(name string, d *queue.Device) (*memory.Buffer, error) {
-	loaded, err := m.on(d)
+func (m *Module) Symbol(name string, d *queue.Device) (_ *memory.Buffer, err error) {
+	defer fault.Name("find symbol", &err)
+	loaded, err := m.on(cmp.Or(d, m.device))
 	if err != nil {
 		return nil, err
 	}

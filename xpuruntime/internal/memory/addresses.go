@@ -174,30 +174,24 @@ func (a *Allocation) becomeTableLocked() {
 	}
 }
 
-// HandOutLocked says that other libraries may use known addresses on the stream, until it is closed.
+// HandOut says that other libraries may use known addresses on the stream, until it is closed.
 // None can on the CPU device. It returns the work that they must follow.
-func HandOutLocked(s *queue.Stream) (work []hazard.Stamp) {
+func HandOut(s *queue.Stream) (work []hazard.Stamp) {
+	lock.State.Lock()
+	defer lock.State.Unlock()
 	m := ManagerOf(s.Device())
 	if _, ok := s.Device().Raw().(driver.Interop); !ok || slices.ContainsFunc(m.handedOut, s.Same) {
 		return nil
 	}
 	m.handedOut = append(m.handedOut, s)
-	return m.addressedWorkLocked(m.allAddressedLocked())
-}
-
-// addressedWorkLocked returns the uses of some slots of unseen.
-func (m *Manager) addressedWorkLocked(slots Operand) (work []hazard.Stamp) {
-	slots.Write = true
-	for _, r := range slots.NearLocked() {
-		work = hazard.Latest(work, &r.Stamp)
-	}
-	return work
+	return new(m.allAddressedLocked()).addNearLocked(nil)
 }
 
 // AddressedWorkLocked returns the work on an allocation whose address has been read.
 func (a *Allocation) AddressedWorkLocked() []hazard.Stamp {
 	if slot, addressed := a.unseenLocked(); addressed {
-		return ManagerOf(a.device).addressedWorkLocked(slot)
+		slot.Write = true
+		return slot.addNearLocked(nil)
 	}
 	return nil
 }

@@ -89,8 +89,9 @@ func newBuffer(s *queue.Stream, spec Spec, size int, block *pool.Block) *Buffer 
 	if block != nil {
 		alloc.Adopt(block, size)
 		block.Home = s.Queue().Timeline()
-		if q := s.OrStandIn().Queue(); q.Capturing() {
-			alloc.noteAllocatedOn(q)
+		q := s.OrStandIn().Queue()
+		if c := q.Capture(); c != nil {
+			c.Recorder().(Recorder).NoteAllocation(q, alloc)
 		}
 	}
 	return b

@@ -168,12 +168,9 @@ func unloadLater(d *queue.Device, code driver.Module, uses []access.Point) {
 		if !access.Finished(uses...) || stall.AnyPolling() {
 			return false
 		}
-		if patience--; patience > 0 {
-			for _, q := range queue.All() {
-				if q.Device() == d && !access.Finished(q.Newest()) {
-					return false
-				}
-			}
+		busy := func(q *queue.Queue) bool { return !access.Finished(q.Newest()) }
+		if patience--; patience > 0 && slices.ContainsFunc(d.Queues(), busy) {
+			return false
 		}
 		return semaphore.WhileUnblocked(code.Unload)
 	})
@@ -182,6 +179,6 @@ func unloadLater(d *queue.Device, code driver.Module, uses []access.Point) {
 // sampleMemory notes that the allocation has taken its block, or given it back.
 func (a *Allocation) sampleMemory() {
 	if p := profiler.Active(); p != nil {
-		p.SampleMemory(a.device, a.kind, ManagerOf(a.device).Stats(a.kind))
+		p.SampleMemory(a.device, a.kind, ManagerOf(a.device).Pool().Stats(a.kind))
 	}
 }

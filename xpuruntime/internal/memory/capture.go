@@ -53,9 +53,3 @@ func (b *Buffer) exposeLocked() {
 		b.memory.NoteWrittenLocked(b.offset, b.bytes)
 	}
 }
-
-func (a *Allocation) noteAllocatedOn(q *queue.Queue) {
-	if c := q.Capture(); c != nil {
-		c.Recorder().(Recorder).NoteAllocation(q, a)
-	}
-}

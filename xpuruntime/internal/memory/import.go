@@ -9,6 +9,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/layout"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 )
@@ -81,14 +82,10 @@ func (a *ForeignArray) checkLayout(size int) error {
 	if len(a.Strides) != len(a.Shape) {
 		return fault.New(fault.Value, "the array has %d strides for shape %s; give one for each axis", len(a.Strides), dtype.FormatShape(a.Shape))
 	}
-	expected := a.DType.Size()
-	for axis := len(a.Shape) - 1; axis >= 0; axis-- {
-		if a.Shape[axis] > 1 && a.Strides[axis] != expected {
-			return fault.New(fault.Value, "the array is not C-contiguous (shape %s, strides %s in bytes), and a buffer always is; "+
-				"pass a contiguous copy%s", dtype.FormatShape(a.Shape), dtype.FormatShape(a.Strides),
-				fault.Spell("", ", as from .contiguous() or ascontiguousarray()"))
-		}
-		expected *= a.Shape[axis]
+	if !(layout.Strided{Shape: a.Shape, Strides: a.Strides, ItemSize: a.DType.Size()}).Contiguous() {
+		return fault.New(fault.Value, "the array is not C-contiguous (shape %s, strides %s in bytes), and a buffer always is; "+
+			"pass a contiguous copy%s", dtype.FormatShape(a.Shape), dtype.FormatShape(a.Strides),
+			fault.Spell("", ", as from .contiguous() or ascontiguousarray()"))
 	}
 	return nil
 }

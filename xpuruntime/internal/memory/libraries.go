@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 )
 
@@ -60,8 +61,10 @@ func (l *Libraries) AddLocked(o *Operand) {
 	}
 }
 
-// LibrariesLocked returns a bit for each library that has the buffer's bytes and a current stream.
-func (b *Buffer) LibrariesLocked() (libraries uint8) {
+// Libraries returns a bit for each library that has the buffer's bytes and a current stream.
+func (b *Buffer) Libraries() (libraries uint8) {
+	lock.State.Lock()
+	defer lock.State.Unlock()
 	a := b.memory
 	if a.shared == nil || b.bytes == 0 {
 		return 0

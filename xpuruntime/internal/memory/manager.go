@@ -5,7 +5,6 @@ import (
 	"errors"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/pool"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
@@ -36,10 +35,6 @@ var managers = queue.NewDeviceLocal(func(d *queue.Device) *Manager {
 func ManagerOf(d *queue.Device) *Manager { return managers.Of(d) }
 
 func (m *Manager) Device() *queue.Device { return m.device }
-
-func (m *Manager) Stats(kind driver.MemoryKind) pool.Stats { return m.pool.Stats(kind) }
-
-func (m *Manager) Limit() (int64, bool) { return m.pool.Limit() }
 
 // EmptyCache gives the idle blocks and the staging buffers back to the driver.
 func (m *Manager) EmptyCache(ctx context.Context) error {

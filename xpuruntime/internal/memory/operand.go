@@ -33,8 +33,6 @@ func (o *Operand) Access() access.Access {
 
 func (o *Operand) closed() bool { return o.Buffer != nil && o.Buffer.closed || o.Memory.freed }
 
-func (o *Operand) forbidden() bool { return o.Memory.readOnly && o.Write }
-
 // Operands are all that one operation touches.
 type Operands []Operand
 
@@ -62,7 +60,7 @@ func (l Operands) CheckOpenLocked() error {
 			return ErrModuleClosed
 		case o.closed():
 			return ErrBufferFreed
-		case o.forbidden():
+		case o.Write && o.Memory.readOnly:
 			return ErrReadOnly
 		}
 	}

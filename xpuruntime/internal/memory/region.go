@@ -66,17 +66,11 @@ func (r Region) OnDevice() layout.Device {
 }
 
 func (r Region) Upload(ctx context.Context, src layout.Host) error {
-	if r.Extent == 0 {
-		return nil
-	}
 	device := r.Buffer.Device()
 	return device.Note(ManagerOf(device).staging.Upload(ctx, r.OnDevice(), r.Buffer.Kind(), src))
 }
 
 func (r Region) Download(ctx context.Context, dst layout.Host) error {
-	if r.Extent == 0 {
-		return nil
-	}
 	device := r.Buffer.Device()
 	return device.Note(ManagerOf(device).staging.Download(ctx, dst, r.OnDevice(), r.Buffer.Kind()))
 }

@@ -49,6 +49,14 @@ func (o *Operand) NearLocked() []*hazard.Record {
 	return o.Memory.Space().shadow.Near(o.Region(), o.Write)
 }
 
+// addNearLocked adds to stamps the last of those uses on each stream.
+func (o *Operand) addNearLocked(stamps []hazard.Stamp) []hazard.Stamp {
+	for _, r := range o.NearLocked() {
+		stamps = hazard.Latest(stamps, &r.Stamp)
+	}
+	return stamps
+}
+
 // NoteUseLocked records that op touches the operand. origin is nil unless a check is to judge that.
 func (o *Operand) NoteUseLocked(op *hazard.Op, mode hazard.Mode, origin *hazard.Origin) {
 	a := o.Memory
@@ -93,13 +101,9 @@ func (o *Operand) WantsFenceLocked() bool {
 // too if asked. It is for a wait that is no operation, so unordered work counts.
 func (b *Buffer) PendingLocked(stamps []hazard.Stamp, readers bool) []hazard.Stamp {
 	o := b.Operand(readers)
-	for _, r := range o.NearLocked() {
-		stamps = hazard.Latest(stamps, &r.Stamp)
-	}
+	stamps = o.addNearLocked(stamps)
 	if unseen, addressed := b.memory.unseenLocked(); addressed {
-		for _, r := range unseen.NearLocked() {
-			stamps = hazard.Latest(stamps, &r.Stamp)
-		}
+		stamps = unseen.addNearLocked(stamps)
 	}
 	if a := b.memory; a.parent != nil && !a.readyAt.Done() {
 		stamps = hazard.Latest(stamps, &a.ready)

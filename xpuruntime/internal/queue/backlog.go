@@ -90,8 +90,8 @@ func (q *Queue) survey(load uint64) {
 	b := &q.device.backlog
 	room, crowded := q.roomOnDevice(load)
 	if crowded {
-		for _, other := range All() {
-			if other.device == q.device && other.outstanding() > 0 {
+		for _, other := range q.device.Queues() {
+			if other.outstanding() > 0 {
 				other.Poll()
 			}
 		}

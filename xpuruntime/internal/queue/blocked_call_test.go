@@ -12,6 +12,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver/cpu"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver/faulty"
 )
 
@@ -58,7 +59,7 @@ func (s jammableStream) Query() (bool, error) {
 func onJammable(t *testing.T, queueing driver.Queueing, test func(r *trial, d *jammable)) {
 	ctx, cancel := context.WithTimeout(t.Context(), patience/3)
 	defer cancel()
-	r := &trial{T: t, ctx: ctx, backend: faulty.Wrap(openRaw(t, cpuBackend))}
+	r := &trial{T: t, ctx: ctx, backend: faulty.Wrap(openRaw(t, cpu.Backend))}
 	d := &jammable{Device: r.backend, queueing: queueing}
 	r.device = (*Device)(queue.NewDevice("jammable", 0, d))
 	DetachBlockedCalls()

@@ -81,10 +81,7 @@ func (d *Device) Synchronize(ctx context.Context) error {
 
 func (d *Device) synchronize(ctx context.Context) error {
 	capturing := false
-	for _, q := range All() {
-		if q.device != d {
-			continue
-		}
+	for _, q := range d.Queues() {
 		if q.Capturing() || q.driverCaptured.Load() {
 			capturing = true
 		} else if err := WaitFor(ctx, q.Newest()); err != nil {

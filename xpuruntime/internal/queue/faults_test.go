@@ -40,8 +40,8 @@ type trial struct {
 // TestEveryDriverCallMayFail fails the Nth driver call of each operation, for every N.
 func TestEveryDriverCallMayFail(t *testing.T) {
 	plans := []faulty.Plan{{Kind: ErrDevice}, {Kind: ErrOutOfMemory}, {Kind: ErrDevice, Lasting: true}}
-	for _, b := range []*backend{cpuBackend, cudaBackend} {
-		t.Run(b.name, func(t *testing.T) {
+	for _, b := range []*driver.Backend{cpu.Backend, cuda.Backend} {
+		t.Run(b.Name, func(t *testing.T) {
 			raw := openRaw(t, b)
 			for name, operation := range operations {
 				t.Run(name, func(t *testing.T) {
@@ -68,7 +68,7 @@ func TestEveryDriverCallMayFail(t *testing.T) {
 // A backend may refuse for a moment: for a passing semaphore, or for memory that the cache holds.
 func TestAPassingRefusalIsNoError(t *testing.T) {
 	for _, kind := range []fault.Kind{ErrRuntime, ErrOutOfMemory} {
-		runTrial(t, cpuBackend, openRaw(t, cpuBackend), faulty.Plan{}, func(r *trial) {
+		runTrial(t, cpu.Backend, openRaw(t, cpu.Backend), faulty.Plan{}, func(r *trial) {
 			g, x := r.newGraph(), r.filled(1, 1)
 			r.check(g.Begin(), r.stream.Fill(x, []byte{2}))
 			r.backend.Arm(faulty.Plan{At: 1, Kind: kind})
@@ -84,7 +84,7 @@ func TestAPassingRefusalIsNoError(t *testing.T) {
 
 // No caller is left to hear of a failure in the background, so the device must stop instead.
 func TestALastingFailureInTheBackground(t *testing.T) {
-	raw := openRaw(t, cpuBackend)
+	raw := openRaw(t, cpu.Backend)
 	r := &trial{T: t, ctx: t.Context(), backend: faulty.Wrap(raw)}
 	r.device = (*Device)(queue.NewDevice("faulty", 0, r.backend))
 	defer r.dismantle()
@@ -110,26 +110,26 @@ func TestALastingFailureInTheBackground(t *testing.T) {
 	}
 }
 
-func openRaw(t *testing.T, b *backend) driver.Device {
-	if _, err := b.count(); err != nil {
+func openRaw(t *testing.T, b *driver.Backend) driver.Device {
+	if _, err := b.Count(); err != nil {
 		if os.Getenv("XPURUNTIME_REQUIRE_GPU") == "1" {
 			t.Fatal(err)
 		}
 		t.Skip(err)
 	}
-	raw, err := b.open(0)
+	raw, err := b.Open(0)
 	if err != nil {
 		t.Fatal(err)
 	}
 	return raw
 }
 
-func runTrial(t *testing.T, b *backend, raw driver.Device, plan faulty.Plan, operation func(*trial)) string {
+func runTrial(t *testing.T, b *driver.Backend, raw driver.Device, plan faulty.Plan, operation func(*trial)) string {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	r := &trial{T: t, ctx: ctx, plan: plan, backend: faulty.Wrap(raw)}
 	// A backend of its own makes the real devices foreign to it, as a GPU and the CPU device are.
-	r.device = (*Device)(queue.NewDevice("faulty-"+b.name, 0, r.backend))
+	r.device = (*Device)(queue.NewDevice("faulty-"+b.Name, 0, r.backend))
 	defer r.finish()
 	r.stream = r.newStream()
 	operation(r)
@@ -289,14 +289,3 @@ func (r *trial) dismantle() {
 
 func inner(d *Device) *queue.Device  { return (*queue.Device)(d) }
 func queueOf(s *Stream) *queue.Queue { return (*queue.Stream)(s).Queue() }
-
-type backend struct {
-	name  string
-	count func() (int, error)
-	open  func(index int) (driver.Device, error)
-}
-
-var (
-	cudaBackend = &backend{"cuda", cuda.Count, cuda.Open}
-	cpuBackend  = &backend{"cpu", func() (int, error) { return 1, nil }, cpu.Open}
-)

@@ -367,9 +367,6 @@ func (q *Queue) earliestFence(seq uint64) *Fence {
 	return nil
 }
 
-// LockContext takes the queue's lock, or gives up with ctx: its holder may be blocked in the driver.
-func (q *Queue) LockContext(ctx context.Context) error { return q.mu.LockContext(ctx) }
-
 // WaitFor waits on the host until p is done.
 func WaitFor(ctx context.Context, p access.Point) error {
 	f, err := FenceAfter(ctx, p)

@@ -14,6 +14,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver/cpu"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver/faulty"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/staging"
 )
@@ -28,7 +29,7 @@ func (d oneQueue) NewStream(int, bool) (driver.Stream, error) { return d.shared,
 
 // onOneQueue runs test on such a device. busy starts what looks like a long kernel, and no gate.
 func onOneQueue(t *testing.T, test func(r *trial, busy func() (end func()))) {
-	raw := openRaw(t, cpuBackend)
+	raw := openRaw(t, cpu.Backend)
 	shared, err := raw.NewStream(0, true)
 	if err != nil {
 		t.Fatal(err)
@@ -161,7 +162,7 @@ func TestCopyAcrossDevicesNeedsRoomOnlyOnce(t *testing.T) {
 }
 
 func TestADownloadPassesAnUploadThatIsUnderWayOnAnotherStream(t *testing.T) {
-	runTrial(t, cpuBackend, openRaw(t, cpuBackend), faulty.Plan{}, func(r *trial) {
+	runTrial(t, cpu.Backend, openRaw(t, cpu.Backend), faulty.Plan{}, func(r *trial) {
 		const size = 8 << 20
 		other, got := r.newStream(), make([]byte, size)
 		up, down := r.filled(size, 0), r.filledOn(other, DeviceMemory, size, 2)

@@ -26,3 +26,8 @@ func AllDevices() []*Device {
 	defer lock.State.Unlock()
 	return slices.Clone(live.devices)
 }
+
+// Queues returns the device's queues.
+func (d *Device) Queues() []*Queue {
+	return slices.DeleteFunc(All(), func(q *Queue) bool { return q.device != d })
+}

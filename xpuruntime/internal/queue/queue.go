@@ -52,8 +52,8 @@ type Queue struct {
 	largest  atomic.Uint64 // the load that the next operation is expected to have
 	width    atomic.Int64  // of the widest graph in flight
 
-	// mu is held across each call that queues something, and guards the fields below.
-	mu         lock.Mutex[lock.Queue]
+	// The queue's lock is held across each call that queues something, and guards the fields below.
+	lock.Mutex[lock.Queue]
 	followed   []access.Point // what this queue has been made to wait for
 	checkpoint uint64         // the load at the last checkpoint
 	foreign    foreignLoad
@@ -94,15 +94,6 @@ func newQueue(d *Device, raw driver.Stream, class class) *Queue {
 }
 
 func Of(p access.Point) *Queue { return p.Timeline.Queue.(*Queue) }
-
-// Lock takes the queue's lock, which is held across each call that queues something.
-func (q *Queue) Lock() { q.mu.Lock() }
-
-// TryLock takes the lock if it is free, and reports whether it was.
-func (q *Queue) TryLock() bool { return q.mu.TryLock() }
-
-// Unlock lets go of the lock.
-func (q *Queue) Unlock() { q.mu.Unlock() }
 
 // Newest returns the last operation queued.
 func (q *Queue) Newest() access.Point {
@@ -236,8 +227,8 @@ func (q *Queue) drain(ctx context.Context) error {
 // waitForBlockingQueues waits for the work that this runtime has queued on blocking streams.
 func (d *Device) waitForBlockingQueues(ctx context.Context) error {
 	var points []access.Point
-	for _, q := range All() {
-		if q.device == d && !q.nonBlocking && !q.Capturing() {
+	for _, q := range d.Queues() {
+		if !q.nonBlocking && !q.Capturing() {
 			points = access.Latest(points, q.Newest())
 		}
 	}

@@ -149,11 +149,6 @@ func (e *Event) checkObservableLocked() error {
 }
 
 func (e *Event) ElapsedTime(ctx context.Context, end *Event) (float64, error) {
-	ms, err := e.elapsedTime(ctx, end)
-	return ms, fault.During(fault.Spell("ElapsedTime", "elapsed_time"), err)
-}
-
-func (e *Event) elapsedTime(ctx context.Context, end *Event) (float64, error) {
 	if end == nil {
 		return 0, fault.Nil("end event")
 	}

@@ -35,10 +35,7 @@ func ExportHandle(s *queue.Stream) (uintptr, error) {
 // HandOut says that other libraries may use known addresses on the stream from now on, and has them
 // follow the work on those.
 func HandOut(s *queue.Stream) error {
-	lock.State.Lock()
-	work := memory.HandOutLocked(s)
-	lock.State.Unlock()
-	return lead(s.Queue(), work)
+	return lead(s.Queue(), memory.HandOut(s))
 }
 
 // Address is the buffer's, and has the streams whose handle is out follow the work on it.

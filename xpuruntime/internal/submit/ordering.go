@@ -29,11 +29,17 @@ func WaitBuffer(ctx context.Context, s *queue.Stream, b *memory.Buffer) error {
 }
 
 func Record(s *queue.Stream, event *Event) error {
-	s = s.Routed()
-	q := s.Queue()
 	if event == nil {
 		return fault.Nil("event")
 	}
+	return record(s, event, event)
+}
+
+// record is Record. A capture keeps the event that it is given, so that is passed again as kept. With nil
+// there the capture gets another, which spares the heap an event that nobody else can see.
+func record(s *queue.Stream, event, kept *Event) error {
+	s = s.Routed()
+	q := s.Queue()
 	if event.device != q.Device() {
 		return fault.WrongDevice("the event", event.device, q.Device())
 	}
@@ -44,16 +50,21 @@ func Record(s *queue.Stream, event *Event) error {
 	}
 	q.LockPastHostOp()
 	defer q.Unlock()
-	switch {
+	switch r := recorderOf(q); {
 	case s.Closed():
 		return queue.ErrStreamClosed
 	case event.closed.Load():
 		return errEventClosed
+	case r == nil:
+		return event.record(q)
+	case kept != nil:
+		return r.RecordEvent(q, kept)
+	default:
+		kept = &Event{device: q.Device()}
+		err := r.RecordEvent(q, kept)
+		event.capture, event.captured = kept.capture, kept.captured
+		return err
 	}
-	if r := recorderOf(q); r != nil {
-		return r.RecordEvent(q, event)
-	}
-	return event.record(q)
 }
 
 // record makes the event stand for the work queued so far. The caller holds the queue's lock.
@@ -155,30 +166,12 @@ func WaitStream(s *queue.Stream, other *queue.Stream) error {
 		return fault.Nil("stream")
 	}
 	event := Event{device: other.Queue().Device()}
-	err := recordPlace(other, &event)
+	err := record(other, &event, nil)
 	if err == nil {
 		err = WaitEvent(s, &event)
 	}
 	event.Close()
 	return err
-}
-
-// recordPlace is record for an event that nobody else can see, which spares it the heap.
-func recordPlace(s *queue.Stream, event *Event) error {
-	s = s.Routed()
-	q := s.Queue()
-	q.LockPastHostOp()
-	defer q.Unlock()
-	if s.Closed() {
-		return queue.ErrStreamClosed
-	}
-	if r := recorderOf(q); r != nil {
-		captured := &Event{device: q.Device()}
-		err := r.RecordEvent(q, captured)
-		event.capture, event.captured = captured.capture, captured.captured
-		return err
-	}
-	return event.record(q)
 }
 
 // MarkIfBusy returns an event after the stream's work, which costs the driver nothing if that has

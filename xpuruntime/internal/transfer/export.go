@@ -84,9 +84,7 @@ func NewExport(ctx context.Context, b *memory.Buffer, to Consumer) (e *Export, e
 
 // others returns the libraries whose current streams the consumer must follow.
 func (to *Consumer) others(b *memory.Buffer) (uint8, error) {
-	lock.State.Lock()
-	defer lock.State.Unlock()
-	switch libraries := b.LibrariesLocked(); {
+	switch libraries := b.Libraries(); {
 	case libraries == 0 || to.Unordered || libraries == to.Libraries && bits.OnesCount8(libraries) == 1:
 		return 0, nil
 	case to.Current == nil:

@@ -166,10 +166,7 @@ func WaitForLibraries(ctx context.Context, b *memory.Buffer, streams *queue.Libr
 	if queue.CheckHostWait() != nil {
 		return nil // the read that follows says why
 	}
-	lock.State.Lock()
-	libraries := b.LibrariesLocked()
-	lock.State.Unlock()
-	return eachLibrary(b.Device(), libraries, &streams.Current, func(q *queue.Queue) error { return drainForeign(ctx, []*queue.Queue{q}) })
+	return eachLibrary(b.Device(), b.Libraries(), &streams.Current, func(q *queue.Queue) error { return drainForeign(ctx, []*queue.Queue{q}) })
 }
 
 // eachLibrary calls do for the current stream of each of those libraries.

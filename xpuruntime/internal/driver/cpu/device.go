@@ -15,6 +15,9 @@ import (
 // Count is the number of CPU devices. They share the host's cores and memory.
 const Count = 8
 
+// Backend opens them, for testing programs that use several GPUs too.
+var Backend = &driver.Backend{Name: "cpu", Count: func() (int, error) { return Count, nil }, Open: Open}
+
 type device struct {
 	cpukernel.Compiler
 	info   driver.Info

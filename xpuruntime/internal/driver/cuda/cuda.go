@@ -59,6 +59,9 @@ var Count = sync.OnceValues(func() (int, error) {
 	return count, check(status, "starting the NVIDIA driver")
 })
 
+// Backend opens GPUs.
+var Backend = &driver.Backend{Name: "cuda", Count: Count, Open: Open}
+
 var opened = struct {
 	sync.Mutex
 	byIndex map[int]*device
