@@ -5,16 +5,12 @@ package cuda
 #include <stdio.h>
 #include "call.h"
 
-static Result create_event(Handle context, _Bool timing) {
+static Result create_event(Handle context, unsigned flags) {
   Result r = {0};
-  r.status = IN_CONTEXT(context, CU(cuEventCreate)(&r.value, timing ? 0 : EVENT_DISABLE_TIMING));
+  r.status = IN_CONTEXT(context, CU(cuEventCreate)(&r.value, flags));
   return r;
 }
-static Result create_blocking_event(Handle context) {
-  Result r = {0};
-  r.status = IN_CONTEXT(context, CU(cuEventCreate)(&r.value, EVENT_BLOCKING_SYNC | EVENT_DISABLE_TIMING));
-  return r;
-}
+
 static int query_event(Handle context, Handle event) {
   return BY_HANDLE(context, event, RELAXED(CU(cuEventQuery)(event)));
 }
@@ -29,15 +25,19 @@ import "C"
 // Event is a CUevent.
 type Event uintptr
 
-// NewEvent creates an event.
-func (c Context) NewEvent(timing bool) (Event, Status) {
-	r := C.create_event(C.Handle(c), C._Bool(timing))
-	return Event(r.value), Status(r.status)
-}
+// EventFlags says what an event is for.
+type EventFlags uint32
 
-// NewBlockingEvent creates an event for which SynchronizeEvent sleeps until an interrupt.
-func (c Context) NewBlockingEvent() (Event, Status) {
-	r := C.create_blocking_event(C.Handle(c))
+// The kinds of event. For a blocking one SynchronizeEvent sleeps until an interrupt.
+const (
+	TimingEvent   EventFlags = 0
+	PlainEvent    EventFlags = C.EVENT_DISABLE_TIMING
+	BlockingEvent EventFlags = C.EVENT_BLOCKING_SYNC | C.EVENT_DISABLE_TIMING
+)
+
+// NewEvent creates an event.
+func (c Context) NewEvent(flags EventFlags) (Event, Status) {
+	r := C.create_event(C.Handle(c), C.unsigned(flags))
 	return Event(r.value), Status(r.status)
 }
 

@@ -5,15 +5,6 @@ package cuda
 
 #include "call.h"
 
-static int setting_as_number(const char* name) {
-  const char* value = getenv(name);
-  return value ? atoi(value) : 0;
-}
-static int launch_blocking(void) { return setting_as_number("CUDA_LAUNCH_BLOCKING"); }
-static int max_connections(void) { return setting_as_number("CUDA_DEVICE_MAX_CONNECTIONS"); }
-static const char* queue_scale(void) { return getenv("CUDA_SCALE_LAUNCH_QUEUES"); }
-static _Bool under_sanitizer(void) { return getenv("NV_SANITIZER_INJECTION_PORT_BASE"); }
-
 static _Bool is_current(Handle context) {
   Handle current = 0;
   CU(cuCtxGetCurrent)(&current);
@@ -32,9 +23,11 @@ type Settings struct {
 
 // ReadSettings reads them as the driver does: from C's environment, and numbers by their first digits.
 func ReadSettings() Settings {
+	text := func(name string) string { return C.GoString(C.getenv(cString(name))) }
+	number := func(name string) int { return int(C.atoi(cString(text(name)))) }
 	return Settings{
-		LaunchBlocking: C.launch_blocking() == 1, MaxConnections: int(C.max_connections()),
-		QueueScale: C.GoString(C.queue_scale()), UnderSanitizer: bool(C.under_sanitizer()),
+		LaunchBlocking: number("CUDA_LAUNCH_BLOCKING") == 1, MaxConnections: number("CUDA_DEVICE_MAX_CONNECTIONS"),
+		QueueScale: text("CUDA_SCALE_LAUNCH_QUEUES"), UnderSanitizer: C.getenv(cString("NV_SANITIZER_INJECTION_PORT_BASE")) != nil,
 	}
 }
 

@@ -202,8 +202,8 @@ def wait_for_room(stream: int) -> int:
     return call("WaitForRoom", stream)
 def begin_external(receiver: Callable[[int], object], stream: int, operands: Sequence[Sequence[int]]) -> None:
     acquire(receiver, "BeginExternal", stream, dumps(operands))
-def set_stall_time(nanoseconds: int) -> None:
-    call("SetStallTime", nanoseconds)
+def set_warn_after(nanoseconds: int) -> None:
+    call("SetWarnAfter", nanoseconds)
 def check_pipeline(stages: int, depth: int) -> None:
     call("CheckPipeline", stages, depth)
 def start_pipeline(after: int, stages: int, depth: int, read_ahead: bool) -> int:

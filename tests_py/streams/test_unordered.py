@@ -130,7 +130,7 @@ def test_a_long_wait_behind_an_added_one_warns_once_at_the_users_line(run_script
             gate.open()
 
         warnings.showwarning = show
-        _go.set_stall_time(50_000_000)
+        _go.set_warn_after(50_000_000)
         x, gate = xr.zeros(1), xr.Gate()
         a, b = (xr.Stream(non_blocking=True, name=name) for name in "ab")
         a.wait_gate(gate)

@@ -21,7 +21,7 @@ func OpenGates() {
 
 // PrepareExit opens every gate and stops cleaning up. Python code may still run after it.
 func PrepareExit() {
-	gates.each((*xr.Gate).Open)
+	OpenGates()
 	xr.StopCleanup()
 }
 
@@ -31,7 +31,7 @@ func PrepareExit() {
 //
 //bind:entry
 func FinishExit() {
-	gates.each((*xr.Gate).Open) // any that were closed after PrepareExit
+	OpenGates() // any that were closed after PrepareExit
 	jobs.each(func(j *job) { j.cancel() })
 	xr.PrepareExit()
 	for deadline := time.Now().Add(exitPatience); (longCalls.Load() > 0 || toolkit.Busy()) && time.Now().Before(deadline); {

@@ -13,14 +13,6 @@ var captureModes = map[string]xr.CaptureMode{
 	"relaxed":      xr.CaptureRelaxed,
 }
 
-// graphStates names the members of Python's GraphState.
-var graphStates = map[xr.GraphState]string{
-	xr.GraphUninitialized: "UNINITIALIZED",
-	xr.GraphCapturing:     "CAPTURING",
-	xr.GraphReady:         "READY",
-	xr.GraphExecuting:     "EXECUTING",
-}
-
 // NewGraphPool returns the id of a new pool.
 func NewGraphPool() int64 {
 	return graphPools.add(xr.NewGraphPool())
@@ -70,7 +62,7 @@ func ResetGraph(graph int64) int64 {
 // GraphState replies with the name of a graph's state.
 func GraphState(graph int64) int64 {
 	state, err := graphs.get(graph).State()
-	return reply(graphStates[state], err)
+	return reply(state.String(), err)
 }
 
 // Replay queues a graph, or makes it part of the stream's capture.

@@ -42,12 +42,10 @@ func tryThenStartJob(slice int64, borrows bool, call func(context.Context) int64
 //bind:entry
 func AwaitJob(id, slice int64) int64 {
 	j := jobs.get(id)
-	timer := time.NewTimer(time.Duration(slice))
-	defer timer.Stop()
 	select {
 	case <-j.done:
 		return jobs.take(id).status
-	case <-timer.C:
+	case <-time.After(time.Duration(slice)):
 		return statusPending
 	}
 }

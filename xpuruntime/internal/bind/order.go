@@ -99,7 +99,7 @@ func TakeWarning() int64 {
 	return statusOK
 }
 
-// SetStallTime lets a test have that warning sooner.
-func SetStallTime(nanoseconds int64) {
-	order.StallTime = time.Duration(nanoseconds)
+// SetWarnAfter lets a test have that warning sooner.
+func SetWarnAfter(nanoseconds int64) {
+	order.WarnAfter = time.Duration(nanoseconds)
 }

@@ -1,6 +1,7 @@
 package callback
 
 import (
+	"cmp"
 	"container/list"
 	"context"
 	"slices"
@@ -149,10 +150,7 @@ func reach(ctx context.Context, q *queue.Queue, at *stop) (err error) {
 		f, err = queue.FenceAfter(ctx, access.Point{Timeline: q.Timeline(), Seq: at.seq})
 	}
 	if f == nil {
-		if err == nil {
-			err = q.Device().Failure()
-		}
-		return err
+		return cmp.Or(err, q.Device().Failure())
 	}
 	defer f.Release()
 	if done, err := f.Query(); done || err != nil {

@@ -186,10 +186,6 @@ func (b *builder) preprocessorFlags() []string {
 
 var preprocessorInputs = []string{"-include", preambleFile, sourceFile}
 
-func (b *builder) preprocess() (string, error) {
-	return b.run(b.preprocessorFlags(), preprocessorInputs)
-}
-
 func (b *builder) compile(code rewrite.Result, names []string) error {
 	flags := slices.Concat(b.flags, compileFlags, gccFlags)
 	if b.tools.clang {

@@ -11,7 +11,6 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 
 	"github.com/xpuruntime/xpuruntime/cgo/cpu"
@@ -59,13 +58,8 @@ func (m *image) Signatures() []signature.Signature {
 
 // Compile builds source, or finds it in the kernel cache.
 func (Compiler) Compile(ctx context.Context, source driver.Source) (driver.Image, error) {
-	for _, name := range source.Names {
-		if err := signature.CheckName(name); err != nil {
-			return nil, err
-		}
-	}
-	if strings.ContainsRune(source.Code+strings.Join(source.Options, ""), 0) {
-		return nil, fault.New(fault.Value, "the source or an option contains a NUL character; pass text")
+	if err := source.Check(); err != nil {
+		return nil, err
 	}
 	options, err := translateOptions(source.Options)
 	if err != nil {
@@ -107,7 +101,7 @@ func (Compiler) Compile(ctx context.Context, source driver.Source) (driver.Image
 func (b *builder) buildEntry(cache *kernelcache.Cache, key, names []string) ([]byte, kernelcache.Lookups, error) {
 	listed := make(chan kernelcache.Lookups)
 	go func() { listed <- b.lookups() }()
-	text, err := b.preprocess()
+	text, err := b.run(b.preprocessorFlags(), preprocessorInputs)
 	lookups := <-listed
 	if err != nil {
 		return nil, nil, err

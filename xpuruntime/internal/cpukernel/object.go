@@ -31,20 +31,12 @@ func readImage(objectPath, libraryPath string, names []string, code rewrite.Resu
 	if err != nil {
 		return nil, err
 	}
-	object, err := os.ReadFile(libraryPath)
+	library, err := readELF(libraryPath)
 	if err != nil {
 		return nil, err
 	}
-	library, err := elf.NewFile(bytes.NewReader(object))
-	if err != nil {
-		return nil, err
-	}
-	symbols, err := library.Symbols()
-	if err != nil {
-		return nil, err
-	}
-
-	built := &image{Object: object, Variables: map[string]variable{}}
+	symbols := library.symbols
+	built := &image{Object: library.data, Variables: map[string]variable{}}
 	values := map[string]uint64{}
 	for _, symbol := range symbols {
 		values[symbol.Name] = symbol.Value
@@ -80,7 +72,7 @@ func readImage(objectPath, libraryPath string, names []string, code rewrite.Resu
 		}
 		built.Kernels = append(built.Kernels, kernel)
 	}
-	makeDataWritable(object, library)
+	makeDataWritable(library.data, library.File)
 	return built, nil
 }
 
@@ -109,21 +101,16 @@ func makeDataWritable(object []byte, library *elf.File) {
 
 // uses tells which sections of an object refer to which.
 type uses struct {
-	sections []*elf.Section
-	symbols  []elf.Symbol
-	refers   map[elf.SectionIndex][]elf.SectionIndex
+	elfFile
+	refers map[elf.SectionIndex][]elf.SectionIndex
 }
 
 func readUses(path string) (*uses, error) {
-	object, err := elf.Open(path)
+	object, err := readELF(path)
 	if err != nil {
 		return nil, err
 	}
-	defer object.Close()
-	u := &uses{sections: object.Sections, refers: map[elf.SectionIndex][]elf.SectionIndex{}}
-	if u.symbols, err = object.Symbols(); err != nil {
-		return nil, err
-	}
+	u := &uses{object, map[elf.SectionIndex][]elf.SectionIndex{}}
 	for _, section := range object.Sections {
 		if section.Type != elf.SHT_RELA {
 			continue
@@ -163,11 +150,29 @@ func (u *uses) reachedFrom(function string) []elf.Symbol {
 
 func (u *uses) hasWritableState() bool {
 	return slices.ContainsFunc(u.symbols, func(symbol elf.Symbol) bool {
-		if elf.ST_TYPE(symbol.Info) != elf.STT_OBJECT || int(symbol.Section) >= len(u.sections) {
+		if elf.ST_TYPE(symbol.Info) != elf.STT_OBJECT || int(symbol.Section) >= len(u.Sections) {
 			return symbol.Name == "malloc"
 		}
-		section := u.sections[symbol.Section]
+		section := u.Sections[symbol.Section]
 		return section.Flags&elf.SHF_WRITE != 0 && !strings.HasPrefix(section.Name, ".data.rel.ro") &&
 			!builtinSymbol.MatchString(symbol.Name)
 	})
+}
+
+// An elfFile is an object or a library, with its bytes, which may be edited.
+type elfFile struct {
+	*elf.File
+	data    []byte
+	symbols []elf.Symbol
+}
+
+func readELF(path string) (f elfFile, err error) {
+	if f.data, err = os.ReadFile(path); err != nil {
+		return f, err
+	}
+	if f.File, err = elf.NewFile(bytes.NewReader(f.data)); err != nil {
+		return f, err
+	}
+	f.symbols, err = f.Symbols()
+	return f, err
 }

@@ -1,7 +1,6 @@
 package cpukernel
 
 import (
-	"bytes"
 	"debug/elf"
 	"errors"
 	"os"
@@ -16,29 +15,21 @@ import (
 // Each has a section of its own, which takes no room in the file, and a linker keeps sections in order.
 // So the first of a run of them grows at its start, and the last at its end.
 func padSharedMemory(objectPath string, dynamic map[string]bool) error {
-	data, err := os.ReadFile(objectPath)
-	if err != nil {
-		return err
-	}
-	object, err := elf.NewFile(bytes.NewReader(data))
-	if err != nil {
-		return err
-	}
-	symbols, err := object.Symbols()
+	object, err := readELF(objectPath)
 	if err != nil {
 		return err
 	}
 	if object.Class != elf.ELFCLASS64 {
 		return errors.New("it is not 64-bit code")
 	}
-	order := object.ByteOrder
+	data, symbols, order := object.data, object.symbols, object.ByteOrder
 	grow := func(field, by uint64) { order.PutUint64(data[field:], order.Uint64(data[field:])+by) }
 	sectionTable := order.Uint64(data[unsafe.Offsetof(elf.Header64{}.Shoff):])
 	growSection := func(index elf.SectionIndex, by uint64) {
 		grow(sectionTable+uint64(uintptr(index)*unsafe.Sizeof(elf.Section64{})+unsafe.Offsetof(elf.Section64{}.Size)), by)
 	}
 
-	runStarts, runEnds := sharedRuns(object, symbols, dynamic)
+	runStarts, runEnds := sharedRuns(object.File, symbols, dynamic)
 	for _, section := range runEnds {
 		growSection(section, cpu.SharedPadding)
 	}

@@ -14,11 +14,9 @@ import (
 // MaxSharedMemory is the most bytes of shared memory, static and dynamic, that a block may have.
 const MaxSharedMemory = cpu.MaxSharedMemory
 
-// GOMAXPROCS knows of a container's CPU limit, and NumCPU does not.
-var workers = sync.OnceValue(func() int { return min(runtime.GOMAXPROCS(0), runtime.NumCPU()) })
-
-// Workers returns the number of cores that a launch's blocks are spread over.
-func Workers() int { return workers() }
+// Workers returns the number of cores that a launch's blocks are spread over. GOMAXPROCS knows of a
+// container's CPU limit, and NumCPU does not.
+var Workers = sync.OnceValue(func() int { return min(runtime.GOMAXPROCS(0), runtime.NumCPU()) })
 
 // Run runs a launch to its end. Any number of goroutines may call it at once.
 func Run(l *driver.Launch) error {

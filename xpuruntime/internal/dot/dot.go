@@ -1,6 +1,7 @@
 package dot
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"unicode"
@@ -85,10 +86,7 @@ func (p *picture) writeBody(parent, depth int) {
 
 func (p *picture) writeNode(i, depth int) {
 	node := p.nodes[i]
-	label := escape(node.Name)
-	if node.Name == "" {
-		label = escape(node.Kind)
-	}
+	label := escape(cmp.Or(node.Name, node.Kind))
 	if node.Detail != "" {
 		label += `\n` + escape(node.Detail)
 	}

@@ -2,7 +2,9 @@ package driver
 
 import (
 	"context"
+	"strings"
 
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/signature"
 )
 
@@ -55,4 +57,17 @@ type Function interface {
 	MaxThreads() int
 	// StaticSharedMemory returns the bytes of __shared__ variables that the kernel declares.
 	StaticSharedMemory() int
+}
+
+// Check refuses what would mean something else once it is pasted into generated code, or passed to C.
+func (s Source) Check() error {
+	if strings.ContainsRune(s.Code, 0) || strings.ContainsRune(strings.Join(s.Options, ""), 0) {
+		return fault.New(fault.Value, "the source or an option holds a NUL character; remove it")
+	}
+	for _, name := range s.Names {
+		if err := signature.CheckName(name); err != nil {
+			return err
+		}
+	}
+	return nil
 }

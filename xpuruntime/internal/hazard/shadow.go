@@ -8,6 +8,7 @@ import (
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/interval"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
 )
 
 // MaxJudged is how many distinct accesses to one allocation a check remembers while the host has not
@@ -243,9 +244,7 @@ func (s *Shadow) insert(a *Access, op *Op, tie uint64) (n *node) {
 	if s.size > s.sweepAt {
 		s.sweep()
 	}
-	if last := len(spare) - 1; last >= 0 {
-		n, spare = spare[last], spare[:last]
-	} else {
+	if n = xslices.Pop(&spare); n == nil {
 		n = new(node)
 	}
 	n.Start, n.End, n.Tie = a.Start, a.End, tie

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
 )
 
 // An id is a tag that names its table, a generation, and the index of a slot.
@@ -40,10 +41,8 @@ type slot[T any] struct {
 
 func (t *Table[T]) Add(tag int64, value *T) int64 {
 	t.mu.Lock()
-	var id int64
-	if last := len(t.spare) - 1; last >= 0 {
-		id, t.spare = t.spare[last], t.spare[:last]
-	} else {
+	id := xslices.Pop(&t.spare)
+	if id == 0 {
 		id = t.grow(tag)
 	}
 	t.mu.Unlock()

@@ -1,7 +1,7 @@
 package kernel
 
 import (
-	"strings"
+	"cmp"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
@@ -25,11 +25,8 @@ func checkBytes(what string, size, limit int, remedy string) error {
 	return nil
 }
 
-func checkKernelName(name string) error {
-	if err := checkBytes("a kernel's name", len(name), MaxTextBytes, "shorten it with a type alias"); err != nil {
-		return err
-	}
-	return signature.CheckName(name)
+func checkNameBytes(name string) error {
+	return checkBytes("a kernel's name", len(name), MaxTextBytes, "shorten it with a type alias")
 }
 
 func checkSource(source driver.Source) error {
@@ -39,35 +36,25 @@ func checkSource(source driver.Source) error {
 	case len(source.Options) > MaxOptions:
 		return fault.New(fault.Value, "there are more than the limit of %d options; move macros into the source", MaxOptions)
 	}
-	if err := checkBytes("the source", len(source.Code), MaxSourceBytes, "make several modules"); err != nil {
-		return err
-	}
+	err := checkBytes("the source", len(source.Code), MaxSourceBytes, "make several modules")
 	for _, option := range source.Options {
-		if err := checkBytes("an option", len(option), MaxTextBytes, "move it into the source"); err != nil {
-			return err
-		}
-	}
-	for _, text := range append([]string{source.Code}, source.Options...) {
-		if strings.ContainsRune(text, 0) {
-			return fault.New(fault.Value, "the source or an option holds a NUL character; remove it")
-		}
+		err = cmp.Or(err, checkBytes("an option", len(option), MaxTextBytes, "move it into the source"))
 	}
 	for _, name := range source.Names {
-		if err := checkKernelName(name); err != nil {
-			return err
-		}
+		err = cmp.Or(err, checkNameBytes(name))
 	}
-	return nil
+	if err != nil {
+		return err
+	}
+	return source.Check()
 }
 
 // checkBinary returns the parsed parameters.
 func checkBinary(binary []byte, name, parameters string) (signature.Signature, error) {
-	err := checkBytes("the PTX or cubin", len(binary), MaxBinaryBytes, "split it")
+	err := cmp.Or(checkBytes("the PTX or cubin", len(binary), MaxBinaryBytes, "split it"),
+		checkBytes("the signature", len(parameters), MaxTextBytes, "leave out the parameters' names"), checkNameBytes(name))
 	if err == nil {
-		err = checkBytes("the signature", len(parameters), MaxTextBytes, "leave out the parameters' names")
-	}
-	if err == nil {
-		err = checkKernelName(name)
+		err = signature.CheckName(name)
 	}
 	if err != nil {
 		return signature.Signature{}, err

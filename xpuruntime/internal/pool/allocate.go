@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -196,10 +197,7 @@ func (p *Pool) pendingPoints(kinds kindSet, pick func(a, b uint64) uint64) (poin
 			if !kinds.has(u.block.region.heap.kind) {
 				continue
 			}
-			if seq == 0 {
-				seq = u.seq
-			}
-			seq = pick(seq, u.seq)
+			seq = pick(cmp.Or(seq, u.seq), u.seq)
 		}
 		if seq != 0 {
 			points = append(points, access.Point{Timeline: c.timeline, Seq: seq})

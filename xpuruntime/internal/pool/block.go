@@ -4,6 +4,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/freelist"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
 )
 
 // Block is a stretch of memory. Its owner may read the exported fields until it frees the block.
@@ -76,7 +77,7 @@ const maxSpare = 1024
 // heapFor returns where a request belongs. The caller holds the lock.
 func (p *Pool) heapFor(kind driver.MemoryKind, size int64) *heap {
 	isSmall := size <= maxSmall
-	if p.source.maps(kind) {
+	if p.maps(kind) {
 		// Under a limit, whatever a small segment has to spare is missing from a large request.
 		isSmall = size <= maxSmallBesideMapped && p.limit == noLimit
 	}
@@ -117,10 +118,8 @@ func (b *Block) detach() {
 }
 
 func (p *Pool) newBlock(r *region, address uintptr, size int64) *Block {
-	var b *Block
-	if last := len(p.spare) - 1; last >= 0 {
-		b, p.spare = p.spare[last], p.spare[:last]
-	} else {
+	b := xslices.Pop(&p.spare)
+	if b == nil {
 		b = new(Block)
 		b.entry.Value = b
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
 )
 
 // request is one call of Allocate.
@@ -34,7 +35,7 @@ func (p *Pool) take(h *heap, r request) *Block {
 // grow gets memory for r from the driver. It returns (nil, nil) if another goroutine took part of
 // what it counted on, and a fault.OutOfMemory that gives only the cause if there is no room.
 func (p *Pool) grow(h *heap, r request) (*Block, error) {
-	if p.source.maps(r.kind) && h.class == large {
+	if p.maps(r.kind) && h.class == large {
 		if b, err := p.mapMore(h, r); err != errCannotMap {
 			return b, err
 		}
@@ -96,7 +97,7 @@ func (p *Pool) mapMore(h *heap, r request) (*Block, error) {
 		return nil, p.reserveRange(h, size, available)
 	}
 	fresh := p.claimHole(gap, size)
-	start, pieceSize := fresh.Address, p.source.pieceSize(p.limit)
+	start, pieceSize := fresh.Address, p.pieceSize()
 	p.growing[r.kind] += size
 	p.mu.Unlock()
 
@@ -115,13 +116,13 @@ func (p *Pool) mapMore(h *heap, r request) (*Block, error) {
 // cheapestHole returns the hole where c gets size bytes for the least new memory, and how much that
 // is. With no such hole it returns nil and the size in whole pages.
 func (p *Pool) cheapestHole(size int64, c *streamCache) (best *Block, cost int64) {
-	cost = roundUp(size, p.source.page)
+	cost = roundUp(size, p.page)
 	for _, gap := range p.holes {
 		missing := max(size-runUpTo(gap.prev, c), 1)
 		if missing > gap.Size+runFrom(gap.next, c) {
 			continue
 		}
-		need := min(roundUp(missing, p.source.page), gap.Size)
+		need := min(roundUp(missing, p.page), gap.Size)
 		if best == nil || need < cost || need == cost && gap.Size < best.Size {
 			best, cost = gap, need
 		}
@@ -132,7 +133,7 @@ func (p *Pool) cheapestHole(size int64, c *streamCache) (best *Block, cost int64
 // reserveRange adds a range of addresses with room for size bytes. It asks for far more, so that one
 // range serves for good and all free memory can merge.
 func (p *Pool) reserveRange(h *heap, size, available int64) error {
-	for _, span := range []int64{roundUp(min(2*available, maxRequest), p.source.page), size} {
+	for _, span := range []int64{roundUp(min(2*available, maxRequest), p.page), size} {
 		if address, err := p.memory.Reserve(span); err == nil {
 			p.lock()
 			p.makeHole(p.newRegion(h, address, span, true))
@@ -204,10 +205,7 @@ func (p *Pool) makeHole(b *Block) {
 	p.holes = append(p.holes, b)
 }
 
-func (p *Pool) forgetHole(b *Block) {
-	at := slices.Index(p.holes, b)
-	p.holes = slices.Delete(p.holes, at, at+1)
-}
+func (p *Pool) forgetHole(b *Block) { p.holes = xslices.Without(p.holes, b) }
 
 func sizeOf(span access.Span) int64 { return int64(span.End - span.Start) }
 

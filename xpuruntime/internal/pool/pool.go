@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -33,7 +34,7 @@ type Pool struct {
 	memory        driver.Memory
 	host          Host
 	hostAvailable func() int64
-	source        source
+	page          int64 // see choosePage
 	sourceErr     error
 
 	// releasing is held while memory goes back to the driver, so that a request that is short of
@@ -63,7 +64,7 @@ func New(memory driver.Memory, host Host) *Pool {
 		releasing:     make(chan struct{}, 1),
 		limit:         noLimit,
 	}
-	p.source, p.sourceErr = chooseSource(memory.PageSize())
+	p.page, p.sourceErr = choosePage(memory.PageSize())
 	for kind := range p.heaps {
 		for class := range p.heaps[kind] {
 			h := &p.heaps[kind][class]
@@ -119,7 +120,8 @@ func (p *Pool) Free(b *Block, pending []access.Point) {
 	if len(pending) > 1 {
 		p.file(b, pending)
 	} else {
-		p.keepRecent(b, pending)
+		// Filing is put off, so a loop that frees a block and asks for its size again pays for no merge and no split.
+		p.recent, b.Inherited = b, cmp.Or(pending...)
 	}
 	p.mu.Unlock()
 }

@@ -1,10 +1,14 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"sync/atomic"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
 )
 
 // trim is one call of Trim.
@@ -86,20 +90,13 @@ func (p *Pool) release(ctx context.Context, kinds kindSet, keep int64) (bool, er
 	case <-ctx.Done():
 		return false, ctx.Err()
 	}
-	var quiet bool
-	var err error
-	finished := make(chan struct{})
-	go func() {
-		quiet = p.host.Quiet(func() { err = p.releaseNow(kinds, keep) })
-		<-p.releasing
-		close(finished)
-	}()
-	select {
-	case <-finished:
-		return quiet, err
-	case <-ctx.Done():
-		return false, ctx.Err()
-	}
+	var quiet atomic.Bool
+	err := driver.InBackground(func() (err error) {
+		defer func() { <-p.releasing }()
+		quiet.Store(p.host.Quiet(func() { err = p.releaseNow(kinds, keep) }))
+		return err
+	}).Wait(ctx)
+	return quiet.Load(), err
 }
 
 // releaseNow returns the first error. Memory that the driver would not take stays cached.
@@ -119,9 +116,7 @@ func (p *Pool) releaseNow(kinds kindSet, keep int64) (first error) {
 			p.merge(b, idle)
 		}
 		p.mu.Unlock()
-		if first == nil {
-			first = err
-		}
+		first = cmp.Or(first, err)
 	}
 	return first
 }
@@ -193,7 +188,6 @@ func (p *Pool) forget(b *Block) {
 		p.makeHole(b)
 		return
 	}
-	at := slices.Index(p.regions, r)
-	p.regions = slices.Delete(p.regions, at, at+1)
+	p.regions = xslices.Without(p.regions, r)
 	p.discard(b)
 }

@@ -18,15 +18,6 @@ func (p *Pool) file(b *Block, pending []access.Point) {
 	}
 }
 
-// keepRecent puts off filing a block with at most one pending point. A loop that frees a block and
-// asks for its size again then pays for no merge and no split.
-func (p *Pool) keepRecent(b *Block, pending []access.Point) {
-	if len(pending) == 1 {
-		b.Inherited = pending[0]
-	}
-	p.recent = b
-}
-
 func (p *Pool) fileRecent() {
 	if b := p.recent; b != nil {
 		pending := [1]access.Point{b.Inherited}

@@ -11,24 +11,20 @@ import (
 // sourceVariable names the environment variable that says where device memory comes from.
 const sourceVariable = "XPURUNTIME_ALLOCATOR"
 
-// source says how the pool gets device memory. The other kinds always come as segments.
-type source struct {
-	page int64 // the unit of mapping, or 0 for segments
-}
-
-func chooseSource(page int64) (source, error) {
+// choosePage returns the unit in which the pool maps device memory, or 0 if it gets that as segments. The
+// other kinds always come as segments.
+func choosePage(page int64) (int64, error) {
 	switch name := os.Getenv(sourceVariable); name {
 	case "", "virtual":
-		return source{page: page}, nil
+		return page, nil
 	case "segments":
-		return source{}, nil
+		return 0, nil
 	default:
-		return source{}, fault.New(fault.Value,
-			"%s is %q; set it to virtual or segments, or unset it", sourceVariable, name)
+		return 0, fault.New(fault.Value, "%s is %q; set it to virtual or segments, or unset it", sourceVariable, name)
 	}
 }
 
-func (s source) maps(kind driver.MemoryKind) bool { return kind == driver.DeviceMemory && s.page > 0 }
+func (p *Pool) maps(kind driver.MemoryKind) bool { return kind == driver.DeviceMemory && p.page > 0 }
 
 // segmentUnit is the size of a segment that small blocks share, and what a GPU rounds larger ones to.
 const segmentUnit = 2 << 20
@@ -57,6 +53,6 @@ const maxPiece = 32 << 20
 
 // pieceSize returns the largest piece to map. Under a tight limit pieces are small, so that a live
 // block keeps little else from going back.
-func (s source) pieceSize(limit int64) int64 {
-	return max(min(maxPiece, limit/limitShare)/s.page, 1) * s.page
+func (p *Pool) pieceSize() int64 {
+	return max(min(maxPiece, p.limit/limitShare)/p.page, 1) * p.page
 }

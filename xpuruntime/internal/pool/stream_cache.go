@@ -6,6 +6,7 @@ import (
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/freelist"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
 )
 
 // streamCache holds the freed blocks that one stream may still touch.
@@ -119,9 +120,7 @@ func (s *cacheSet) get(timeline *access.Timeline) *streamCache {
 	if c != nil {
 		return c
 	}
-	if last := len(s.spare) - 1; last >= 0 {
-		c, s.spare = s.spare[last], s.spare[:last]
-	} else {
+	if c = xslices.Pop(&s.spare); c == nil {
 		c = new(streamCache)
 	}
 	if s.byTimeline == nil {

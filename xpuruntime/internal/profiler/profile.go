@@ -1,6 +1,7 @@
 package profiler
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -55,9 +56,7 @@ func Start(maxSpans int) (*Profile, error) {
 	if maxSpans < 0 {
 		return nil, fault.During("profile", fault.New(fault.Value, "%d spans cannot be kept; give 1 or more", maxSpans))
 	}
-	if maxSpans == 0 {
-		maxSpans = DefaultMaxSpans
-	}
+	maxSpans = cmp.Or(maxSpans, DefaultMaxSpans)
 	p := &Profile{began: time.Now(), backlogs: map[*queue.Queue]*backlog{}, clocks: map[*queue.Device]*deviceClock{}, annotations: map[*timeline.Span]bool{}}
 	p.spans.Limit, p.memory.Limit = maxSpans, maxSpans
 	if p.untrace = queue.StartTracer(p); p.untrace == nil {

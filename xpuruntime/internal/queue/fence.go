@@ -11,6 +11,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
 )
 
 const maxSpareFences = 2048
@@ -42,14 +43,12 @@ func (d *Device) spares(timing bool) *[]*Fence {
 // TakeFence returns an unrecorded fence with one reference.
 func (d *Device) TakeFence(timing bool) (*Fence, error) {
 	lock.State.Lock()
-	if spares := d.spares(timing); len(*spares) > 0 {
-		f := (*spares)[len(*spares)-1]
-		*spares = (*spares)[:len(*spares)-1]
+	f := xslices.Pop(d.spares(timing))
+	lock.State.Unlock()
+	if f != nil {
 		f.refs = 1
-		lock.State.Unlock()
 		return f, nil
 	}
-	lock.State.Unlock()
 	event, err := d.raw.NewEvent(timing)
 	if err != nil {
 		return nil, d.Note(err)

@@ -157,7 +157,7 @@ func TestALongWaitBehindAnAddedOneIsReported(t *testing.T) {
 	n, gate, warning := newShared(t), NewGate(), make(chan string, 1)
 	defer gate.Open()
 	defer order.Warn.Store(order.Warn.Load())
-	order.StallTime = time.Millisecond
+	order.WarnAfter = time.Millisecond
 	OnWarning(func(message string) {
 		warning <- message
 		gate.Open()

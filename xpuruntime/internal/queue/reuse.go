@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
@@ -37,9 +38,7 @@ func (d *Device) takeRetiredHandle(class class) *Queue {
 		if q == nil || q == first {
 			break
 		}
-		if first == nil {
-			first = q
-		}
+		first = cmp.Or(first, q)
 		if q.ForeignCapture() {
 			continue
 		}

@@ -202,20 +202,15 @@ func (t *tokens) sizedStruct() (Param, error) {
 // integerType reads keywords such as "long unsigned int", which C takes in any order.
 func (t *tokens) integerType(isConst *bool) (Param, error) {
 	var signs, widths []string
-	for {
-		word := t.peek()
-		switch {
-		case t.accept("const"):
+	for word := t.peek(); t.accept("const") || t.accept(integerWord...); word = t.peek() {
+		switch word {
+		case "const":
 			*isConst = true
-			continue
-		case t.accept("signed", "unsigned"):
+		case "signed", "unsigned":
 			signs = append(signs, word)
-			continue
-		case t.accept(integerWord...):
+		default:
 			widths = append(widths, word)
-			continue
 		}
-		break
 	}
 	slices.Sort(widths)
 	scalar, known := map[string]Scalar{

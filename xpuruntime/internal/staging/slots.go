@@ -3,9 +3,9 @@ package staging
 import (
 	"context"
 	"slices"
-	"sync"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
 )
 
 const (
@@ -74,8 +74,7 @@ type slotPool struct {
 	device  driver.Device
 	permits chan struct{} // one for each slot that is not idle
 
-	mu   sync.Mutex // guards idle
-	idle []*slot
+	idle xslices.Stack[*slot] // the one used last is the likeliest to be in the cache
 }
 
 func newSlotPool(device driver.Device) *slotPool {
@@ -99,9 +98,7 @@ func (p *slotPool) take(ctx context.Context) (*slot, error) {
 }
 
 func (p *slotPool) give(s *slot) {
-	p.mu.Lock()
-	p.idle = append(p.idle, s)
-	p.mu.Unlock()
+	p.idle.Put(s)
 	<-p.permits
 }
 
@@ -114,7 +111,7 @@ func (p *slotPool) trim() {
 		if !p.tryPermit() {
 			return
 		}
-		if s := p.popIdle(); s != nil && !p.destroy(s) {
+		if s := p.idle.Take(); s != nil && !p.destroy(s) {
 			p.give(s) // for the next trim
 			return
 		}
@@ -131,21 +128,9 @@ func (p *slotPool) tryPermit() bool {
 	}
 }
 
-// popIdle returns the slot used last, whose memory is the likeliest to be in the cache.
-func (p *slotPool) popIdle() *slot {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if len(p.idle) == 0 {
-		return nil
-	}
-	s := p.idle[len(p.idle)-1]
-	p.idle = p.idle[:len(p.idle)-1]
-	return s
-}
-
 // idleOrNew turns a permit into a slot, or gives the permit up.
 func (p *slotPool) idleOrNew() (*slot, error) {
-	if s := p.popIdle(); s != nil {
+	if s := p.idle.Take(); s != nil {
 		return s, nil
 	}
 	address, err := p.device.Allocate(driver.PinnedMemory, slotBytes)

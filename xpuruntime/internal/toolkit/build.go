@@ -70,18 +70,10 @@ func (c *Compiler) program(source driver.Source) (cuda.Program, error) {
 		Source:   definitions + strings.TrimPrefix(source.Code, "\ufeff") + epilogue,
 		FileName: "kernel.cu", Headers: cheaders.ByName(), Options: c.options(options),
 	}
-	for _, text := range append([]string{source.Code}, source.Options...) {
-		if strings.ContainsRune(text, 0) {
-			return program, fault.New(fault.Value, "the source or an option contains a NUL character; pass text")
-		}
-	}
 	for _, name := range source.Names {
-		if err := signature.CheckName(name); err != nil {
-			return program, err
-		}
 		program.Names = append(program.Names, name, "xpu_probe_kernel<"+signature.Probe(name)+">")
 	}
-	return program, nil
+	return program, source.Check()
 }
 
 const defaultDevice = "-default-device"
@@ -94,14 +86,9 @@ func Busy() bool { return running.Load() > 0 }
 // compile returns a cache entry: symbols, PTX and cubin. NVRTC may be slow to notice a
 // cancellation, so it runs on a goroutine of its own.
 func (c *Compiler) compile(ctx context.Context, program cuda.Program) ([]byte, kernelcache.Lookups, error) {
-	var (
-		output cuda.Output
-		err    error
-		done   = make(chan struct{})
-	)
+	var output cuda.Output
 	running.Add(1)
-	go func() {
-		defer close(done)
+	err := driver.InBackground(func() (err error) {
 		defer running.Add(-1)
 		output, err = c.nvrtc.Compile(ctx, program)
 		// As on the CPU device, a kernel may call a function that lacks __device__. The option is no
@@ -110,11 +97,8 @@ func (c *Compiler) compile(ctx context.Context, program cuda.Program) ([]byte, k
 			program.Options = append(slices.Clip(program.Options), defaultDevice)
 			output, err = c.nvrtc.Compile(ctx, program)
 		}
-	}()
-	select {
-	case <-done:
-	case <-ctx.Done():
-	}
+		return err
+	}).Wait(ctx)
 	switch {
 	case ctx.Err() != nil:
 		return nil, nil, ctx.Err()

@@ -1,6 +1,9 @@
 package xslices
 
-import "slices"
+import (
+	"slices"
+	"sync"
+)
 
 // Without returns items less the one given.
 func Without[T comparable](items []T, item T) []T {
@@ -23,4 +26,32 @@ func RemoveAt[T any](items []*T, i int, moved func(*T)) []*T {
 	moved(items[last])
 	items[i], items[last] = items[last], nil
 	return items[:last]
+}
+
+// Pop takes out the last item, or returns the zero T if there is none.
+func Pop[T any](items *[]T) (item T) {
+	if last := len(*items) - 1; last >= 0 {
+		item, *items = (*items)[last], (*items)[:last]
+	}
+	return item
+}
+
+// A Stack keeps things for reuse, for any number of goroutines. Unlike a sync.Pool it drops none.
+type Stack[T any] struct {
+	mu    sync.Mutex
+	items []T
+}
+
+// Put adds an item.
+func (s *Stack[T]) Put(item T) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.items = append(s.items, item)
+}
+
+// Take is [Pop].
+func (s *Stack[T]) Take() T {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return Pop(&s.items)
 }

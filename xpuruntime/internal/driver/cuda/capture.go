@@ -38,11 +38,11 @@ func (g *childGraph) Destroy() {
 }
 
 func (d *device) BeginCapture(origin driver.Stream) (driver.DriverCapture, error) {
-	link, err := d.newEvent(false)
+	link, err := d.NewEvent(false)
 	if err != nil {
 		return nil, err
 	}
-	c := &driverCapture{device: d, link: link, seen: map[cu.Node]bool{}}
+	c := &driverCapture{device: d, link: link.(*event), seen: map[cu.Node]bool{}}
 	d.countCaptures(1)
 	status := cu.OK
 	if origin != nil {

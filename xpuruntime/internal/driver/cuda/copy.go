@@ -85,22 +85,22 @@ func engineSteps(steps []cu.Step, c driver.Copy, maxPitch int64) []cu.Step {
 	if c.Height == 1 && c.Depth > 1 { // slices of one row are rows
 		c.Height, c.Depth, c.Dst.RowPitch, c.Src.RowPitch = c.Depth, 1, c.Dst.SlicePitch, c.Src.SlicePitch
 	}
-	childGraph := c
+	piece := c
 	var count, dstPitch, srcPitch int64
 	switch {
 	case c.Depth > 1 && max(c.Dst.SlicePitch, c.Src.SlicePitch) > maxPitch:
-		childGraph.Depth, count, dstPitch, srcPitch = 1, c.Depth, c.Dst.SlicePitch, c.Src.SlicePitch
+		piece.Depth, count, dstPitch, srcPitch = 1, c.Depth, c.Dst.SlicePitch, c.Src.SlicePitch
 	case c.Height > 1 && max(c.Dst.RowPitch, c.Src.RowPitch) > maxPitch:
-		childGraph.Height, count, dstPitch, srcPitch = 1, c.Height, c.Dst.RowPitch, c.Src.RowPitch
+		piece.Height, count, dstPitch, srcPitch = 1, c.Height, c.Dst.RowPitch, c.Src.RowPitch
 	default:
 		return append(steps, cu.Step{Kind: cu.CopyStep, Copy: cu.Copy{
 			Dst: engineSide(c.Dst, &c), Src: engineSide(c.Src, &c), Width: c.Width, Height: c.Height, Depth: c.Depth,
 		}})
 	}
 	for range count {
-		steps = engineSteps(steps, childGraph, maxPitch)
-		childGraph.Dst.Address += uintptr(dstPitch)
-		childGraph.Src.Address += uintptr(srcPitch)
+		steps = engineSteps(steps, piece, maxPitch)
+		piece.Dst.Address += uintptr(dstPitch)
+		piece.Src.Address += uintptr(srcPitch)
 	}
 	return steps
 }

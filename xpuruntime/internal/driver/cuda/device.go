@@ -1,12 +1,14 @@
 package cuda
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
 
 	cu "github.com/xpuruntime/xpuruntime/cgo/cuda"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
 )
 
 // device is a GPU's primary context, which is retained for the life of the process.
@@ -23,11 +25,11 @@ type device struct {
 
 	captureGuard sync.RWMutex // read-held by a wait for the whole context, which would spoil a driver capture
 	captures     int
-	allWork      *event // FenceAll's
+	allWork      driver.Event // FenceAll's
 
 	helpers helpers
-	words   wordPool
-	prints  atomic.Bool // some module has used printf
+	words   xslices.Stack[uintptr] // the idle ones; see takeWord
+	prints  atomic.Bool            // some module has used printf
 
 	slots      slots
 	unsignaled atomic.Int64
@@ -69,38 +71,38 @@ func (d *device) LegacyStream() driver.Stream { return &d.legacy }
 // Synchronize waits on an event that stands for the whole context. Like every wait for the whole
 // device, it fails in another library's capture, and spoils it.
 func (d *device) Synchronize(ctx context.Context) error {
-	all, err := d.newEvent(false)
+	all, err := d.NewEvent(false)
 	if err != nil {
 		return err
 	}
 	defer all.Destroy()
-	switch status := d.withoutCaptures(func() cu.Status { return d.context.RecordAll(all.handle) }); status {
-	case cu.OK:
-		return all.Wait(ctx)
-	case cu.NeedsNewerDriver, cu.NotSupported:
-		// Before CUDA 12.5, the only such wait spins and cannot be interrupted.
-		return driver.InBackground(func() error {
-			return check(d.withoutCaptures(d.context.Synchronize), "waiting for the device")
-		}).Wait(ctx)
-	default:
-		return check(status, "waiting for the device")
+	fence, err := d.fenceAll(all)
+	if err != nil {
+		return err
 	}
+	return cmp.Or(fence, driver.Fence(all)).Wait(ctx) // an event that was never recorded still meets a fault
 }
 
 // FenceAll is Synchronize without the wait.
 func (d *device) FenceAll() (fence driver.Fence, err error) {
 	if d.allWork == nil {
-		if d.allWork, err = d.newEvent(false); err != nil {
+		if d.allWork, err = d.NewEvent(false); err != nil {
 			return nil, err
 		}
 	}
+	return d.fenceAll(d.allWork)
+}
+
+// fenceAll makes the event stand for the whole context, unless the device has a driver capture.
+func (d *device) fenceAll(all driver.Event) (driver.Fence, error) {
 	d.captureGuard.RLock()
 	if d.captures > 0 {
 		d.captureGuard.RUnlock()
 		return nil, nil
 	}
-	status := d.context.RecordAll(d.allWork.handle)
+	status := d.context.RecordAll(all.(*event).handle)
 	if status == cu.NeedsNewerDriver || status == cu.NotSupported {
+		// Before CUDA 12.5, the only such wait spins and cannot be interrupted.
 		return driver.InBackground(func() error {
 			defer d.captureGuard.RUnlock()
 			return check(d.context.Synchronize(), "waiting for the device")
@@ -109,15 +111,5 @@ func (d *device) FenceAll() (fence driver.Fence, err error) {
 	if d.captureGuard.RUnlock(); status != cu.OK {
 		return nil, check(status, "waiting for the device")
 	}
-	return d.allWork, nil
-}
-
-// withoutCaptures makes a call unless the device has a driver capture.
-func (d *device) withoutCaptures(call func() cu.Status) cu.Status {
-	d.captureGuard.RLock()
-	defer d.captureGuard.RUnlock()
-	if d.captures > 0 {
-		return cu.OK
-	}
-	return call()
+	return all, nil
 }

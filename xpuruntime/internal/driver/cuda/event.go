@@ -18,19 +18,18 @@ type event struct {
 }
 
 func (d *device) NewEvent(timing bool) (driver.Event, error) {
-	e, err := d.newEvent(timing)
-	if err != nil {
-		return nil, err
+	if timing {
+		return d.newEvent(cu.TimingEvent)
 	}
-	return e, nil
+	return d.newEvent(cu.PlainEvent)
 }
 
-func (d *device) newEvent(timing bool) (*event, error) {
-	handle, status := d.context.NewEvent(timing)
+func (d *device) newEvent(flags cu.EventFlags) (driver.Event, error) {
+	handle, status := d.context.NewEvent(flags)
 	if status != cu.OK {
 		return nil, check(status, "creating an event")
 	}
-	return &event{device: d, handle: handle}, nil
+	return &event{device: d, handle: handle, interrupts: flags == cu.BlockingEvent}, nil
 }
 
 func (e *event) Query() (bool, error) {

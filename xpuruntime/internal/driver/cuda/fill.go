@@ -40,8 +40,8 @@ func (d *device) fillSteps(steps []cu.Step, f *driver.Fill, inBody bool) ([]cu.S
 	}
 	// Write the first item piece by piece, and then copy it to all the others.
 	for start := int64(0); start < period; start += maxPeriod {
-		childGraph := pattern[start:min(start+maxPeriod, period)]
-		steps = append(steps, d.fillKernelStep(fill, f.Address+uintptr(start), int64(len(childGraph)), childGraph))
+		piece := pattern[start:min(start+maxPeriod, period)]
+		steps = append(steps, d.fillKernelStep(fill, f.Address+uintptr(start), int64(len(piece)), piece))
 	}
 	if size > period {
 		steps = append(steps, d.copyKernelStep(copyKernel, &driver.Copy{

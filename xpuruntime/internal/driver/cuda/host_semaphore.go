@@ -1,7 +1,6 @@
 package cuda
 
 import (
-	"sync"
 	"sync/atomic"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
@@ -23,7 +22,7 @@ func (d *device) NewHostSemaphore() (driver.HostSemaphore, error) {
 	if err := d.loadAllHelpers(); err != nil {
 		return nil, err
 	}
-	address, err := d.words.take(d)
+	address, err := d.takeWord()
 	if err != nil {
 		return nil, err
 	}
@@ -35,42 +34,24 @@ func (h *hostSemaphore) Signal() {
 	wordAt(h.address).Store(h.generation)
 	unsignaled.Add(-1)
 	h.device.unsignaled.Add(-1)
-	h.device.words.put(h.address)
+	h.device.words.Put(h.address)
 }
 
 func wordAt(address uintptr) *atomic.Uint32 { return (*atomic.Uint32)(hostmem.Pointer(address)) }
 
-// wordPool holds pinned words. They are never freed, since a stream may still be about to read one.
-type wordPool struct {
-	mutex sync.Mutex // never held across a driver call, because Signal must not block
-	idle  []uintptr
-}
-
-func (p *wordPool) take(memory driver.Memory) (uintptr, error) {
-	p.mutex.Lock()
-	if last := len(p.idle) - 1; last >= 0 {
-		defer p.mutex.Unlock()
-		address := p.idle[last]
-		p.idle = p.idle[:last]
+// takeWord returns a pinned word. They are never freed, since a stream may still be about to read one.
+func (d *device) takeWord() (uintptr, error) {
+	if address := d.words.Take(); address != 0 {
 		return address, nil
 	}
-	p.mutex.Unlock()
-
 	const pageSize, wordSize = 4096, 4
-	page, err := memory.Allocate(driver.PinnedMemory, pageSize)
+	page, err := d.Allocate(driver.PinnedMemory, pageSize)
 	if err != nil {
 		return 0, err
 	}
+	clear(hostmem.Bytes(page, pageSize))
 	for address := page + wordSize; address < page+pageSize; address += wordSize {
-		wordAt(address).Store(0)
-		p.put(address)
+		d.words.Put(address)
 	}
-	wordAt(page).Store(0)
 	return page, nil
-}
-
-func (p *wordPool) put(address uintptr) {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	p.idle = append(p.idle, address)
 }

@@ -23,13 +23,7 @@ var sleepers, sleepingThreads atomic.Int64
 
 // NewBlockingEvent makes an event that interrupts the host. A host function would too, but it holds up its
 // stream, and a hidden stream that waited in its place would block a hardware queue that others share.
-func (d *device) NewBlockingEvent() (driver.Event, error) {
-	handle, status := d.context.NewBlockingEvent()
-	if status != cu.OK {
-		return nil, check(status, "creating an event")
-	}
-	return &event{device: d, handle: handle, interrupts: true}, nil
-}
+func (d *device) NewBlockingEvent() (driver.Event, error) { return d.newEvent(cu.BlockingEvent) }
 
 func (e *event) Sleep(ctx context.Context) error {
 	sleepers.Add(1)

@@ -14,14 +14,14 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
 )
 
-// StallTime is how long the host may wait behind an added wait before the user is told.
-var StallTime = 10 * time.Second
+// WarnAfter is how long the host may wait behind an added wait before the user is told.
+var WarnAfter = 10 * time.Second
 
 // Warn tells the user. It is called on a goroutine of the runtime's.
 var Warn atomic.Pointer[func(message string)]
 
-// A stall is the host's wait for one point, which a binding makes in many slices.
-type stall struct {
+// A hostWait is the host's wait for one point, which a binding makes in many slices.
+type hostWait struct {
 	since, seen time.Time
 	waiters     int
 }
@@ -30,7 +30,7 @@ var (
 	// Guarded by lock.State.
 	added        []*Wait
 	sweepAddedAt int
-	stalls       map[access.Point]*stall // not nil while they are watched
+	hostWaits    map[access.Point]*hostWait // not nil while they are watched
 
 	warned atomic.Bool
 )
@@ -51,61 +51,61 @@ func sweepAddedLocked() {
 	watchHostWaits()
 }
 
-var stallWatcher func(access.Point) func()
+var waitWatcher func(access.Point) func()
 
-func init() { stallWatcher = watchStall }
+func init() { waitWatcher = watchWait }
 
 // watchHostWaits spares the host's waits the watch while no added wait is pending.
 func watchHostWaits() {
 	if len(added) > 0 && !warned.Load() {
-		queue.HostWaitWatcher.Store(&stallWatcher)
+		queue.HostWaitWatcher.Store(&waitWatcher)
 	} else {
 		queue.HostWaitWatcher.Store(nil)
 	}
 }
 
-// watchStall notes that the host waits for p, until end is called.
-func watchStall(p access.Point) (end func()) {
+// watchWait notes that the host waits for p, until end is called.
+func watchWait(p access.Point) (end func()) {
 	lock.State.Lock()
 	defer lock.State.Unlock()
-	if stalls == nil {
-		stalls = map[access.Point]*stall{}
-		reclaim.Defer(nil, checkStalls)
+	if hostWaits == nil {
+		hostWaits = map[access.Point]*hostWait{}
+		reclaim.Defer(nil, checkWaits)
 	}
-	s := stalls[p]
+	s := hostWaits[p]
 	if s == nil {
-		s = &stall{since: time.Now()}
-		stalls[p] = s
+		s = &hostWait{since: time.Now()}
+		hostWaits[p] = s
 	}
 	s.waiters++
 	return func() {
 		lock.State.Lock()
 		defer lock.State.Unlock()
 		if s.waiters--; p.Done() {
-			delete(stalls, p)
+			delete(hostWaits, p)
 		} else {
 			s.seen = time.Now()
 		}
 	}
 }
 
-// checkStalls warns of a wait that has lasted too long, and reports whether none is left to watch.
-func checkStalls() bool {
+// checkWaits warns of a wait that has lasted too long, and reports whether none is left to watch.
+func checkWaits() bool {
 	const betweenSlices = 500 * time.Millisecond
 	var suspects []*Wait
 	lock.State.Lock()
 	sweepAddedLocked()
-	for p, s := range stalls {
+	for p, s := range hostWaits {
 		if s.waiters == 0 && time.Since(s.seen) > betweenSlices {
-			delete(stalls, p)
-		} else if time.Since(s.since) >= StallTime {
+			delete(hostWaits, p)
+		} else if time.Since(s.since) >= WarnAfter {
 			suspects = append(suspects, addedBeforeLocked(p)...)
 		}
 	}
-	if len(stalls) == 0 {
-		stalls = nil
+	if len(hostWaits) == 0 {
+		hostWaits = nil
 	}
-	over := stalls == nil
+	over := hostWaits == nil
 	lock.State.Unlock()
 	for _, w := range suspects {
 		if !access.Finished(w.on.Point()) && !warned.Swap(true) {
@@ -133,5 +133,5 @@ func addedBeforeLocked(p access.Point) []*Wait {
 func (w *Wait) warning() string {
 	return fmt.Sprintf("a wait has lasted %v: %s on %s uses bytes of %s on %s, which has not finished, so it was made to "+
 		"wait for that. If the two are meant to run at once, queue them %s, or declare the kernel's parameter volatile",
-		StallTime, w.Later, w.at.Stream(), w.Earlier, w.on.Stream(), fault.Spell("through Stream.Unordered", "inside `with unordered():`"))
+		WarnAfter, w.Later, w.at.Stream(), w.Earlier, w.on.Stream(), fault.Spell("through Stream.Unordered", "inside `with unordered():`"))
 }
