@@ -107,9 +107,7 @@ func (c *capture) noteRecorded(o *memory.Operand) {
 // joinStreamsLocked makes n the next node of every stream, and so of any event recorded there.
 func (c *capture) joinStreamsLocked(n *node) {
 	for _, l := range c.streams {
-		for _, earlier := range l.tail {
-			n.follow(earlier)
-		}
+		l.order(n)
 		l.tail = []*node{n}
 	}
 }
@@ -121,12 +119,17 @@ func (c *capture) followZeroing(n *node, alloc *memory.Allocation) {
 	}
 }
 
-// appendLocked makes n the stream's next node.
-func (l *captureStream) appendLocked(n *node) {
-	l.capture.addLocked(n)
+// order has n follow all that the stream has recorded.
+func (l *captureStream) order(n *node) {
 	for _, earlier := range l.tail {
 		n.follow(earlier)
 	}
+}
+
+// appendLocked makes n the stream's next node.
+func (l *captureStream) appendLocked(n *node) {
+	l.capture.addLocked(n)
+	l.order(n)
 	l.tail = []*node{n}
 }
 

@@ -45,9 +45,7 @@ func (c *capture) inline(q *queue.Queue, g *Graph, unordered bool) error {
 			followed[earlier] = true
 		}
 		if len(after) == 0 {
-			for _, earlier := range l.tail {
-				n.follow(earlier)
-			}
+			l.order(n)
 		}
 		if n.event != nil {
 			n.event.RecordInLocked(c.Capture, &place{c, []*node{n}})

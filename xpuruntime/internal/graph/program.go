@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/arena"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernel"
@@ -48,20 +49,20 @@ type paramBinding struct {
 // build turns a stopped capture into the graph's program. On failure the caller discards what
 // was made. The caller holds the graph's lock.
 func (g *Graph) build(c *capture) error {
-	offsets, arenaSize := planArena(c.temporaries())
-	if err := g.pool.reserve(context.Background(), c.streams[0].queue, arenaSize); err != nil {
+	places, lifetimes := c.temporaries()
+	offsets, arenaSize := arena.Plan(lifetimes)
+	if err := g.pool.reserve(context.Background(), c.streams[0].queue, int(arenaSize)); err != nil {
 		return err
 	}
-	arena := g.pool.arena
-	g.nodes, g.arenaSize, g.arenaAt = c.nodes, arenaSize, arena.Address()
+	g.nodes, g.arenaSize, g.arenaAt = c.nodes, int(arenaSize), g.pool.arena.Address()
 	id := 0
 	for n := range walk(g.nodes) {
 		n.step.ID = id
 		id++
 		for i := range n.operands {
 			o := &n.operands[i]
-			if offset, temporary := offsets[o.Memory]; temporary {
-				o.Memory, o.Start = arena, offset+o.Start
+			if place, temporary := places[o.Memory]; temporary {
+				o.Memory, o.Start = g.pool.arena, int(offsets[place])+o.Start
 			}
 		}
 		n.rebind()

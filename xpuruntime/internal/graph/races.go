@@ -131,9 +131,7 @@ func (l *captureStream) judgeLocked(nodes ...*node) error {
 	}
 
 	trial := &node{parent: c.body}
-	for _, earlier := range l.tail {
-		trial.follow(earlier)
-	}
+	l.order(trial)
 	for n := range walk(nodes) {
 		for i := range n.operands {
 			c.followZeroing(trial, n.operands[i].Memory)

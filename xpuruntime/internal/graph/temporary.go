@@ -77,24 +77,16 @@ func (d *captureAlloc) lifetime() arena.Temporary {
 	return t
 }
 
-// temporaries returns the capture's temporaries so far, and when each needs its memory.
-func (c *capture) temporaries() (memories []*memory.Allocation, lifetimes []arena.Temporary) {
+// temporaries returns the capture's temporaries so far, each with its place in the list of when they need memory.
+func (c *capture) temporaries() (places map[*memory.Allocation]int, lifetimes []arena.Temporary) {
+	places = map[*memory.Allocation]int{}
 	for _, d := range c.allocs {
 		if d.temporary {
-			memories, lifetimes = append(memories, d.memory), append(lifetimes, d.lifetime())
+			places[d.memory] = len(lifetimes)
+			lifetimes = append(lifetimes, d.lifetime())
 		}
 	}
-	return memories, lifetimes
-}
-
-// planArena returns each temporary's offset in the arena, and the arena's size.
-func planArena(memories []*memory.Allocation, lifetimes []arena.Temporary) (map[*memory.Allocation]int, int) {
-	planned, size := arena.Plan(lifetimes)
-	offsets := make(map[*memory.Allocation]int, len(memories))
-	for i, alloc := range memories {
-		offsets[alloc] = int(planned[i])
-	}
-	return offsets, int(size)
+	return places, lifetimes
 }
 
 func (g *Graph) ReserveTemporaries(ctx context.Context) error {

@@ -149,9 +149,9 @@ func (q *Queue) lockToLeave() bool {
 	return q.LockContext(ctx) == nil
 }
 
-// Unuse drops a user. It never waits for the device. The caller does not hold lock.State.
+// Unuse drops a user of q, which may be nil. It never waits for the device. The caller does not hold lock.State.
 func (q *Queue) Unuse() {
-	if q.external != nil && !q.tryUnuse() {
+	if q != nil && q.external != nil && !q.tryUnuse() {
 		reclaim.Defer(q.device, q.tryUnuse)
 	}
 }

@@ -65,7 +65,7 @@ func NewExport(ctx context.Context, b *memory.Buffer, to Consumer) (e *Export, e
 	var few [2]hazard.Stamp
 	work, readyAt, err := e.open(b, few[:0], ordered)
 	if err != nil {
-		e.leaveQueue()
+		e.use.Queue.Unuse()
 		return nil, err
 	}
 	e.pending = !readyAt.Done() || slices.ContainsFunc(work, func(s hazard.Stamp) bool { return !s.Point().Done() })
@@ -147,13 +147,7 @@ func (e *Export) tryClose() bool {
 
 func (e *Export) end(lastUse access.Point) {
 	e.use.Remove(lastUse)
-	e.leaveQueue()
-}
-
-func (e *Export) leaveQueue() {
-	if e.use.Queue != nil {
-		e.use.Queue.Unuse()
-	}
+	e.use.Queue.Unuse()
 }
 
 func (e *Export) Address() uintptr { return e.use.Address() }

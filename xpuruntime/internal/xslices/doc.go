@@ -1,2 +1,2 @@
-// Package xslices holds the few operations on slices that the standard library lacks.
+// Package xslices holds the few operations on slices, and the stack, that the standard library lacks.
 package xslices
