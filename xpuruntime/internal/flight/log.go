@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unsafe"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 )
@@ -18,9 +19,22 @@ type flight struct {
 	seq     uint64 // the last operation of an unbroken run of them
 }
 
+// extend is Note for the very string that the newest run has, and reports whether it was.
+func (l Log) extend(kernels string, seq uint64) bool {
+	if len(l) == 0 {
+		return false
+	}
+	last := &l[len(l)-1]
+	if unsafe.StringData(last.kernels) != unsafe.StringData(kernels) || len(last.kernels) != len(kernels) {
+		return false
+	}
+	last.seq = seq
+	return true
+}
+
 // Note adds the kernels at point. Back-pressure bounds the log, so a warm one allocates nothing.
 func (l *Log) Note(kernels string, point access.Point) {
-	if kernels == "" {
+	if kernels == "" || l.extend(kernels, point.Seq) {
 		return
 	}
 	if n := len(*l); n > 0 && (*l)[n-1].kernels == kernels {
