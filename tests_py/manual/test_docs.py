@@ -23,7 +23,14 @@ EXAMPLES = {
     "torch_inference": ("--layers 2", "every batch matches eager PyTorch", "torch"),
 }
 # Other test files run these.
-WITH_OWN_TESTS = {"async_server", "conjugate_gradient", "file_histogram", "profile_pipeline"}
+WITH_OWN_TESTS = {
+    "async_server",
+    "finetune",
+    "generate",
+    "conjugate_gradient",
+    "file_histogram",
+    "profile_pipeline",
+}
 
 
 def blocks_of(page, language):
