@@ -11,7 +11,8 @@ import (
 
 // Stage queues, on s, the work that maps one batch's buffers to the next stage's. It only borrows
 // its inputs, though it may return them. The pipeline releases what it returns, so a stage that
-// keeps a buffer of its own returns a view of it.
+// keeps a buffer of its own returns a view of it. Memory that another library has may be written
+// again for the next batch, on s.
 type Stage func(s *Stream, inputs []*Buffer) ([]*Buffer, error)
 
 // Pipeline overlaps the upload of batches, their stages and the download of their results.

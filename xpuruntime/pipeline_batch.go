@@ -14,14 +14,16 @@ import (
 
 // A batch is one item of a pipeline, from the start of its upload until its result is taken.
 type batch struct {
-	uploaded *signal // until it fires, inputs and progress belong to the uploading goroutine
-	read     *signal // the upload needs the cores no more, so the next may start while it ends
-	cancel   context.CancelFunc
-	inputs   []*Buffer
-	progress Event // after its latest step
-	held     []heldMemory
-	outputs  []*Buffer
-	copied   int // outputs whose download is queued
+	uploaded  *signal // until it fires, inputs and progress belong to the uploading goroutine
+	read      *signal // the upload needs the cores no more, so the next may start while it ends
+	cancel    context.CancelFunc
+	inputs    []*Buffer
+	progress  Event // after its latest step
+	held      []heldMemory
+	sources   []*Buffer // of the download: each of the last stage's outputs, or its snapshot
+	snapshots []*Buffer
+	outputs   []*Buffer
+	copied    int // outputs whose download is queued
 }
 
 // heldMemory is kept until the batch is done, so that it returns to the cache idle and serves any
@@ -90,9 +92,41 @@ func (b *batch) keptBy(stage int) bool {
 	return slices.ContainsFunc(b.held, func(h heldMemory) bool { return h.stage == stage && !h.memory.Freed() })
 }
 
-// download queues copies of outputs into pinned memory. If ctx ends it, it may be called again.
-func (b *batch) download(ctx context.Context, s *Stream, outputs []*Buffer) error {
-	for _, output := range outputs[min(len(b.outputs), len(outputs)):] {
+// sharedBy reports whether another library has memory that the stage returned. Nothing tells whether
+// that library still has an array over it.
+func (b *batch) sharedBy(stage int) bool {
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	return slices.ContainsFunc(b.held, func(h heldMemory) bool { return h.stage == stage && h.memory.ReachableLocked(false) })
+}
+
+// chooseSources copies, on the last stage's stream, each output that another library has. That library
+// may write it for the next batch, which would otherwise have to wait for the much slower download.
+// If ctx ends it, it may be called again.
+func (b *batch) chooseSources(ctx context.Context, s *Stream, outputs []*Buffer) error {
+	for _, source := range outputs[min(len(b.sources), len(outputs)):] {
+		lock.State.Lock()
+		shared := source.impl().Allocation().ReachableLocked(false)
+		lock.State.Unlock()
+		if shared && source.Device() == s.Device() {
+			snapshot, err := s.Allocate(ctx, BufferSpec{Shape: source.Shape(), DType: source.DType()})
+			if err != nil {
+				return err
+			}
+			b.snapshots = append(b.snapshots, snapshot)
+			if err := s.WithLibraries(LibraryStreams{}).Copy(snapshot, source); err != nil {
+				return err
+			}
+			source = snapshot
+		}
+		b.sources = append(b.sources, source)
+	}
+	return s.impl().Queue().AwaitOwed(ctx)
+}
+
+// download queues copies of the sources into pinned memory. If ctx ends it, it may be called again.
+func (b *batch) download(ctx context.Context, s *Stream) error {
+	for _, output := range b.sources[len(b.outputs):] {
 		pinned, err := s.Allocate(ctx, BufferSpec{Shape: output.Shape(), DType: output.DType(), Kind: PinnedMemory})
 		if err != nil {
 			return err
@@ -105,9 +139,9 @@ func (b *batch) download(ctx context.Context, s *Stream, outputs []*Buffer) erro
 	if err := s.WaitEvent(&b.progress); err != nil {
 		return err
 	}
-	for ; b.copied < len(outputs); b.copied++ {
-		// The libraries made it on the stage's stream, which must not wait for the download.
-		if err := s.WithLibraries(LibraryStreams{}).Copy(b.outputs[b.copied], outputs[b.copied]); err != nil {
+	for ; b.copied < len(b.sources); b.copied++ {
+		// The stage's stream, which is the libraries' current one, must not wait for the download.
+		if err := s.WithLibraries(LibraryStreams{}).Copy(b.outputs[b.copied], b.sources[b.copied]); err != nil {
 			return err
 		}
 	}
@@ -115,7 +149,12 @@ func (b *batch) download(ctx context.Context, s *Stream, outputs []*Buffer) erro
 		return err
 	}
 	// A stage may refill an array of the host's that it returned, and no stream holds that back.
-	return s.impl().Queue().AwaitOwed(ctx)
+	if err := s.impl().Queue().AwaitOwed(ctx); err != nil {
+		return err
+	}
+	releaseAll(b.snapshots)
+	b.sources, b.snapshots = nil, nil
+	return nil
 }
 
 // discard stops the upload and lets go of all that the batch has.
@@ -123,6 +162,7 @@ func (b *batch) discard() {
 	b.cancel()
 	<-b.uploaded.fired.Done()
 	releaseAll(b.inputs)
+	releaseAll(b.snapshots)
 	releaseAll(b.outputs)
 	b.progress.Close()
 	lock.State.Lock()
@@ -130,7 +170,7 @@ func (b *batch) discard() {
 	for _, held := range b.held {
 		held.memory.UnrefLocked()
 	}
-	b.inputs, b.outputs, b.held = nil, nil, nil
+	b.inputs, b.sources, b.snapshots, b.outputs, b.held = nil, nil, nil, nil, nil
 }
 
 // Pinned memory is slow to get and cannot be paged out, so results that are kept must not pile up

@@ -91,11 +91,12 @@ func (r *PipelineRun) makeStreams(after *Stream) (err error) {
 		}
 		return s
 	}
-	r.uploads = [2]*Stream{newStream("pipeline upload 0"), newStream("pipeline upload 1")}
-	r.download = newStream("pipeline download")
+	// The stages go first, to get the handles of the last run's, for which libraries have cached memory.
 	for i := range r.config.Stages {
 		r.stages = append(r.stages, newStream(fmt.Sprintf("pipeline stage %d", i)))
 	}
+	r.uploads = [2]*Stream{newStream("pipeline upload 0"), newStream("pipeline upload 1")}
+	r.download = newStream("pipeline download")
 	if err != nil {
 		return err
 	}
@@ -226,6 +227,12 @@ func (r *PipelineRun) enter(ctx context.Context, b *batch, stage int) error {
 			}
 		}
 	}
+	// So may its library, but only the later stages read that: the download has a snapshot.
+	if last := r.stages[len(r.stages)-1]; s != last && slices.ContainsFunc(r.window[:r.staged], func(e *batch) bool { return e.sharedBy(stage) }) {
+		if err := s.WaitStream(last); err != nil {
+			return err
+		}
+	}
 	return s.WaitEvent(&b.progress)
 }
 
@@ -246,20 +253,27 @@ func (r *PipelineRun) pass(ctx context.Context, outputs []*Buffer) error {
 	if err := s.WaitForRoom(ctx); err != nil {
 		return err
 	}
+	next := r.stage + 1
+	if next == len(r.stages) {
+		if err := b.chooseSources(ctx, s, outputs); err != nil {
+			return err
+		}
+		outputs = b.sources
+	}
 	if err := b.keep(outputs, r.stage); err != nil {
 		return err
 	}
 	if err := s.Record(&b.progress); err != nil {
 		return err
 	}
-	if next := r.stage + 1; next < len(r.stages) {
+	if next < len(r.stages) {
 		err := r.enter(ctx, b, next)
 		if err == nil {
 			r.stage = next
 		}
 		return err
 	}
-	err := b.download(ctx, r.download, outputs)
+	err := b.download(ctx, r.download)
 	if err == nil {
 		r.staged, r.stage = r.staged+1, -1
 	}

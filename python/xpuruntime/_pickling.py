@@ -1,7 +1,8 @@
 """The pickled form of Buffers, Modules, Kernels, Pipelines, GraphExecutors and Devices.
 
 All but a Device land on the loader's current device. Every record starts with the format's version,
-which rises whenever a record's fields change. Pickles name `load`, so it stays.
+which rises whenever a record's fields change, unless by one more at the end, with a default.
+Pickles name `load`, so it stays.
 """
 
 from __future__ import annotations
@@ -98,8 +99,9 @@ def load(version: int, record: str, *fields: Any) -> object:
         module, name = fields
         return module[name]
     if record == "pipeline":
-        stages, depth, progress = fields
-        return xr.Pipeline(*stages, depth=depth, progress=progress)
+        stages, *settings = fields
+        names = ("depth", "progress", "arrays")
+        return xr.Pipeline(*stages, **dict(zip(names, settings, strict=False)))
     if record == "executor":
         fn, options = fields
         return xr.GraphExecutor(fn, **options)

@@ -165,8 +165,8 @@ def _run_block(
         parts = [tuple(block[i : i + batch_rows] for block in blocks) for i in starts]
     batches = [part if len(part) > 1 else part[0] for part in parts]
     results = list(_loaded(pickled, _core.current_device()).map(batches))
-    if isinstance(results[0], tuple):
-        raise TypeError("xpuruntime.dask.map_blocks: the last stage must return one Buffer")
+    if not isinstance(results[0], np.ndarray):
+        raise TypeError("xpuruntime.dask.map_blocks: the last stage must return one array")
     if results[0].dtype != dtype:
         raise TypeError(
             f"xpuruntime.dask.map_blocks: the pipeline gave {results[0].dtype}, not {dtype}; "

@@ -1,8 +1,9 @@
-"""NumPy batches through stages on a device, with uploads, stages and downloads overlapping."""
+"""Batches through stages on a device, with uploads, stages and downloads overlapping."""
 
 from __future__ import annotations
 
 import contextlib
+import importlib
 import sys
 import weakref
 from collections.abc import (
@@ -15,11 +16,12 @@ from collections.abc import (
     Iterator,
     Sized,
 )
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from xpuruntime import _arguments, _core, _go, _native, _pickling
+from xpuruntime import _arguments, _core, _frameworks, _go, _native, _pickling
 from xpuruntime._numpy import np
-from xpuruntime._pipeline_run import END, FEED, STAGES, Run, Stage
+from xpuruntime._pipeline.run import END, FEED, STAGES, Run
+from xpuruntime._pipeline.stage import Stage
 from xpuruntime.errors import XpuRuntimeError
 
 if TYPE_CHECKING:
@@ -32,16 +34,20 @@ _UNWANTED = (XpuRuntimeError, TimeoutError)
 _DROP_PATIENCE = 1.0
 
 
-def _stage(fn: Callable[..., Any]) -> Stage:
-    import inspect
-
-    _arguments.require_function("Pipeline", "a stage", fn)
-    try:
-        parameters = inspect.signature(fn).parameters.values()
-    except (TypeError, ValueError):
-        return Stage(fn, 1)
-    required = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD and p.default is p.empty]
-    return Stage(fn, len(required))
+def _check_arrays(arrays: object, device: Device) -> None:
+    """Also imports the framework, which then works on the stages' stream."""
+    if not isinstance(arrays, str) or arrays not in ("buffer", *_frameworks.NAMES):
+        error = ValueError if isinstance(arrays, str) else TypeError
+        raise error(f'Pipeline: arrays is {arrays!r}; give "buffer", "torch" or "cupy"')
+    if arrays == "cupy" and device.kind != "cuda":
+        raise ValueError(
+            f'Pipeline: CuPy has no arrays on {device}; use a GPU, or arrays="buffer" or "torch"'
+        )
+    if arrays != "buffer":
+        try:
+            importlib.import_module(arrays)
+        except ImportError as error:
+            raise ImportError(f'Pipeline: arrays="{arrays}" needs {arrays}; install it') from error
 
 
 @contextlib.contextmanager
@@ -58,14 +64,23 @@ def _progress_bar(shown: bool, batches: object) -> Iterator[Callable[[], object]
 
 
 class Pipeline:
-    """Maps batches of NumPy arrays through `stages`, with at most `depth` batches in flight.
+    """Maps batches from the host through `stages`, with at most `depth` batches in flight.
 
-    A stage takes a Buffer, or a tuple of them, queues work on the current stream, which is its
-    own, and returns what the next stage takes. One with several parameters gets the tuple spread
-    over them. Everything overlaps once `depth` is two more than the number of stages.
+    A batch is an array, or any nest of dicts, tuples, lists and dataclasses that holds some. What
+    is no array passes through. A stage takes the batch, queues work on the current stream, and
+    returns what the next stage takes. One with several parameters gets a tuple or a list spread
+    over them, and a dict by keyword. A model's parameters are those of its `forward`.
+
+    Args:
+        stages: Functions, models or graphed models.
+        depth: Everything overlaps once it is two more than the number of the stages' streams.
+        device: By default the current one.
+        progress: Shows a bar.
+        arrays: What the stages get. With "buffer" each has a stream of its own. With "torch" or
+            "cupy" they share one, which is that library's current stream too.
     """
 
-    __slots__ = ("_depth", "_device", "_progress", "_stages")
+    __slots__ = ("_arrays", "_depth", "_device", "_progress", "_stages")
 
     def __init__(
         self,
@@ -73,12 +88,15 @@ class Pipeline:
         depth: int = 3,
         device: DeviceLike = None,
         progress: bool = False,
+        arrays: Literal["buffer", "torch", "cupy"] = "buffer",
     ) -> None:
-        self._stages = [_stage(fn) for fn in stages]
+        self._stages = [Stage(fn) for fn in stages]
         self._depth = _arguments.clamp("Pipeline", "depth", depth)
         _go.check_pipeline(len(stages), self._depth)
         self._device = _core.resolve_device(device)
         self._progress = progress
+        _check_arrays(arrays, self._device)
+        self._arrays = arrays
 
     @property
     def device(self) -> Device:
@@ -90,14 +108,20 @@ class Pipeline:
         """The most batches in flight."""
         return self._depth
 
+    @property
+    def arrays(self) -> str:
+        """Whose arrays the stages get: "buffer", "torch" or "cupy"."""
+        return self._arrays
+
     def map(
         self, batches: Iterable[Any], *, progress: bool = False, timeout: float | None = None
     ) -> Generator[Any, None, None]:
-        """Yields each batch's result as NumPy arrays, lazily and in order. They are yours to keep.
+        """Yields each batch's result, lazily and in order, with NumPy arrays for you to keep.
 
-        A batch is an array, or a tuple of them, of any size. An iterator may refill one array: it
-        is not advanced until the last batch has been read. An exception comes after the results
-        of all earlier batches, and names the batch and the stage. `timeout` bounds each wait.
+        A batch holds NumPy arrays or CPU tensors, of any size and layout, as a `DataLoader`'s does.
+        An iterator may refill one array: it is not advanced until the last batch has been read. An
+        exception comes after the results of all earlier batches, and names the batch and the
+        stage. `timeout` bounds each wait.
         """
         start = self._starter("Pipeline.map", batches, timeout)
         bar = _progress_bar(progress or self._progress, batches)
@@ -118,11 +142,14 @@ class Pipeline:
         return self._amap(start, _AsyncSource(batches), bar, timeout)
 
     def _starter(self, op: str, batches: object, timeout: float | None) -> Callable[[], Run]:
+        from xpuruntime._pipeline.arrays import Arrays  # which is slow to import
+
         _core.check_timeout(op, timeout)
         after = _core.current_stream(self._device)
         # Taking an item of these runs no code that could change the one before.
         read_ahead = type(batches) in (list, tuple, np.ndarray, np.memmap)
-        return lambda: Run(op, self._stages, self._depth, after, read_ahead, timeout)
+        arrays = Arrays(op, self._arrays)
+        return lambda: Run(op, self._stages, arrays, self._depth, after, read_ahead, timeout)
 
     @staticmethod
     def _map(
@@ -182,7 +209,7 @@ class Pipeline:
 
     def __reduce__(self) -> tuple[Any, ...]:
         stages = tuple(stage.fn for stage in self._stages)
-        return _pickling.reduce("pipeline", stages, self._depth, self._progress)
+        return _pickling.reduce("pipeline", stages, self._depth, self._progress, self._arrays)
 
     __copy__ = __deepcopy__ = _pickling.copy_on_own_device
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from xpuruntime._frameworks.keepalive import Pool
     from xpuruntime._frameworks.session import Part, Session
+    from xpuruntime.buffer import Buffer
     from xpuruntime.device import Device
     from xpuruntime.stream import Stream
 
@@ -222,6 +223,24 @@ class Framework(Library):
 
     def is_on_gpu(self, array: Any) -> bool:
         return True
+
+    def view_in_numpy(self, op: str, array: Any) -> NDArray[Any]:
+        """Returns the values of an array that is not on a GPU, with no copy if it can."""
+        return np.asarray(array)
+
+    def for_upload(self, op: str, array: Any) -> tuple[NDArray[Any], Callable[[Buffer], Any]]:
+        """Returns the bits of an array that is not on a GPU, and a `from_buffer` that makes an
+        array like it of them."""
+        return self.view_in_numpy(op, array), self.from_buffer
+
+    @abc.abstractmethod
+    def from_buffer(self, buffer: Buffer) -> Any:
+        """Copies a Buffer into its own memory, which its own rules for streams then govern."""
+
+    @abc.abstractmethod
+    def packed(self, op: str, array: Any, for_numpy: bool) -> Any:
+        """Returns an array or a copy of it that `asbuffer` takes. `for_numpy` allows a wider dtype
+        where NumPy lacks the array's own."""
 
     def check_version(self, op: str) -> None:
         """Refuses a release that is too old to work with."""

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
     from xpuruntime._frameworks.keepalive import Pool
     from xpuruntime._frameworks.session import Part, Session
+    from xpuruntime.buffer import Buffer
     from xpuruntime.device import Device
 
 cuda = cupy.cuda
@@ -102,6 +103,13 @@ class CuPy(Framework):
 
     def to_numpy(self, array: Any) -> tuple[NDArray[Any], float]:
         return array.get(), rounding_of(array.dtype)
+
+    def from_buffer(self, buffer: Buffer) -> Any:
+        return self.clone(cupy.from_dlpack(buffer))
+
+    def packed(self, op: str, array: Any, for_numpy: bool) -> Any:
+        with array.device:
+            return array if array.flags.c_contiguous else array.copy("C")
 
     def owner(self, array: Any, is_argument: bool) -> object:
         if array.base is not None:

@@ -14,12 +14,14 @@ from xpuruntime._frameworks.library import Framework, Layout, Read, Span, corner
 from xpuruntime._frameworks.torch import (
     allocator,
     check_version,
+    exchange,
     is_supported,
     patches,
     settings,
     torch,
     wrap_stream,
 )
+from xpuruntime._frameworks.torch.exchange import has_memory, is_dense
 from xpuruntime.errors import CaptureError
 
 if TYPE_CHECKING:
@@ -34,21 +36,13 @@ _EXCHANGE = getattr(Tensor, "__dlpack_c_exchange_api__", None)
 _REQUIRES_GRAD = operator.attrgetter("requires_grad")
 
 
-def _is_dense(tensor: Any) -> bool:
-    return tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
-
-
-def _has_memory(tensor: Any) -> bool:
-    return _is_dense(tensor) and type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
-
-
 def _place(tensor: Any) -> Any:
     return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
 
 
 def _grad(tensor: Any) -> Any:
     grad = tensor.grad
-    return None if grad is None else _place(grad) if _is_dense(grad) else grad._cdata
+    return None if grad is None else _place(grad) if is_dense(grad) else grad._cdata
 
 
 def _bytes(tensor: Any) -> bytes:
@@ -69,6 +63,10 @@ class Torch(Framework):
     wrap_waits = staticmethod(patches.prepare_for_graphed_calls)
     wrap_stream = staticmethod(wrap_stream)
     is_capturing = staticmethod(settings.is_capturing)
+    view_in_numpy = staticmethod(exchange.view_in_numpy)
+    for_upload = staticmethod(exchange.for_upload)
+    from_buffer = staticmethod(exchange.from_buffer)
+    packed = staticmethod(exchange.packed)
 
     def uses_gpus(self) -> bool:
         return bool(torch.cuda.is_available())
@@ -78,7 +76,7 @@ class Torch(Framework):
 
     def traits(self, array: Any, device: Device) -> tuple[bool, Hashable]:
         kind, index, learns = array.__class__, array.get_device(), array.requires_grad
-        if (kind is not Tensor and kind is not Parameter) or not _is_dense(array):
+        if (kind is not Tensor and kind is not Parameter) or not is_dense(array):
             self.check(array, device, is_result=False)
         # A copy would lack its attributes and its gradient, and a pinned one is the host's too.
         stays = kind is Parameter or bool(array.__dict__) or (index < 0 and device.kind == "cuda")
@@ -90,7 +88,7 @@ class Torch(Framework):
         from xpuruntime._frameworks.torch.operations import autograd_error
 
         kind = type(array)
-        if kind not in (Tensor, Parameter) or not _is_dense(array):
+        if kind not in (Tensor, Parameter) or not is_dense(array):
             raise CaptureError(
                 f"graphed call: a sparse, nested, quantized or subclassed tensor ({kind.__name__}) "
                 "cannot go in or out of a graph; use its plain dense parts"
@@ -152,22 +150,22 @@ class Torch(Framework):
         return wide.cpu().numpy().copy(), torch.finfo(array.dtype).eps
 
     def owner(self, array: Any, is_argument: bool) -> object:
-        return array.untyped_storage() if _has_memory(array) else array
+        return array.untyped_storage() if has_memory(array) else array
 
     def watch_address(self, array: Any) -> dict[Span, Callable[[], int]]:
-        if not _has_memory(array) or not (storage := array.untyped_storage()).resizable():
+        if not has_memory(array) or not (storage := array.untyped_storage()).resizable():
             return {}
         start, held = storage.data_ptr(), weakref.ref(storage)
         span = start, start + storage.nbytes()
         return {span: lambda: start if (now := held()) is None else now.data_ptr()}
 
     def describe(self, array: Any) -> bytes | None:
-        if _EXCHANGE is None or not _has_memory(array):
+        if _EXCHANGE is None or not has_memory(array):
             return None
         return _core.describe_tensor(_EXCHANGE, array)
 
     def probes(self, array: Any, described: bool) -> Sequence[Read]:
-        if not described and not _has_memory(array):
+        if not described and not has_memory(array):
             return (operator.attrgetter("_cdata", "requires_grad"),)
         probes: list[Read] = [] if described else [_place]
         if torch.is_grad_enabled():
@@ -180,7 +178,7 @@ class Torch(Framework):
         return probes
 
     def restorer(self, array: Any) -> Callable[[], None] | None:
-        if not _has_memory(array):
+        if not has_memory(array):
             return None
         with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
             return functools.partial(setattr, array, "data", array.data)
@@ -189,7 +187,7 @@ class Torch(Framework):
         probes: dict[str, Read] = {"requires_grad": _REQUIRES_GRAD}
         if array.is_leaf:
             probes["grad"] = _grad
-        if array.is_cpu and _has_memory(array):  # these read it with no operation to be seen
+        if array.is_cpu and has_memory(array):  # these read it with no operation to be seen
             probes.update(dict.fromkeys(("tolist", "numpy", "asarray", "array"), _bytes))
         return probes
 
@@ -249,7 +247,7 @@ class Torch(Framework):
         torch.cuda.empty_cache()
 
     def adopt(self, array: Any) -> Any:
-        if array.is_cuda and _has_memory(array):
+        if array.is_cuda and has_memory(array):
             array.record_stream(torch.cuda.current_stream(array.device))
         return array
 

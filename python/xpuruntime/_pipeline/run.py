@@ -7,40 +7,32 @@ import collections
 import contextlib
 import json
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from xpuruntime import _array_checks, _core, _go
+from xpuruntime import _core, _go
 from xpuruntime._dtypes import ItemType, array_type_id
 from xpuruntime._frameworks.tasks import Caller
-from xpuruntime._numpy import np
-from xpuruntime.buffer import Buffer
 from xpuruntime.errors import ForkError
 from xpuruntime.stream import Stream
 
+if TYPE_CHECKING:
+    from xpuruntime._pipeline.arrays import Arrays, Upload
+    from xpuruntime._pipeline.nest import Nest
+    from xpuruntime._pipeline.stage import Stage
+    from xpuruntime.buffer import Buffer
+
 FEED, STAGES, RESULT, END = range(4)
-_PROTOCOLS = ("__dlpack__", "__cuda_array_interface__")
-
-
-class Stage(NamedTuple):
-    """A function, and how many arguments it insists on."""
-
-    fn: Callable[..., Any]
-    arity: int
-
-    def __call__(self, value: object) -> object:
-        if isinstance(value, tuple) and len(value) == self.arity > 1:
-            return self.fn(*value)
-        return self.fn(value)
 
 
 class _Form(NamedTuple):
-    """The dtypes of a batch, and whether it is a tuple."""
+    """All of a batch but the contents of its arrays."""
 
+    nest: Nest[Any]
     item_types: list[ItemType]
-    is_tuple: bool
 
-    def pack(self, items: Sequence[Any]) -> Any:
-        return tuple(items) if self.is_tuple else items[0]
+
+def _form(nest: Nest[Any], arrays: Sequence[Any]) -> _Form:
+    return _Form(nest, [_core.resolve_item_type(each.dtype) for each in arrays])
 
 
 def _locate(error: BaseException, place: str) -> None:
@@ -58,16 +50,19 @@ class Run(_core.Handle):
         self,
         op: str,
         stages: Sequence[Stage],
+        arrays: Arrays,
         depth: int,
         after: Stream,
         read_ahead: bool,
         timeout: float | None,
     ) -> None:
-        self._op, self._stages, self._timeout = op, stages, timeout
-        self._uploading: collections.deque[tuple[_Form, list[Any]]] = collections.deque()
+        self._op, self._stages, self._arrays, self._timeout = op, stages, arrays, timeout
+        self._uploading: collections.deque[tuple[_Form, list[Upload]]] = collections.deque()
         self._staged: collections.deque[_Form] = collections.deque()
         self._failure: Exception | None = None
-        run = _go.start_pipeline(after._id, len(stages), depth, read_ahead)
+        # A framework does not say what its work touches, so only one stream keeps that in order.
+        stream_count = 1 if arrays.framework else len(stages)
+        run = _go.start_pipeline(after._id, stream_count, depth, read_ahead)
         self._adopt(run, after.device)
         ids = _go.pipeline_streams(run) or ()
         self._streams = [Stream._from_id(stream_id, after.device) for stream_id in ids]
@@ -76,6 +71,7 @@ class Run(_core.Handle):
         """Returns the next step."""
         self._batch, self._step = divmod(_go.next_pipeline_step(self._id, can_feed), 4)
         self._place = "the input" if self._step == FEED else "the upload"
+        self._hint = ""
         return self._step
 
     def perform(self, take: Callable[[], object]) -> list[Any]:
@@ -92,7 +88,7 @@ class Run(_core.Handle):
         return []
 
     def fail(self, error: Exception) -> None:
-        place = f"in {self._place} of a Pipeline, at batch {self._batch}"
+        place = f"in {self._place} of a Pipeline, at batch {self._batch}{self._hint}"
         waiting = f"waiting for batch {self._batch} of a Pipeline"
         _locate(error, waiting if self._step == RESULT else place)
         self._failure = error
@@ -105,8 +101,9 @@ class Run(_core.Handle):
             _go.end_pipeline_input(self._id)
 
     def _upload(self, batch: object) -> None:
-        items = batch if isinstance(batch, tuple) else (batch,)
-        arrays = [_array_checks.as_ndarray(self._op, item) for item in items]
+        nest = self._arrays.inputs(batch)
+        uploads = nest.release()
+        arrays = [upload.values for upload in uploads]
         layouts = [
             {
                 "ItemType": array_type_id(item.dtype),
@@ -116,48 +113,52 @@ class Run(_core.Handle):
             }
             for item in arrays
         ]
-        item_types = [_core.resolve_item_type(item.dtype) for item in arrays]
-        self._uploading.append((_Form(item_types, isinstance(batch, tuple)), arrays))
+        self._uploading.append((_form(nest, arrays), uploads))
         text = array.array("B", json.dumps(layouts).encode())
         _go.feed_pipeline(self._id, *text.buffer_info(), op=self._op, timeout=self._timeout)
 
     def _run_stages(self) -> None:
         """Waits for a batch's upload, and queues its stages and its download."""
-        form = self._uploading[0][0]
-        value = form.pack(self._receive(_go.pipeline_inputs, form)[0])
+        form, uploads = self._uploading[0]
+        value: Any = self._receive(_go.pipeline_inputs, form)[0]
         self._uploading.popleft()
+        first = self._streams[0]  # which the others follow
+        caller = Caller(first)
+        caller.lead(first)
         try:
             for index, stage in enumerate(self._stages):
-                if index == 0:  # which the others follow
-                    caller = Caller(self._streams[0])
-                    caller.lead(self._streams[0])
-                name = getattr(stage.fn, "__name__", type(stage.fn).__name__)
-                self._place = f"stage {index}, {name},"
-                with caller.on(self._streams[index]):
-                    value, form = self._pass(stage(value))
+                with caller.on(self._streams[min(index, len(self._streams) - 1)]):
+                    if index == 0:
+                        value = [u.finish(b) for u, b in zip(uploads, value, strict=True)]
+                        value = form.nest.fill(value)
+                    self._place = f"stage {index}, {stage.name},"
+                    value = self._pass(self._call(stage, value), index == len(self._stages) - 1)
         finally:
             value = None  # a traceback keeps this frame
-        self._staged.append(form)
+            if self._arrays.framework:  # the caller may change or drop what the stages use
+                caller.follow(first)
 
-    def _buffer(self, output: Any) -> Buffer:
-        if isinstance(output, Buffer):
-            return output
-        numpys = isinstance(output, (np.ndarray, np.generic))
-        if not numpys and any(hasattr(output, protocol) for protocol in _PROTOCOLS):
-            return _core.asbuffer(output)
-        raise TypeError(
-            f"{self._op}: a stage must return a Buffer, another library's device array, "
-            f"or a tuple of them, not {type(output).__name__}"
-        )
+    def _call(self, stage: Stage, value: object) -> object:
+        try:
+            return stage(value)
+        except Exception:
+            self._hint = stage.hint(value)
+            raise
+        finally:
+            del value
 
-    def _pass(self, value: object) -> tuple[Any, _Form]:
+    def _pass(self, value: object, is_last: bool) -> object:
         """Ends the current stage, and returns what the next one takes."""
-        outputs = [self._buffer(each) for each in (value if isinstance(value, tuple) else (value,))]
+        if self._arrays.framework and not is_last:
+            return self._arrays.for_next_stage(value)
+        nest = self._arrays.outputs(value, is_last)
+        outputs = nest.release()
         ids = array.array("q", [output._id for output in outputs])
         _go.pass_pipeline_stage(self._id, *ids.buffer_info(), op=self._op, timeout=self._timeout)
-        item_types = [_core.resolve_item_type(output.dtype) for output in outputs]
-        form = _Form(item_types, isinstance(value, tuple))
-        return form.pack(outputs), form
+        if not is_last:
+            return nest.fill(outputs)
+        self._staged.append(_form(nest, outputs))
+        return None
 
     def _receive(self, wait: Callable[..., object], form: _Form) -> tuple[list[Buffer], object]:
         ids = array.array("q", bytes(8 * len(form.item_types)))
@@ -169,7 +170,7 @@ class Run(_core.Handle):
         """Waits for the oldest batch, and returns its arrays."""
         form = self._staged.popleft()
         outputs, scarce = self._receive(_go.pipeline_result, form)
-        return form.pack([b.numpy() if scarce else b._into_array() for b in outputs])
+        return form.nest.fill([b.numpy() if scarce else b._into_array() for b in outputs])
 
     def raise_failure(self) -> None:
         try:
