@@ -59,9 +59,7 @@ FACT(is_variable, PyBool_FromLong(self->is_variable))
 FACT(kind, PyUnicode_InternFromString(kind_names[self->kind]))
 
 static PyObject *buffer_dtype(Buffer *self, void *unused) {
-    if (self->item_type) return Py_NewRef(PyTuple_GET_ITEM(self->item_type, 0));
-    refuse_unusable(&self->handle);
-    return NULL;
+    return initialized_field(&self->handle, self->item_type ? PyTuple_GET_ITEM(self->item_type, 0) : NULL);
 }
 
 static PyObject *buffer_ptr(Handle *self, void *unused) {

@@ -270,6 +270,8 @@ extern PyTypeObject HandleType;
 #define HANDLE_TYPE(name, layout) TYPE(name, layout, Py_TPFLAGS_BASETYPE), .tp_base = &HandleType
 
 bool refuse_unusable(Handle *self);
+/* Returns a new reference to a field, which is NULL only in a handle that was never initialized. */
+PyObject *initialized_field(Handle *self, PyObject *field);
 int64_t id_of_any(const char *op, const char *name, PyObject *argument, PyTypeObject *type);
 /* adopt and wrap take a checked status, and drop it if they fail. */
 int adopt(Handle *self, int64_t status, PyObject *device);

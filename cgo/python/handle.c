@@ -8,6 +8,10 @@ bool refuse_unusable(Handle *self) {
     return false;
 }
 
+PyObject *initialized_field(Handle *self, PyObject *field) {
+    return field ? Py_NewRef(field) : (refuse_unusable(self), NULL);
+}
+
 int64_t id_of_any(const char *op, const char *name, PyObject *argument, PyTypeObject *type) {
     if (PyObject_TypeCheck(argument, type)) return usable((Handle *)argument) ? ((Handle *)argument)->id : -1;
     PyErr_Format(PyExc_TypeError, "%s: %s must be an xpuruntime.%s, not %s", op, name, type->tp_name,
@@ -74,13 +78,6 @@ static PyObject *handle_close(Handle *self, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
-static PyObject *handle_keep(Handle *self, PyObject *object) {
-    Py_XSETREF(self->kept, Py_NewRef(object));
-    Py_RETURN_NONE;
-}
-
-static PyObject *handle_kept(Handle *self, void *unused) { return Py_NewRef(self->kept ? self->kept : Py_None); }
-
 static PyObject *handle_reduce(PyObject *self, PyObject *unused) {
     return PyErr_Format(PyExc_TypeError,
                         "a %s cannot be copied or pickled, because it stands for something on a device",
@@ -89,11 +86,7 @@ static PyObject *handle_reduce(PyObject *self, PyObject *unused) {
 
 static PyObject *handle_id(Handle *self, void *unused) { return usable(self) ? PyLong_FromLongLong(self->id) : NULL; }
 
-static PyObject *handle_device(Handle *self, void *unused) {
-    if (self->device) return Py_NewRef(self->device);
-    refuse_unusable(self);
-    return NULL;
-}
+static PyObject *handle_device(Handle *self, void *unused) { return initialized_field(self, self->device); }
 
 PyTypeObject HandleType = {
     TYPE("Handle", Handle, Py_TPFLAGS_BASETYPE),
@@ -104,14 +97,17 @@ PyTypeObject HandleType = {
         (PyMethodDef[]){
             {"_adopt", (PyCFunction)handle_adopt, METH_VARARGS, "Takes ownership of an id."},
             {"_close", (PyCFunction)handle_close, METH_NOARGS, "Closes the object in Go."},
-            {"_keep", (PyCFunction)handle_keep, METH_O, "Keeps an object until the id has been dropped."},
             {"__reduce__", handle_reduce, METH_NOARGS, NULL},
+            {0},
+        },
+    .tp_members =
+        (PyMemberDef[]){
+            {"_kept", T_OBJECT, offsetof(Handle, kept), 0, "What it keeps until the id has been dropped."},
             {0},
         },
     .tp_getset =
         (PyGetSetDef[]){
             {"_id", (getter)handle_id},
-            {"_kept", (getter)handle_kept},
             {"_device", (getter)handle_device},
             {0},
         },

@@ -23,9 +23,7 @@ static PyObject *param_start(Param *self, PyObject *value) { return none_from(pa
 
 static PyObject *param_get(Param *self, void *unused) {
     self->uses++;
-    if (self->handle.kept) return Py_NewRef(self->handle.kept);
-    refuse_unusable(&self->handle);
-    return NULL;
+    return initialized_field(&self->handle, self->handle.kept);
 }
 
 static bool is_same_number(PyObject *old, PyObject *value) {

@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 _Receiver = Callable[[Exception | None], None]
 
+# After Ctrl-C, exit waits this many seconds for a function of the user's that is under way.
+_PATIENCE = 1.0
+
 
 class _Inbox(_core.Handle):
     """Pending waits, and a descriptor that is readable while any has finished."""
@@ -115,7 +118,7 @@ async def ready_within(target: _core.Handle, op: str, timeout: float | None) -> 
         raise TimeoutError(f"{op}: not finished after {timeout:g} s; wait for longer") from None
 
 
-class _CallbackThread(_exit.Worker):
+class _CallbackThread(threading.Thread):
     """Runs every callback, in the order that the waits finished, until the interpreter exits."""
 
     def __init__(self) -> None:
@@ -140,20 +143,17 @@ class _CallbackThread(_exit.Worker):
                 traceback.print_exc()
                 return True
 
-    def stop(self) -> None:
-        self._delivering.acquire(timeout=_exit.PATIENCE)
+    def finish(self) -> None:
+        if os.getpid() == self.process:
+            with contextlib.ExitStack() as afterwards:
+                afterwards.callback(_futures.log_unheard)
+                # A thread that is killed in mid-call may be holding a lock, such as that of stdout.
+                afterwards.callback(self._delivering.acquire, timeout=_PATIENCE)
+                _exit.finish()
 
 
 _callbacks: _CallbackThread | None = None
 _starting = _interrupts.RLock()
-
-
-def _finish(process: int) -> None:
-    if os.getpid() == process:
-        try:
-            _exit.finish()
-        finally:
-            _futures.log_unheard()
 
 
 def start_callbacks(op: str) -> _Inbox:
@@ -171,8 +171,8 @@ def start_callbacks(op: str) -> _Inbox:
             if _callbacks is None:
                 thread = _CallbackThread()
                 contextvars.Context().run(thread.start)
-                atexit.register(_finish, thread.process)
-                _futures.callback_thread = _callbacks = thread
+                atexit.register(thread.finish)
+                _exit.callback_thread = _callbacks = thread
     return _callbacks.inbox
 
 
@@ -203,13 +203,13 @@ def when_done(stream: Stream, fn: Callable[..., _T], args: tuple[Any, ...]) -> F
 def synchronize(
     op: str,
     callbacks: set[Future[Any]],
-    wait_for_work: Callable[[float | None], object],
+    wait_for_work: Callable[..., object],
     timeout: float | None,
 ) -> None:
     """Waits for some work, and then for those of the callbacks that were there before."""
     _core.check_timeout(op, timeout)
     time_left, before = _arguments.countdown(timeout), _futures.awaitable_callbacks(callbacks)
-    wait_for_work(timeout)
+    wait_for_work(timeout=timeout)
     _futures.wait(before, time_left, f"{op}: callbacks are unfinished after {timeout} s")
 
 

@@ -114,7 +114,7 @@ def import_cuda_array(op: str, array: object, stream: Stream | None) -> Buffer |
     )
     _go.wait_buffer(consumer._id, buffer._id, op=op, timeout=None)
     if not anybodys:
-        buffer._keep(producer)
+        buffer._kept = producer
     return buffer
 
 

@@ -14,25 +14,15 @@ import time
 
 from xpuruntime import _go
 
-# After Ctrl-C, exit waits this many seconds for a function of the user's that is under way.
-PATIENCE = 1.0
-
 _LINGER = 0.05  # a keeper outlasts the work by up to this, so that steady work needs only one
 _POLL = 0.005
 
 unfinished: set[object] = set()
 stopped = False  # no further callback will start
+callback_thread: threading.Thread | None = None
 
 _exiting = False  # all the program's own threads have ended, daemons aside
 _keepers: set[threading.Thread] = set()  # those that will look at `unfinished` again
-
-
-class Worker(threading.Thread):
-    """A daemon that calls the user's functions until `stopped` is set."""
-
-    def stop(self) -> None:
-        # A thread that is killed in mid-call may be holding a lock, such as that of stdout.
-        self.join(PATIENCE)
 
 
 class _Keeper(threading.Thread):
@@ -79,7 +69,7 @@ def _will_join() -> bool:
 def wait_for(work: object) -> None:
     """Has exit wait until `work` is taken from `unfinished`."""
     caller = threading.current_thread() if _exiting else None
-    if caller is not None and caller.daemon and not isinstance(caller, Worker):
+    if caller is not None and caller.daemon and caller is not callback_thread:
         return  # the program's daemons could add work for ever
     unfinished.add(work)
     if not _keepers and _will_join():
@@ -103,13 +93,10 @@ def _drain() -> None:
 
 
 def finish() -> None:
-    """Waits for what `atexit` handlers have queued, and stops the workers."""
+    """Waits for what `atexit` handlers have queued, and lets no further callback start."""
     global stopped
     try:
         if not _keepers:  # or else Ctrl-C has ended Python's wait for one
             _drain()
     finally:
         stopped = True
-        for thread in threading.enumerate():
-            if isinstance(thread, Worker) and thread.is_alive():
-                thread.stop()

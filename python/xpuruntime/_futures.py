@@ -22,8 +22,6 @@ _T = TypeVar("_T")
 
 _SLICE = 0.04  # as in every wait, so that signal handlers run
 
-callback_thread: threading.Thread | None = None
-
 _numbers = itertools.count()
 _by_age = operator.attrgetter("number")
 _failed: weakref.WeakValueDictionary[int, Future[Any]] = weakref.WeakValueDictionary()
@@ -102,7 +100,7 @@ class Future(concurrent.futures.Future[_T]):
         self.cancel()
 
     def refuse_deadlock(self) -> None:
-        if threading.current_thread() is callback_thread and not self.done():
+        if threading.current_thread() is _exit.callback_thread and not self.done():
             raise XpuRuntimeError(
                 "Future.result: callbacks run one at a time, so this one would wait for ever; "
                 "use add_done_callback, or wait on the stream itself"
@@ -206,9 +204,9 @@ def run_callback(number: int, fn: Callable[..., Any], args: tuple[Any, ...]) -> 
 
 def awaitable_callbacks(callbacks: set[Future[Any]]) -> set[Future[Any]]:
     """Returns those that a wait begun now must cover: none, if a callback may be waiting for it."""
-    if not callbacks or threading.current_thread() is callback_thread or _caller.get() == _running:
+    if not callbacks or _caller.get() == _running:
         return set()
-    return callbacks.copy()
+    return set() if threading.current_thread() is _exit.callback_thread else callbacks.copy()
 
 
 def wait(futures: Iterable[Future[Any]], time_left: Callable[[], float | None], late: str) -> None:

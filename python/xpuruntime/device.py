@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any, Literal, SupportsIndex, TypeAlias, final
 
@@ -53,7 +54,7 @@ class Device(_core.Device):
             reply = _go.open_device(spec)
             device = super().__new__(cls)
             device._facts = reply
-            device._keep(Stream._from_id(_go.default_stream(reply["ID"]), device))
+            device._kept = Stream._from_id(_go.default_stream(reply["ID"]), device)
             device._adopt(reply["ID"])
             device._callbacks = set()
             device._memory = MemoryManager._of(device)
@@ -131,9 +132,7 @@ class Device(_core.Device):
             return
         from xpuruntime import _completion
 
-        def wait_for_work(timeout: float | None) -> None:
-            _go.synchronize_device(device_id, op=op, timeout=timeout)
-
+        wait_for_work = functools.partial(_go.synchronize_device, device_id, op=op)
         _completion.synchronize(op, self._callbacks, wait_for_work, timeout)
 
     def __reduce__(self) -> tuple[Any, ...]:

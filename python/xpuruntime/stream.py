@@ -121,7 +121,7 @@ class Stream(_core.Stream):
         if number <= _LAST_DEFAULT_HANDLE:
             return device.default_stream
         stream = Stream._from_id(_go.external_stream(device._id, number, for_user), device)
-        stream._keep(owner)
+        stream._kept = owner
         return stream
 
     def external(
