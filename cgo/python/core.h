@@ -276,8 +276,9 @@ int64_t id_of_any(const char *op, const char *name, PyObject *argument, PyTypeOb
 /* adopt and wrap take a checked status, and drop it if they fail. */
 int adopt(Handle *self, int64_t status, PyObject *device);
 PyObject *wrap(PyTypeObject *type, int64_t status, PyObject *device);
-/* Serves as tp_vectorcall, which spares a call of the class its search for `__init__`. */
+/* These serve as tp_vectorcall and tp_init, for an initializer that is written as a FAST_METHOD. */
 PyObject *construct(PyObject *(*init)(Handle *self, FAST_ARGS), PyObject *type, FAST_ARGS);
+int init_from_tuple(PyMethodDef *init, PyObject *self, PyObject *args, PyObject *kwargs);
 void handle_dealloc(PyObject *self);
 /* Returns a new reference to the set in *field, which it makes if there is none. */
 PyObject *lazy_set(PyObject **field);

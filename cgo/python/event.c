@@ -13,6 +13,11 @@ PyObject *event_construct(PyObject *type, PyObject *const *args, size_t nargsf, 
     return construct(event_init, type, args, PyVectorcall_NARGS(nargsf), kwnames);
 }
 
+static int event_init_slot(PyObject *self, PyObject *args, PyObject *kwargs) {
+    static PyMethodDef init = FAST_METHOD("__init__", event_init, NULL);
+    return init_from_tuple(&init, self, args, kwargs);
+}
+
 static PyObject *event_record(Handle *self, FAST_ARGS) {
     UNPACK("Event.record", 0, 1, "stream");
     if (!usable(self)) return NULL;
@@ -33,9 +38,10 @@ static PyObject *event_synchronize(Handle *self, FAST_ARGS) {
 
 PyTypeObject EventType = {
     HANDLE_TYPE("Event", Handle),
+    .tp_doc = "Event(enable_timing=False, *, device=None)\n--\n\n",
+    .tp_init = event_init_slot,
     .tp_methods =
         (PyMethodDef[]){
-            FAST_METHOD("__init__", event_init, "__init__($self, /, enable_timing=False, *, device=None)\n--\n\n"),
             FAST_METHOD("record", event_record,
                         "record($self, /, stream=None)\n--\n\n"
                         "Marks the work queued so far on `stream`, by default its device's current one."),

@@ -49,6 +49,11 @@ PyObject *construct(PyObject *(*init)(Handle *self, FAST_ARGS), PyObject *type, 
     return self;
 }
 
+int init_from_tuple(PyMethodDef *init, PyObject *self, PyObject *args, PyObject *kwargs) {
+    OWNED PyObject *method = PyCFunction_New(init, self);
+    return method && succeeded(PyObject_Call(method, args, kwargs)) ? 0 : -1;
+}
+
 void handle_dealloc(PyObject *object) {
     Handle *self = (Handle *)object;
     if (self->weakrefs) PyObject_ClearWeakRefs(object);

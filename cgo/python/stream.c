@@ -26,6 +26,11 @@ PyObject *stream_construct(PyObject *type, PyObject *const *args, size_t nargsf,
     return construct(stream_init, type, args, PyVectorcall_NARGS(nargsf), kwnames);
 }
 
+static int stream_init_slot(PyObject *self, PyObject *args, PyObject *kwargs) {
+    static PyMethodDef init = FAST_METHOD("__init__", stream_init, NULL);
+    return init_from_tuple(&init, self, args, kwargs);
+}
+
 static PyObject *stream_query(Handle *self, PyObject *unused) {
     return usable(self) ? bool_from(WITHOUT_GIL(go.QueryStream(self->id))) : NULL;
 }
@@ -104,8 +109,6 @@ static PyObject *stream_is_capturing(Handle *self, void *unused) {
 }
 
 static PyMethodDef methods[] = {
-    FAST_METHOD("__init__", stream_init,
-                "__init__($self, /, priority=0, non_blocking=False, *, device=None, name=None)\n--\n\n"),
     {"query", (PyCFunction)stream_query, METH_NOARGS,
      "query($self, /)\n--\n\nReturns whether all the work queued so far is done."},
     FAST_METHOD("synchronize", stream_synchronize,
@@ -145,6 +148,8 @@ static PyMethodDef methods[] = {
 
 PyTypeObject StreamType = {
     HANDLE_TYPE("Stream", Stream),
+    .tp_doc = "Stream(priority=0, non_blocking=False, *, device=None, name=None)\n--\n\n",
+    .tp_init = stream_init_slot,
     .tp_dealloc = stream_dealloc,
     .tp_methods = methods,
     .tp_members =
