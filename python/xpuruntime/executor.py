@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 
 from xpuruntime import _arguments, _pickling
-from xpuruntime._executor.options import Options, Place, Roles, Unset
+from xpuruntime._executor.options import BatchOutputs, Buckets, Options, Place, Roles, Unset
 
 if TYPE_CHECKING:
     from xpuruntime._executor.cache import Cache
@@ -41,14 +41,17 @@ class GraphExecutor(Generic[Result]):
             seen a like call, with the same state.
         static_args: Positions or names of arguments to use in place, such as weights. Each
             address gets its own graph.
-        buckets: Sizes to pad the first axis of the batch up to. A larger batch calls `fn`, and a
-            function whose results padding would change gets a graph for each shape.
+        buckets: Sizes to pad the first axis of the batch up to, or a dict of such sizes by axis. A
+            larger batch calls `fn`, and a function whose results padding would change gets a graph
+            for each shape.
         batch_args: Positions or names of the arguments to pad. None is every array, static ones
-            aside, that is as long as the first. If `fn` is written for padding, it is the first.
-        batch_outputs: Positions or names of the results to cut back. None learns them from a plain
-            call, or is all of them if `pad_value` is given.
-        pad_value: What the padding holds, by default 0: one value, or one for each of `batch_args`.
-            This or `batch_outputs` says that `fn` is written for padding, which is then not tested.
+            aside, that is as long as the first on an axis. If only the first axis is padded, and
+            that is declared with one value, it is the first argument.
+        batch_outputs: Positions or names of the results to cut back, or a dict of the padded axes
+            that each one's axes follow. It declares that `fn` is written for padding, which is then
+            not tested. None learns them from a plain call.
+        pad_value: What the padding holds, by default 0: one value, one for each of `batch_args`, or
+            a dict of them by position or name. It declares such padding harmless.
         max_graphs: How many graphs to keep. The least recently used goes first.
         copy_outputs: If false, a result is valid only until the next call.
         parallel: Lets independent work overlap, as in `GraphCapture`.
@@ -63,9 +66,9 @@ class GraphExecutor(Generic[Result]):
         mode: Mode = "capture_and_replay",
         *,
         static_args: Iterable[Place] | Place = (),
-        buckets: Iterable[int] | None = None,
+        buckets: Buckets | None = None,
         batch_args: Iterable[Place] | Place | None = None,
-        batch_outputs: Iterable[Place] | Place | None = None,
+        batch_outputs: BatchOutputs | None = None,
         pad_value: Any = Unset.UNSET,
         max_graphs: int = 64,
         copy_outputs: bool = True,

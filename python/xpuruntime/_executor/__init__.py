@@ -3,11 +3,13 @@
 tree       takes nested values apart, and puts them together again
 options    the settings, and which argument has which role
 call       one call's arguments, and the key that makes calls alike
+cuts       where the real items lie in a padded result
 storage    the memory that graphs take their inputs from and leave their outputs in
 inputs     copies arguments in and out
 results    rebuilds what the function returned
 recording  one captured graph
 plain      calls the function itself
+survey     for which other lengths the function would do the same
 padding    tests whether padding changes a result
 budget     how often it is worth trying to capture
 journal    why calls were not replays

@@ -133,8 +133,10 @@ class Attempt:
         arguments, described = set(map(id, call.leaves)), call.describe()
         owners = [library.owner(array, id(array) in arguments) for library, array in arrays]
         entry = Replay(call.key, recording.guards, self.budget, codes, recording, described, owners)
-        if call.bucket is not None and not call.options.expects_padding:
-            entry.verified = Verified(call.bucket, arrays)
+        if call.bucket:
+            entry.bucket, entry.key_in_any_bucket = call.bucket, call.key_in_any_bucket()
+        if call.bucket and not call.options.expects_padding:
+            entry.verified = Verified(call, recording, self.observer)
         return entry
 
     def refusal(self, cause: Cause) -> Refusal:

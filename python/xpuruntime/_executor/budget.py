@@ -9,6 +9,7 @@ from xpuruntime._state.causes import Cause
 _ATTEMPT = 8  # what tracing and capturing a call costs
 _MOST = 10 * _ATTEMPT
 _REMEMBERED = 1024
+_REPLAYS_A_CALL = 4  # a replay takes about a quarter of a plain call's time
 
 
 class Budget:
@@ -27,6 +28,7 @@ class Budget:
         self._repeated = False
         self._seen: dict[int, None] = {}
         self._last = 0
+        self._oversized: dict[int, float] = {}  # replays' worth of work that went into padding
         self._stateful: dict[int, tuple[int, int]] = {}  # calls to skip now, and after another try
 
     def allows(self, key: Hashable) -> bool:
@@ -49,6 +51,17 @@ class Budget:
         if skip:
             self._stateful[mark] = skip - 1, then
         return not skip and self._credit >= _ATTEMPT
+
+    def tolerates(self, key: Hashable, waste: float) -> bool:
+        """Is asked whether a larger bucket's graph may serve a call, with some share of its work
+        wasted. It may until that has added up to what the call's own graph would cost."""
+        wasted = self._oversized.pop(mark := hash(key), 0) + waste
+        if wasted >= _ATTEMPT * _REPLAYS_A_CALL:
+            return False
+        if len(self._oversized) >= _REMEMBERED:
+            self._oversized.clear()
+        self._oversized[mark] = wasted
+        return True
 
     def charge(self) -> None:
         """Pays for an attempt at the call that it was last asked about."""

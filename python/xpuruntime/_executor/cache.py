@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import gc
+import math
+import operator
 from collections.abc import Callable, Generator, Hashable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from xpuruntime import _go, _interrupts
 from xpuruntime._executor import plain, table
@@ -12,7 +14,7 @@ from xpuruntime._executor.attempt import Attempt, NoGraph, Verdict
 from xpuruntime._executor.budget import Budget
 from xpuruntime._executor.call import Call
 from xpuruntime._executor.journal import Journal, cause_of, describe, located
-from xpuruntime._executor.options import Roles
+from xpuruntime._executor.options import Lengths, Roles
 from xpuruntime._executor.padding import Disagreement, Trial, Verified
 from xpuruntime._executor.recording import UNFIT
 from xpuruntime._executor.table import Entry, Refusal, Replay, Table, tick
@@ -21,7 +23,7 @@ from xpuruntime._frameworks.registry import loaded
 from xpuruntime._state.causes import Cause
 from xpuruntime._state.guards import Guards
 from xpuruntime._state.nodes import spell
-from xpuruntime._state.observer import Detours, Lesson, site_naming
+from xpuruntime._state.observer import Lesson, site_naming
 from xpuruntime._state.writes import has_other_threads
 from xpuruntime.device import current_stream
 from xpuruntime.errors import CaptureError
@@ -41,6 +43,12 @@ _VARYING = Cause(
 _UNKNOWN = Cause("it calls C code that might not bear being run twice", "none is needed")
 _NO_ROOM = Cause("its graph would hold more memory than is left", "use smaller batches")
 _PAD = "give pad_value or batch_outputs, if the function is written for padding"
+_PAD_AXES = "pass a mask, give the pad_value that is harmless, or leave that axis out of buckets"
+
+
+class _Exact(NamedTuple):
+    axes: frozenset[int]  # that are not to be padded
+    cause: Cause
 
 
 class _Direct(Exception):
@@ -69,7 +77,7 @@ class Cache:
             self._budgets: dict[Hashable, Budget] = {}
             # Keys that need no run beforehand, each with the state that its last run began in.
             self._capture_first: dict[Hashable, Guards] = {}
-            self._exact: dict[Hashable, Cause] = {}  # padded keys, or None for all, not to pad
+            self._exact: dict[Hashable, _Exact] = {}  # by padded key, or None for all
             self._last_key: Hashable = None
             self._lesson = Lesson()
 
@@ -79,7 +87,8 @@ class Cache:
             f"{self.direct_count} ran directly"
         )
         graphs = [entry.explain() for entry in self.table.graphs()]
-        return self._journal.explain(counts, graphs, dict.fromkeys(self._exact.values()))
+        exact = dict.fromkeys(each.cause for each in self._exact.values())
+        return self._journal.explain(counts, graphs, exact)
 
     def call(
         self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], asked: bool
@@ -115,14 +124,20 @@ class Cache:
         except RecursionError:
             cause = Cause("an argument holds itself", "pass only the part that is needed")
             raise self._refuse(located(cause)) from None
-        if call.rows is None:
-            return call
-        if call.bucket is None:
-            what, remedy = f"no bucket holds {call.rows} rows", "add a larger bucket, or split it"
-            raise self._refuse(Cause(what, remedy), warn=False)
-        if self._exact and (None in self._exact or call.key in self._exact):
-            call.use_exact_shapes()
+        if call.lengths and not call.bucket:
+            axes = self._options.axes
+            held = f"{call.lengths[0]} rows"
+            if axes != (0,):
+                held = f"the lengths {dict(zip(axes, call.lengths, strict=True))}"
+            cause = Cause(f"no bucket holds {held}", "add a larger bucket, or split it")
+            raise self._refuse(cause, warn=False)
+        while self._exact and (more := self._exact_axes(call) - call.exact):
+            call.use_exact_shapes(more)
         return call
+
+    def _exact_axes(self, call: Call) -> set[int]:
+        found = map(self._exact.get, (None, call.key, call.key_in_any_bucket()))
+        return {axis for exact in found if exact is not None for axis in exact.axes}
 
     def _refuse(self, cause: Cause, warn: bool = True) -> Exception:
         if self._graph_only:
@@ -164,7 +179,7 @@ class Cache:
                 continue
             if entry.digest is not None and not fresh:
                 return self._confirm(entry, call)
-            if entry.verified is not None and call.rows not in entry.verified.lengths:
+            if entry.verified is not None and not entry.verified.covers(call):
                 result = self._test_padding(entry, entry.verified, call, wanted)
             elif (result := recording.replay(call, wanted)) is not UNFIT:
                 self.replay_count += 1
@@ -182,10 +197,13 @@ class Cache:
     def _miss(self, call: Call, missed: Entry | None) -> Any:
         if any(framework.is_capturing() for framework in loaded()):
             raise _Direct(_NESTED)
-        if self._graph_only and not call.asked:
-            raise _no_graph_fits(self._why_again(call, missed) if missed else None)
         family = call.family()
         budget = self._budgets.get(family) or _remember(self._budgets, family, Budget())
+        if (larger := self._larger_bucket(call, budget)) is not None:
+            call.use_bucket(larger)
+            return self._dispatch(call)
+        if self._graph_only and not call.asked:
+            raise _no_graph_fits(self._why_again(call, missed) if missed else None)
         # An effect that other threads may have built on cannot be undone. So beside them, a capture
         # takes the place of a run only in a state in which the function was seen to have none.
         seen = self._capture_first.get(call.key)
@@ -204,7 +222,7 @@ class Cache:
 
         with _collector_paused():
             table.leave_room(call.device)
-            harmless = owed or self._only_arrays_changed(call, missed)
+            harmless = owed or self._only_arrays_changed(call, missed) or self._only_resized(call)
             self.table.outlived.pop(call.key, None)
             self._capture_first.pop(call.key, None)
             if harmless and (known or not has_other_threads()):
@@ -218,6 +236,22 @@ class Cache:
                     self.replay_count = min(replays, self.replay_count)
                     return result
             return self._run_and_record(call, budget, why, may_defer=not owed)
+
+    def _larger_bucket(self, call: Call, budget: Budget) -> Lengths | None:
+        """Several axes make many buckets, not all of which will repay a capture."""
+        if len(call.bucket) < 2 or call.asked or self._options.expects_padding:
+            return None
+        for entry in self.table.in_other_buckets(call):
+            if all(map(operator.ge, entry.bucket, call.bucket)):
+                waste = 1 - math.prod(call.bucket) / max(math.prod(entry.bucket), 1)
+                serves = self._graph_only or budget.tolerates(call.key, waste)
+                return entry.bucket if serves else None
+        return None
+
+    def _only_resized(self, call: Call) -> bool:
+        """Another bucket's graph shows the function to bear a capture in place of a run."""
+        known = not (call.asked or self._lesson.calls_unknown_code)
+        return known and any(self.table.in_other_buckets(call))
 
     def _only_arrays_changed(self, call: Call, missed: Entry | None) -> bool:
         """As for a new cache. The function is then known to bear a capture in place of a run."""
@@ -313,6 +347,9 @@ class Cache:
                 raise NoGraph(Verdict.REFUSED, _VARYING)
         elif attempt.observer.calls_unknown_code:
             entry.digest = entry.recording.digest()
+        if entry.verified is not None and call.exact != set(range(len(call.bucket))):
+            other = next(self.table.in_other_buckets(call), entry)
+            entry.verified.survey = (other.verified or entry.verified).survey
         budget.succeeded(call.key)
         self.capture_count += 1
         self.table.add(entry)
@@ -332,13 +369,15 @@ class Cache:
         try:
             entry = self._inside(attempt.capture, self.table.workspace(call.stream))
         except NoGraph as failure:
-            guessed = call.padded and not self._options.expects_padding
+            inner = any(axis for array in call.arrays for axis in array.padded)
+            guessed = (call.padded or inner) and not self._options.expects_padding
             if not guessed or failure.verdict is not Verdict.REFUSED:
                 raise
             key, what = call.key, f"with padding, {failure.cause.what}"
             call.use_exact_shapes()
             entry = self._inside(attempt.capture, self.table.workspace(call.stream))
-            _remember(self._exact, key, located(Cause(what, _PAD, failure.cause.site)))
+            cause = located(Cause(what, _PAD, failure.cause.site))
+            _remember(self._exact, key, _Exact(call.exact, cause))
         return entry
 
     def _confirm(self, first: Replay, call: Call) -> Any:
@@ -361,24 +400,21 @@ class Cache:
 
     def _test_padding(self, entry: Replay, verified: Verified, call: Call, wanted: Any) -> Any:
         """Returns a plain call's result, with which a padded replay has been compared."""
-        if call.rows in verified.apart:
+        if call.lengths in verified.apart:
             call.use_exact_shapes()
             return self._dispatch(call)
         if _go.any_gate_closed():
             raise _Direct(_GATED)
-        result, detours = UNFIT, Detours(entry.codes)
+        result = UNFIT
         try:
             trial = Trial(entry.recording, verified, call, wanted)
-            trial.replay()
-            result = self._inside(plain.run, call, detours.run)
-            trial.compare(result, detours.found)
+            if not trial.replay():
+                return UNFIT
+            result = self._inside(plain.run, call, trial.runner(entry.codes))
+            trial.compare(result)
         except Disagreement as disagreement:
             self.table.drop(entry)
-            # Of several arrays, one may have had the batch's length by chance.
-            several = sum(array.pad_value is not None for array in call.arrays) > 1
-            scope = call.key if several and self._options.batch_args is None else None
-            _remember(self._exact, scope, cause := located(Cause(str(disagreement), _PAD)))
-            call.use_exact_shapes()
+            cause = self._stop_padding(call, str(disagreement))
             if result is UNFIT and not self._graph_only:
                 return self._dispatch(call)
             if result is UNFIT:
@@ -387,6 +423,22 @@ class Cache:
             return result
         self.replay_count += 1
         return result
+
+    def _stop_padding(self, call: Call, why: str) -> Cause:
+        """Gives up the last padded axis, as those before it may well be harmless."""
+        axis, axes = max(call.padded_axes()), self._options.axes
+        if len(axes) > 1:
+            why = f"{why}, so axis {axes[axis]} is not padded"
+        # Of several arrays, one may have had the batch's length by chance.
+        several = sum(array.pad_value is not None for array in call.arrays) > 1
+        scope = call.key_in_any_bucket() if several and self._options.batch_args is None else None
+        earlier = self._exact[scope].axes if scope in self._exact else frozenset[int]()
+        remedy = _PAD if axes == (0,) else _PAD_AXES
+        _remember(
+            self._exact, scope, _Exact(earlier | {axis}, cause := located(Cause(why, remedy)))
+        )
+        call.use_exact_shapes([axis])
+        return cause
 
 
 @_interrupts.contextmanager

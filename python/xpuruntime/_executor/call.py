@@ -5,12 +5,12 @@ from __future__ import annotations
 import operator
 import reprlib
 import types
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from xpuruntime._core import is_unordered
 from xpuruntime._executor import tree
-from xpuruntime._executor.options import Place, Roles, static_batch_error
+from xpuruntime._executor.options import Lengths, Place, Roles, static_batch_error
 from xpuruntime._frameworks.library import Framework, Library, Span, spans_of
 from xpuruntime._frameworks.registry import ARRAY_TYPES, library_of
 from xpuruntime._numpy import np
@@ -22,31 +22,50 @@ from xpuruntime.stream import Stream
 
 _T = TypeVar("_T")
 _UNORDERED = "unordered"  # in a key: the graph's nodes get no waits, wherever it is replayed
+_NO_AXES: Mapping[int, int] = types.MappingProxyType({})
 _SPAN = operator.attrgetter("span")
 
 
 class Array:
-    """An array among a call's leaves."""
+    """An array among a call's leaves.
 
-    __slots__ = ("in_place", "leaf", "library", "pad_value", "shape", "span", "value")
+    `follows` has each of its axes that the buckets apply to, with its index among `Lengths`.
+    `padded` lists those of them on which calls may differ from the graph.
+    """
+
+    __slots__ = (
+        "follows",
+        "in_place",
+        "leaf",
+        "library",
+        "pad_value",
+        "padded",
+        "shape",
+        "span",
+        "value",
+    )
 
     def __init__(self, leaf: int, value: Any, library: Library, in_place: bool) -> None:
         self.leaf, self.value, self.library, self.in_place = leaf, value, library, in_place
         self.span = library.span(value)
         self.shape = value.shape  # as the graph has it
         self.pad_value: Any = None  # None unless it is batched
+        self.follows: Mapping[int, int] = _NO_AXES
+        self.padded: tuple[int, ...] = ()
 
 
 class Call:
-    """`groups` holds the arrays that overlap each other. `rows` is the length of the batch, and
-    `bucket` that of the graph's, if a bucket is large enough.
+    """`groups` holds the arrays that overlap each other. `lengths` has the batch's on each
+    padded axis, and `bucket` the graph's, if a bucket is large enough. They are the same on the
+    `exact` axes.
 
     `leaves` goes on with the function and any container that is used in place, so that it is all
     that a graph's guards are handed.
     """
 
-    rows: int | None = None
-    bucket: int | None = None
+    lengths: Lengths = ()
+    bucket: Lengths = ()
+    exact: frozenset[int] = frozenset()
     _kept: tuple[int, ...] = ()  # the containers that are used in place
     asked = False  # it came from `.capture`
 
@@ -71,14 +90,26 @@ class Call:
 
         self.groups = overlapping(self.arrays)
         if self.options.buckets:
-            self.rows = self._choose_batch()
-            self.bucket = self.options.bucket_for(self.rows)
+            self.lengths = self._choose_batch()
+            self.bucket = self.options.bucket_for(self.lengths) or ()
         self.unordered = is_unordered()
         self.key = self._settle()
 
     @property
     def padded(self) -> bool:
-        return self.bucket is not None and self.bucket != self.rows
+        return self.bucket != self.lengths and bool(self.bucket)
+
+    def padded_axes(self) -> set[int]:
+        """Returns the indices among `Lengths` at which it is shorter than its bucket."""
+        return {index for index, size in enumerate(self.bucket) if size != self.lengths[index]}
+
+    def key_in_any_bucket(self) -> Hashable:
+        """Returns what calls share whose keys differ only in their buckets."""
+        shapes = [
+            tuple([None if axis in array.padded else n for axis, n in enumerate(array.shape)])
+            for array in self.arrays
+        ]
+        return *self.key[:3], tuple(shapes), self.key[4]
 
     def frameworks(self) -> set[Framework]:
         return {array.library for array in self.arrays if isinstance(array.library, Framework)}
@@ -92,7 +123,8 @@ class Call:
             kinds.append((place, structure and structure[0].kind, leaves))
             first = end
         overlap = [[array.leaf for array in group] for group in self.groups if len(group) > 1]
-        return self.device, tuple(kinds), str(overlap), self.bucket
+        bucket = [size for index, size in enumerate(self.bucket) if index not in self.exact]
+        return self.device, tuple(kinds), str(overlap), tuple(bucket)
 
     def use_in_place(self, arrays: Iterable[Array]) -> None:
         """Treats more arrays as static, which changes the key."""
@@ -121,8 +153,13 @@ class Call:
         pairs = zip(given, self.containers, strict=True)
         return [new for new, own in pairs if new is not own and not isinstance(new, tuple)]
 
-    def use_exact_shapes(self) -> None:
-        self.bucket = self.rows
+    def use_exact_shapes(self, axes: Iterable[int] | None = None) -> None:
+        """Stops padding some axes, or all, which changes the key."""
+        self.exact = self.exact.union(range(len(self.lengths)) if axes is None else axes)
+        self.use_bucket(self.options.bucket_for(self.lengths) or ())
+
+    def use_bucket(self, bucket: Lengths) -> None:
+        self.bucket = bucket
         self.key = self._settle()
 
     def accept_ordered_graph(self) -> None:
@@ -212,41 +249,51 @@ class Call:
             else:
                 self._values.append(tree.bits(leaf) if _is_keyed(leaf) else _checked_kind(kind))
 
-    def _choose_batch(self) -> int:
-        """Marks the arrays to pad, and returns their length."""
-        options, pad_values = self.options, self._roles.pad_values
-        if pad_values is None:
-            able = [a for a in self.arrays if a.shape and self._place(a) not in self._roles.static]
-            if options.expects_padding:  # no test would find an array that is as long by chance
-                batch = [array for array in able if self._place(array) == self._place(able[0])]
-            else:
-                batch = [array for array in able if array.shape[0] == able[0].shape[0]]
-            for array in batch:
-                array.pad_value = options.pad_values[0]
+    def _choose_batch(self) -> Lengths:
+        """Marks the arrays to pad, and returns their lengths."""
+        options, roles = self.options, self._roles
+        for place in roles.static.intersection([*(roles.batch or ()), *roles.pad_values]):
+            raise static_batch_error(place)
+        places = {array: self._place(array) for array in self.arrays}
+        if roles.batch is not None:
+            batch = [array for array in self.arrays if places[array] in roles.batch]
         else:
-            for place in self._roles.static.intersection(pad_values):
-                raise static_batch_error(place)
-            for array in self.arrays:
-                array.pad_value = pad_values.get(self._place(array))
-            batch = [array for array in self.arrays if array.pad_value is not None]
-        shapes = [tuple(array.shape) for array in batch]
-        if not shapes:
-            listed = "the arguments" if pad_values is None else f"batch_args {tuple(pad_values)}"
+            batch = [a for a in self.arrays if a.shape and places[a] not in roles.static]
+            if options.pads_only_first:
+                batch = [array for array in batch if places[array] == places[batch[0]]]
+        lengths = tuple([self._mark(batch, index) for index in range(len(options.axes))])
+        for array in batch:
+            if array.follows:
+                array.pad_value = roles.pad_values.get(places[array], options.default_pad_value)
+            elif roles.batch is not None:
+                raise _unlike_lengths(batch, options.axes[0])
+        return lengths
+
+    def _mark(self, batch: list[Array], index: int) -> int:
+        """Marks the arrays that are as long as the first on one axis, and returns that length."""
+        axis, listed = self.options.axes[index], self._roles.batch
+        able = [(a, axis % len(a.shape)) for a in batch if -len(a.shape) <= axis < len(a.shape)]
+        able = [(array, own) for array, own in able if own not in array.follows]
+        if not able and listed is not None and batch:
+            raise _unlike_lengths(batch, axis)
+        if not able:
             raise TypeError(
-                f"graphed call: {listed} hold no array to pad; list the arguments that do in "
-                "batch_args, and pass a NumPy array through to_device"
+                f"graphed call: {'the arguments' if listed is None else f'batch_args {listed}'} "
+                f"hold no array to pad on axis {axis}; list the arguments that do in batch_args, "
+                "and pass a NumPy array through to_device"
             )
-        if not all(shape and shape[:1] == shapes[0][:1] for shape in shapes):
-            raise ValueError(
-                f"graphed call: batch_args need a first axis of one length, but their shapes are "
-                f"{', '.join(map(str, shapes))}; list only the batched arguments"
-            )
-        return int(shapes[0][0])
+        length = int(able[0][0].shape[able[0][1]])
+        for array, own in able:
+            if array.shape[own] == length:
+                array.follows = {**array.follows, own: index}
+            elif listed is not None and array.shape[own] != 1:  # which may be broadcast
+                raise _unlike_lengths(batch, axis)
+        return length
 
     def _place(self, array: Array) -> Place:
         return next(place for place, _, end in self._parts if array.leaf < end)
 
-    def _settle(self) -> Hashable:
+    def _settle(self) -> tuple[Hashable, ...]:
         """Decides what is copied and what is padded, and returns the key."""
         layout: list[Hashable] = [_UNORDERED] if self.unordered else []
         for group in self.groups:
@@ -255,17 +302,30 @@ class Call:
                 layout += _settle_overlap(group)
             if first.in_place:
                 layout.append((first.leaf, first.span))
-            if self.bucket is not None and not _can_pad(group):
-                self.bucket = self.rows
-        if self.bucket is not None:
-            for array in self.arrays:
-                if array.pad_value is not None:
-                    array.shape = (self.bucket, *array.shape[1:])
-                    layout.append(array.leaf)
+            if self.bucket and not _can_pad(group):
+                self.exact = frozenset(range(len(self.bucket)))
+        if self.bucket:
+            layout += self._pad_shapes()
         if self.containers:
             layout += self._sharing_of_containers()
         shapes = tuple([array.shape for array in self.arrays])
         return self.device, tuple(self._parts), tuple(self._values), shapes, frozenset(layout)
+
+    def _pad_shapes(self) -> list[Hashable]:
+        """Gives the arrays their shapes in the graph, and returns which axes follow which."""
+        if exact := self.exact:
+            sizes = enumerate(self.bucket)
+            self.bucket = tuple([self.lengths[i] if i in exact else size for i, size in sizes])
+        marks: list[Hashable] = []
+        for array in self.arrays:
+            if follows := array.follows:
+                shape = list(array.shape)
+                for axis, index in follows.items():
+                    shape[axis] = self.bucket[index]
+                array.shape = tuple(shape)
+                array.padded = tuple([axis for axis in follows if follows[axis] not in exact])
+                marks.append((array.leaf, array.padded, *follows.items()))
+        return marks
 
     def _sharing_of_containers(self) -> list[Hashable]:
         firsts: dict[int, int] = {}
@@ -304,6 +364,15 @@ def changes_argument() -> CaptureError:
     return CaptureError(
         "graphed call: it changes a list, dict, dataclass or NumPy array among its arguments, "
         "which a replay cannot repeat; return the new value, or write into a device array in place"
+    )
+
+
+def _unlike_lengths(batch: list[Array], axis: int) -> ValueError:
+    which = f"an axis {axis}" if axis else "a first axis"
+    shapes = ", ".join(str(tuple(array.shape)) for array in batch)
+    return ValueError(
+        f"graphed call: batch_args need {which} of one length, but their shapes are {shapes}; "
+        "list only the batched arguments"
     )
 
 
@@ -368,12 +437,12 @@ def _can_pad(group: list[Array]) -> bool:
     if all(array.pad_value is None for array in group):
         return True
     layout = first.library.layout(first.value)
-    if first.in_place or (
-        0 in layout.strides[:1] and layout.shape[0] > 1 and 0 not in layout.shape
-    ):
+    broadcast = any(layout.strides[axis] == 0 and layout.shape[axis] > 1 for axis in first.follows)
+    if first.in_place or (broadcast and 0 not in layout.shape):
         return False
     return all(
         (array.span, array.library.layout(array.value)) == (first.span, layout)
+        and array.follows == first.follows
         and tree.bits(array.pad_value) == tree.bits(first.pad_value)
         for array in group[1:]
     )

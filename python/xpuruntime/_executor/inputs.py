@@ -6,7 +6,9 @@ from typing import Any
 
 from xpuruntime._executor.call import Array
 from xpuruntime._executor.storage import ALIGNMENT, Block
-from xpuruntime._frameworks.library import Layout, Span
+from xpuruntime._frameworks.library import Layout, Span, corner
+
+EVERY_BYTE = range(1 << 62)
 
 
 class Input:
@@ -18,7 +20,9 @@ class Input:
         # Whether every like call's array has these very strides, so that views of it do too.
         order = array.library.layout(array.value).order()
         self.exact = all(factor < 2 for _, factor in order)
-        self.exact &= array.pad_value is None or all(axis != 0 for axis, _ in order[:-1])
+        self.padded = array.padded
+        outer = [axis for axis, _ in layout.order()[-1:]]
+        self.exact &= all(axis in outer or layout.shape[axis] == 1 for axis in self.padded)
         # Of a broadcast array, one item on each such axis is all that can be written.
         repeats = [axis for axis, factor in order if factor == 0 and 0 not in layout.shape]
         shape = tuple(1 if axis in repeats else n for axis, n in enumerate(layout.shape))
@@ -33,23 +37,34 @@ class Input:
     def span(self) -> Span:
         return self.layout.span(self.block.span[0] + self.offset)
 
-    def own_rows(self, source: Any) -> Any:
-        """Returns the part of the copy that stands for a call's array."""
-        target = self.block.view(self.offset, self._distinct)
-        short = self.pad_value is not None and source.shape[0] != self.layout.shape[0]
-        return target[: source.shape[0]] if short else target
+    def whole(self) -> Any:
+        """Returns the copy, padding included."""
+        return self.block.view(self.offset, self._distinct)
 
-    def padding(self, rows: int) -> Any:
-        return self.block.view(self.offset, self._distinct)[rows:]
+    def distinct(self, array: Any) -> Any:
+        """Returns a call's array without the items that broadcasting repeats."""
+        return array[self._index] if self._index else array
 
     def load(self, source: Any) -> None:
-        self.library.copy(self.own_rows(source), source[self._index] if self._index else source)
-        if self.pad_value is not None and source.shape[0] != self.layout.shape[0]:
-            self.library.fill(self.padding(source.shape[0]), self.pad_value)
+        library, whole, source = self.library, self.whole(), self.distinct(source)
+        if not self.padded or (shape := source.shape) == self._distinct.shape:
+            library.copy(whole, source)
+        elif shape[1:] == self._distinct.shape[1:]:
+            library.copy(whole[: shape[0]], source)
+            library.fill(whole[shape[0] :], self.pad_value)
+        else:
+            library.fill(whole, self.pad_value)
+            library.copy_into(whole, corner(shape), source)
 
     def store(self, target: Any) -> None:
-        part = target[self._index] if self._index else target
-        self.library.write_back(part, self.own_rows(target), self.written, self.changed)
+        library, part, target = self.library, self.whole(), self.distinct(target)
+        written = self.written
+        if self.padded and (shape := target.shape) != self._distinct.shape:
+            if shape[1:] == self._distinct.shape[1:]:
+                part = part[: shape[0]]
+            else:
+                part, written = library.clone(part, tuple(shape)), EVERY_BYTE
+        library.write_back(target, part, written, self.changed)
 
 
 def stage(group: list[Array], leaves: list[Any]) -> list[Input]:

@@ -1,4 +1,4 @@
-"""Tests whether padding changes a result, and learns which axes of the results follow the batch.
+"""Tests whether padding changes a result, and learns which axes of the results follow the lengths.
 
 The graph is replayed on padded copies of a call's arguments, with whatever else it writes put back
 afterwards, and the call itself is then a plain one, whose results are compared.
@@ -6,22 +6,29 @@ afterwards, and the call itself is then a plain one, whose results are compared.
 
 from __future__ import annotations
 
+import contextlib
 import math
 import weakref
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Generator, Sequence
+from types import CodeType
+from typing import Any
 
+from xpuruntime import _interrupts
 from xpuruntime._executor import tree
 from xpuruntime._executor.call import Call
+from xpuruntime._executor.cuts import Cut, Cuts
+from xpuruntime._executor.inputs import EVERY_BYTE, Input
+from xpuruntime._executor.options import Lengths
 from xpuruntime._executor.recording import Recording
-from xpuruntime._frameworks.library import Library, corner, spans_of
+from xpuruntime._executor.results import Output
+from xpuruntime._executor.survey import Route, Survey
+from xpuruntime._frameworks.library import Library, SizeFollower, corner, spans_of
 from xpuruntime._frameworks.registry import library_of
-from xpuruntime._numpy import np
+from xpuruntime._frameworks.sizes import Size, SizeLog, plain
+from xpuruntime._state.observer import Detours, Observer
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    Values = tuple[NDArray[Any], float]  # with the relative error of one rounding
+_MOST_REMEMBERED = 1 << 16  # lengths that were not tested themselves
+_NOISE = 8  # roundings, by which an item of a framework's result may well be off
 
 
 class Disagreement(Exception):
@@ -29,20 +36,52 @@ class Disagreement(Exception):
 
 
 class Verified:
-    """The lengths of batch for which a graph is known to give a plain call's results.
+    """The lengths for which a graph is known to give a plain call's results.
 
-    One length says nothing of another, since the function's Python may treat any of them apart.
+    The function may treat any length apart. So one says something of another only if all its uses
+    of sizes can be followed, or if padding is declared.
     """
 
-    def __init__(self, bucket: int, state: list[tuple[Library, Any]]) -> None:
-        self.lengths = {bucket}
-        self.apart: set[int] = set()  # those for which it runs code whose state is not checked
-        self.independent = False  # no row's result depends on what the padding holds
-        self.state = [(library, weakref.ref(array)) for library, array in state]
+    def __init__(self, call: Call, recording: Recording, observer: Observer) -> None:
+        self.lengths = {call.bucket}
+        self.apart: set[Lengths] = set()  # those for which it runs code whose state is not checked
+        self.independent: set[int] = set()  # axes on which the padding's values do not matter
+        self.state = [(library, weakref.ref(array)) for library, array in observer.arrays()]
+        self.survey = Survey()
+        self.follower = None if call.options.declared else _size_follower(recording, observer)
+        # For each route that gave the graph's results, the axes that were padded then.
+        self.routes: dict[Route | None, set[int]] = {}
+        self._outputs = recording.results.outputs
+
+    def covers(self, call: Call) -> bool:
+        if (lengths := call.lengths) in self.lengths:
+            return True
+        padded = call.padded_axes()
+        routes = (route for route, axes in self.routes.items() if padded <= axes)
+        if 0 in lengths or lengths in self.apart or not self.can_cut(lengths):
+            return False
+        if not any(route is None or route.is_taken_by(lengths) for route in routes):
+            return False
+        if len(self.lengths) < _MOST_REMEMBERED:
+            self.lengths.add(lengths)
+        return True
+
+    def can_cut(self, lengths: Lengths) -> bool:
+        return all(output.cuts and output.cuts.at(lengths) for output in self._outputs)
+
+
+def _size_follower(recording: Recording, observer: Observer) -> SizeFollower | None:
+    """Any other kernel than a framework's own may be given a length, and do anything with it."""
+    codes = observer.codes
+    nested = any(code is Call.__init__.__code__ for code in codes)  # whose graph would hide them
+    if nested or observer.calls_unknown_code or not recording.transparent:
+        return None
+    framework, *others = recording.frameworks
+    return None if others else framework.size_follower(codes, set(map(type, observer.objects())))
 
 
 class Trial:
-    """Adds a call's length to those that are verified, or raises `Disagreement`."""
+    """Adds a call's lengths to those that are verified, or raises `Disagreement`."""
 
     def __init__(
         self, recording: Recording, verified: Verified, call: Call, wanted: Sequence[Any]
@@ -51,115 +90,209 @@ class Trial:
         self._state = _written_state(recording, verified)
         self._given = [*call.leaves, *call.containers, *wanted]
         self._bridge = recording.bridge(call.stream)
-        self._batch = [copy for copy in recording.inputs if copy.pad_value is not None]
-        self._variants: list[tuple[list[Values], list[Values]]] = []
+        self._batch = [copy for copy in recording.inputs if copy.padded]
+        self._log: SizeLog | None = None
+        self._ran_other_code = False
+        # How much of each padded axis is padding, and the least of which rounding hides no effect.
+        self._shares = {a: 1 - call.lengths[a] / call.bucket[a] for a in call.padded_axes()}
+        self._telling_share = 0.0
 
-    def replay(self) -> None:
-        """Has no effect."""
-        recording, space = self._recording, self._recording.space
+    def replay(self) -> bool:
+        """Has no effect, and says whether the graph is the one for the call's values."""
+        recording = self._recording
         if recording.keepalive is not None and recording.keepalive.with_new_seed is not None:
             raise Disagreement("it draws random numbers, and more of them for a longer batch")
-        try:
-            space.acquire(self._call.stream)
-            self._bridge.hand_over()
+        with self._replaying():
             self._informative = self._has_values()
-            self._saved = [library.clone(array) for library, array in self._state]
-            if (usual := self._run(lambda: None)) is None:
-                raise Disagreement("it tests values that padding changes")
-            self._usual = usual
+            self._usual = self._run(lambda: None)
             self._result = recording.results.outline(self._given)
-            if self._informative and not self._verified.independent:
-                self._probe_padding()
+        return self._usual is not None
+
+    def runner(self, codes: list[CodeType]) -> Callable[..., Any]:
+        """Returns what makes the plain call. `codes` are those that the capture ran."""
+
+        def run(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            detours = Detours(codes)
+            with contextlib.ExitStack() as stack:
+                if (follower := self._verified.follower) is not None:
+                    self._log = SizeLog()
+                    stack.callback(self._log.close)
+                    stack.enter_context(follower(self._log))
+                result = detours.run(fn, args, kwargs)
+            self._ran_other_code = detours.found
+            return result
+
+        return run
+
+    def compare(self, result: Any) -> None:
+        """Takes the plain call's result, and teaches the graph's outputs their axes."""
+        call, verified = self._call, self._verified
+        self._bridge.hand_over()
+        self._compare_values(result)
+        if self._ran_other_code:
+            verified.apart.add(call.lengths)
+            return
+        if not self._informative or not verified.can_cut(call.lengths):
+            return
+        if not call.options.declared and not verified.independent.issuperset(self._shares):
+            self._require_independence()
+            verified.independent.update(self._shares)
+        verified.lengths.add(call.lengths)
+        route = None if self._log is None else verified.survey.add(call.lengths, self._log)
+        if call.options.declared:
+            verified.routes.setdefault(None, set()).update(self._shares)
+        elif route is not None:
+            telling = (a for a, share in self._shares.items() if share >= self._telling_share)
+            verified.routes.setdefault(route, set()).update(telling)
+
+    @_interrupts.contextmanager
+    def _replaying(self) -> Generator[None]:
+        space, stream = self._recording.space, self._call.stream
+        try:
+            space.acquire(stream)
+            self._bridge.hand_over()
+            self._saved = [library.clone(array) for library, array in self._state]
+            yield
         finally:
             self._bridge.take_back()
-            space.release(self._call.stream)
+            space.release(stream)
 
-    def _run(self, alter: Callable[[], None]) -> list[Values] | None:
-        """Returns the outputs, the arguments that it writes, and the state."""
-        recording, leaves = self._recording, self._call.leaves
-        if not recording.load(leaves, self._bridge):
+    def _run(self, alter: Callable[[], None], cut: bool = False) -> list[Any] | None:
+        """Returns copies of the outputs, of the arguments that it writes, and of the state."""
+        recording, call = self._recording, self._call
+        if not recording.load(call.leaves, self._bridge):
             return None
         alter()
         if not recording.fits_values():
             return None
         try:
-            recording.launch(self._call.stream, self._bridge)
-            arrays = [
-                (out.library, out.as_captured(self._given)) for out in recording.results.outputs
-            ]
-            arrays += [(c.library, c.own_rows(leaves[c.leaf])) for c in recording.written.values()]
-            return [library.to_numpy(array) for library, array in (*arrays, *self._state)]
+            recording.launch(call.stream, self._bridge)
+            lengths = call.lengths if cut else None
+            arrays = [out.copy(self._given, lengths) for out in recording.results.outputs]
+            for copy in recording.written.values():
+                arrays.append(copy.library.clone(copy.whole(), tuple(self._source(copy).shape)))
+            return arrays + [library.clone(array) for library, array in self._state]
         finally:
             for (library, array), saved in zip(self._state, self._saved, strict=True):
-                library.write_back(array, saved, range(1 << 62), False)
+                library.write_back(array, saved, EVERY_BYTE, False)
+
+    def _source(self, copy: Input) -> Any:
+        return copy.distinct(self._call.leaves[copy.leaf])
 
     def _has_values(self) -> bool:
         """A batch of zeros would hide most differences."""
-        values = (copy.library.to_numpy(self._call.leaves[copy.leaf])[0] for copy in self._batch)
-        return bool(self._call.rows) and (not self._batch or any(each.any() for each in values))
+        values = (copy.library.to_numpy(self._source(copy))[0] for copy in self._batch)
+        return 0 not in self._call.lengths and (not self._batch or any(v.any() for v in values))
 
-    def _probe_padding(self) -> None:
-        """Padding with 0 may happen to do no harm, as in the maximum of positive numbers. So the
-        real rows and zeros change places: other values might not be valid, as indices say."""
-        rows, leaves = self._call.rows or 0, self._call.leaves
+    def _compare_values(self, result: Any) -> None:
+        recording, expected = self._recording, dict[int, Any]()
+        _pair(result, self._result, expected)
+        replayed, self._usual = iter(self._usual or ()), None
+        for output in recording.results.outputs:
+            self._learn_cuts(output, next(replayed), expected[id(output)])
+        written = [(copy.library, self._source(copy)) for copy in recording.written.values()]
+        for library, array in (*written, *self._state):
+            if not self._agrees(library, next(replayed), array):
+                raise Disagreement("a padded replay gave other values than the function did")
 
-        def pad_with_rows() -> None:
-            for copy in self._batch:
-                padding, own = copy.padding(rows), copy.own_rows(leaves[copy.leaf])
-                count = min(rows, len(padding))
-                copy.library.copy(padding[:count], own[:count])
+    def _learn_cuts(self, output: Output, padded: Any, expected: Any) -> None:
+        call, library, shape = self._call, output.library, tuple(expected.shape)
+        tried = []
 
-        def clear_rows() -> None:
-            for copy in self._batch:
-                copy.library.fill(copy.own_rows(leaves[copy.leaf]), 0)
+        def fits(cut: Cut) -> bool:
+            tried.append(cut)
+            return self._agrees(library, cut.take(library, padded), expected)
+
+        known = output.cuts or Cuts.possible(output.layout.shape, call.bucket)
+        cuts = known.narrowed(call.lengths, shape, fits) if len(shape) == len(known.axes) else None
+        if cuts is None and tried:
+            raise Disagreement("a padded replay gave other values than the function did")
+        if cuts is None:
+            raise Disagreement(
+                f"a result's shape is {shape}, and {output.layout.shape} with padding"
+            )
+        output.cuts = cuts
+
+    def _agrees(self, library: Library, got: Any, expected: Any) -> bool:
+        """A framework may sum in another order for a longer batch, which only rounding shows. That
+        leaves the norm alone, unlike a factor made of a length."""
+        if library.equal(got, expected):
+            return True
+        if self._recording.keepalive is None:
+            return False
+        error, largest, norms, rounding = library.deviation(got, expected)
+        if not rounding or not error <= largest * math.sqrt(rounding):
+            return False
+        noise = _NOISE * rounding / math.sqrt(math.prod(expected.shape))
+        self._telling_share = max(self._telling_share, 4 * noise)
+        return math.isclose(*norms, rel_tol=max(min(self._shares.values()) / 4, noise))
+
+    def _require_independence(self) -> None:
+        """Padding with 0 may happen to do no harm, as in the maximum of positive numbers. So what
+        it holds must not matter, unless it is that of a mask, which hides the others'."""
+        with self._replaying():
+            if (independent := self._ignores_padding_of(self._batch)) is not True:
+                data = [copy for copy in self._batch if not self._is_mask(copy)]
+                if 0 < len(data) < len(self._batch):
+                    independent = self._ignores_padding_of(data)
+        if independent is False:
+            raise Disagreement("the results of real rows depend on the padding")
+
+    def _is_mask(self, copy: Input) -> bool:
+        values = copy.library.to_numpy(self._source(copy))[0]
+        return bool(((values == 0) | (values == 1)).all())
+
+    def _ignores_padding_of(self, copies: list[Input]) -> bool | None:
+        """Puts real items in the padding, and then zeros in their place too: other values might
+        not be valid, as indices say. None means that the graph is not one for such values."""
+
+        def keep() -> None:
+            pass
+
+        def clear() -> None:
+            for copy in copies:
+                copy.library.fill(copy.whole(), 0)
+
+        def spill() -> None:
+            for copy in copies:
+                _repeat_in_padding(copy, self._source(copy))
 
         def swap() -> None:
-            pad_with_rows()
-            clear_rows()
+            clear()
+            spill()
 
-        pairs = (self._usual, self._run(pad_with_rows)), (self._run(clear_rows), self._run(swap))
-        self._variants = [(one, other) for one, other in pairs if one and other]
+        recording = self._recording
+        libraries = [output.library for output in recording.results.outputs]
+        libraries += [copy.library for copy in recording.written.values()]
+        libraries += [library for library, _ in self._state]
+        verdict: bool | None = True
+        for alter, other in ((spill, keep), (swap, clear)):
+            first = self._run(alter, cut=True)
+            if first is None or (second := self._run(other, cut=True)) is None:
+                verdict = None
+            elif not all(
+                library.equal(*pair)
+                for library, *pair in zip(libraries, first, second, strict=True)
+            ):
+                return False
+        return verdict
 
-    def compare(self, result: Any, ran_other_code: bool) -> None:
-        """Takes the plain call's result, and teaches the graph's outputs their axes."""
-        recording, leaves = self._recording, self._call.leaves
-        outputs, plain = recording.results.outputs, dict[int, Any]()
-        _pair(result, self._result, plain)
-        self._bridge.hand_over()
-        expected = [out.library.to_numpy(plain[id(out)])[0] for out in outputs]
-        for output, values in zip(outputs, expected, strict=True):
-            self._learn_axes(output, values.shape)
-        arrays = [(copy.library, leaves[copy.leaf]) for copy in recording.written.values()]
-        expected += [library.to_numpy(array)[0] for library, array in (*arrays, *self._state)]
-        foreign = recording.keepalive is not None
-        share = 1 - (self._call.rows or 0) / (self._call.bucket or 1)
-        for index, values in enumerate(expected):
-            part = corner(values.shape)
-            got, rounding = self._usual[index]
-            if not _close(got[part], values, rounding if foreign else 0, share):
-                raise Disagreement("a padded replay gave other values than the function did")
-            for one, other in self._variants:
-                if one[index][0][part].tobytes() != other[index][0][part].tobytes():
-                    raise Disagreement("the results of real rows depend on the padding")
-        if ran_other_code:
-            self._verified.apart.add(self._call.rows or 0)
-        elif self._informative:
-            self._verified.independent = True
-            self._verified.lengths.add(self._call.rows or 0)
 
-    def _learn_axes(self, output: Any, shape: tuple[int, ...]) -> None:
-        rows, bucket, padded = self._call.rows or 0, self._call.bucket or 1, output.layout.shape
-        cuts = {
-            axis: n // bucket for axis, n in enumerate(padded) if shape[axis : axis + 1] != (n,)
-        }
-        known, output.cuts = output.cuts, output.cuts or cuts
-        whole = all(padded[axis] % bucket == 0 for axis in cuts)
-        if not whole or (output.shape_for(rows) or padded) != shape or (known and known != cuts):
-            raise Disagreement(f"a result's shape is {shape}, and {padded} with padding")
+def _repeat_in_padding(copy: Input, source: Any) -> None:
+    whole = copy.whole()
+    for axis in copy.padded:
+        shape, length = list(source.shape), source.shape[axis]
+        shape[axis] = count = min(length, whole.shape[axis] - length)
+        region = list(corner(tuple(shape)))
+        region[axis] = slice(length, length + count)
+        if count:
+            copy.library.copy_into(whole, tuple(region), copy.library.clone(source, tuple(shape)))
 
 
 def _written_state(recording: Recording, verified: Verified) -> list[Any]:
     """Picks the program's arrays that a graph may write, if they are all that it may."""
+    if recording.writes.within([]):
+        return []
     arrays = [(library, array) for library, ref in verified.state if (array := ref()) is not None]
     written = [each for each in arrays if any(map(recording.writes.overlap, spans_of([each])))]
     if not recording.writes.within(spans_of(written)):
@@ -167,37 +300,21 @@ def _written_state(recording: Recording, verified: Verified) -> list[Any]:
     return written
 
 
-def _pair(plain: Any, padded: Any, arrays: dict[int, Any]) -> None:
-    """Finds the plain result's array for each Output of the padded one."""
-    if plain is padded:
+def _pair(own: Any, padded: Any, arrays: dict[int, Any]) -> None:
+    """Finds the plain call's own array for each Output of the padded result."""
+    if own is padded:
         return
-    if library_of(plain) is not None and getattr(padded, "library", None) is library_of(plain):
-        if padded.library.layout(plain).traits == padded.layout.traits:
-            arrays[id(padded)] = plain
+    own = plain(own) if type(own) is Size else own
+    if library_of(own) is not None and getattr(padded, "library", None) is library_of(own):
+        if padded.library.layout(own).traits == padded.layout.traits:
+            arrays[id(padded)] = own
             return
-    elif type(plain) is type(padded):
-        one, other = tree.take_apart(plain), tree.take_apart(padded)
+    elif type(own) is type(padded):
+        one, other = tree.take_apart(own), tree.take_apart(padded)
         if one is not None and other is not None and one[0] == other[0]:
             for parts in zip(one[1], other[1], strict=True):
                 _pair(*parts, arrays)
             return
-        if one is None and tree.bits(plain) == tree.bits(padded):
+        if one is None and tree.bits(own) == tree.bits(padded):
             return
     raise Disagreement("a result that is no array depends on the length of the batch")
-
-
-def _close(got: NDArray[Any], expected: NDArray[Any], rounding: float, share: float) -> bool:
-    """A library may sum in another order for a longer batch, which only rounding shows. That leaves
-    the norm alone, unlike a factor made of the batch's length, of which `share` is padding."""
-    if got.tobytes() == expected.tobytes() or not rounding:
-        return got.tobytes() == expected.tobytes()
-    got, expected = (
-        each.astype(np.result_type(each, "f4") if each.dtype.kind != "V" else "f4")
-        for each in (got, expected)
-    )
-    finite = np.isfinite(expected)
-    scale = float(np.abs(expected[finite]).max(initial=0))
-    if not np.allclose(got, expected, 0, scale * math.sqrt(rounding), equal_nan=True):
-        return False
-    norms = (np.square(np.abs(each[finite]), dtype="f8").sum() ** 0.5 for each in (got, expected))
-    return math.isclose(*norms, rel_tol=share / 4)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
 
 from xpuruntime._executor import tree
 from xpuruntime._executor.call import Call
+from xpuruntime._executor.cuts import ALIKE, Rule, declared_axes, rules_for
 from xpuruntime._executor.inputs import Input, stage
-from xpuruntime._executor.results import batched, check_batched
 from xpuruntime._frameworks.library import Framework, Library, Span
 from xpuruntime._frameworks.registry import library_of
 from xpuruntime._frameworks.streams import Bridge
@@ -27,7 +28,7 @@ def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any])
 
 def run(call: Call, runner: Runner = _call, lasting: Lasting = lambda _: False) -> Any:
     """A function that expects padding gets it. Streams are ordered as they are around a replay."""
-    stream, pads = call.stream, call.bucket is not None and call.options.expects_padding
+    stream, pads = call.stream, bool(call.bucket) and call.options.expects_padding
     bridge = Bridge(stream, () if stream.is_capturing else call.frameworks())
     if bridge.idle and not pads:
         return runner(call.fn, call.args, call.kwargs)
@@ -97,19 +98,27 @@ def _cut_back(result: Any, call: Call, lasting: Lasting, originals: dict[int, An
     places = call.options.batch_outputs
     made = {id(leaf): leaf for leaf in call.leaves if library_of(leaf) is None} | originals
 
-    def cut(_: Library, array: Any) -> Any:
-        return array[: call.rows] if call.padded and array.shape[:1] == (call.bucket,) else array
+    def cut(rule: Rule, library: Library, array: Any) -> Any:
+        try:
+            axes = declared_axes(whole := tuple(array.shape), call, rule)
+        except ValueError:
+            return array
+        shape = tuple(call.lengths[axes[a]] if a in axes else n for a, n in enumerate(whole))
+        if shape[1:] != whole[1:]:
+            return library.clone(array, shape)
+        return array if shape == whole else array[: shape[0]]
 
-    def cut_all(value: Any) -> Any:
+    def cut_all(value: Any, rule: Rule | None) -> Any:
+        if rule is None:
+            return value
         # An ordinary object may be the program's, with arrays of any shape.
         leaves: list[Any] = []
         tree.split(value, leaves, [])
         for array in filter(library_of, leaves):
-            check_batched(tuple(array.shape), call)
-        return _map_arrays(value, cut, lasting, made)
+            declared_axes(tuple(array.shape), call, rule)
+        return _map_arrays(value, functools.partial(cut, rule), lasting, made)
 
     if places is None or library_of(result) or (opened := tree.take_apart(result)) is None:
-        return cut_all(result) if places is None or batched([(0,)], places)[0] else result
+        return cut_all(result, ALIKE if places is None else rules_for([(0,)], places)[0])
     shell, parts = opened
-    listed = zip(parts, batched(shell.names(), places), strict=True)
-    return shell.build([cut_all(part) if chosen else part for part, chosen in listed])
+    return shell.build(list(map(cut_all, parts, rules_for(shell.names(), places))))

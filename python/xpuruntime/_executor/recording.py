@@ -133,14 +133,14 @@ class Recording:
         }
         state, opaque = spans_of(observer.arrays()), bool(graph._foreign_operations())
         self._state = frozenset(span for span in state if span[0] != span[1])
-        self._transparent, self._changed, self._earlier = False, Spans(), Spans(state)
+        self.transparent, self._changed, self._earlier = False, Spans(), Spans(state)
         self._state_uses = [use for use in uses if self._earlier.overlap(use.span)]
         if keepalive is not None:
             self.frameworks |= keepalive.frameworks
             only_foreign = all(node.kind == "foreign" for node in graph.nodes)
-            self._transparent = keepalive.transparent and only_foreign
+            self.transparent = keepalive.transparent and only_foreign
             opaque = not keepalive.transparent
-            if keepalive.conditions and not self._transparent:
+            if keepalive.conditions and not self.transparent:
                 raise CaptureError(
                     "capture: a tensor's value is tested on the host, beside work that may write "
                     "it unseen; keep the test on the GPU"
@@ -153,7 +153,7 @@ class Recording:
             keepalive.replayed = self.space.released  # which follows every replay anyway
         # An address in an integer, or in a kernel that is not PyTorch's, may be any array's.
         exposed = [each for each in observer.arrays() if each[0] is not BUFFERS]
-        if not self._transparent:
+        if not self.transparent:
             uses += [Use(span, True, False) for span in (state if opaque else spans_of(exposed))]
 
         self._pointed_at: set[int] = set()
@@ -181,7 +181,7 @@ class Recording:
         start, end = span = copy.span()
         copy.changed = self._changed.overlap(span)
         _, exposed = copy.library.sharing(copy.block.memory)
-        if exposed and not self._transparent:
+        if exposed and not self.transparent:
             return True  # its address was taken, so a kernel may do anything with it
         touching = [use for use in uses if Spans([use.span]).overlap(span)]
         if not exposed and any(use.hidden for use in touching):
@@ -270,12 +270,13 @@ class Recording:
             for leaf, copy in self.written.items():
                 copy.store(leaves[leaf])
             given = [*leaves, *call.containers, *wanted]
+            lengths = call.lengths if call.padded else None
             try:
-                return self.results.build(given, call.rows, copied)
+                return self.results.build(given, lengths, copied)
             except Exception as error:
                 if not self.space.made_room_for(error):
                     raise
-            return self.results.build(given, call.rows, copied)
+            return self.results.build(given, lengths, copied)
         finally:
             bridge.take_back()
             self.space.release(stream)

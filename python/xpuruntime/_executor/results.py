@@ -5,15 +5,16 @@ from __future__ import annotations
 import copy
 import gc
 import types
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from xpuruntime._executor import tree
 from xpuruntime._executor.call import Call, overlapping
+from xpuruntime._executor.cuts import ALIKE, Cut, Cuts, Rule, declared_axes, rules_for
 from xpuruntime._executor.inputs import Input
-from xpuruntime._executor.options import Place
+from xpuruntime._executor.options import Follows, Lengths, Place
 from xpuruntime._executor.storage import ALIGNMENT, Block
-from xpuruntime._frameworks.library import Library, Span, spans_of
+from xpuruntime._frameworks.library import Layout, Library, Span, spans_of
 from xpuruntime._frameworks.registry import library_of
 from xpuruntime._numpy import np
 from xpuruntime._state.observer import Observer
@@ -33,7 +34,7 @@ class Output:
     def __init__(self, array: Any, library: Library, register: int) -> None:
         self.library, self.register, self.layout = library, register, library.layout(array)
         self.span, self.address = library.span(array), library.address(array)
-        self.cuts: dict[int, int] = {}  # the axes that follow the batch, with their items a row
+        self.cuts: Cuts | None = None  # how its axes follow the lengths
         self.block: Block | None = None
         self.offset = 0
         self.given: int | None = None
@@ -41,13 +42,15 @@ class Output:
         self.is_given = False  # it is that very array
         self.is_state = False  # which is the program's, and not an argument
 
-    def shape_for(self, rows: int | None) -> tuple[int, ...] | None:
-        """Returns its shape in a call, if that is not the graph's."""
-        if not self.cuts or rows is None:
-            return None
-        whole = self.layout.shape
-        shape = tuple(self.cuts[a] * rows if a in self.cuts else n for a, n in enumerate(whole))
-        return None if shape == whole else shape
+    def cut_for(self, lengths: Lengths | None) -> Cut | None:
+        """Returns its real items in a padded call, unless that is all of them."""
+        cut = None if self.cuts is None or lengths is None else self.cuts.at(lengths)
+        return None if cut is None or cut.shape == self.layout.shape else cut
+
+    def copy(self, given: Sequence[Any], lengths: Lengths | None) -> Any:
+        """Copies it from the graph's memory."""
+        whole, cut = self.as_captured(given), self.cut_for(lengths)
+        return self.library.clone(whole) if cut is None else cut.take(self.library, whole)
 
     def as_captured(self, given: Sequence[Any]) -> Any:
         """Returns its memory in the graph, padding included."""
@@ -56,11 +59,13 @@ class Output:
         assert self.given is not None
         return self.within(given[self.given], None)
 
-    def within(self, array: Any, shape: tuple[int, ...] | None) -> Any:
+    def within(self, array: Any, cut: Cut | None) -> Any:
         """Returns its place in a given array, or None if it reaches into the padding."""
-        layout = self.layout if shape is None else self.layout._replace(shape=shape)
+        layout = self.layout if cut is None else self.layout._replace(shape=cut.shape)
         if self.is_given and layout.shape == array.shape:
             return array
+        if cut is not None and not cut.is_corner:
+            return None
         library = self.library
         address, (start, end) = library.address(array) + self.given_offset, library.span(array)
         first, last = layout.span(address)
@@ -85,10 +90,10 @@ class Results:
         self._copies: list[int] = []
         self._steps: list[tuple[int, tree.Shell, list[int]]] = []
         builder = _Builder(self, call, given, inputs, observer)
-        if call.bucket is not None and call.options.expects_padding:
+        if call.bucket and call.options.expects_padding:
             self._result = builder.add_batched(result, call.options.batch_outputs)
         else:
-            self._result = builder.add(result, False)
+            self._result = builder.add(result, None)
         self.blocks = builder.find_blocks()
         own = [output for output in self.outputs if output.given is None]
         self._groups = overlapping(own)
@@ -104,20 +109,20 @@ class Results:
             registers[output.register] = output
         return self._assemble(registers, given)
 
-    def build(self, given: Sequence[Any], rows: int | None, copied: bool) -> Any:
-        """Returns a call's result, once its work is queued."""
+    def build(self, given: Sequence[Any], lengths: Lengths | None, copied: bool) -> Any:
+        """Returns a call's result, once its work is queued. Only a padded one gives `lengths`."""
         registers = self._registers.copy()
         for group in self._groups:
-            if len(group) == 1 or not copied or any(set(each.cuts) - {0} for each in group):
+            if len(group) == 1 or not copied or not _stay_together(group, lengths):
                 for output in group:
-                    registers[output.register] = _from_block(output, rows, copied)
+                    registers[output.register] = _from_graph(output, given, lengths, copied)
             else:
-                _copy_together(group, rows, registers)
+                _copy_together(group, lengths, registers)
         for output in self._given:
             assert output.given is not None
-            array = output.within(given[output.given], output.shape_for(rows))
+            array = output.within(given[output.given], output.cut_for(lengths))
             if array is None:
-                array = _from_block(output, rows, copied)
+                array = _from_graph(output, given, lengths, copied)
             elif output.is_state and copied:
                 array = output.library.clone(array)
             registers[output.register] = array
@@ -133,15 +138,24 @@ class Results:
         return registers[self._result]
 
 
-def _from_block(output: Output, rows: int | None, copied: bool) -> Any:
-    block, shape = output.block, output.shape_for(rows)
-    assert block is not None
-    if copied or (shape is not None and set(output.cuts) != {0}):
-        return output.library.clone(block.view(output.offset, output.layout), shape)
-    return block.new_view(output.offset, output.layout._replace(shape=shape or output.layout.shape))
+def _from_graph(output: Output, given: Sequence[Any], lengths: Lengths | None, copied: bool) -> Any:
+    if copied or output.block is None or not _stay_together([output], lengths):
+        return output.copy(given, lengths)
+    return output.block.new_view(output.offset, _first_rows(output, lengths))
 
 
-def _copy_together(group: list[Output], rows: int | None, registers: list[Any]) -> None:
+def _stay_together(group: list[Output], lengths: Lengths | None) -> bool:
+    """Says whether cutting leaves no gaps, so that views of the graph's arrays will do."""
+    cuts = (output.cut_for(lengths) for output in group)
+    return all(cut is None or cut.is_first_rows for cut in cuts)
+
+
+def _first_rows(output: Output, lengths: Lengths | None) -> Layout:
+    cut = output.cut_for(lengths)
+    return output.layout if cut is None else output.layout._replace(shape=cut.shape)
+
+
+def _copy_together(group: list[Output], lengths: Lengths | None, registers: list[Any]) -> None:
     """Makes new arrays that overlap as these do."""
     first, library = group[0], group[0].library
     assert first.block is not None
@@ -152,10 +166,8 @@ def _copy_together(group: list[Output], rows: int | None, registers: list[Any]) 
     start = library.address(made) + skew
     library.copy(library.window(made, start, size), source)
     for output in group:
-        layout = output.layout._replace(shape=output.shape_for(rows) or output.layout.shape)
-        registers[output.register] = library.window(
-            made, start + output.address - first.span[0], layout
-        )
+        address = start + output.address - first.span[0]
+        registers[output.register] = library.window(made, address, _first_rows(output, lengths))
 
 
 class _Builder:
@@ -170,20 +182,20 @@ class _Builder:
         self._results, self._call, self._given, self._observer = results, call, given, observer
         self._inputs = {copy.leaf: copy for copy in inputs}
         self._indices = {id(each): index for index, each in reversed(list(enumerate(given)))}
-        self._known: dict[tuple[int, bool], int | None] = {}
+        self._known: dict[tuple[int, Rule | None], int | None] = {}
         self._arrays: list[tuple[Output, Any]] = []
         self._state: list[tuple[Span, Library, Any]] | None = None
 
-    def add_batched(self, result: Any, places: tuple[Place, ...] | None) -> int:
+    def add_batched(self, result: Any, places: Mapping[Place, Follows | None] | None) -> int:
         opened = None if library_of(result) or places is None else tree.take_apart(result)
         if opened is None:
-            return self.add(result, places is None or batched([(0,)], places)[0])
-        cuts = batched(opened[0].names(), places or ())
+            return self.add(result, ALIKE if places is None else rules_for([(0,)], places)[0])
+        cuts = rules_for(opened[0].names(), places or {})
         parts = [self.add(part, cut) for part, cut in zip(opened[1], cuts, strict=True)]
         self._results._steps.append((register := self._register(None), opened[0], parts))
         return register
 
-    def add(self, value: Any, cut: bool) -> int:
+    def add(self, value: Any, cut: Rule | None) -> int:
         if type(value) in PLAIN:
             return self._register(value)
         if (key := (id(value), cut)) in self._known:
@@ -198,7 +210,7 @@ class _Builder:
         self._results._registers.append(value)
         return len(self._results._registers) - 1
 
-    def _add_new(self, value: Any, cut: bool) -> int:
+    def _add_new(self, value: Any, cut: Rule | None) -> int:
         results, node = self._results, self._observer.lasting(value)
         if (library := library_of(value)) is not None:
             return self._add_array(value, library, cut)
@@ -238,12 +250,12 @@ class _Builder:
         self._results.wanted.append(value)
         return len(self._given) + len(self._results.wanted) - 1
 
-    def _add_array(self, array: Any, library: Library, cut: bool) -> int:
+    def _add_array(self, array: Any, library: Library, cut: Rule | None) -> int:
         library.check(array, self._call.device, is_result=id(array) not in self._indices)
         output = Output(array, library, self._register(None))
         if cut:
-            check_batched(output.layout.shape, self._call)
-            output.cuts = {0: 1}
+            shape = output.layout.shape
+            output.cuts = Cuts.declared(shape, declared_axes(shape, self._call, cut))
         self._results.outputs.append(output)
         if not self._find_in_arguments(output, array) and not self._find_in_state(output, array):
             self._arrays.append((output, array))
@@ -299,25 +311,6 @@ def _make_view_of(output: Output, array: Any, whole: Any, index: int) -> None:
 
 def _contains(outer: Span, inner: Span) -> bool:
     return outer[0] <= inner[0] < inner[1] <= outer[1]
-
-
-def batched(names: list[tuple[Any, ...]], places: tuple[Place, ...]) -> list[bool]:
-    """Says of each of a result's items whether `batch_outputs` lists it."""
-    for place in places:
-        if not any(place in each for each in names):
-            raise ValueError(
-                f"graphed call: batch_outputs lists {place!r}, but the result's items are "
-                f"{[each[-1] for each in names]}"
-            )
-    return [any(place in each for place in places) for each in names]
-
-
-def check_batched(shape: tuple[int, ...], call: Call) -> None:
-    if shape[:1] != (call.bucket,):
-        raise ValueError(
-            f"graphed call: an output of shape {shape} cannot be cut back from the "
-            f"bucket's {call.bucket} rows; list only the batched outputs in batch_outputs"
-        )
 
 
 def _cannot_rebuild(value: object, why: str) -> CaptureError:

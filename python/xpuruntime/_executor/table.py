@@ -11,8 +11,9 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import math
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from types import CodeType
 from typing import Any
 
@@ -20,6 +21,7 @@ from xpuruntime import _go, _shortage
 from xpuruntime._executor import plain
 from xpuruntime._executor.budget import Budget
 from xpuruntime._executor.call import Call
+from xpuruntime._executor.options import Lengths
 from xpuruntime._executor.padding import Verified
 from xpuruntime._executor.recording import Recording
 from xpuruntime._executor.storage import Workspace
@@ -62,6 +64,8 @@ class Replay(_Entry):
     arguments: str
     # It goes with the first of these to go. Once it is in a table, they are weak references.
     owners: list[object]
+    bucket: Lengths = ()
+    key_in_any_bucket: Hashable = None
     verified: Verified | None = None  # if its padding must be tested
     digest: list[object] | None = None  # until a second capture has given the same
 
@@ -93,6 +97,15 @@ class Table:
 
     def graphs(self, space: Workspace | None = None) -> list[Replay]:
         return [e for e in self.all() if type(e) is Replay and space in (None, e.recording.space)]
+
+    def in_other_buckets(self, call: Call) -> Iterator[Replay]:
+        """Yields the graphs that differ from a call in nothing else, the smallest first."""
+        key = call.key_in_any_bucket() if call.bucket else object()
+        graphs = [
+            e for e in self.graphs() if e.bucket != call.bucket and e.key_in_any_bucket == key
+        ]
+        graphs.sort(key=lambda entry: math.prod(entry.bucket))
+        return (entry for entry in graphs if entry.guards.check(call.leaves) is not None)
 
     def clear(self) -> None:
         self.entries, self._spaces, self.outlived = {}, {}, {}

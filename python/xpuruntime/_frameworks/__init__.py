@@ -3,6 +3,7 @@
 None is ever imported here: one that the user has not imported has no work to capture. So import a
 library's folder only once the library is imported. Each part imports only from those above it.
 
+sizes      notes what a run does with the sizes of its arrays
 library    the interface to one library's arrays, settings, streams and memory
 buffers    our own Buffers behind that interface
 waits      has captures and waits for the whole device take turns

@@ -53,6 +53,9 @@ class Buffers(Library):
     def copy(self, target: Buffer, source: Buffer) -> None:
         current_stream().copy(target, source)
 
+    def copy_into(self, target: Buffer, region: tuple[slice, ...], source: Buffer) -> None:
+        current_stream().copy(target, source, dst_region=region)
+
     def fill(self, array: Buffer, value: Any) -> None:
         current_stream().fill(array, value)
 

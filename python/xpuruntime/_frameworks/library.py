@@ -5,10 +5,12 @@ from __future__ import annotations
 import abc
 import bisect
 import contextlib
+import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from xpuruntime._frameworks.sizes import SizeLog
 from xpuruntime._numpy import np
 from xpuruntime.errors import CaptureError
 
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 # The addresses of an array's first byte, and of the one after its last.
 Span = tuple[int, int]
 Read = Callable[[Any], Any]
+# Has the runs inside it tell a log what they do with sizes.
+SizeFollower = Callable[[SizeLog], contextlib.AbstractContextManager[object]]
 
 # The handle that the frameworks give CUDA's legacy stream.
 LEGACY = 0
@@ -88,17 +92,28 @@ class Layout(NamedTuple):
         return tuple(listed)
 
     def repacked(self, shape: tuple[int, ...]) -> Layout:
-        """Returns a compact layout with the same order, whose first axis may be longer."""
-        order = self.order()
+        """Returns a compact layout with the same order, whose axes may be longer."""
+        order = list(self.order())
         if shape == self.shape and all(factor < 2 for _, factor in order):
             return self
+        for axis in reversed(range(len(shape))):
+            if self.shape[axis] <= 1:  # it has no place yet, and gets the one of C's order
+                outer = (at for at, (other, _) in enumerate(order) if other < axis)
+                order.insert(next(outer, len(order)), (axis, 1))
         strides, dense = list(self.strides), self.itemsize
         for axis, factor in order:
             strides[axis] = dense * factor
             dense = strides[axis] * shape[axis] or dense
-        if shape and self.shape[0] <= 1:
-            strides[0] = dense
         return self._replace(shape=shape, strides=tuple(strides))
+
+
+class Deviation(NamedTuple):
+    """How an array differs from an expected one, where that is finite."""
+
+    error: float  # the largest, which is infinite if they differ anywhere else
+    largest: float  # of the expected items
+    norms: tuple[float, float]
+    rounding: float  # the relative error of one, which integers lack
 
 
 def misplaced(what: str, place: object, device: Device) -> CaptureError:
@@ -147,6 +162,9 @@ class Library(abc.ABC):
     @abc.abstractmethod
     def copy(self, target: Any, source: Any) -> None: ...
 
+    def copy_into(self, target: Any, region: tuple[slice, ...], source: Any) -> None:
+        self.copy(target[region], source)
+
     @abc.abstractmethod
     def fill(self, array: Any, value: Any) -> None: ...
 
@@ -168,6 +186,23 @@ class Library(abc.ABC):
     @abc.abstractmethod
     def to_numpy(self, array: Any) -> tuple[NDArray[Any], float]:
         """Returns its values, and the relative error of one rounding, which integers lack."""
+
+    def equal(self, one: Any, other: Any) -> bool:
+        """Says whether two arrays of one shape and dtype have the same bits."""
+        return self.to_numpy(one)[0].tobytes() == self.to_numpy(other)[0].tobytes()
+
+    def deviation(self, got: Any, expected: Any) -> Deviation:
+        (got, _), (expected, rounding) = self.to_numpy(got), self.to_numpy(expected)
+        if not rounding:
+            return Deviation(math.inf, 0, (0, 0), 0)
+        wide = "c16" if got.dtype.kind == "c" else "f8"
+        got, expected = got.astype(wide), expected.astype(wide)
+        finite = np.isfinite(expected)
+        alike = np.array_equal(got[~finite], expected[~finite], equal_nan=True)
+        got, expected = got[finite], expected[finite]
+        error, largest = (float(np.abs(each).max(initial=0)) for each in (got - expected, expected))
+        norms = float(np.linalg.norm(got)), float(np.linalg.norm(expected))
+        return Deviation(error if alike else math.inf, largest, norms, rounding)
 
     def sharing(self, memory: Any) -> tuple[bool, bool]:
         """Says whether other arrays view some memory, and whether its address may be known to
@@ -260,6 +295,10 @@ class Framework(Library):
     def runs_compiled(self, frame: FrameType) -> bool:
         """Says whether a frame stands for Python code that it runs in another form."""
         return False
+
+    def size_follower(self, codes: list[CodeType], kinds: set[type]) -> SizeFollower | None:
+        """Returns one if it would miss nothing that some code does, with state of some types."""
+        return None
 
     def settings(self) -> dict[str, Callable[[], Any]]:
         """Returns what reads each switch that changes what its calls do."""

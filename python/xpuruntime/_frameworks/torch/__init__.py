@@ -9,6 +9,7 @@ private_pool  the memory that it sets aside for graphs
 capture       its side of one capture: the random numbers and what to keep
 settings      its switches, and which of its modules hold the program's state
 exchange      tensors of any layout and dtype, to and from NumPy's arrays and Buffers
+sizes         hands a run sizes that tell how they are used
 library       its arrays, streams and memory, behind the common interface
 """
 

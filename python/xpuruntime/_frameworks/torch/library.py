@@ -4,13 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import operator
 import weakref
 from collections.abc import Callable, Hashable, Sequence
+from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from xpuruntime import _core
-from xpuruntime._frameworks.library import Framework, Layout, Read, Span, corner, misplaced
+from xpuruntime._frameworks.library import (
+    Deviation,
+    Framework,
+    Layout,
+    Read,
+    SizeFollower,
+    Span,
+    corner,
+    misplaced,
+)
 from xpuruntime._frameworks.torch import (
     allocator,
     check_version,
@@ -18,6 +29,7 @@ from xpuruntime._frameworks.torch import (
     is_supported,
     patches,
     settings,
+    sizes,
     torch,
     wrap_stream,
 )
@@ -45,8 +57,13 @@ def _grad(tensor: Any) -> Any:
     return None if grad is None else _place(grad) if is_dense(grad) else grad._cdata
 
 
+def _as_uint8(tensor: Any) -> Any:
+    flat = tensor.detach().resolve_conj().resolve_neg().contiguous()
+    return flat.as_strided((flat.numel(),), (1,)).view(torch.uint8)
+
+
 def _bytes(tensor: Any) -> bytes:
-    return bytes(tensor.detach().reshape(-1).contiguous().view(torch.uint8).numpy())
+    return bytes(_as_uint8(tensor).numpy())
 
 
 class Torch(Framework):
@@ -149,6 +166,21 @@ class Torch(Framework):
         wide = array.float() if array.element_size() < 4 else array
         return wide.cpu().numpy().copy(), torch.finfo(array.dtype).eps
 
+    def equal(self, one: Any, other: Any) -> bool:
+        return not one.numel() or bool(torch.equal(_as_uint8(one), _as_uint8(other)))
+
+    def deviation(self, got: Any, expected: Any) -> Deviation:
+        """Results can be far too large to bring to the host."""
+        if got.is_floating_point() and got.element_size() > 1:
+            got, expected = got.detach(), expected.detach()
+            wide = torch.promote_types(got.dtype, torch.float32)
+            norm = functools.partial(torch.linalg.vector_norm, dtype=wide)
+            found = [norm(got - expected, math.inf), norm(expected, math.inf)]
+            error, largest, *norms = torch.stack([*found, norm(got), norm(expected)]).tolist()
+            if math.isfinite(error + sum(norms)):
+                return Deviation(error, largest, (norms[0], norms[1]), torch.finfo(got.dtype).eps)
+        return super().deviation(got, expected)
+
     def owner(self, array: Any, is_argument: bool) -> object:
         return array.untyped_storage() if has_memory(array) else array
 
@@ -193,6 +225,9 @@ class Torch(Framework):
 
     def object_probes(self, value: Any) -> Sequence[Read]:
         return (settings.script_state,) if issubclass(type(value), torch.jit.ScriptModule) else ()
+
+    def size_follower(self, codes: list[CodeType], kinds: set[type]) -> SizeFollower | None:
+        return sizes.Following if sizes.can_follow(codes, kinds) else None
 
     def settings(self) -> dict[str, Callable[[], Any]]:
         return settings.switches() if is_supported() else {}
