@@ -32,6 +32,9 @@ class GraphExecutor(Generic[Result]):
     cannot be captured, runs directly with one warning. So do calls that no graph fits, silently,
     while graphs are not being used again. `explain()` says why.
 
+    Given a `torch.nn.Module`, it is a Module too, whose other attributes are the original's. Under
+    autograd it replays a graph of the backward pass as well, and `fn` may be a whole training step.
+
     As a method, each instance has graphs and counts of its own, and positions leave out `self`.
 
     Args:
@@ -59,6 +62,11 @@ class GraphExecutor(Generic[Result]):
 
     # All that the state of a function which calls this one includes of it.
     _program_attributes = ("_fn",)
+
+    def __new__(cls, fn: object = None, *args: Any, **kwargs: Any) -> GraphExecutor[Result]:
+        nn = sys.modules.get("torch.nn")
+        is_module = cls is GraphExecutor and nn is not None and isinstance(fn, nn.Module)
+        return super().__new__(_module_class() if is_module else cls)
 
     def __init__(
         self,
@@ -193,6 +201,18 @@ class GraphExecutor(Generic[Result]):
                 ) from None
             instances.setdefault(key, (watch, self._new_cache(method)))
         return instances[key][1]
+
+
+@functools.cache
+def _module_class() -> Any:
+    """Returns the class of a graphed Module, which only a program that has PyTorch can define."""
+    from xpuruntime._frameworks.torch.module import ModuleProxy
+
+    class GraphedModule(GraphExecutor[Any], ModuleProxy):
+        _own_attributes = ("_fn", "_options", "_cache", "_instances")
+
+    GraphedModule.__qualname__ = GraphedModule.__name__
+    return GraphedModule
 
 
 def _name_of(fn: object) -> str:

@@ -331,9 +331,9 @@ class GraphCapture(_core.Graph):
     def _body(self, graph: int, call: object, flag: Buffer, *, loop: bool) -> Generator[None]:
         self._unentered.pop(call, None)
         _go.begin_body(graph, flag._id, loop)
-        session = self._session if loop else None
+        session = self._session
         try:
-            with contextlib.nullcontext() if session is None else session.loop():
+            with contextlib.nullcontext() if session is None else session.body(loop):
                 yield
         except BaseException:
             with contextlib.suppress(XpuRuntimeError):

@@ -267,7 +267,7 @@ def on_side_stream(torch, x):
 
 
 TORCH_REFUSALS = {
-    "autograd": lambda torch, x, host, _: x.clone().requires_grad_() * 2,
+    "sets the seed": lambda torch, x, host, _: torch.manual_seed(0),
     "value to the host": lambda torch, x, host, _: x.sum().item(),
     "_to_copy.default brings": lambda torch, x, host, _: x.cpu(),
     "nonzero": lambda torch, x, host, _: x.nonzero(),

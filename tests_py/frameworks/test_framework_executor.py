@@ -251,17 +251,9 @@ def test_cuda_tensors_on_the_host_run_directly(torch):
         assert xr.graphed(lambda x: x + 1)(torch.ones(2)).tolist() == [2, 2]
 
 
-def test_autograd_and_unusual_tensors_run_directly(device):
+def test_unusual_tensors_run_directly(device):
     torch = require("torch")
-    model, x = torch.nn.Linear(2, 2).to(device.kind), torch.ones(2, device=device.kind)
-    with pytest.warns(RuntimeWarning, match="needs autograd"):
-        assert xr.graphed(lambda x: x * 2)(x.clone().requires_grad_()).requires_grad
-    with pytest.warns(RuntimeWarning, match=r"aten\..* needs autograd"):
-        xr.graphed(model)(x).sum().backward()
-    step = xr.graphed(lambda x: model(x).sum().backward())
-    with pytest.warns(RuntimeWarning, match="needs autograd"):
-        step(x), step(x)
-    assert model.bias.grad.tolist() == [3, 3]
+    x = torch.ones(2, device=device.kind)
     with pytest.warns(RuntimeWarning, match="sparse"):
         assert xr.graphed(lambda x: x * 2)(x.to_sparse()).to_dense().tolist() == [2, 2]
 

@@ -7,8 +7,10 @@ cuts       where the real items lie in a padded result
 storage    the memory that graphs take their inputs from and leave their outputs in
 inputs     copies arguments in and out
 results    rebuilds what the function returned
-recording  one captured graph
 plain      calls the function itself
+capture    runs code inside a capture
+training   backward passes, and what else autograd needs of a replay
+recording  one captured graph
 survey     for which other lengths the function would do the same
 padding    tests whether padding changes a result
 budget     how often it is worth trying to capture

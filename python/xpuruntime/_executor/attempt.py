@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
-from collections.abc import Callable
-from typing import Any
+import functools
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any
 
 from xpuruntime._executor import table
 from xpuruntime._executor.budget import Budget
 from xpuruntime._executor.call import Call, Handed, changes_argument
-from xpuruntime._executor.journal import cause_of
+from xpuruntime._executor.journal import cause_of, remedy_for
 from xpuruntime._executor.padding import Verified
 from xpuruntime._executor.recording import Recording
 from xpuruntime._executor.storage import Workspace
@@ -19,8 +21,12 @@ from xpuruntime._frameworks.registry import loaded
 from xpuruntime._frameworks.session import Session
 from xpuruntime._state.causes import Cause
 from xpuruntime._state.effects import Change
-from xpuruntime._state.nodes import spell
+from xpuruntime._state.nodes import names_in, spell
 from xpuruntime._state.observer import Abandoned, Lesson, Observer, site_naming
+
+if TYPE_CHECKING:
+    from xpuruntime._executor.training.attempt import Autograd
+    from xpuruntime._executor.training.usage import Usage
 
 
 class Verdict(enum.Enum):
@@ -38,13 +44,20 @@ class NoGraph(Exception):
 class Attempt:
     """Runs the function, captures it, or does one after the other."""
 
-    def __init__(self, call: Call, budget: Budget, earlier: Lesson) -> None:
+    def __init__(
+        self, call: Call, budget: Budget, earlier: Lesson, usages: dict[Hashable, Usage]
+    ) -> None:
         self.call, self.budget = call, budget
         for framework in loaded() if call.device.kind == "cuda" else ():
             framework.wrap_waits()  # before the snapshot, to which that would be a change
         classes = set(map(type, call.containers))
         self.observer = Observer(call.roots(), classes, call.frameworks(), earlier)
         self._arguments_changed = self._harmless = False
+        self.autograd: Autograd | None = None
+        if any(each.name == "torch" and each.is_supported() for each in loaded()):
+            from xpuruntime._executor.training import attempt
+
+            self.autograd = attempt.Autograd(call, self.observer, usages)
 
     def run(self) -> Any:
         """Makes the call for real."""
@@ -52,7 +65,8 @@ class Attempt:
 
     def _observe(self, fn: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         handed = Handed(args, kwargs)
-        result = self.observer.run(fn, args, kwargs, capturing=False)
+        run = functools.partial(self.observer.run, capturing=False)
+        result = (run if self.autograd is None else self.autograd.probed(run))(fn, args, kwargs)
         self._arguments_changed = handed.changed()
         return result
 
@@ -72,17 +86,24 @@ class Attempt:
             raise NoGraph(verdict, self._cause_of_change((lasting or changes)[0]))
         if observer.imported_a_framework:
             raise NoGraph(Verdict.INITIALISED, Cause("it imports a framework", "import it first"))
+        if self.autograd is not None and (cause := self.autograd.awaited()):
+            raise NoGraph(Verdict.INITIALISED, cause)
         self._harmless = True
 
     def _cause_of_change(self, change: Change) -> Cause:
+        remedy = "keep state in a device array and write it in place, or change it outside"
         return Cause(
             f"it changes `{spell(change.path)}`, which a replay would not",
-            "keep state in a device array and write it in place, or change it outside the function",
+            remedy_for(names_in(change.path), f"{remedy} the function"),
             site_naming(self.observer.codes, change.path, stores=True),
         )
 
     def capture(self, space: Workspace) -> Replay:
         """Leaves the program's state as it was, whether or not it raises."""
+        with contextlib.nullcontext() if self.autograd is None else self.autograd.capturing():
+            return self._capture(space)
+
+    def _capture(self, space: Workspace) -> Replay:
         call, observer = self.call, self.observer
         if observer.obstacle is not None:
             raise NoGraph(Verdict.STATEFUL, observer.obstacle)
@@ -105,12 +126,13 @@ class Attempt:
         arguments, which the function may keep where it kept the originals."""
         state = Spans(spans_of(self.observer.arrays()))
         keeps = any(state.overlap(each.span) for each in self.call.arrays if not each.in_place)
-        return self._harmless and self.observer.only_others_differ and not keeps
+        more = self.autograd is not None and self.autograd.has_history
+        return self._harmless and self.observer.only_others_differ and not (keeps or more)
 
     def _record(self, space: Workspace) -> Recording | tuple[Verdict, Cause]:
         with space.capturing():
             try:
-                return Recording(self.call, space, self.observer)
+                return Recording(self.call, space, self.observer, self.autograd)
             except BaseException as error:
                 self.observer.undo()
                 if not isinstance(error, (Exception, Abandoned)):
@@ -120,6 +142,8 @@ class Attempt:
     def _judge(self, error: BaseException) -> tuple[Verdict, Cause]:
         if self.observer.obstacle is not None:
             return Verdict.STATEFUL, self.observer.obstacle
+        if self.autograd is not None and (cause := self.autograd.awaited(error)):
+            return Verdict.INITIALISED, cause
         if table.made_room_for(error):
             cause = Cause("memory ran short in its capture", "free some, or use smaller batches")
             return Verdict.DISTURBED, cause._replace(site=cause_of(error).site)

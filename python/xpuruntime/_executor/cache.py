@@ -6,14 +6,14 @@ import gc
 import math
 import operator
 from collections.abc import Callable, Generator, Hashable
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from xpuruntime import _go, _interrupts
 from xpuruntime._executor import plain, table
 from xpuruntime._executor.attempt import Attempt, NoGraph, Verdict
 from xpuruntime._executor.budget import Budget
 from xpuruntime._executor.call import Call
-from xpuruntime._executor.journal import Journal, cause_of, describe, located
+from xpuruntime._executor.journal import Journal, cause_of, describe, located, remedy_for
 from xpuruntime._executor.options import Lengths, Roles
 from xpuruntime._executor.padding import Disagreement, Trial, Verified
 from xpuruntime._executor.recording import UNFIT
@@ -22,11 +22,14 @@ from xpuruntime._frameworks.library import Span, Spans, spans_of
 from xpuruntime._frameworks.registry import loaded
 from xpuruntime._state.causes import Cause
 from xpuruntime._state.guards import Guards
-from xpuruntime._state.nodes import spell
+from xpuruntime._state.nodes import names_in, spell
 from xpuruntime._state.observer import Lesson, site_naming
 from xpuruntime._state.writes import has_other_threads
 from xpuruntime.device import current_stream
 from xpuruntime.errors import CaptureError
+
+if TYPE_CHECKING:
+    from xpuruntime._executor.training.usage import Usage
 
 _T = TypeVar("_T")
 
@@ -42,6 +45,11 @@ _VARYING = Cause(
 )
 _UNKNOWN = Cause("it calls C code that might not bear being run twice", "none is needed")
 _NO_ROOM = Cause("its graph would hold more memory than is left", "use smaller batches")
+_RESERVED = Cause("an earlier call's backward pass was still to come", "none is needed")
+_TOO_MANY = Cause(
+    "the backward passes of several earlier calls were still to come",
+    "graph the loop that makes those calls",
+)
 _PAD = "give pad_value or batch_outputs, if the function is written for padding"
 _PAD_AXES = "pass a mask, give the pad_value that is harmless, or leave that axis out of buckets"
 
@@ -54,8 +62,8 @@ class _Exact(NamedTuple):
 class _Direct(Exception):
     """Has a call run the function itself, once the executor is free for other threads."""
 
-    def __init__(self, cause: Cause) -> None:
-        self.cause = cause
+    def __init__(self, cause: Cause, runner: plain.Runner = plain.just_call) -> None:
+        self.cause, self.runner = cause, runner
 
 
 class Cache:
@@ -78,6 +86,7 @@ class Cache:
             # Keys that need no run beforehand, each with the state that its last run began in.
             self._capture_first: dict[Hashable, Guards] = {}
             self._exact: dict[Hashable, _Exact] = {}  # by padded key, or None for all
+            self._usages: dict[Hashable, Usage] = {}  # of families whose results have a history
             self._last_key: Hashable = None
             self._lesson = Lesson()
 
@@ -112,8 +121,9 @@ class Cache:
                 return self._dispatch(call)
         except _Direct as direct:
             self._journal.note(_DIRECTLY, direct.cause)
+            runner = direct.runner
         self.direct_count += 1
-        return fn(*args, **kwargs) if call is None else table.run_yielding_memory(call)
+        return fn(*args, **kwargs) if call is None else table.run_yielding_memory(call, runner)
 
     def _describe(self, fn: Callable[..., Any], args: Any, kwargs: Any) -> Call:
         stream = current_stream()
@@ -160,6 +170,7 @@ class Cache:
     def _dispatch(self, call: Call, fresh: bool = False) -> Any:
         """`fresh` says that this very call has just been captured, in place of being run."""
         entries, missed, unfit = self.table.entries.get(call.key, []), None, False
+        reserved = None
         for entry in entries:
             if (wanted := entry.guards.check(call.leaves)) is None:
                 missed = missed or entry
@@ -168,6 +179,13 @@ class Cache:
                 self._journal.warn(entry.cause)
                 raise _Direct(entry.cause)
             recording = entry.recording
+            if recording.training is not None and recording.training.is_outdated():
+                self.table.drop(entry)
+                _remember(self._capture_first, call.key, entry.guards)
+                continue
+            if recording.space.reservation() is not None:
+                reserved = entry
+                continue
             if recording.disentangle(call):
                 return self._dispatch(call, fresh)
             try:
@@ -192,12 +210,24 @@ class Cache:
             unfit = True  # its state agrees, so another entry's is not the cause
         if fresh:
             raise _Direct(_NO_ROOM)
+        if reserved is not None and not unfit:
+            _remember(self._capture_first, call.key, reserved.guards)
+            return self._miss(call, reserved)
         return self._miss(call, None if unfit else missed)
+
+    def _attempt(self, call: Call, budget: Budget) -> Attempt:
+        return Attempt(call, budget, self._lesson, self._usages)
 
     def _miss(self, call: Call, missed: Entry | None) -> Any:
         if any(framework.is_capturing() for framework in loaded()):
             raise _Direct(_NESTED)
         family = call.family()
+        if (usage := self._usages.get(family)) and (cause := usage.objection(call.asked)):
+            if usage.cause is not None:
+                raise self._refuse(located(cause))
+            raise _Direct(cause, usage.probing(plain.just_call, call))
+        if self.table.is_full():
+            raise self._refuse(_TOO_MANY, warn=False)
         budget = self._budgets.get(family) or _remember(self._budgets, family, Budget())
         if (larger := self._larger_bucket(call, budget)) is not None:
             call.use_bucket(larger)
@@ -209,8 +239,9 @@ class Cache:
         seen = self._capture_first.get(call.key)
         known = seen is not None and seen.check(call.leaves) is not None
         owed = seen is not None
-        if owed and not known and self._lesson.calls_unknown_code and has_other_threads():
-            owed = False  # it must run, and may not run twice
+        runs_once = self._lesson.calls_unknown_code or usage is not None
+        if owed and not known and runs_once and has_other_threads():
+            owed = False  # it must run, and no capture may follow that
         if not (budget.allows(call.key) or call.asked or owed):
             raise _Direct(budget.cause or _NESTED)
         if not (call.asked or owed):
@@ -227,7 +258,7 @@ class Cache:
             self._capture_first.pop(call.key, None)
             if harmless and (known or not has_other_threads()):
                 try:
-                    self._record(Attempt(call, budget, self._lesson), why)
+                    self._record(self._attempt(call, budget), why)
                 except NoGraph as failure:
                     self._journal.note(_GIVEN_UP, located(failure.cause))
                 else:
@@ -255,16 +286,19 @@ class Cache:
 
     def _only_arrays_changed(self, call: Call, missed: Entry | None) -> bool:
         """As for a new cache. The function is then known to bear a capture in place of a run."""
-        if isinstance(missed, Refusal):
+        if isinstance(missed, Refusal) or _is_reserved(missed):
             return False
         moved = missed is not None and missed.guards.difference().moved
         return moved or call.key in self.table.outlived
 
     def _why_again(self, call: Call, missed: Entry | None) -> Cause | None:
+        if _is_reserved(missed):
+            return located(_RESERVED)
         if missed is not None:
             path, was, _ = missed.guards.difference()
             what = f"`{spell(path)}` has changed" + (f" from {was}" if was else "")
             remedy = "if it changes often, keep it in a Param or a device array, and set that"
+            remedy = remedy_for(names_in(path), remedy)
             return located(Cause(what, remedy, site_naming(missed.codes, path)))
         if call.key in self.table.outlived:
             what, remedy = "an array that its graph used is gone", "reuse arrays where you can"
@@ -280,7 +314,7 @@ class Cache:
     def _run_and_record(
         self, call: Call, budget: Budget, why: Cause | None, may_defer: bool
     ) -> Any:
-        attempt = Attempt(call, budget, Lesson())
+        attempt = Attempt(call, budget, Lesson(), self._usages)
         result = self._inside(attempt.run)
         self._lesson = attempt.observer.lesson()
         try:
@@ -291,10 +325,11 @@ class Cache:
             except NoGraph as doubt:
                 if doubt.verdict is not Verdict.INITIALISED or not call.asked:
                     raise
-                attempt = Attempt(call, budget, self._lesson)
+                attempt = self._attempt(call, budget)
             recording = self._record(attempt, why).recording
         except NoGraph as failure:
-            self._note_failure(failure, attempt, may_defer)
+            awaits = attempt.autograd is not None and attempt.autograd.has_history
+            self._note_failure(failure, attempt, may_defer or awaits)
             return result
         if not self._options.copy_outputs or not recording.returns_state:
             return result
@@ -342,7 +377,7 @@ class Cache:
         """Adds a graph for the call, without running it."""
         call, budget, entry = attempt.call, attempt.budget, self._capture(attempt)
         if attempt.observer.calls_unknown_code and call.asked:  # no later call is to capture
-            second = self._capture(Attempt(call, budget, self._lesson))
+            second = self._capture(self._attempt(call, budget))
             if second.recording.digest() != entry.recording.digest():
                 raise NoGraph(Verdict.REFUSED, _VARYING)
         elif attempt.observer.calls_unknown_code:
@@ -356,7 +391,7 @@ class Cache:
         if why is not None and self.capture_count > 1:
             self._journal.note(_AGAIN, why)
         if entry.recording.disentangle(call):
-            return self._record(Attempt(call, budget, self._lesson), None)
+            return self._record(self._attempt(call, budget), None)
         for framework in entry.recording.frameworks if call.device.kind == "cuda" else ():
             table.watch_memory(framework)
         table.leave_room(call.device)
@@ -383,7 +418,7 @@ class Cache:
     def _confirm(self, first: Replay, call: Call) -> Any:
         """Captures the call in place of running it, to see whether C code makes it differ."""
         self.table.drop(first)
-        attempt = Attempt(call, first.budget, self._lesson)
+        attempt = self._attempt(call, first.budget)
         try:
             entry = self._capture(attempt)
         except NoGraph as failure:
@@ -439,6 +474,10 @@ class Cache:
         )
         call.use_exact_shapes([axis])
         return cause
+
+
+def _is_reserved(entry: Entry | None) -> bool:
+    return isinstance(entry, Replay) and entry.recording.space.reservation() is not None
 
 
 @_interrupts.contextmanager

@@ -354,7 +354,8 @@ class Handed:
 
 def _outline(leaf: Any) -> Hashable:
     if (library := library_of(leaf)) is not None:
-        return id(leaf), tuple(spans_of([(library, leaf)])), tuple(leaf.shape)
+        spans = tuple(spans_of([(library, leaf)]))
+        return id(leaf), spans, tuple(leaf.shape), library.marks(leaf)
     if isinstance(leaf, Param):
         return id(leaf), tree.bits(leaf._value)
     return tree.bits(leaf) if _is_keyed(leaf) else id(leaf)

@@ -6,9 +6,11 @@ import linecache
 import os
 import re
 import sys
+import traceback
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
+from xpuruntime._frameworks.registry import loaded
 from xpuruntime._state.causes import Cause, is_library, site_of, site_raising
 
 _MOST_CAUSES = 32
@@ -24,7 +26,14 @@ def cause_of(error: BaseException) -> Cause:
             "keep that line out of the function",
         )
     site = site_raising(error.__cause__ or error) or site_raising(error)
-    return Cause(_OPERATION.sub("", what), remedy, site)
+    frames = (frame for frame, _ in traceback.walk_tb((error.__cause__ or error).__traceback__))
+    modules = {str(frame.f_globals.get("__name__")) for frame in frames}
+    return Cause(_OPERATION.sub("", what), remedy_for(modules, remedy), site)
+
+
+def remedy_for(names: Collection[str], usual: str) -> str:
+    """Takes the names on the way to some state, or those of the modules that raised an error."""
+    return next(filter(None, (each.remedy(names) for each in loaded())), usual)
 
 
 def describe(cause: Cause, indent: str = "") -> str:

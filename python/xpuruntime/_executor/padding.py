@@ -102,6 +102,8 @@ class Trial:
         recording = self._recording
         if recording.keepalive is not None and recording.keepalive.with_new_seed is not None:
             raise Disagreement("it draws random numbers, and more of them for a longer batch")
+        if recording.training is not None:
+            raise Disagreement("a trial cannot tell what padding does to gradients")
         with self._replaying():
             self._informative = self._has_values()
             self._usual = self._run(lambda: None)

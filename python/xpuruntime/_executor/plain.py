@@ -22,11 +22,11 @@ Runner = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 Lasting = Callable[[object], object]
 
 
-def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def just_call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return fn(*args, **kwargs)
 
 
-def run(call: Call, runner: Runner = _call, lasting: Lasting = lambda _: False) -> Any:
+def run(call: Call, runner: Runner = just_call, lasting: Lasting = lambda _: False) -> Any:
     """A function that expects padding gets it. Streams are ordered as they are around a replay."""
     stream, pads = call.stream, bool(call.bucket) and call.options.expects_padding
     bridge = Bridge(stream, () if stream.is_capturing else call.frameworks())
@@ -40,6 +40,7 @@ def run(call: Call, runner: Runner = _call, lasting: Lasting = lambda _: False) 
                 copies += stage(group, leaves)
         for copy in copies:
             copy.load(call.leaves[copy.leaf])
+            copy.library.connect(leaves[copy.leaf], call.leaves[copy.leaf])
         args, kwargs, _ = call.arguments(leaves)
     try:
         with bridge.shared():
@@ -53,7 +54,7 @@ def run(call: Call, runner: Runner = _call, lasting: Lasting = lambda _: False) 
         result = _cut_back(result, call, lasting, originals)
     if bridge.apart:
         given = {id(leaf): leaf for leaf in call.leaves}
-        result = _map_arrays(result, lambda lib, array: lib.adopt(array), lambda _: True, given)
+        result = map_arrays(result, lambda lib, array: lib.adopt(array), lambda _: True, given)
         bridge.take_back()
     return result
 
@@ -72,10 +73,10 @@ def copy_arrays(
         bridge.take_back()
         return made
 
-    return _map_arrays(result, copy, lasting, {})
+    return map_arrays(result, copy, lasting, {})
 
 
-def _map_arrays(
+def map_arrays(
     value: Any, change: Callable[[Library, Any], Any], lasting: Lasting, made: dict[int, Any]
 ) -> Any:
     """Replaces the arrays in containers and in new objects, which are rebuilt only if any differs.
@@ -88,7 +89,7 @@ def _map_arrays(
         if (library := library_of(value)) is not None:
             made[id(value)] = change(library, value)
         elif opens and (opened := tree.take_apart(value)) is not None:
-            parts = [_map_arrays(part, change, lasting, made) for part in opened[1]]
+            parts = [map_arrays(part, change, lasting, made) for part in opened[1]]
             if any(map(operator.is_not, parts, opened[1])):
                 made[id(value)] = opened[0].build(parts)
     return made[id(value)]
@@ -116,7 +117,7 @@ def _cut_back(result: Any, call: Call, lasting: Lasting, originals: dict[int, An
         tree.split(value, leaves, [])
         for array in filter(library_of, leaves):
             declared_axes(tuple(array.shape), call, rule)
-        return _map_arrays(value, functools.partial(cut, rule), lasting, made)
+        return map_arrays(value, functools.partial(cut, rule), lasting, made)
 
     if places is None or library_of(result) or (opened := tree.take_apart(result)) is None:
         return cut_all(result, ALIKE if places is None else rules_for([(0,)], places)[0])

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xpuruntime._executor import tree
 from xpuruntime._executor.call import Call, Handed, changes_argument
+from xpuruntime._executor.capture import Capture
 from xpuruntime._executor.inputs import Input, stage
 from xpuruntime._executor.results import Results
 from xpuruntime._executor.storage import Block, SlabLayout, Workspace
-from xpuruntime._frameworks import waits
 from xpuruntime._frameworks.buffers import BUFFERS
-from xpuruntime._frameworks.library import Framework, Library, Spans, spans_of
-from xpuruntime._frameworks.registry import loaded
-from xpuruntime._frameworks.session import Graphed
+from xpuruntime._frameworks.library import Framework, Span, Spans, spans_of
 from xpuruntime._frameworks.streams import Bridge
 from xpuruntime._state.observer import Observer
 from xpuruntime.errors import CaptureError
 from xpuruntime.graph import GraphCapture, Param, Use
-from xpuruntime.memory import zeros
 from xpuruntime.stream import Stream
+
+if TYPE_CHECKING:
+    from xpuruntime._executor.training.attempt import Autograd, Training
 
 # What `replay` returns, having done nothing, if the graph is not the one for the call's values.
 UNFIT: Any = object()
@@ -31,28 +31,33 @@ UNFIT: Any = object()
 class Recording:
     """Captures a call without running it."""
 
-    def __init__(self, call: Call, space: Workspace, observer: Observer) -> None:
-        self.space, pool = space, space.framework_pool()
-        self.graph = GraphCapture(
-            None if pool is None else pool.origin_stream,
-            parallel=call.options.parallel,
-            pool=space.pool,
-            device=call.device,
-        )
-        self.slab_layout = SlabLayout(self.graph)
+    def __init__(
+        self, call: Call, space: Workspace, observer: Observer, autograd: Autograd | None
+    ) -> None:
+        self.space = space
         self.inputs: list[Input] = []
         self._params = [(leaf, Param(call.leaves[leaf]._value)) for leaf in call.params()]
+        self.training: Training | None = None
+        self.graphs: list[GraphCapture] = []  # its own, and then those of its backward passes
         try:
-            self.results = self._capture(call, observer)
-            self._study(call, observer)
+            self._capture(call, observer, autograd)
+            self._study(call, observer, autograd.gradients if autograd else [])
         except BaseException:
-            self.graph.close()
+            for graph in self.graphs:
+                graph.close()
             raise
         self.guards = observer.guards(self.results.wanted)
         self.results.wanted = []
+        if self.training is not None and self.training.plan is not None:
+            self.training.plan.guards = self.guards
         self._idle_bridge: Bridge | None = None
 
-    def _capture(self, call: Call, observer: Observer) -> Results:
+    def _new_capture(self, call: Call, observer: Observer) -> Capture:
+        copies = [(each.library, each.block.memory) for each in self.inputs]
+        self.graphs.append((capture := Capture(call, self.space, observer, copies)).graph)
+        return capture
+
+    def _capture(self, call: Call, observer: Observer, autograd: Autograd | None) -> None:
         leaves, stream = call.leaves.copy(), call.stream
         for array in call.arrays:
             array.library.check(array.value, call.device, is_result=False)
@@ -68,44 +73,18 @@ class Recording:
                 copy.load(call.leaves[copy.leaf])
         bridge.take_back()
         frozen = _freeze_host_arrays(leaves)
+        if autograd is not None:
+            autograd.prepare(leaves)
         args, kwargs, containers = call.arguments(leaves)
         handed, param_changes = Handed(args, kwargs), Param._changes()
-
-        def known() -> list[tuple[Library, Any]]:
-            return [
-                *observer.arrays(),
-                *((each.library, each.block.memory) for each in self.inputs),
-            ]
-
-        graph = self.graph
-        by_handle = _reaches_by_handle(observer, stream)
-        with contextlib.ExitStack() as capturing:
-            if call.device.kind == "cuda" and loaded():
-                capturing.enter_context(waits.blocked())
-            lesson = observer.lesson()
-            simple = not (lesson.calls_unknown_code or lesson.forks)
-            graph._begin(self.space.framework_pool(), Graphed(observer.frameworks(), known, simple))
-            capturing.push(graph)
-            session = graph._session
-            graph._stand_in_for(stream, by_handle)
-            if any(0 in array.shape for array in call.arrays):
-                zeros(1)  # there may rightly be no work, and a graph cannot be empty
-            try:
-                result = observer.run(call.fn, args, kwargs, capturing=True)
-            except (ValueError, BufferError) as error:
-                if frozen and re.search("read-?only", str(error)):
-                    raise changes_argument() from error
-                raise
-            except RuntimeError as error:
-                if session and session.refusal and not isinstance(error, CaptureError):
-                    raise session.refusal from error  # TorchScript keeps nothing of it
-                raise
-            if refusal := observer.refusal or (session and session.refusal):
-                raise refusal  # the function caught it, and so went another way than a plain call
-        if _reaches_by_handle(observer, stream) != by_handle:
-            raise CaptureError(
-                "graphed call: it has begun to give addresses to C code; call .reset() after that"
-            )
+        capture = self._new_capture(call, observer)
+        self.graph = graph = capture.graph
+        try:
+            result = capture.run(call.fn, args, kwargs, any(0 in a.shape for a in call.arrays))
+        except (ValueError, BufferError) as error:
+            if frozen and re.search("read-?only", str(error)):
+                raise changes_argument() from error
+            raise
         if handed.changed():
             raise changes_argument()
         copies = [*call.copied_containers(containers), *(leaves[copy.leaf] for copy in self.inputs)]
@@ -122,16 +101,21 @@ class Recording:
         self._read_params = [(leaf, tree.bits(p._value)) for leaf, p in self._params if p._uses]
         if (keepalive := graph._keepalive) is not None and keepalive.conditions:
             keepalive.kept += [leaves[copy.leaf] for copy in self.inputs]  # which those refer to
-        return Results(result, call, [*leaves, *containers], self.inputs, observer)
+        self.results = Results(result, call, given := [*leaves, *containers], self.inputs, observer)
+        if autograd is not None:
+            another = functools.partial(self._new_capture, call, observer)
+            self.training = autograd.study(capture, given, result, self.results, another)
+        self.results.arrays = []
 
-    def _study(self, call: Call, observer: Observer) -> None:
+    def _study(self, call: Call, observer: Observer, gradients: list[Span]) -> None:
         """Works out what the graph reads and writes, of its own blocks and of the program's."""
-        graph, uses = self.graph, self.graph._uses()
+        graph, uses = self.graph, [use for each in self.graphs for use in each._uses()]
+        self.slab_layout = SlabLayout(graph)
         self.keepalive = keepalive = graph._keepalive
         self.frameworks = call.frameworks() | {
             each.library for each in self.results.outputs if isinstance(each.library, Framework)
         }
-        state, opaque = spans_of(observer.arrays()), bool(graph._foreign_operations())
+        state, opaque = spans_of(observer.arrays()) + gradients, bool(graph._foreign_operations())
         self._state = frozenset(span for span in state if span[0] != span[1])
         self.transparent, self._changed, self._earlier = False, Spans(), Spans(state)
         self._state_uses = [use for use in uses if self._earlier.overlap(use.span)]
@@ -148,9 +132,13 @@ class Recording:
             uses += [Use(s, opaque or s in keepalive.written, False) for s in keepalive.memory]
             self._changed = Spans(keepalive.changed)
             self._earlier = Spans([*state, *keepalive.memory])
+        for each in filter(None, (each._keepalive for each in self.graphs)):
+            if each is not keepalive:
+                self.transparent &= each.transparent
+                uses += [Use(span, span in each.written, False) for span in each.memory]
             # The guards find these before each replay, so the graph need not keep them from going.
-            keepalive.leave_to_caller(Spans(state))
-            keepalive.replayed = self.space.released  # which follows every replay anyway
+            each.leave_to_caller(Spans(state))
+            each.replayed = self.space.released  # which follows every replay anyway
         # An address in an integer, or in a kernel that is not PyTorch's, may be any array's.
         exposed = [each for each in observer.arrays() if each[0] is not BUFFERS]
         if not self.transparent:
@@ -164,7 +152,11 @@ class Recording:
             block.forget_views()
         self.inputs = [copy for copy in self.inputs if self._study_input(copy, uses)]
         self.written = {copy.leaf: copy for copy in self.inputs if copy.written}
-        own = Spans(block.span for block in blocks if self._claim(block, uses))
+        claimed = [block for block in blocks if self._claim(block, uses)]
+        own = Spans(block.span for block in claimed)
+        if call.options.copy_outputs:
+            for block in set(claimed).intersection(self.results.blocks):
+                block.move_to(block.library.borrow(block.memory, keepalive))
         outside = [use for use in uses if not own.overlap(use.span)]
         outside += [
             Use(block.span, False, False) for block in blocks if not own.overlap(block.span)
@@ -198,7 +190,7 @@ class Recording:
         """Says whether a block is the graph's alone, and lets it move if it can."""
         others, exposed = block.library.sharing(block.memory)
         others |= block in self.results.blocks and self._earlier.overlap(block.span)
-        if not others and not exposed and not self.graph._foreign_operations():
+        if not (others or exposed or self.graph._foreign_operations() or self.training):
             touching = [use for use in uses if Spans([use.span]).overlap(block.span)]
             if touching and not any(use.hidden for use in touching):
                 self.slab_layout.add(block, is_output=block in self.returned)
@@ -206,7 +198,7 @@ class Recording:
 
     def digest(self) -> list[object]:
         """Returns what is the same for two captures that did the same."""
-        return [self.graph._digest(), self._state_uses, self.results.digest()]
+        return [*(each._digest() for each in self.graphs), self._state_uses, self.results.digest()]
 
     def disentangle(self, call: Call) -> bool:
         """Has a call use in place the arguments that a copy cannot stand for, as the function
@@ -259,24 +251,27 @@ class Recording:
     def replay(self, call: Call, wanted: Sequence[Any]) -> Any:
         """Queues the call's effect on a stream that is not capturing, and returns its result."""
         leaves, stream, copied = call.leaves, call.stream, call.options.copy_outputs
-        bridge = self.bridge(stream)
+        bridge, complete = self.bridge(stream), None
+        copied = copied or (self.training is not None and self.training.plan is not None)
         try:
             self.space.acquire(stream)
             if not copied:
                 leaves = self._without_earlier_results(call, bridge)
             if not self.load(leaves, bridge):
                 return UNFIT
+            given = [*leaves, *call.containers, *wanted]
+            if self.training is not None and not (complete := self.training.begin(call, given)):
+                return UNFIT
             self.launch(stream, bridge)
             for leaf, copy in self.written.items():
                 copy.store(leaves[leaf])
-            given = [*leaves, *call.containers, *wanted]
             lengths = call.lengths if call.padded else None
             try:
-                return self.results.build(given, lengths, copied)
+                return self.results.build(given, lengths, copied, complete)
             except Exception as error:
                 if not self.space.made_room_for(error):
                     raise
-            return self.results.build(given, lengths, copied)
+            return self.results.build(given, lengths, copied, complete)
         finally:
             bridge.take_back()
             self.space.release(stream)
@@ -291,19 +286,6 @@ class Recording:
                 bridge.hand_over()
                 leaves[array.leaf] = array.library.clone(array.value)
         return leaves
-
-
-def _reaches_by_handle(observer: Observer, stream: Stream) -> bool:
-    """Says whether another library may queue work on the caller's stream, by a handle it kept."""
-    lesson = observer.lesson()
-    if stream.device.kind != "cuda" or not lesson.gives_out_addresses:
-        return False
-    if stream is stream.device.default_stream and not lesson.gives_out_stream:
-        raise CaptureError(
-            "graphed call: C code is given addresses but no stream, and its work on the default "
-            "stream cannot be captured; give it xr.current_stream().handle inside the function"
-        )
-    return stream is not stream.device.default_stream
 
 
 def _freeze_host_arrays(leaves: list[Any]) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import gc
 import types
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from xpuruntime._executor import tree
@@ -84,6 +84,7 @@ class Results:
         self, result: object, call: Call, given: list[Any], inputs: list[Input], observer: Observer
     ) -> None:
         self.outputs: list[Output] = []
+        self.arrays: list[Any] = []  # of the outputs, until the capture has been studied
         self.wanted: list[Any] = []
         self._registers: list[Any] = []
         self._loads: list[tuple[int, int]] = []
@@ -109,8 +110,17 @@ class Results:
             registers[output.register] = output
         return self._assemble(registers, given)
 
-    def build(self, given: Sequence[Any], lengths: Lengths | None, copied: bool) -> Any:
-        """Returns a call's result, once its work is queued. Only a padded one gives `lengths`."""
+    def build(
+        self,
+        given: Sequence[Any],
+        lengths: Lengths | None,
+        copied: bool,
+        complete: Callable[[list[Any]], None] | None,
+    ) -> Any:
+        """Returns a call's result, once its work is queued. Only a padded one gives `lengths`.
+
+        `complete` may replace the arrays.
+        """
         registers = self._registers.copy()
         for group in self._groups:
             if len(group) == 1 or not copied or not _stay_together(group, lengths):
@@ -126,6 +136,8 @@ class Results:
             elif output.is_state and copied:
                 array = output.library.clone(array)
             registers[output.register] = array
+        if complete is not None:
+            complete(registers)
         return self._assemble(registers, given)
 
     def _assemble(self, registers: list[Any], given: Sequence[Any]) -> Any:
@@ -257,6 +269,7 @@ class _Builder:
             shape = output.layout.shape
             output.cuts = Cuts.declared(shape, declared_axes(shape, self._call, cut))
         self._results.outputs.append(output)
+        self._results.arrays.append(array)
         if not self._find_in_arguments(output, array) and not self._find_in_state(output, array):
             self._arrays.append((output, array))
         return output.register

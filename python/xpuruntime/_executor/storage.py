@@ -6,6 +6,7 @@ that the executor's graphs share. Only one runs at a time, so they need no more 
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Generator, Iterable
 from typing import Any
 
@@ -79,6 +80,13 @@ class SlabLayout:
                 block.move_to(window)
 
 
+class Reservation:
+    """Keeps graphs out of a workspace while it lives, as a backward pass needs what is there."""
+
+    def __init__(self, space: Workspace) -> None:
+        space.reservation = weakref.ref(self)
+
+
 class Workspace:
     """What an executor's graphs share on one device, and the order in which streams use it."""
 
@@ -86,6 +94,7 @@ class Workspace:
         self.device: Device = stream.device
         self.made_room_for = made_room_for
         self.busy = False  # a call is capturing or replaying in it
+        self.reservation: Callable[[], Reservation | None] = lambda: None
         self.released = Event(device=stream.device)
         self.held = 0  # bytes that its captures took, and that only its end gives back for sure
         self._framework_pool: Pool | None = None

@@ -35,7 +35,7 @@ from xpuruntime.device import Device
 from xpuruntime.errors import XpuRuntimeError
 from xpuruntime.stream import Stream
 
-_MOST_REFUSALS = 64
+_MOST_REFUSALS, _MOST_RESERVED = 64, 8
 
 tick = itertools.count(1).__next__
 _tables: weakref.WeakSet[Table] = weakref.WeakSet()
@@ -72,8 +72,10 @@ class Replay(_Entry):
     def explain(self) -> str:
         graph = self.recording.graph
         own = sum(node.kind != "foreign" for node in graph.nodes)
+        backward = [each._foreign_operations() for each in self.recording.graphs[1:]]
         return (
             f"{own + graph._foreign_operations()} operations on {graph.device}, "
+            f"{''.join(f'{count} of PyTorch in a backward pass, ' for count in backward)}"
             f"for ({self.arguments})\n  depends on {self.guards.describe(self.codes)}"
         )
 
@@ -87,7 +89,7 @@ class Table:
     def __init__(self, most: int, pinned: bool) -> None:
         self.entries: dict[Hashable, list[Entry]] = {}
         self.outlived: dict[Hashable, None] = {}  # keys whose graph went with an array
-        self._spaces: dict[Device, Workspace] = {}
+        self._spaces: list[Workspace] = []
         self._most, self._pinned = most, pinned
         _tables.add(self)
         _shortage.evict_graphs = release_memory
@@ -108,12 +110,19 @@ class Table:
         return (entry for entry in graphs if entry.guards.check(call.leaves) is not None)
 
     def clear(self) -> None:
-        self.entries, self._spaces, self.outlived = {}, {}, {}
+        self.entries, self._spaces, self.outlived = {}, [], {}
 
     def workspace(self, stream: Stream) -> Workspace:
-        if (space := self._spaces.get(stream.device)) is None:
-            space = self._spaces[stream.device] = Workspace(stream, made_room_for)
+        """Returns one that no backward pass has reserved."""
+        for space in self._spaces:
+            if space.device is stream.device and space.reservation() is None:
+                return space
+        self._spaces = [*self._spaces, space := Workspace(stream, made_room_for)]
         return space
+
+    def is_full(self) -> bool:
+        """Says whether as many calls await their backward passes as may."""
+        return sum(space.reservation() is not None for space in self._spaces) >= _MOST_RESERVED
 
     def add(self, entry: Entry) -> None:
         if type(entry) is Replay:
@@ -146,11 +155,11 @@ class Table:
             entry.recording.space.trim()
 
     def evict(self, space: Workspace) -> None:
-        """Drops a device's graphs, all of which must go for their pools to come back."""
+        """Drops a workspace's graphs, all of which must go for their pools to come back."""
         with contextlib.suppress(XpuRuntimeError):  # this thread may be capturing
             if not _go.any_gate_closed():
                 space.released.synchronize()
-        self._spaces.pop(space.device, None)
+        self._spaces = [each for each in self._spaces if each is not space]
         for entry in self.graphs(space):
             self.drop(entry)
         space.held = 0
@@ -169,7 +178,7 @@ def _evictable(device: Device | None) -> list[tuple[Table, Workspace]]:
     found = [
         (table, space)
         for table in list(_tables)
-        for space in list(table._spaces.values())
+        for space in table._spaces
         if not table._pinned and device in (None, space.device) and space.held and not space.busy
     ]
     return sorted(found, key=lambda each: max((e.used for e in each[0].graphs(each[1])), default=0))

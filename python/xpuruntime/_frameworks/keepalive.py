@@ -54,6 +54,8 @@ class KeepAlive:
         self.memory: dict[Span, object] = {}
         self.written: set[Span] = set()
         self.changed: set[Span] = set()  # surely written
+        self.read: set[Span] = set()  # by an operation that does not write it
+        self.made = Spans()  # what it has allocated, and is still in use at its end
         # Whether `written` is complete, as every operation was one of PyTorch's.
         self.transparent = False
 

@@ -6,7 +6,7 @@ import abc
 import bisect
 import contextlib
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,7 +17,7 @@ from xpuruntime.errors import CaptureError
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from xpuruntime._frameworks.keepalive import Pool
+    from xpuruntime._frameworks.keepalive import KeepAlive, Pool
     from xpuruntime._frameworks.session import Part, Session
     from xpuruntime.buffer import Buffer
     from xpuruntime.device import Device
@@ -229,6 +229,26 @@ class Library(abc.ABC):
         """Returns more of those, each of which matters only to code that uses the name."""
         return {}
 
+    def attribute_fields(self, array: Any) -> dict[Any, Collection[str]]:
+        """Returns the getters of objects that an array holds, each with the names that use it."""
+        return {}
+
+    def as_found(self, array: Any) -> Any:
+        """Returns what of an array in the state a replay can change just as the function does."""
+        return None
+
+    def marks(self, array: Any) -> Hashable:
+        """Returns what a function may set on an argument, and a replay would not."""
+        return None
+
+    def connect(self, padded: Any, source: Any) -> None:  # noqa: B027
+        """Lets gradients pass from a padded copy to its source."""
+
+    def borrow(self, array: Any, keepalive: KeepAlive | None) -> Any:
+        """Returns an array that a graph has made, in a form that lets the pool's later graphs use
+        its memory too. It is then valid only until one of those runs."""
+        return array
+
     @abc.abstractmethod
     def reserved(self, device: Device, pool: Pool | None) -> int:
         """Returns a count of bytes that grows by what a capture takes."""
@@ -276,6 +296,13 @@ class Framework(Library):
     def packed(self, op: str, array: Any, for_numpy: bool) -> Any:
         """Returns an array or a copy of it that `asbuffer` takes. `for_numpy` allows a wider dtype
         where NumPy lacks the array's own."""
+
+    def is_supported(self) -> bool:
+        return True
+
+    def remedy(self, names: Collection[str]) -> str | None:
+        """Returns its own remedy for a change of state, or an error, that involves some names."""
+        return None
 
     def check_version(self, op: str) -> None:
         """Refuses a release that is too old to work with."""

@@ -34,6 +34,7 @@ class Graphed:
     libraries: Collection[Library]  # that it is known to use
     arrays: Callable[[], list[tuple[Library, Any]]]  # that it is known to reach
     simple: bool  # it is known neither to fork a stream nor to call unknown C code
+    passes: Any = None  # PyTorch's part leaves the backward passes here
 
 
 class Addresses:
@@ -73,6 +74,7 @@ class Part(Protocol):
     def start(self) -> None: ...
     def follow_handle(self) -> None: ...
     def temporaries(self) -> list[Any]: ...
+    def end_body(self) -> None: ...
     def end(self) -> None:
         """Ends what it began, once Go has ended the capture."""
 
@@ -211,15 +213,17 @@ class Session:
         )
 
     @_interrupts.contextmanager
-    def loop(self) -> Generator[None]:
+    def body(self, loop: bool) -> Generator[None]:
         """What is alive as a loop starts is needed on every turn, so nothing may reuse it."""
-        alive = [part.temporaries() for part in self._parts]
-        self.loops += 1
+        alive = [part.temporaries() for part in self._parts if loop]
+        self.loops += loop
         try:
             yield
         finally:
-            self.loops -= 1
+            self.loops -= loop
             alive.clear()
+            for part in self._parts:
+                part.end_body()
 
     def finish(self, succeeded: bool) -> KeepAlive | None:
         """Gives the frameworks back, and returns what the graph must keep, if anything."""

@@ -16,11 +16,11 @@ class Bridge:
     Arrays are copied on their library's own stream, where its allocator expects them to be used.
     """
 
-    __slots__ = ("_handle", "_index", "_on_host", "_stream", "_together", "apart", "idle")
+    __slots__ = ("_handle", "_index", "_on_host", "_together", "apart", "idle", "stream")
 
     def __init__(self, stream: Stream, libraries: Collection[Framework]) -> None:
         device = stream._device
-        self._stream, self._index = stream, device.index
+        self.stream, self._index = stream, device.index
         self._on_host = bool(libraries) and device.kind != "cuda"
         # Each library that is on another stream, with that stream and with ours.
         self.apart = []
@@ -42,12 +42,12 @@ class Bridge:
         for library in self._together:
             if library.current_handle(self._index) != self._handle:
                 return False
-        return stream is self._stream
+        return stream is self.stream
 
     def hand_over(self) -> None:
         """Makes the libraries' later work follow ours."""
         if self._on_host:
-            self._stream._wait_for_work()
+            self.stream._wait_for_work()
         if len(self.apart) > 1:
             self.take_back()  # so that they follow each other too
         for library, theirs, ours in self.apart:

@@ -44,8 +44,11 @@ def follow_modules(frame: FrameType, snapshot: Snapshot) -> None:
 def follow_identities(frame: FrameType, snapshot: Snapshot) -> None:
     """Keeps an equal object from taking the place of any whose `id` a frame may take."""
     # Nearly every frame has arrays at hand, so those count only if they are named in the call.
-    others = [value for value in _at_hand(frame) if library_of(value) is None]
-    for value in (*others, *_at_hand(frame, bytecode.identified_chains_of)):
+    named = _at_hand(frame, bytecode.identified_chains_of)
+    calls = sum(each[::2] == ("LOAD_GLOBAL", "id") for each in bytecode.instructions(frame.f_code))
+    exact = 0 < calls == len(named) and all(value is not _UNKNOWN for value in named)
+    others = [] if exact else [value for value in _at_hand(frame) if library_of(value) is None]
+    for value in (*others, *named):
         snapshot.identified.add(id(value))
         node = snapshot.nodes.get(id(value))
         if node is None or node.constant or not node.distinct:

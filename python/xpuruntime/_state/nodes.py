@@ -56,6 +56,7 @@ class Node:
 
     library: Library | None = None  # of an array
     layout: bytes | None = None  # of an array that DLPack can describe
+    found: Any = None  # what autograd had noted on an array
     restore: Callable[[], None] | None = None  # undoes an array's move to other memory
 
     def __init__(self, value: Any, path: Path) -> None:

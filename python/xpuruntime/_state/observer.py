@@ -169,6 +169,14 @@ class Observer:
             c for c in found if c.name is None or writes.assigns_any or c.name in writes.assigned
         ]
 
+    def names(self, attribute: str) -> bool:
+        return attribute in self._snapshot.attributes
+
+    def follow(self, attribute: str) -> None:
+        """Takes note of an attribute that C code has used."""
+        with self._noting():
+            self._snapshot.add_attributes((attribute,))
+
     def took_id_of(self, value: object) -> bool:
         return id(value) in self._snapshot.identified
 
@@ -178,6 +186,9 @@ class Observer:
 
     def objects(self) -> list[Any]:
         return [node.value for node in self._snapshot.nodes.values()]
+
+    def array_nodes(self) -> list[Node]:
+        return [node for node in self._snapshot.nodes.values() if node.library is not None]
 
     def arrays(self) -> list[tuple[Library, Any]]:
         nodes = self._snapshot.nodes.values()

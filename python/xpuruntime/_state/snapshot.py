@@ -161,6 +161,10 @@ class Snapshot(Walk):
         node.add_field(getter, name, value)
         self._reach(value, (node.path, True, name), used_as)
 
+    def _add_new_field(self, node: Node, getter: Any) -> None:
+        if getter not in (node.fields or ()):
+            self._add_field(node, getter, getter.__name__)
+
     def _scan_instance_dict(self, node: Node) -> None:
         if (space := _core.instance_dict(node.value)) is not None:
             node.add_field(None, "", space)
@@ -326,6 +330,10 @@ class Snapshot(Walk):
         node.layout, node.restore = library.describe(array), library.restorer(array)
         for read in library.probes(array, described=node.layout is not None):
             node.add_probe("", read)
+        node.found = library.as_found(array)
+        for getter, names in library.attribute_fields(array).items():
+            for name in names:
+                self._when_named(name, self._add_new_field, node, getter)
         for name, read in library.attribute_probes(array).items():
             self._when_named(name, node.add_probe, name, read)
         if _core.instance_dict(array) or trust_of_type(type(array)) is Trust.PROGRAM:

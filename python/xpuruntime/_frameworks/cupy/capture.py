@@ -152,6 +152,9 @@ class CuPyPart:
                     self._plans.found.append(each)
         return self._earlier
 
+    def end_body(self) -> None:
+        pass
+
     def temporaries(self) -> list[Any]:
         return list(self._leases)
 

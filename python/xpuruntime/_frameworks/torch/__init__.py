@@ -1,9 +1,13 @@
 """PyTorch, and so Triton. Each part imports only from those above it.
 
 allocator     has it take its memory from ours, with `allocator_classes` and `allocator_queries`
+seeds         code that saves and sets the state of the GPU's generator inside a capture
 patches       the few of its functions that must know of a capture
 conditions    tests of tensors' values that a replay can make again
 operations    what is known of each operation, and which a replay cannot repeat
+optimizers    what optimizers and schedules keep on the host
+history       the part of autograd's graph that a function has made
+engine        sees the backward passes of a traced run and of a capture
 dispatch      sees each operation of a capture
 private_pool  the memory that it sets aside for graphs
 capture       its side of one capture: the random numbers and what to keep
@@ -11,6 +15,7 @@ settings      its switches, and which of its modules hold the program's state
 exchange      tensors of any layout and dtype, to and from NumPy's arrays and Buffers
 sizes         hands a run sizes that tell how they are used
 library       its arrays, streams and memory, behind the common interface
+module        a Module that stands for another
 """
 
 import functools

@@ -18,18 +18,22 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Generator, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xpuruntime import _go, _interrupts
 from xpuruntime._frameworks.keepalive import KeepAlive
 from xpuruntime._frameworks.library import Span, Spans, handle_of
 from xpuruntime._frameworks.session import Addresses, Session
-from xpuruntime._frameworks.torch import is_supported, patches, torch, wrap_stream
+from xpuruntime._frameworks.torch import is_supported, optimizers, patches, torch, wrap_stream
 from xpuruntime._frameworks.torch.dispatch import Recorder
 from xpuruntime._frameworks.torch.operations import span_of, storages_of
 from xpuruntime._frameworks.torch.private_pool import PrivatePool, can_route
+from xpuruntime._frameworks.torch.seeds import Seeds
 from xpuruntime.errors import CaptureError
 from xpuruntime.stream import Stream
+
+if TYPE_CHECKING:
+    from xpuruntime._frameworks.torch.engine import CapturedPasses
 
 # PyTorch keeps one seed on each GPU for all graphs, so those that write it take turns.
 _seed_lock = _interrupts.RLock()
@@ -79,6 +83,10 @@ class TorchPart:
         self.session: Session = weakref.proxy(session)
         self._on_gpu, self.index = session.index is not None, session.index or 0
         self._recorder = Recorder(weakref.proxy(self), session.graphed is not None)
+        self._passes: CapturedPasses | None = None
+        self._steps = optimizers.Steps()
+        me = weakref.proxy(self)
+        self.seeds = Seeds(lambda: me.prepare(may_draw=True))
         self._graph: Any = None
         self._crowded = False  # another capture on the GPU has shared its count of random numbers
         self._stack: contextlib.ExitStack | None = None
@@ -95,16 +103,28 @@ class TorchPart:
             # A cast cached earlier would not follow the weights, and one cached now never ran.
             torch.clear_autocast_cache()
             self._stack.callback(torch.clear_autocast_cache)
-            if self.session.graphed is None:  # nor may it run, if it is in the body of an if_
-                enabled = torch.is_autocast_cache_enabled()
-                self._stack.callback(torch.set_autocast_cache_enabled, enabled)
-                torch.set_autocast_cache_enabled(False)
+            if is_supported():
+                self._stack.enter_context(self._backward_passes().installed())
+            if is_supported() and self.session.graphed is None:
+                self._stack.enter_context(self._steps.watched())
+            if self._on_gpu:
+                self._stack.enter_context(self.seeds.watched())
             self._stream = None
             if self._on_gpu and self.session.graphed is not None and is_supported():
                 self._pass_for_a_plain_call(self._stack)
             if self._on_gpu and torch.cuda.is_initialized():
                 self._use_stream()
             yield
+
+    def _backward_passes(self) -> CapturedPasses:
+        from xpuruntime._frameworks.torch.engine import CapturedPasses  # an old release has none
+
+        if self._passes is None:
+            inside, outside = self._recorder.inside, self._recorder.outside
+            self._passes = CapturedPasses(lambda: [*inside.values(), *outside.values()])
+            if self.session.graphed is not None:
+                self.session.graphed.passes = self._passes
+        return self._passes
 
     def _pass_for_a_plain_call(self, stack: contextlib.ExitStack) -> None:
         asked = functools.partial(setattr, self._recorder, "was_asked", True)
@@ -197,14 +217,20 @@ class TorchPart:
     def temporaries(self) -> list[Any]:
         return list(self._recorder.inside.values())
 
+    def end_body(self) -> None:
+        torch.clear_autocast_cache()  # of casts that may not have run
+
     def explain(self, addresses: Addresses, keepalive: KeepAlive) -> None:
         recorder = self._recorder
-        keepalive.checks += recorder.host_values.checks()
+        self.seeds.require_own()
+        keepalive.checks += recorder.host_values.checks() + self._steps.checks
+        keepalive.made = Spans(map(span_of, recorder.inside.values()))
         if self._stream is None:
             return
         keepalive.frameworks.add(self.session.framework("torch"))
         keepalive.written |= recorder.written
         keepalive.changed |= recorder.changed
+        keepalive.read.update(span_of(recorder.outside[each]) for each in recorder.read)
         keepalive.digest += recorder.digest
         _keep(keepalive, {span_of(each): each for each in recorder.outside.values()})
         if recorder.conditions is not None and recorder.conditions.tests:
@@ -265,6 +291,9 @@ class TorchPart:
         recorder, graph = self._recorder, self._graph
         self._graph = None
         recorder.forget()
+        if self._passes is not None and self.session.graphed is None:
+            self._passes.forget(undo=keepalive is None)
+        self._passes = None
         if graph is None:
             return
         pool = self.session.pool
@@ -282,6 +311,11 @@ class TorchPart:
             if not self._crowded and self._draws(graph):
                 keepalive.with_new_seed = functools.partial(_with_new_seed, graph)
                 pool.origin_stream.record_event(keepalive.replayed)
+            elif recorder.drew and self.seeds.were_set:
+                raise CaptureError(
+                    "end capture: it draws random numbers and then takes that back, which a replay "
+                    "cannot repeat; use fork_rng outside"
+                )
 
     def _draws(self, graph: Any) -> bool:
         generator = torch.cuda.default_generators[self.index]

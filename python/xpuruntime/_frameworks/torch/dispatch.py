@@ -11,13 +11,12 @@ from typing import TYPE_CHECKING, Any, cast
 
 from xpuruntime import _interrupts
 from xpuruntime._frameworks.library import Span
-from xpuruntime._frameworks.torch import check_version, torch
+from xpuruntime._frameworks.torch import check_version, optimizers, torch
 from xpuruntime._frameworks.torch.conditions import Conditions, HostValues
 from xpuruntime._frameworks.torch.operations import (
     COMPOSITE,
     Operation,
     aten,
-    autograd_error,
     facts_of,
     span_of,
     storages_of,
@@ -116,6 +115,7 @@ class Recorder(Mode):
         self.host_values = HostValues(self.inside)
         self.written: set[Span] = set()
         self.changed: set[Span] = set()
+        self.read: set[int] = set()  # storages that an operation takes and does not write
         self.drew = False  # random numbers
         self.transformed = False  # with an FFT plan
         self.conditions = Conditions(self.inside) if graphed else None
@@ -173,7 +173,8 @@ class Recorder(Mode):
         if facts.uses_only_shapes:
             self._glimpse(tensors)
             target, tensors = target or (tensors[0].device if tensors else None), []
-        self._check_autograd(op, tensors)
+        if self.conditions is None and op._schema.name == "aten::fill_":
+            optimizers.refuse_schedule()
         if self.conditions is not None and self.capture.session.index is not None:
             if facts.moves:
                 self._check_move(op, args, tensors)
@@ -212,12 +213,6 @@ class Recorder(Mode):
                 f"capture: {op} moves a tensor to other memory, which a replay cannot repeat; "
                 "do that outside the function"
             )
-
-    def _check_autograd(self, op: Any, tensors: list[Any]) -> None:
-        forward = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-        # Autocast turns grad mode on for its casts. A real use of their results is refused next.
-        if (forward and op is not aten._to_copy.default) or torch._C._current_graph_task_id() != -1:
-            raise autograd_error(f"capture: {op}")
 
     def _check_on_host(self, op: Any, facts: Operation, tensors: list[Any]) -> None:
         """Arithmetic on constants is like Python's own, unless our kernels may share the memory."""
@@ -309,6 +304,7 @@ class Recorder(Mode):
                 f"capture: {op} would draw the same numbers in every turn of while_; "
                 "draw them before the loop"
             )
+        self.capture.seeds.require_own()
         self.drew = True
 
     def _record(
@@ -342,14 +338,18 @@ class Recorder(Mode):
         return result
 
     def _note_uses(self, facts: Operation, args: Any, kwargs: Any, tensors: list[Any]) -> None:
+        targets = facts.written(args, kwargs)
+        written = set(map(id, targets))
         for tensor in tensors:
             for storage in storages_of([tensor]):
                 if tensor.is_cpu and tensor.is_pinned():
                     self.inside.pop(storage._cdata, None)  # a replay copies to or from it
                 if storage._cdata not in self.inside:
                     self.outside[storage._cdata] = storage
-        if facts.targets:
-            self.changed |= self._note_writes(facts.written(args, kwargs))
+                    if id(tensor) not in written:
+                        self.read.add(storage._cdata)
+        if targets:
+            self.changed |= self._note_writes(targets)
         if not facts.declares_writes:
             self._note_writes(tensors)
 

@@ -7,8 +7,8 @@ import functools
 import math
 import operator
 import weakref
-from collections.abc import Callable, Hashable, Sequence
-from types import CodeType
+from collections.abc import Callable, Collection, Hashable, Sequence
+from types import CodeType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from xpuruntime import _core
@@ -27,6 +27,7 @@ from xpuruntime._frameworks.torch import (
     check_version,
     exchange,
     is_supported,
+    optimizers,
     patches,
     settings,
     sizes,
@@ -39,22 +40,40 @@ from xpuruntime.errors import CaptureError
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from xpuruntime._frameworks.keepalive import Pool
+    from xpuruntime._frameworks.keepalive import KeepAlive, Pool
     from xpuruntime._frameworks.session import Part, Session
     from xpuruntime.device import Device
 
 Tensor, Parameter = torch.Tensor, torch.nn.Parameter
 _EXCHANGE = getattr(Tensor, "__dlpack_c_exchange_api__", None)
 _REQUIRES_GRAD = operator.attrgetter("requires_grad")
+_HOOKS: dict[Any, Collection[str]] = {
+    getattr(Tensor, name): ("backward", "register_hook", "register_post_accumulate_grad_hook")
+    for name in ("_backward_hooks", "_post_accumulate_grad_hooks")
+    if hasattr(Tensor, name)
+}
 
 
 def _place(tensor: Any) -> Any:
     return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
 
 
-def _grad(tensor: Any) -> Any:
-    grad = tensor.grad
-    return None if grad is None else _place(grad) if is_dense(grad) else grad._cdata
+def gradient_of(tensor: Any) -> Any:
+    return tensor.grad if tensor.is_leaf else None
+
+
+def has_gradient(tensor: Any) -> bool:
+    return tensor.grad is not None
+
+
+def place_of(gradient: Any) -> Any:
+    if gradient is None:
+        return None
+    return _place(gradient) if is_dense(gradient) else gradient._cdata
+
+
+def place_of_gradient(tensor: Any) -> Any:
+    return place_of(tensor.grad)
 
 
 def _as_uint8(tensor: Any) -> Any:
@@ -75,6 +94,8 @@ class Torch(Framework):
     constructors = (torch.nn.Module.__init__.__code__,)  # which each slice of a ModuleList runs
 
     check_version = staticmethod(check_version)
+    is_supported = staticmethod(is_supported)
+    remedy = staticmethod(optimizers.remedy)
     is_runtime = staticmethod(settings.is_runtime)
     runs_compiled = staticmethod(settings.runs_compiled)
     wrap_waits = staticmethod(patches.prepare_for_graphed_calls)
@@ -97,21 +118,19 @@ class Torch(Framework):
             self.check(array, device, is_result=False)
         # A copy would lack its attributes and its gradient, and a pinned one is the host's too.
         stays = kind is Parameter or bool(array.__dict__) or (index < 0 and device.kind == "cuda")
-        stays = stays or (learns and array.is_leaf and array.grad is not None)
+        if learns:
+            learns = 1 + array.is_leaf
+            stays = stays or gradient_of(array) is not None or bool(array._backward_hooks)
         order = array.is_contiguous() or self.layout(array).order()
         return stays, (kind, array.dtype, index, learns, array.is_conj(), array.is_neg(), order)
 
     def check(self, array: Any, device: Device, is_result: bool) -> None:
-        from xpuruntime._frameworks.torch.operations import autograd_error
-
         kind = type(array)
         if kind not in (Tensor, Parameter) or not is_dense(array):
             raise CaptureError(
                 f"graphed call: a sparse, nested, quantized or subclassed tensor ({kind.__name__}) "
                 "cannot go in or out of a graph; use its plain dense parts"
             )
-        if array.requires_grad and torch.is_grad_enabled():
-            raise autograd_error("graphed call: a tensor that requires grad")
         if array.is_cuda:
             fits = device.kind == "cuda" and array.get_device() == device.index
         else:  # as a result, a constant; as an argument, what the GPU can reach
@@ -120,7 +139,13 @@ class Torch(Framework):
             raise misplaced("tensor", array.device, device)
 
     def span(self, array: Any) -> Span:
-        start = array.data_ptr()
+        try:
+            start = array.data_ptr()
+        except RuntimeError as error:
+            raise CaptureError(
+                "graphed call: a tensor has no memory of its own, as under torch.func; "
+                "call it outside that"
+            ) from error
         if array.is_contiguous():
             return start, start + array.nbytes
         return self.layout(array).span(start)
@@ -143,7 +168,7 @@ class Torch(Framework):
         return torch._neg_view(view) if negative else view
 
     def copy(self, target: Any, source: Any) -> None:
-        target.copy_(source)
+        target.copy_(source.detach() if source.requires_grad else source)
 
     def fill(self, array: Any, value: Any) -> None:
         array.fill_(value)
@@ -157,7 +182,7 @@ class Torch(Framework):
                 target.copy_(source)
         else:
             # Through .data, autograd does not take the tensor for changed.
-            (target if changed else target.data).copy_(source)
+            (target.detach() if changed else target.data).copy_(source)
 
     def to_numpy(self, array: Any) -> tuple[NDArray[Any], float]:
         array = array.detach().resolve_conj().resolve_neg()
@@ -217,11 +242,34 @@ class Torch(Framework):
 
     def attribute_probes(self, array: Any) -> dict[str, Read]:
         probes: dict[str, Read] = {"requires_grad": _REQUIRES_GRAD}
-        if array.is_leaf:
-            probes["grad"] = _grad
         if array.is_cpu and has_memory(array):  # these read it with no operation to be seen
             probes.update(dict.fromkeys(("tolist", "numpy", "asarray", "array"), _bytes))
         return probes
+
+    def attribute_fields(self, array: Any) -> dict[Any, Collection[str]]:
+        return _HOOKS if array.requires_grad else {}
+
+    def as_found(self, array: Any) -> tuple[Any, int]:
+        """Its `grad`, and how often it has been written."""
+        return gradient_of(array), 0 if array.is_inference() else array._version
+
+    def marks(self, array: Any) -> Hashable:
+        return array.requires_grad and (array.retains_grad, len(array._backward_hooks or ()))
+
+    def connect(self, padded: Any, source: Any) -> None:
+        if source.requires_grad and torch.is_grad_enabled():
+            padded[corner(source.shape)] = source
+
+    def borrow(self, array: Any, keepalive: KeepAlive | None) -> Any:
+        storage = array.untyped_storage()
+        if keepalive is None or not array.is_cuda or storage.data_ptr() not in keepalive.made:
+            return array
+        memory = {"shape": (storage.nbytes(),), "typestr": "|u1", "version": 2}
+        memory["data"] = storage.data_ptr(), False
+        whole = torch.as_tensor(
+            SimpleNamespace(__cuda_array_interface__=memory), device=array.device
+        )
+        return self.window(whole, array.data_ptr(), self.layout(array))
 
     def object_probes(self, value: Any) -> Sequence[Read]:
         return (settings.script_state,) if issubclass(type(value), torch.jit.ScriptModule) else ()

@@ -8,7 +8,6 @@ from typing import Any
 
 from xpuruntime._frameworks.library import Span
 from xpuruntime._frameworks.torch import torch
-from xpuruntime.errors import CaptureError
 
 aten = torch.ops.aten
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -52,13 +51,6 @@ class Operation:
 
 
 facts_of = functools.cache(Operation)
-
-
-def autograd_error(what: str) -> CaptureError:
-    return CaptureError(
-        f"{what} needs autograd, which a replay cannot repeat; "
-        "call it under torch.no_grad() or torch.inference_mode()"
-    )
 
 
 def span_of(storage: Any) -> Span:

@@ -13,7 +13,7 @@ from typing import Any
 
 from xpuruntime import _interrupts
 from xpuruntime._frameworks import waits
-from xpuruntime._frameworks.torch import torch
+from xpuruntime._frameworks.torch import seeds, torch
 from xpuruntime.errors import CaptureError
 
 _on_question: dict[int, Callable[[], None]] = {}  # by thread
@@ -41,6 +41,7 @@ def prepare_for_graphed_calls() -> None:
         if (wait := getattr(torch._C, name, None)) is not None:
             setattr(torch._C, name, waits.in_turn(wait, "torch.cuda.synchronize()"))
     _wrap(torch.cuda.graphs, "_cuda_isCurrentStreamCapturing", _is_capturing)
+    seeds.install()
 
 
 @_interrupts.contextmanager

@@ -29,9 +29,11 @@ _SWITCHES = {
     "allow_bf16_reduced_precision_reduction": "_get_cublas_allow_bf16_reduced_precision_reduction",
     "allow_fp16_accumulation": "_get_cublas_allow_fp16_accumulation",
     "torch.jit.is_tracing()": "_is_tracing",
+    "the use of torch.func": "_are_functorch_transforms_active",
     "the number of dispatch modes": "_len_torch_dispatch_stack",
 }
 _PUBLIC_RUNTIMES = (
+    "autograd",
     "cuda",
     "accelerator",
     "library",
@@ -72,6 +74,33 @@ def is_capturing() -> bool:
     return bool(torch.cuda.is_initialized() and torch._C._cuda_isCurrentStreamCapturing())
 
 
+def _has_saved_tensors_hooks() -> bool:
+    try:
+        with torch.autograd.graph.disable_saved_tensors_hooks(""):
+            return False
+    except RuntimeError:
+        return True
+
+
+def _autograd_switches() -> dict[str, Callable[[], Any]]:
+    found: dict[str, Callable[[], Any]] = {}
+    if not torch.is_inference_mode_enabled():
+        forward_ad = vars(torch.autograd.forward_ad)
+        found["forward-mode differentiation"] = functools.partial(forward_ad.get, "_current_level")
+    if torch.is_grad_enabled():
+        found["torch.autograd.detect_anomaly()"] = torch.is_anomaly_enabled
+        found["a checkpoint, or other hooks on saved tensors"] = _has_saved_tensors_hooks
+    return found
+
+
+def transform() -> str | None:
+    """Names a mode of autograd that is on, and in which a replay cannot stand for a call."""
+    if torch._C._are_functorch_transforms_active():
+        return "torch.func"
+    modes = ((name, read()) for name, read in _autograd_switches().items())
+    return next((name for name, value in modes if value is not False and value != -1), None)
+
+
 def switches() -> dict[str, Callable[[], Any]]:
     native = torch._C
     found = {name: getattr(native, get) for name, get in _SWITCHES.items() if hasattr(native, get)}
@@ -80,7 +109,7 @@ def switches() -> dict[str, Callable[[], Any]]:
         found["the dtype of torch.autocast"] = functools.partial(torch.get_autocast_dtype, "cuda")
     count = native._len_torch_function_stack
     found["torch.get_default_device()"] = _function_modes if count() else count
-    found.update(_tf32_switches())
+    found.update(_tf32_switches() | _autograd_switches())
     if torch.cuda.is_initialized():
         # These give enums of pybind11's, which are slow to compare.
         found["preferred_blas_library()"] = lambda: native._get_blas_preferred_backend().value
@@ -93,6 +122,8 @@ def is_runtime(module: str) -> bool:
     package, *rest = module.split(".")
     if package != "torch":
         return package in ("triton", "torchgen", "sympy")
+    if module == "torch.utils.hooks":  # it only numbers them
+        return True
     private = any(part.startswith("_") for part in rest) and rest[0] not in ("nn", "optim", "ao")
     return private or (bool(rest) and rest[0] in _PUBLIC_RUNTIMES)
 

@@ -1,0 +1,74 @@
+"""The graph of one backward pass through a captured call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from xpuruntime._executor.capture import Capture
+from xpuruntime._executor.training.tensors import Gradients
+from xpuruntime._frameworks.library import corner
+from xpuruntime._frameworks.streams import Bridge
+from xpuruntime._frameworks.torch import torch
+from xpuruntime._frameworks.torch.history import Edge, History
+from xpuruntime.errors import CaptureError
+
+
+class Backward:
+    """`sources` has the tensor of each edge by which gradients leave the function.
+
+    The pass frees what the forward graph saved for it, unless it is to `keep` that for another.
+    """
+
+    def __init__(
+        self,
+        capture: Capture,
+        history: History,
+        roots: Sequence[tuple[Any, tuple[int, ...]]],
+        sources: dict[Edge, Any],
+        keep: bool,
+    ) -> None:
+        self._incoming = [_empty_like(*root) for root in roots]
+        found: dict[Edge, Any] = {}
+        pairs = [(root[0], given) for root, given in zip(roots, self._incoming, strict=True)]
+
+        def differentiate() -> None:
+            with capture.graphed.passes.ending_pass():
+                history.send(pairs, sources, found.__setitem__, [*sources.values()], keep)
+
+        with torch.autocast("cuda", enabled=False):
+            capture.run(differentiate, (), {}, may_be_empty=True)
+        self.graph = capture.graph
+        capture.graphed.passes.forget(undo=True)
+        keepalive = self.graph._keepalive
+        if keepalive is not None and (keepalive.conditions or keepalive.with_new_seed):
+            raise CaptureError(
+                "graphed call: its backward pass draws random numbers or tests a value, as a "
+                "checkpoint of dropout does; graph the parts that need no checkpoint"
+            )
+        self._slots = [slot for slot, edge in enumerate(sources) if edge in found]
+        self._outgoing = Gradients([found[edge] for edge in sources if edge in found], keepalive)
+        self._count = len(sources)
+
+    def replay(self, gradients: Sequence[Any], bridge: Bridge) -> list[Any]:
+        """Returns the gradient of each source. The workspace is the caller's to order."""
+        bridge.hand_over()
+        for target, gradient in zip(self._incoming, gradients, strict=True):
+            if gradient.shape != target.shape:  # padding has no part in the loss
+                target = target.zero_()[corner(gradient.shape)]
+            target.copy_(gradient)
+        bridge.take_back()
+        self.graph._launch(bridge.stream)
+        bridge.hand_over()
+        copies = self._outgoing.copy()
+        if len(copies) == self._count:
+            return copies
+        spread: list[Any] = [None] * self._count
+        for slot, each in zip(self._slots, copies, strict=True):
+            spread[slot] = each
+        return spread
+
+
+def _empty_like(tensor: Any, order: Sequence[int]) -> Any:
+    order = order if len(order) == tensor.ndim else tuple(range(tensor.ndim))
+    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device)
