@@ -121,6 +121,7 @@ def after_a_pool(torch, x):
     return pooled.repeat_interleave(2, dim=1)[:, : x.shape[1]]
 
 
+FACTORS = [3 if length == 13 else 2 for length in range(33)]
 APART = {
     "equal": lambda torch, x: x * (3 if x.shape[1] == 13 else 2),
     "a pair": lambda torch, x: x * (3 if x.shape == (3, 13) else 2),
@@ -132,6 +133,8 @@ APART = {
     "len": lambda torch, x: x * (3 if len(x.T) == 13 else 2),
     "len of the batch": lambda torch, x: x * (3 if len(x) == 3 else 2),
     "a dict": lambda torch, x: x * {13: 3}.get(x.shape[1], 2),
+    "a list": lambda torch, x: x * FACTORS[x.size(1)],
+    "a helper's list": lambda torch, x: x * (lambda n: FACTORS[n - 0])(x.shape[1]),
     "text": lambda torch, x: x * (3 if f"{x.shape[1]}" == "13" else 2),
     "a float": lambda torch, x: x * (3 if x.shape[1] / 2 == 6.5 else 2),
     "a stride": lambda torch, x: x * (3 if x.stride(0) == 13 else 2),

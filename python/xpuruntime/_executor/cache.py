@@ -230,7 +230,7 @@ class Cache:
             raise self._refuse(_TOO_MANY, warn=False)
         budget = self._budgets.get(family) or _remember(self._budgets, family, Budget())
         if (larger := self._larger_bucket(call, budget)) is not None:
-            call.use_bucket(larger)
+            call.use_larger_bucket(larger)
             return self._dispatch(call)
         if self._graph_only and not call.asked:
             raise _no_graph_fits(self._why_again(call, missed) if missed else None)

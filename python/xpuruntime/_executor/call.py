@@ -156,11 +156,13 @@ class Call:
     def use_exact_shapes(self, axes: Iterable[int] | None = None) -> None:
         """Stops padding some axes, or all, which changes the key."""
         self.exact = self.exact.union(range(len(self.lengths)) if axes is None else axes)
-        self.use_bucket(self.options.bucket_for(self.lengths) or ())
-
-    def use_bucket(self, bucket: Lengths) -> None:
-        self.bucket = bucket
+        self.bucket = self.options.bucket_for(self.lengths) or ()
         self.key = self._settle()
+
+    def use_larger_bucket(self, bucket: Lengths) -> None:
+        self.bucket = bucket
+        self._pad_shapes()
+        self.key = *self.key[:3], tuple([array.shape for array in self.arrays]), self.key[4]
 
     def accept_ordered_graph(self) -> None:
         """Lets a graph from outside `unordered()` serve a call inside, which changes the key."""

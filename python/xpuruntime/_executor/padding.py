@@ -25,6 +25,7 @@ from xpuruntime._executor.survey import Route, Survey
 from xpuruntime._frameworks.library import Library, SizeFollower, corner, spans_of
 from xpuruntime._frameworks.registry import library_of
 from xpuruntime._frameworks.sizes import Size, SizeLog, plain
+from xpuruntime._state.indexing import IndexingDetours
 from xpuruntime._state.observer import Detours, Observer
 
 _MOST_REMEMBERED = 1 << 16  # lengths that were not tested themselves
@@ -118,6 +119,7 @@ class Trial:
             with contextlib.ExitStack() as stack:
                 if (follower := self._verified.follower) is not None:
                     self._log = SizeLog()
+                    detours = IndexingDetours(codes, self._log, self._call.lengths)
                     stack.callback(self._log.close)
                     stack.enter_context(follower(self._log))
                 result = detours.run(fn, args, kwargs)
@@ -233,20 +235,20 @@ class Trial:
         """Padding with 0 may happen to do no harm, as in the maximum of positive numbers. So what
         it holds must not matter, unless it is that of a mask, which hides the others'."""
         with self._replaying():
-            if (independent := self._ignores_padding_of(self._batch)) is not True:
-                data = [copy for copy in self._batch if not self._is_mask(copy)]
-                if 0 < len(data) < len(self._batch):
-                    independent = self._ignores_padding_of(data)
-        if independent is False:
+            data = [copy for copy in self._batch if not self._is_mask(copy)]
+            independent = self._ignores_padding_of(data or self._batch)
+        if not independent:
             raise Disagreement("the results of real rows depend on the padding")
 
     def _is_mask(self, copy: Input) -> bool:
+        if len(self._batch) == 1:
+            return False
         values = copy.library.to_numpy(self._source(copy))[0]
         return bool(((values == 0) | (values == 1)).all())
 
-    def _ignores_padding_of(self, copies: list[Input]) -> bool | None:
+    def _ignores_padding_of(self, copies: list[Input]) -> bool:
         """Puts real items in the padding, and then zeros in their place too: other values might
-        not be valid, as indices say. None means that the graph is not one for such values."""
+        not be valid, as indices say. Values that the graph is not made for say nothing."""
 
         def keep() -> None:
             pass
@@ -267,17 +269,12 @@ class Trial:
         libraries = [output.library for output in recording.results.outputs]
         libraries += [copy.library for copy in recording.written.values()]
         libraries += [library for library, _ in self._state]
-        verdict: bool | None = True
         for alter, other in ((spill, keep), (swap, clear)):
-            first = self._run(alter, cut=True)
-            if first is None or (second := self._run(other, cut=True)) is None:
-                verdict = None
-            elif not all(
-                library.equal(*pair)
-                for library, *pair in zip(libraries, first, second, strict=True)
-            ):
-                return False
-        return verdict
+            if (first := self._run(alter, cut=True)) and (second := self._run(other, cut=True)):
+                pairs = zip(libraries, first, second, strict=True)
+                if not all(library.equal(*pair) for library, *pair in pairs):
+                    return False
+        return True
 
 
 def _repeat_in_padding(copy: Input, source: Any) -> None:

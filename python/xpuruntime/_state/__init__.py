@@ -17,4 +17,5 @@ guards    the snapshot in a form that is quick to check
 effects   what differs from the snapshot, and how to put it back
 writes    which of those differences this thread made
 observer  traces a run, and feeds the snapshot
+indexing  finds the sizes that a run uses as indices
 """

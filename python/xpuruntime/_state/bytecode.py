@@ -205,6 +205,29 @@ def identified_chains_of(code: CodeType) -> list[Chain]:
     return [chain for at in calls for each in _arguments(listing, at) if (chain := _chain(each))]
 
 
+@functools.lru_cache(maxsize=4096)
+def names_in_indices(code: CodeType) -> frozenset[str]:
+    """Returns the names in single indices: in `a[b.c + 1]`, that is `b` and `c`."""
+    listing, names = instructions(code), set[str]()
+    for at, (op, arg, _) in enumerate(listing):
+        subscript = op == "BINARY_SUBSCR" or (op, arg) == ("BINARY_OP", _BINARY_SUBSCRIPT)
+        if not subscript or listing[at - 1][0] in ("BUILD_SLICE", "BUILD_TUPLE"):
+            continue
+        depth = 0
+        for earlier, number, name in reversed(listing[:at]):
+            if earlier in _VARIABLES or earlier in _ATTRIBUTES:
+                names.add(name)
+            if (depth := depth + _stack_effect(earlier, number)) > 0:
+                break
+    return frozenset(names)
+
+
+def _stack_effect(op: str, arg: int) -> int:
+    number = dis.opmap[op]
+    takes_argument = number in getattr(dis, "hasarg", range(dis.HAVE_ARGUMENT, 256))
+    return dis.stack_effect(number, arg if takes_argument else None)
+
+
 def _through_slot(code: CodeType, listing: list[Instruction]) -> list[Lookup]:
     """`super().__setattr__(name, ...)` takes a variable or a constant, unless text is built."""
     owner = (code.co_varnames[0],)
@@ -246,9 +269,7 @@ def _arguments(listing: list[Instruction], at: int) -> list[list[Instruction]]:
         op, arg, _ = instruction
         if op in _JUMPS or op not in dis.opmap:
             break
-        number = dis.opmap[op]
-        takes_argument = number in getattr(dis, "hasarg", range(dis.HAVE_ARGUMENT, 256))
-        depth = len(stack) + dis.stack_effect(number, arg if takes_argument else None)
+        depth = len(stack) + _stack_effect(op, arg)
         if depth <= 0:
             calls = op in ("CALL", "PRECALL", "CALL_FUNCTION")
             return stack if calls and arg == len(stack) else []  # else it is itself an argument

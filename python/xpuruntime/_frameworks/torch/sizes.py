@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from types import CodeType
 from typing import Any
 
@@ -14,8 +14,9 @@ _GIVE_SIZES = frozenset(("shape", "size", "numel", "nelement"))
 _RESHAPE = frozenset(("view", "reshape", "expand"))
 _INDEX = frozenset(("__getitem__", "__setitem__"))
 _IDENTIFY = frozenset(("data_ptr", "__hash__", "_cdata", "_version"))
-_NUMBERS = int, Size
-_SEQUENCES = tuple, list, torch.Size
+_OPERATORS = type(torch.ops.aten.add), type(torch.ops.aten.add.Tensor)
+_NUMBERS = frozenset((int, Size))
+_SEQUENCES = frozenset((tuple, list, torch.Size))
 
 
 def can_follow(codes: Iterable[CodeType], kinds: Iterable[type]) -> bool:
@@ -28,14 +29,16 @@ def can_follow(codes: Iterable[CodeType], kinds: Iterable[type]) -> bool:
     )
 
 
-def _numbers_in(values: Iterable[Any]) -> Iterator[int]:
+def _numbers_in(values: Iterable[Any]) -> list[int]:
+    found: list[int] = []
     for value in values:
         if (kind := type(value)) in _NUMBERS:
-            yield value
-        elif kind is slice:
-            yield from _numbers_in((value.start, value.stop, value.step))
+            found += (value,)
         elif kind in _SEQUENCES:
-            yield from _numbers_in(value)
+            found += _numbers_in(value)
+        elif kind is slice:
+            found += _numbers_in((value.start, value.stop, value.step))
+    return found
 
 
 class Following(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -66,8 +69,8 @@ class Following(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 log.steps.append(result)
             elif name not in _IDENTIFY:
                 log.escape(*_numbers_in((result,)))  # as from `len` or `stride`
-        if getattr(func, "namespace", "aten") != "aten" or hasattr(func, "overloads"):
-            log.escape(*shapes)  # a custom operation may do anything with them
+        if isinstance(func, _OPERATORS):
+            log.escape(*shapes)  # it may be a custom one, and do anything with them
         if not counts:
             self._note_arguments(name, (*args, *kwargs.values()) if kwargs else args, shapes)
         return result
@@ -79,7 +82,9 @@ class Following(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return shape
 
     def _note_arguments(self, name: str, arguments: tuple[Any, ...], shapes: list[int]) -> None:
-        log, numbers = self._log, list(_numbers_in(arguments))
+        if not (numbers := _numbers_in(arguments)):
+            return
+        log = self._log
         # A size that does not give the result its shape has become a value, on the device.
         sizes = [plain(number) for number in numbers if type(number) is Size]
         log.escaped += [0 if size in shapes else size for size in sizes]
