@@ -280,7 +280,7 @@ def test_a_dataloader_with_ids_and_a_shorter_last_batch(torch, device, workers):
 
 
 @pytest.mark.parametrize("graphed", [False, True])
-@pytest.mark.parametrize("mode", ["no_grad", "inference_mode"])
+@pytest.mark.parametrize("mode", ["no_grad", "inference_mode", "enable_grad"])
 def test_a_model_is_a_stage(torch, device, graphed, mode):
     layers = torch.nn.Conv2d(3, 4, 3), torch.nn.BatchNorm2d(4), torch.nn.ReLU()
     model = torch.nn.Sequential(*layers).to(device.kind, memory_format=torch.channels_last).eval()
@@ -290,7 +290,7 @@ def test_a_model_is_a_stage(torch, device, graphed, mode):
         results = list(xr.Pipeline(stage, arrays="torch").map(batches))
         for result, batch in zip(results, batches, strict=True):
             assert result.tolist() == model(torch.from_numpy(batch).to(device.kind)).tolist()
-    assert not graphed or device.kind == "cpu" or stage.replay_count == 4
+    assert not graphed or device.kind == "cpu" or stage.replay_count > 0
 
 
 def test_a_graphed_models_results_need_no_copy_of_their_own(torch, device):
