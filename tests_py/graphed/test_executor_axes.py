@@ -165,6 +165,16 @@ def test_a_mask_does_not_excuse_data_that_ignores_it():
         assert_same(executor(x, mask), function(x, mask))
 
 
+def test_padding_that_only_a_short_batch_exposes_is_noticed():
+    def function(x):
+        return HARMFUL["largest"](x[:3].reshape(1, -1))
+
+    executor, rng = xr.graphed(function, buckets=[8]), np.random.default_rng(0)
+    for rows, low, high in [(5, 2, 90)] * 2 + [(2, 2, 90), (2, -90, -2)]:
+        x = random_ints(rng, rows, low, high)
+        assert_same(executor(x), function(x))
+
+
 def test_arrays_are_padded_on_the_axes_where_they_are_as_long():
     def function(x, labels, shared, table):
         return plus(x), plus(labels), plus(shared), plus(table, table.shape[1])

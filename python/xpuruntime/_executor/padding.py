@@ -46,7 +46,8 @@ class Verified:
     def __init__(self, call: Call, recording: Recording, observer: Observer) -> None:
         self.lengths = {call.bucket}
         self.apart: set[Lengths] = set()  # those for which it runs code whose state is not checked
-        self.independent: set[int] = set()  # axes on which the padding's values do not matter
+        # On each axis, the shortest length at which the padding's values were seen not to matter.
+        self.independent_from = call.bucket
         self.state = [(library, weakref.ref(array)) for library, array in observer.arrays()]
         self.survey = Survey()
         self.follower = None if call.options.declared else _size_follower(recording, observer)
@@ -138,9 +139,10 @@ class Trial:
             return
         if not self._informative or not verified.can_cut(call.lengths):
             return
-        if not call.options.declared and not verified.independent.issuperset(self._shares):
-            self._require_independence()
-            verified.independent.update(self._shares)
+        shortest = tuple(map(min, call.lengths, verified.independent_from))
+        if not call.options.declared and shortest != verified.independent_from:
+            self._require_independence()  # as a slice, say, may reach the padding only now
+            verified.independent_from = shortest
         verified.lengths.add(call.lengths)
         route = None if self._log is None else verified.survey.add(call.lengths, self._log)
         if call.options.declared:
