@@ -112,8 +112,28 @@ def test_cuda_options_name_the_arguments_of_a_modules_forward(torch):
         got = forward(*given.values()) if turn % 2 else forward(**given)
         assert_close(torch, got, model(**given))
     assert "exact shapes" not in forward.explain() and forward.direct_count <= 1
+
+
+@pytest.mark.parametrize("wrapper", ["none", "graphed", "compile"])
+def test_a_name_that_a_modules_forward_lacks_is_refused(wrapper):
+    torch = require("torch")
+    wrap = {"none": lambda model: model, "graphed": xr.graphed, "compile": torch.compile}[wrapper]
     with pytest.raises(ValueError, match=r"arguments are \(input\)"):
-        xr.graphed(torch.nn.Linear(2, 2), buckets=[4], batch_args="x")
+        xr.graphed(wrap(torch.nn.Linear(2, 2)), buckets=[4], batch_args="x")
+
+
+@pytest.mark.parametrize("options", [{}, {"pad_value": 0}], ids=["tested", "declared"])
+def test_cuda_gradients_are_those_of_the_real_items(torch, options):
+    model = torch.nn.Sequential(torch.nn.Linear(4, 32), torch.nn.Tanh()).to("cuda")
+    forward = xr.graphed(model, buckets=BUCKETS, **options)
+    for batch, length in shapes(8):
+        x = torch.randn(batch, length, 4, device="cuda", requires_grad=True)
+        with torch.enable_grad():
+            losses = [each(x).square().sum() for each in (forward, model)]
+        got, expected = (torch.autograd.grad(each, [x, *model.parameters()]) for each in losses)
+        torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-4)
+    assert ("exact shapes" in forward.explain()) != bool(options)
+    assert not options or (forward.capture_count, forward.replay_count >= 12) == (1, True)
 
 
 def after_a_pool(torch, x):

@@ -146,7 +146,7 @@ class Cache:
         return call
 
     def _exact_axes(self, call: Call) -> set[int]:
-        found = map(self._exact.get, (None, call.key, call.key_in_any_bucket()))
+        found = map(self._exact.get, (None, call.key, call.key_at_any_length()))
         return {axis for exact in found if exact is not None for axis in exact.axes}
 
     def _refuse(self, cause: Cause, warn: bool = True) -> Exception:
@@ -466,7 +466,7 @@ class Cache:
             why = f"{why}, so axis {axes[axis]} is not padded"
         # Of several arrays, one may have had the batch's length by chance.
         several = sum(array.pad_value is not None for array in call.arrays) > 1
-        scope = call.key_in_any_bucket() if several and self._options.batch_args is None else None
+        scope = call.key_at_any_length() if several and self._options.batch_args is None else None
         earlier = self._exact[scope].axes if scope in self._exact else frozenset[int]()
         remedy = _PAD if axes == (0,) else _PAD_AXES
         _remember(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import reprlib
 import types
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from xpuruntime._core import is_unordered
@@ -105,9 +105,16 @@ class Call:
 
     def key_in_any_bucket(self) -> Hashable:
         """Returns what calls share whose keys differ only in their buckets."""
+        return self._key_without(operator.attrgetter("padded"))
+
+    def key_at_any_length(self) -> Hashable:
+        """Leaves out the lengths of the exact axes too."""
+        return self._key_without(operator.attrgetter("follows"))
+
+    def _key_without(self, axes_of: Callable[[Array], Container[int]]) -> Hashable:
         shapes = [
-            tuple([None if axis in array.padded else n for axis, n in enumerate(array.shape)])
-            for array in self.arrays
+            tuple([None if axis in axes else n for axis, n in enumerate(array.shape)])
+            for array, axes in zip(self.arrays, map(axes_of, self.arrays), strict=True)
         ]
         return *self.key[:3], tuple(shapes), self.key[4]
 

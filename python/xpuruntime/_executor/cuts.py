@@ -65,6 +65,13 @@ class Cuts(NamedTuple):
     def possible(cls, shape: Shape, bucket: Lengths) -> Cuts:
         return cls(tuple(_factorings(n, bucket) for n in shape))
 
+    @classmethod
+    def unflattened(cls, shape: Shape, bucket: Lengths) -> Cuts:
+        """Lists only the ways that shapes can tell apart, with no look at values."""
+        indices = ([None, *(i for i, size in enumerate(bucket) if size == n)] for n in shape)
+        pairs = zip(shape, indices, strict=True)
+        return cls(tuple(tuple(((n, index),) for index in each) for n, each in pairs))
+
     def at(self, lengths: Lengths) -> Cut | None:
         """Returns the cut for a call, unless the ways that are left disagree about it."""
         return _only_cut(self, lengths)

@@ -92,10 +92,7 @@ class Roles:
     """Which arguments of a function are static or batched, however a call spells them."""
 
     def __init__(self, fn: Callable[..., Any], options: Options) -> None:
-        try:
-            parameters = list(inspect.signature(_described_by(fn)).parameters.values())
-        except (TypeError, ValueError):
-            parameters = list(inspect.signature(lambda *args, **kwargs: None).parameters.values())
+        parameters = _parameters_of(fn)
         self.options, kinds = options, {parameter.kind for parameter in parameters}
         named = [(at, p) for at, p in enumerate(parameters) if p.kind not in _VARIADIC]
         self._order = {p.name: at for at, p in named}
@@ -135,15 +132,16 @@ class Roles:
         return [(self._positions.get(name, name), name) for name in names]
 
 
-def _described_by(fn: Any) -> Any:
-    """A module's `__call__` takes anything, and hands it to `forward`."""
-    module = getattr(sys.modules.get("torch.nn"), "Module", ())
-    while isinstance(fn, module):
-        inner = getattr(fn, "_orig_mod", None)  # of a compiled one
-        if inner is None:
-            return fn.forward
-        fn = inner
-    return fn
+def _parameters_of(fn: Any) -> list[inspect.Parameter]:
+    try:
+        parameters = list(inspect.signature(fn).parameters.values())
+    except (TypeError, ValueError):
+        return _parameters_of(lambda *args, **kwargs: None)
+    # A module's `__call__` takes anything, and hands it to `forward`, or to what was compiled.
+    is_module = isinstance(fn, getattr(sys.modules.get("torch.nn"), "Module", ()))
+    if is_module and all(parameter.kind in _VARIADIC for parameter in parameters):
+        return _parameters_of(getattr(fn, "_orig_mod", fn.forward))
+    return parameters
 
 
 def static_batch_error(place: Place) -> ValueError:

@@ -89,7 +89,10 @@ class Trial:
         self, recording: Recording, verified: Verified, call: Call, wanted: Sequence[Any]
     ) -> None:
         self._recording, self._verified, self._call = recording, verified, call
-        self._state = _written_state(recording, verified)
+        if (obstacle := _why_incomparable(recording)) and not call.options.declared:
+            raise Disagreement(obstacle)
+        self._by_shapes = obstacle is not None  # it only learns the results' axes, with no replay
+        self._state = [] if self._by_shapes else _written_state(recording, verified)
         self._given = [*call.leaves, *call.containers, *wanted]
         self._bridge = recording.bridge(call.stream)
         self._batch = [copy for copy in recording.inputs if copy.padded]
@@ -101,15 +104,13 @@ class Trial:
 
     def replay(self) -> bool:
         """Has no effect, and says whether the graph is the one for the call's values."""
-        recording = self._recording
-        if recording.keepalive is not None and recording.keepalive.with_new_seed is not None:
-            raise Disagreement("it draws random numbers, and more of them for a longer batch")
-        if recording.training is not None:
-            raise Disagreement("a trial cannot tell what padding does to gradients")
+        self._result = self._recording.results.outline(self._given)
+        if self._by_shapes:
+            self._informative = 0 not in self._call.lengths
+            return True
         with self._replaying():
             self._informative = self._has_values()
             self._usual = self._run(lambda: None)
-            self._result = recording.results.outline(self._given)
         return self._usual is not None
 
     def runner(self, codes: list[CodeType]) -> Callable[..., Any]:
@@ -193,6 +194,10 @@ class Trial:
     def _compare_values(self, result: Any) -> None:
         recording, expected = self._recording, dict[int, Any]()
         _pair(result, self._result, expected)
+        if self._by_shapes:
+            for output in recording.results.outputs:
+                self._learn_cuts(output, None, expected[id(output)])
+            return
         replayed, self._usual = iter(self._usual or ()), None
         for output in recording.results.outputs:
             self._learn_cuts(output, next(replayed), expected[id(output)])
@@ -207,9 +212,10 @@ class Trial:
 
         def fits(cut: Cut) -> bool:
             tried.append(cut)
-            return self._agrees(library, cut.take(library, padded), expected)
+            return self._by_shapes or self._agrees(library, cut.take(library, padded), expected)
 
-        known = output.cuts or Cuts.possible(output.layout.shape, call.bucket)
+        possible = Cuts.unflattened if self._by_shapes else Cuts.possible
+        known = output.cuts or possible(output.layout.shape, call.bucket)
         cuts = known.narrowed(call.lengths, shape, fits) if len(shape) == len(known.axes) else None
         if cuts is None and tried:
             raise Disagreement("a padded replay gave other values than the function did")
@@ -277,6 +283,14 @@ class Trial:
                 if not all(library.equal(*pair) for library, *pair in pairs):
                     return False
         return True
+
+
+def _why_incomparable(recording: Recording) -> str | None:
+    if recording.keepalive is not None and recording.keepalive.with_new_seed is not None:
+        return "it draws random numbers, and more of them for a longer batch"
+    if recording.training is not None:
+        return "a trial cannot tell what padding does to gradients"
+    return None
 
 
 def _repeat_in_padding(copy: Input, source: Any) -> None:
