@@ -1,7 +1,6 @@
 package deps
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
@@ -9,20 +8,19 @@ import (
 
 // memory knows the steps that last wrote and read each byte.
 //
-// Every group of overlapping spans has a segment tree, cut at the ends of its spans, so a whole
-// buffer and its rows can be used in turn at no cost for the number of rows. A buffer that is only
-// used whole is a single leaf.
+// It is a segment tree, cut at the ends of all spans, so a whole buffer and its rows can be used in turn
+// at no cost for the number of rows.
 type memory struct {
 	steps   []Step
 	regions []region
-	roots   [][]int // by step and access, the tree that holds the span
+	root    int // or none
 
 	chain []int // the graph's chains
 	kept  []int // by chain, the last scan that kept a reader on it
 	scan  int
 }
 
-// region is a node of a tree. An access is recorded in the largest regions that it covers.
+// region is a node of the tree. An access is recorded in the largest regions that it covers.
 type region struct {
 	access.Span
 	left, right int // children, or none
@@ -38,56 +36,19 @@ type region struct {
 }
 
 func newMemory(steps []Step, chain []int) *memory {
-	m := &memory{steps: steps, roots: make([][]int, len(steps)), chain: chain, kept: make([]int, len(steps))}
-	total := 0
+	m := &memory{steps: steps, root: none, chain: chain, kept: make([]int, len(steps))}
+	var cuts []uintptr
 	for _, step := range steps {
-		total += len(step.Accesses)
-	}
-	all := make([]int, 0, total)
-	numbers := make(map[access.Span]int, len(steps))
-	var spans []numberedSpan
-	for i, step := range steps {
 		for _, a := range step.Accesses {
-			number, known := numbers[a.Span]
-			if !known {
-				number = len(spans)
-				numbers[a.Span] = number
-				spans = append(spans, numberedSpan{a.Span, number})
-			}
-			all = append(all, number)
+			cuts = append(cuts, a.Start, a.End)
 		}
-		m.roots[i] = all[len(all)-len(step.Accesses):]
 	}
-	roots := m.plant(spans)
-	for i, number := range all {
-		all[i] = roots[number]
+	slices.Sort(cuts)
+	if cuts = slices.Compact(cuts); len(cuts) > 1 {
+		m.regions = make([]region, 0, 2*len(cuts))
+		m.root = m.grow(cuts)
 	}
 	return m
-}
-
-type numberedSpan struct {
-	access.Span
-	number int
-}
-
-// plant builds the trees, and returns each span's root by its number: none for an empty span.
-func (m *memory) plant(spans []numberedSpan) []int {
-	roots := slices.Repeat([]int{none}, len(spans))
-	spans = slices.DeleteFunc(spans, func(s numberedSpan) bool { return s.Start >= s.End })
-	slices.SortFunc(spans, func(a, b numberedSpan) int { return cmp.Compare(a.Start, b.Start) })
-	m.regions = make([]region, 0, len(spans))
-	var cuts []uintptr
-	for len(spans) > 0 {
-		cuts = cuts[:0]
-		for end := spans[0].End; len(spans) > 0 && spans[0].Start < end; spans = spans[1:] {
-			end = max(end, spans[0].End)
-			cuts = append(cuts, spans[0].Start, spans[0].End)
-			roots[spans[0].number] = len(m.regions)
-		}
-		slices.Sort(cuts)
-		m.grow(slices.Compact(cuts))
-	}
-	return roots
 }
 
 func (m *memory) grow(cuts []uintptr) int {
@@ -108,8 +69,8 @@ func (r *region) within(s access.Span) bool { return s.Start <= r.Start && r.End
 // propose queues steps that conflict with this one, enough to imply all that do. An entry whose
 // data is not none stands for the writers of that region, and its step is no earlier than they are.
 func (m *memory) propose(step int, candidates *queue) {
-	for i, a := range m.steps[step].Accesses {
-		m.conflicts(m.roots[step][i], a, candidates)
+	for _, a := range m.steps[step].Accesses {
+		m.conflicts(m.root, a, candidates)
 	}
 }
 
@@ -173,8 +134,8 @@ func (m *memory) lastReaders(r *region) []int {
 }
 
 func (m *memory) record(step int) {
-	for i, a := range m.steps[step].Accesses {
-		m.store(m.roots[step][i], a, step)
+	for _, a := range m.steps[step].Accesses {
+		m.store(m.root, a, step)
 	}
 }
 
