@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
-from kernel_language import ints, runner
+from kernel_language import ints, launch, runner
 from numpy.testing import assert_array_equal
+
+import xpuruntime as xr
 
 run = runner(
     r"""
@@ -218,6 +220,20 @@ def test_grid_stride_loops(run, n):
     index = np.arange(n + 200) * inside
     assert_array_equal(run("independent_turns", 3, 32, n, ints(n + 200)), index)
     assert_array_equal(run("dependent_turns", 3, 32, n, ints(n + 200)), index // 96)
+
+
+@pytest.mark.parametrize("body", ["Step step; out[i] = step(turn);", "Take t(turn); out[i] = t.x;"])
+def test_a_turn_of_a_grid_stride_loop_may_change_an_argument_by_reference(device, body):
+    source = """
+    struct Step { __device__ int operator()(int& turn) { return turn++; } };
+    struct Take { int x; __device__ Take(int& turn) : x(turn++) {} };
+    __global__ void turns(int turn, int* out) {
+        for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < 8; i += gridDim.x * blockDim.x) {
+            BODY
+        }
+    }"""
+    out = launch(xr.Kernel(source.replace("BODY", body), "turns"), 1, 2, 0, ints(8))
+    assert_array_equal(out, np.arange(8) // 2)
 
 
 def test_a_spin_lock(run):

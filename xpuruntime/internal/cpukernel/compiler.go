@@ -136,8 +136,7 @@ func (Compiler) Import([]byte, string, signature.Signature) (driver.Image, error
 // nobody has to remember to change a version number.
 //
 //go:embed build.go compiler.go lookups.go object.go options.go padding.go toolchain.go
-//go:embed rewrite/declarations.go rewrite/interchange.go rewrite/loops.go rewrite/rewrite.go rewrite/tokens.go
-//go:embed rewrite/volatile.go
+//go:embed rewrite/declarations.go rewrite/loops.go rewrite/rewrite.go rewrite/tokens.go rewrite/volatile.go
 var recipe embed.FS
 
 var recipeDigest = sync.OnceValue(func() string {

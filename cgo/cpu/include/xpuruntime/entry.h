@@ -42,9 +42,9 @@ __XR_INLINE void run_threads(unsigned x, unsigned y, unsigned z, dim3 size, unsi
 template <auto kernel, class... Params>
 __XR_INLINE void run_blocks(xr_work* w, unsigned first_thread, Params... params) {
   dim3 size(w->block[0], w->block[1], w->block[2]), grid(w->grid[0], w->grid[1], w->grid[2]);
-  uint3 first = {w->first_block[0], w->first_block[1], w->first_block[2]}, start = {first_thread, 0, 0};
+  uint3 block = {w->first_block[0], w->first_block[1], w->first_block[2]}, start = {first_thread, 0, 0};
   if (first_thread) {
-    first = blockIdx;
+    block = blockIdx;
     if (first_thread >= size.x) {
       start = {first_thread % size.x, first_thread / size.x % size.y, first_thread / size.x / size.y};
     }
@@ -52,23 +52,18 @@ __XR_INLINE void run_blocks(xr_work* w, unsigned first_thread, Params... params)
     work = w;
     static_shared = (size_t)w->static_shared, static_shared_size = w->static_shared_size;
     dynamic_shared = (size_t)w->dynamic_shared, dynamic_shared_size = w->dynamic_shared_size;
-    turn = 0, more_turns = 0;
   }
-  for (;; turn++, more_turns = 0) {
-    uint3 block = first;
-    for (unsigned left = w->block_count; left; left--) {
-      gridDim.x = grid.x, gridDim.y = grid.y, gridDim.z = grid.z;
-      blockDim.x = size.x, blockDim.y = size.y, blockDim.z = size.z;
-      blockIdx.x = block.x, blockIdx.y = block.y, blockIdx.z = block.z;
-      run_threads<kernel>(start.x, start.y, start.z, size, block.x, params...);
-      // Only the fiber that began the block comes back from this, when all its threads are done.
-      if (suspended || first_thread) w->suspend(w, XR_EXIT | thread_rank() << XR_THREAD_SHIFT, 0, 0, 0);
-      if (++block.x == grid.x) {
-        block.x = 0;
-        if (++block.y == grid.y) block.y = 0, block.z++;
-      }
+  for (unsigned left = w->block_count; left; left--) {
+    gridDim.x = grid.x, gridDim.y = grid.y, gridDim.z = grid.z;
+    blockDim.x = size.x, blockDim.y = size.y, blockDim.z = size.z;
+    blockIdx.x = block.x, blockIdx.y = block.y, blockIdx.z = block.z;
+    run_threads<kernel>(start.x, start.y, start.z, size, block.x, params...);
+    // Only the fiber that began the block comes back from this, when all its threads are done.
+    if (suspended || first_thread) w->suspend(w, XR_EXIT | thread_rank() << XR_THREAD_SHIFT, 0, 0, 0);
+    if (++block.x == grid.x) {
+      block.x = 0;
+      if (++block.y == grid.y) block.y = 0, block.z++;
     }
-    if (!more_turns) return;
   }
 }
 

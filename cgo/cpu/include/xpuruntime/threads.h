@@ -58,21 +58,6 @@ __XR_INLINE void stride() {
   if (__builtin_expect(++strides == 16, 0)) strides = 0, suspend(XR_PASS);
 }
 
-// A grid-stride loop whose turns are independent runs one turn of every thread at a time.
-static __thread unsigned long turn;
-static __thread int more_turns;
-
-template <class Index, class Bound, class Stride> __XR_INLINE bool take_turn(Index& i, Bound bound, Stride stride) {
-  if constexpr (sizeof(Index) == 4 && Index(-1) < Index(0)) {
-    i = i + Index(turn * stride);  // signed, so that the compiler knows that it does not wrap
-  } else {
-    i += turn * stride;
-  }
-  bool inside = i < bound;
-  more_turns |= inside & (Index(i + stride) < bound);
-  return inside;
-}
-
 // What `extern __shared__` arrays are bound to.
 struct DynamicShared {
   template <class T> __XR_INLINE operator T&() const { return *reinterpret_cast<T*>(dynamic_shared); }

@@ -124,7 +124,6 @@ func (r *rewriter) rewriteFunction(f function, first int) {
 
 // rewriteShared makes shared memory thread-local: a block stays on one OS thread from start to end.
 func (r *rewriter) rewriteShared(start, first, end int) {
-	r.hasGlobalShared = r.hasGlobalShared || r.tokens[first].fileScope
 	for i := start; i < end; i++ {
 		if r.is(i, "static", "extern") || r.is(i-1, "extern") && r.is(i, `"C"`) {
 			r.replace(i, "")

@@ -8,7 +8,6 @@ var assignments = []string{"=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", 
 
 // loop is the header of a for or while statement. Its fields are token indices.
 type loop struct {
-	keyword        int
 	condition, end int // the condition is [condition, end)
 	close          int
 }
@@ -17,7 +16,7 @@ func (r *rewriter) loopAt(i int) (l loop, ok bool) {
 	if !r.is(i, "for", "while") || !r.is(i+1, "(") || r.tokens[i+1].partner == i+1 {
 		return l, false
 	}
-	l = loop{keyword: i, condition: i + 2, close: r.tokens[i+1].partner}
+	l = loop{condition: i + 2, close: r.tokens[i+1].partner}
 	l.end = l.close
 	if r.is(i, "while") {
 		return l, true
@@ -49,7 +48,6 @@ func (r *rewriter) statementEnd(i int) int {
 
 func (r *rewriter) rewriteLoops() {
 	volatiles, strides := r.volatileNames(), r.strideNames()
-	interchanged := r.interchangeLoops()
 	hasShared := r.contains(0, len(r.tokens), "__shared__")
 	for i := range r.tokens {
 		if hasShared && len(volatiles) > 0 {
@@ -57,7 +55,7 @@ func (r *rewriter) rewriteLoops() {
 		}
 		l, ok := r.loopAt(i)
 		switch {
-		case !ok || interchanged[i]:
+		case !ok:
 		case r.mentions(l.end, l.close, strides):
 			r.tokens[l.close].before += ", __xr::stride()"
 		case r.find(l.condition, l.end, "=", "{") < l.end: // it may be a declaration

@@ -21,9 +21,8 @@ type Result struct {
 type rewriter struct {
 	*unit
 	Result
-	functions       []function
-	hasGlobalShared bool
-	declared        map[declaration]bool
+	functions []function
+	declared  map[declaration]bool
 }
 
 // Clang rejects these wherever they do not come straight before a loop that it can unroll.

@@ -39,48 +39,6 @@ func TestRewrites(t *testing.T) {
 	}
 }
 
-func TestOnlyIndependentTurnsAreInterchanged(t *testing.T) {
-	const (
-		helpers = `__device__ float pure(float x) { return sqrtf(x); }
-			__device__ void bump(int& x) { x++; }
-			__device__ void wait() { __syncthreads(); }
-			__device__ void nested() { wait(); }
-			void update(int& x) { x++; }`
-		header = "for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += blockDim.x * gridDim.x)"
-	)
-	for body, want := range map[string]bool{
-		header + "p[i] += pure(p[i]) * n;":                      true,
-		header + "{ float x = p[i]; if (x > 0) p[i] = x * x; }": true,
-		`size_t t = threadIdx.x + (size_t)blockDim.x * blockIdx.x; const int s = gridDim.x * blockDim.x;
-			for (size_t i = t; i < n / 2; i += s) p[i] = 0;`: true,
-
-		header + "p[i] = n--;":                                               false,
-		header + "*p++ = 1;":                                                 false,
-		header + "{ p[i] = 1; i += 2; }":                                     false,
-		header + "{ (n) = 1; }":                                              false,
-		header + "{ int& r = n; r = 1; }":                                    false,
-		header + "{ int* q = (int*)&n; *q = 1; }":                            false,
-		header + "[&] { p[i] = 1; }();":                                      false,
-		header + "bump(n);":                                                  false,
-		header + "update(n);":                                                false,
-		header + "unknown(n);":                                               false,
-		header + "nested();":                                                 false,
-		header + "{ if (p[i]) return; }":                                     false,
-		header + "p[i] = 1; p[0] = 2;":                                       false,
-		"p[0] = 2;" + header + "p[i] = 1;":                                   false,
-		"int m = *p;" + header + "p[i] = m;":                                 false,
-		"int m = (int)*p;" + header + "p[i] = m;":                            false,
-		"int sum = 0;" + header + "p[i] = sum += i;":                         false,
-		strings.Replace(header, "< n", "< n + threadIdx.x", 1) + "p[i] = 1;": false,
-		strings.Replace(header, "+ thread", "- thread", 1) + "p[i] = 1;":     false,
-	} {
-		code := rewritten(t, helpers+"__global__ void k(float* p, int n) {"+body+"}")
-		if got := strings.Contains(code, "take_turn"); got != want {
-			t.Errorf("interchanged: %v, want %v: %s", got, want, body)
-		}
-	}
-}
-
 func TestMalformedCodePassesThrough(t *testing.T) {
 	words := strings.Fields(`__global__ __device__ __shared__ extern __launch_bounds__ __noinline__ asm volatile for while
 		if else namespace operator alignas decltype static_cast gridDim threadIdx int s k ( ( ) ) [ ] { { } } ; ; , . = += < > & * " ' R" #`)

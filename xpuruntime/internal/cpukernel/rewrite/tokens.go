@@ -23,9 +23,8 @@ type token struct {
 
 // unit is a preprocessed translation unit.
 type unit struct {
-	text     string
-	tokens   []token
-	builtins map[string]bool // the identifiers in the built-in headers
+	text   string
+	tokens []token
 }
 
 var operators = []string{
@@ -40,7 +39,7 @@ func isWord(c byte) bool {
 }
 
 func scan(text, builtinDir string) *unit {
-	u := &unit{text: text, builtins: map[string]bool{}}
+	u := &unit{text: text}
 	file, line, builtin := "", 1, false
 	for at := 0; at < len(text); {
 		c := text[at]
@@ -61,8 +60,6 @@ func scan(text, builtinDir string) *unit {
 			identifier := isWord(c) && !isDigit(c) && !strings.ContainsAny(word, `"'`)
 			if !builtin {
 				u.tokens = append(u.tokens, token{text: word, start: at, file: file, line: line, identifier: identifier})
-			} else if identifier {
-				u.builtins[word] = true
 			}
 			line += strings.Count(word, "\n")
 			at += len(word)
