@@ -3,26 +3,32 @@
     python benchmarks/model_requests.py
 
 The model is unchanged, in half precision, with random weights. Each request is padded to its
-longest text, as a tokenizer does, and is waited for before the next. Each draw of requests gets
-a new executor, and its time includes every capture and every test of padding.
+longest text, as a tokenizer does, and is waited for before the next. Each pass over the requests
+has a new executor, and its time includes every capture and every test of padding.
+
+The first pass is timed apart, because cuDNN plans its attention anew for each shape that the
+process has not seen. That costs an eager call far more than its work does.
 """
 
 import gc
+import math
 import random
+import statistics
 import time
 
-from harness import at_least, at_most, describe_machine, interleaved, print_table, print_targets
+from harness import at_least, at_most, describe_machine, print_table, print_targets
 
 import xpuruntime as xr
 
 REQUESTS, SHORTEST = 300, 8
-SEEDS = range(3)  # how many graphs are made depends on the order of the first requests
+ORDERS = 3  # how many graphs are made depends on which requests come first
 BUCKETS = {0: (1, 4, 16), 1: (64, 128, 256)}
 LARGEST = BUCKETS[0][-1], BUCKETS[1][-1]
+EAGER, DEFAULT, DECLARED = "eager", "default options", "padding declared"
 WAYS = {
-    "eager": lambda model: model,
-    "graphed": lambda model: xr.graphed(model, buckets=BUCKETS),
-    "graphed, padding declared": lambda model: xr.graphed(model, buckets=BUCKETS, pad_value=0),
+    EAGER: lambda model: model,
+    DEFAULT: lambda model: xr.graphed(model, buckets=BUCKETS),
+    DECLARED: lambda model: xr.graphed(model, buckets=BUCKETS, pad_value=0),
 }
 
 
@@ -35,63 +41,66 @@ def request(rng, batch, length):
     return {"input_ids": ids, "token_type_ids": torch.zeros_like(ids), "attention_mask": mask}
 
 
-def draw_requests(seed):
+def draw_requests():
     """Every batch and every length up to the largest bucket's is as likely as any other."""
-    rng = random.Random(seed)
-    shapes = [
-        (rng.randint(1, LARGEST[0]), rng.randint(SHORTEST, LARGEST[1])) for _ in range(REQUESTS)
-    ]
+    rng, (batch, length) = random.Random(0), LARGEST
+    shapes = [(rng.randint(1, batch), rng.randint(SHORTEST, length)) for _ in range(REQUESTS)]
     return [request(rng, *shape) for shape in shapes]
 
 
-def serve(forward, requests):
+def serve(forward, arguments):
+    """Returns the result, and the seconds until it was there."""
     import torch
 
+    start, result = time.perf_counter(), forward(**arguments)
+    torch.cuda.synchronize()
+    return result, time.perf_counter() - start
+
+
+def error_of(got, expected, mask):
+    """Returns the most by which a real token's results differ."""
+    assert [each.shape for each in got.values()] == [each.shape for each in expected.values()]
+    hidden = (got.last_hidden_state - expected.last_hidden_state)[mask.bool()]
+    errors = hidden, got.pooler_output - expected.pooler_output
+    return max(each.abs().nan_to_num(nan=math.inf).max().item() for each in errors)
+
+
+def first_pass(model, requests):
+    """Default options go first on each request, so no other contender has planned for them."""
+    serve(model, request(random.Random(0), 1, SHORTEST - 1))  # which loads the libraries
+    forwards = {name: WAYS[name](model) for name in (DEFAULT, DECLARED, EAGER)}
+    seconds, errors = dict.fromkeys(forwards, 0.0), dict.fromkeys((DEFAULT, DECLARED), 0.0)
     for each in requests:
-        forward(**each)
-        torch.cuda.synchronize()
+        results = {}
+        for name, forward in forwards.items():
+            results[name], taken = serve(forward, each)
+            seconds[name] += taken
+        for name, worst in errors.items():
+            errors[name] = max(
+                worst, error_of(results[name], results[EAGER], each["attention_mask"])
+            )
+    rows = [(name, seconds[name] * 1e3) for name in (EAGER, DEFAULT)]
+    print_table(f"BERT on {REQUESTS} requests, new to the process", ("", "milliseconds"), rows)
+    yield "BERT on new requests: speed-up", seconds[EAGER] / seconds[DEFAULT], at_least(3)
+    for name, worst in errors.items():
+        # Half precision has 11 bits, and the results reach about 4.
+        yield f"BERT, {name}: largest error", worst, at_most(0.05)
 
 
-def largest_error(model, forward, requests):
-    """Returns the most by which a real token's results differ from eager's."""
-    worst = 0.0
-    for each in requests:
-        got, expected, real = forward(**each), model(**each), each["attention_mask"].bool()
-        assert [t.shape for t in got.values()] == [t.shape for t in expected.values()]
-        hidden = got.last_hidden_state[real] - expected.last_hidden_state[real]
-        pooled = got.pooler_output - expected.pooler_output
-        worst = max(worst, hidden.abs().max().item(), pooled.abs().max().item())
-    return worst
-
-
-def speed(model):
-    draws, graphs = [draw_requests(seed) for seed in SEEDS], {}
-
-    def sampler(name):
-        def sample():
-            seconds, graphs[name] = 0.0, []
-            for requests in draws:
-                start = time.perf_counter()
-                serve(forward := WAYS[name](model), requests)
-                seconds += time.perf_counter() - start
-                graphs[name].append(getattr(forward, "capture_count", 0))
-            return seconds / len(draws)
-
-        return sample
-
-    # The first round is not counted, since the libraries choose kernels for each new shape.
-    seconds = interleaved({name: sampler(name) for name in WAYS}, rounds=1, settle=gc.collect)
-    rows = []
-    for name, taken in seconds.items():
-        error = None if name == "eager" else largest_error(model, WAYS[name](model), draws[0])
-        rows.append((name, taken * 1e3, seconds["eager"] / taken, str(graphs[name]), error))
-        if error is not None:
-            label = f"BERT on {REQUESTS} requests, {name}"
-            yield f"{label}: speed-up", seconds["eager"] / taken, at_least(3)
-            # Half precision has 11 bits, and the results reach about 4.
-            yield f"{label}: largest error", error, at_most(0.05)
-    header = ("", "milliseconds", "speed-up", "graphs", "largest error")
-    print_table(f"BERT on {REQUESTS} requests of random batch and length", header, rows)
+def later_passes(model, requests):
+    seconds, graphs = {name: [] for name in WAYS}, {name: [] for name in WAYS}
+    for seed in range(ORDERS):
+        shuffled = random.Random(seed).sample(requests, len(requests))
+        for name, wrap in WAYS.items():
+            gc.collect()
+            forward = wrap(model)
+            seconds[name].append(sum(serve(forward, each)[1] for each in shuffled))
+            graphs[name].append(getattr(forward, "capture_count", 0))
+    mean = {name: statistics.mean(taken) for name, taken in seconds.items()}
+    rows = [(name, mean[name] * 1e3, str(graphs[name])) for name in WAYS]
+    print_table(f"The same requests in {ORDERS} more orders", ("", "milliseconds", "graphs"), rows)
+    for name in (DEFAULT, DECLARED):
+        yield f"BERT on known shapes, {name}: speed-up", mean[EAGER] / mean[name], at_least(3)
 
 
 def memory(model):
@@ -104,7 +113,7 @@ def memory(model):
         return torch.cuda.memory_reserved()
 
     def held(shapes):
-        rng, forward, before = random.Random(0), WAYS["graphed"](model), reserved()
+        rng, forward, before = random.Random(0), WAYS[DEFAULT](model), reserved()
         for batch, length in shapes:
             forward.capture(**request(rng, batch, length - 1))
         assert forward.capture_count == len(shapes), forward.explain()
@@ -124,9 +133,11 @@ def main():
     import transformers
 
     torch.manual_seed(0)
-    model = transformers.BertModel(transformers.BertConfig()).cuda().half().eval()
+    with torch.device("cuda"):
+        model = transformers.BertModel(transformers.BertConfig()).half().eval()
+    requests = draw_requests()
     with torch.no_grad():
-        figures = [*speed(model), *memory(model)]
+        figures = [*first_pass(model, requests), *later_passes(model, requests), *memory(model)]
     print_targets(f"Targets on {describe_machine()}", figures)
 
 

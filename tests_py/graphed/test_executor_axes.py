@@ -239,10 +239,10 @@ def test_a_larger_bucket_serves_until_a_smaller_has_earned_its_graph():
     large, small = xr.zeros((3, 50), "int32"), xr.to_device(np.int32([[1, 2, 3]]))
     executor(large)
     counts = []
-    for _ in range(40):
+    for _ in range(110):
         assert listed(executor(small)) == [[2, 3, 4]]
         counts.append(executor.capture_count)
-    assert (counts[20], counts[-1], executor.direct_count) == (1, 2, 0)
+    assert (counts[90], counts[-1], executor.direct_count) == (1, 2, 0)
     executor.capture(xr.zeros((2, 2), "int32"))
     assert re.findall(r"Buffer\((\d+, \d+)\)", executor.explain()) == ["4, 64", "1, 8", "4, 8"]
 
@@ -265,7 +265,7 @@ def test_a_further_bucket_is_captured_in_place_of_a_run_and_has_its_effects_once
 def test_graph_only_uses_any_graph_that_holds_the_call():
     executor = xr.graphed(plus, mode="graph_only", buckets={0: (1, 4), 1: (8, 64)})
     executor.capture(xr.zeros((4, 8), "int32"))
-    for _ in range(50):
+    for _ in range(110):
         assert listed(executor(xr.to_device(np.int32([[1, 2]])))) == [[2, 3]]
     with pytest.raises(xr.CaptureError, match="no graph fits"):
         executor(xr.zeros((1, 9), "int32"))

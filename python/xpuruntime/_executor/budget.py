@@ -9,7 +9,7 @@ from xpuruntime._state.causes import Cause
 _ATTEMPT = 8  # what tracing and capturing a call costs
 _MOST = 10 * _ATTEMPT
 _REMEMBERED = 1024
-_REPLAYS_A_CALL = 4  # a replay takes about a quarter of a plain call's time
+_BUCKET = 100  # what a model's further graph costs, with the tests of its padding, in replays
 
 
 class Budget:
@@ -56,7 +56,7 @@ class Budget:
         """Is asked whether a larger bucket's graph may serve a call, with some share of its work
         wasted. It may until that has added up to what the call's own graph would cost."""
         wasted = self._oversized.pop(mark := hash(key), 0) + waste
-        if wasted >= _ATTEMPT * _REPLAYS_A_CALL:
+        if wasted >= _BUCKET:
             return False
         if len(self._oversized) >= _REMEMBERED:
             self._oversized.clear()
