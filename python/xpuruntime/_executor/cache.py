@@ -382,7 +382,7 @@ class Cache:
                 raise NoGraph(Verdict.REFUSED, _VARYING)
         elif attempt.observer.calls_unknown_code:
             entry.digest = entry.recording.digest()
-        if entry.verified is not None and call.exact != set(range(len(call.bucket))):
+        if entry.verified is not None:
             other = next(self.table.in_other_buckets(call), entry)
             entry.verified.survey = (other.verified or entry.verified).survey
         budget.succeeded(call.key)
@@ -468,10 +468,8 @@ class Cache:
         several = sum(array.pad_value is not None for array in call.arrays) > 1
         scope = call.key_at_any_length() if several and self._options.batch_args is None else None
         earlier = self._exact[scope].axes if scope in self._exact else frozenset[int]()
-        remedy = _PAD if axes == (0,) else _PAD_AXES
-        _remember(
-            self._exact, scope, _Exact(earlier | {axis}, cause := located(Cause(why, remedy)))
-        )
+        cause = located(Cause(why, _PAD if axes == (0,) else _PAD_AXES))
+        _remember(self._exact, scope, _Exact(earlier | {axis}, cause))
         call.use_exact_shapes([axis])
         return cause
 
