@@ -38,6 +38,9 @@ func (g *GraphCapture) ForeignArguments(first int) (found ForeignArguments, err 
 // kernels with the same sizes and numbers, wherever their buffers lie and whatever a [Param] holds.
 func (g *GraphCapture) Digest() (uint64, error) { return g.impl().Digest() }
 
+// Spared returns how many nodes would leave the graph's longest chain under [GraphConfig.Parallel].
+func (g *GraphCapture) Spared() (int, error) { return g.impl().Spared() }
+
 // GraphUse is a range of bytes that a graph reads, or may write.
 type GraphUse = graph.GraphUse
 

@@ -104,6 +104,8 @@ def record_stood_for(graph: int) -> None:
     call("RecordStoodFor", graph)
 def graph_digest(graph: int) -> int:
     return take_reply(call("GraphDigest", graph))
+def graph_spared(graph: int) -> int:
+    return call("GraphSpared", graph)
 def any_gate_closed() -> bool:
     return call("AnyGateClosed") != 0
 def graph_uses(graph: int) -> list[LocatedUse] | None:

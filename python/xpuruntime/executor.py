@@ -57,7 +57,8 @@ class GraphExecutor(Generic[Result]):
             a dict of them by position or name. It declares such padding harmless.
         max_graphs: How many graphs to keep. The least recently used goes first.
         copy_outputs: If false, a result is valid only until the next call.
-        parallel: Lets independent work overlap, as in `GraphCapture`.
+        parallel: Whether independent work overlaps. None times both ways on early replays, and
+            keeps the faster.
     """
 
     # All that the state of a function which calls this one includes of it.
@@ -80,7 +81,7 @@ class GraphExecutor(Generic[Result]):
         pad_value: Any = Unset.UNSET,
         max_graphs: int = 64,
         copy_outputs: bool = True,
-        parallel: bool = False,
+        parallel: bool | None = None,
     ) -> None:
         if not callable(fn):
             raise TypeError(

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 from xpuruntime import _arguments, _core, _frameworks, _go, _interrupts, _native, _shortage
 from xpuruntime.buffer import Buffer
 from xpuruntime.errors import CaptureError, XpuRuntimeError
+from xpuruntime.event import Event
 from xpuruntime.stream import Stream
 
 if TYPE_CHECKING:
@@ -88,6 +89,7 @@ class GraphCapture(_core.Graph):
     __slots__ = (
         "_imported",
         "_keepalive",
+        "_laps",
         "_libraries",
         "_revision",
         "_scope",
@@ -119,6 +121,7 @@ class GraphCapture(_core.Graph):
         self._scope: _core.Scope | None = None
         self._session: Session | None = None
         self._keepalive: KeepAlive | None = None
+        self._laps: list[tuple[Event, Event]] | None = None  # of its replays, while they are timed
         self._imported: tuple[str, ...] = ()
         self._revision = 0  # rises with each change that a copy of its nodes would not follow
         self._unentered: dict[object, str] = {}  # calls of if_ and while_ that lack their `with`
@@ -373,6 +376,18 @@ class GraphCapture(_core.Graph):
 
     def _foreign_operations(self) -> int:
         return _go.foreign_operations(self._id)
+
+    def _spared(self) -> int:
+        return _go.graph_spared(self._id)
+
+    def _launch_timed(self, stream: Stream) -> None:
+        if self._laps is None:
+            return self._launch(stream)
+        start, end = (Event(enable_timing=True, device=self._device) for _ in range(2))
+        stream.record_event(start)
+        self._launch(stream)
+        stream.record_event(end)
+        return self._laps.append((start, end))
 
     def _stand_in_for(self, stream: Stream, by_handle_too: bool) -> None:
         """Makes the open capture take the place of `stream` for this thread."""

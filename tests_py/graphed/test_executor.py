@@ -8,7 +8,7 @@ import weakref
 
 import numpy as np
 import pytest
-from graph_support import Unseen, add, allocated, bump, ints, kernel, launch, listed, plus
+from graph_support import Unseen, add, allocated, bump, ints, kernel, launch, listed, plus, tally
 from support import PATIENCE, in_thread, start_thread
 
 import xpuruntime as xr
@@ -282,6 +282,36 @@ def test_graphed_functions_call_each_other_and_themselves():
 def test_parallel_gives_the_same_results():
     executor = xr.graphed(parallel=True)(lambda x: add(plus(x, 1), plus(x, 10)))
     assert [executor(ints(i)).item() for i in range(3)] == [11, 13, 15]
+
+
+@pytest.mark.parametrize("parallel", [None, False])
+@pytest.mark.parametrize("copied", [True, False])
+def test_by_default_branches_are_timed_on_the_first_replays(parallel, copied):
+    total = ints(0)
+
+    @xr.graphed(parallel=parallel, copy_outputs=copied)
+    def step(x):
+        left, right = plus(x, 1), plus(x, 2)
+        bump(total)
+        return add(left, right), x
+
+    for turn in range(24):
+        result, given = step(ints(turn))
+        assert (result.item(), given.item(), total.item()) == (2 * turn + 3, turn, turn + 1)
+    assert tally(step) == (1, 23, 0)
+    assert ("a gain of" in step.explain()) == (parallel is None)
+
+
+def test_timing_branches_never_waits(gate):
+    step, x = xr.graphed(lambda x: add(plus(x, 1), plus(x, 10))), ints(1)
+    with xr.Stream(non_blocking=True) as stream:
+        step(x)
+        closed = gate(stream)
+        results = [step(x) for _ in range(20)]
+        assert "being timed" in step.explain()
+        closed.open()
+        assert [each.item() for each in results] == [13] * 20
+        assert step(x).item() == 13 and "a gain of" in step.explain()
 
 
 def test_an_exception_leaves_no_trace():

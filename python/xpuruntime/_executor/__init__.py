@@ -11,6 +11,7 @@ plain      calls the function itself
 capture    runs code inside a capture
 training   backward passes, and what else autograd needs of a replay
 recording  one captured graph
+contest    times a graph against one with branches
 survey     for which other lengths the function would do the same
 padding    tests whether padding changes a result
 budget     how often it is worth trying to capture

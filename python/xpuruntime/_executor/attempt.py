@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from xpuruntime._executor import table
@@ -17,6 +17,7 @@ from xpuruntime._executor.recording import Recording
 from xpuruntime._executor.storage import Workspace
 from xpuruntime._executor.table import Refusal, Replay
 from xpuruntime._frameworks.library import Spans, spans_of
+from xpuruntime._frameworks.outline import Outline
 from xpuruntime._frameworks.registry import loaded
 from xpuruntime._frameworks.session import Session
 from xpuruntime._state.causes import Cause
@@ -98,16 +99,16 @@ class Attempt:
             site_naming(self.observer.codes, change.path, stores=True),
         )
 
-    def capture(self, space: Workspace) -> Replay:
+    def capture(self, space: Workspace, plans: Sequence[Outline] = ()) -> Replay:
         """Leaves the program's state as it was, whether or not it raises."""
         with contextlib.nullcontext() if self.autograd is None else self.autograd.capturing():
-            return self._capture(space)
+            return self._capture(space, plans)
 
-    def _capture(self, space: Workspace) -> Replay:
+    def _capture(self, space: Workspace, plans: Sequence[Outline]) -> Replay:
         call, observer = self.call, self.observer
         if observer.obstacle is not None:
             raise NoGraph(Verdict.STATEFUL, observer.obstacle)
-        if isinstance(recording := self._record(space), tuple):
+        if isinstance(recording := self._record(space, plans), tuple):
             raise NoGraph(*recording)  # with no context, whose traceback would keep its arrays
         if observer.obstacle is not None:  # found at the run's end, or the function went on
             observer.undo()
@@ -129,10 +130,12 @@ class Attempt:
         more = self.autograd is not None and self.autograd.has_history
         return self._harmless and self.observer.only_others_differ and not (keeps or more)
 
-    def _record(self, space: Workspace) -> Recording | tuple[Verdict, Cause]:
+    def _record(
+        self, space: Workspace, plans: Sequence[Outline]
+    ) -> Recording | tuple[Verdict, Cause]:
         with space.capturing():
             try:
-                return Recording(self.call, space, self.observer, self.autograd)
+                return Recording(self.call, space, self.observer, self.autograd, plans)
             except BaseException as error:
                 self.observer.undo()
                 if not isinstance(error, (Exception, Abandoned)):

@@ -13,10 +13,11 @@ from xpuruntime._executor import plain, table
 from xpuruntime._executor.attempt import Attempt, NoGraph, Verdict
 from xpuruntime._executor.budget import Budget
 from xpuruntime._executor.call import Call
+from xpuruntime._executor.contest import Contest, promises_branches
 from xpuruntime._executor.journal import Journal, cause_of, describe, located, remedy_for
 from xpuruntime._executor.options import Lengths, Roles
 from xpuruntime._executor.padding import Disagreement, Trial, Verified
-from xpuruntime._executor.recording import UNFIT
+from xpuruntime._executor.recording import UNFIT, Recording
 from xpuruntime._executor.table import Entry, Refusal, Replay, Table, tick
 from xpuruntime._frameworks.library import Span, Spans, spans_of
 from xpuruntime._frameworks.registry import loaded
@@ -199,8 +200,11 @@ class Cache:
                 return self._confirm(entry, call)
             if entry.verified is not None and not entry.verified.covers(call):
                 result = self._test_padding(entry, entry.verified, call, wanted)
-            elif (result := recording.replay(call, wanted)) is not UNFIT:
-                self.replay_count += 1
+            else:
+                if entry.contest is not None and not fresh:
+                    recording, wanted = self._compete(entry, entry.contest, call, wanted)
+                result = recording.replay(call, wanted)
+                self.replay_count += result is not UNFIT
             if result is not UNFIT:
                 entry.used = tick()
                 entry.budget.replays += not fresh
@@ -214,6 +218,41 @@ class Cache:
             _remember(self._capture_first, call.key, reserved.guards)
             return self._miss(call, reserved)
         return self._miss(call, None if unfit else missed)
+
+    def _enter_contest(self, entry: Replay, call: Call) -> None:
+        """A second capture costs what the first did, so a function's later graphs must earn it."""
+        parallel = self._options.parallel
+        if parallel is False or not promises_branches(entry.recording):
+            return
+        delay = 0 if parallel else 3 if self.capture_count < 2 and not call.bucket else 64
+        entry.contest = contest = Contest(entry.recording, delay, timed=parallel is None)
+        if self._graph_only or (parallel and not self._lesson.calls_unknown_code):
+            contest.begin(call, self._capture_rival)
+        self._note_contest(entry, contest)
+
+    def _compete(self, entry: Replay, contest: Contest, call: Call, wanted: Any) -> Any:
+        """Returns the recording that is to serve a call, with what its guards have looked up."""
+        checked, chosen = entry.recording, contest.next_turn(call, self._capture_rival)
+        self._note_contest(entry, contest)
+        if chosen is not checked and (own := chosen.guards.check(call.leaves)) is not None:
+            return chosen, own
+        return checked, wanted
+
+    def _note_contest(self, entry: Replay, contest: Contest) -> None:
+        entry.branches = contest.outcome
+        if (winner := contest.winner) is not None:
+            entry.recording, entry.guards, entry.contest = winner, winner.guards, None
+            self.table.arrange(winner)
+
+    def _capture_rival(self, call: Call, serial: Recording) -> Recording | Cause:
+        if table.is_tight(call.device):
+            return _NO_ROOM
+        try:
+            with _collector_paused():
+                attempt = self._attempt(call, Budget())
+                return self._inside(attempt.capture, serial.space, serial.outlines).recording
+        except NoGraph as failure:
+            return failure.cause
 
     def _attempt(self, call: Call, budget: Budget) -> Attempt:
         return Attempt(call, budget, self._lesson, self._usages)
@@ -413,6 +452,7 @@ class Cache:
             entry = self._inside(attempt.capture, self.table.workspace(call.stream))
             cause = located(Cause(what, _PAD, failure.cause.site))
             _remember(self._exact, key, _Exact(call.exact, cause))
+        self._enter_contest(entry, call)
         return entry
 
     def _confirm(self, first: Replay, call: Call) -> Any:

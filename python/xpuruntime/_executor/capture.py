@@ -10,6 +10,7 @@ from xpuruntime._executor.call import Call
 from xpuruntime._executor.storage import Workspace
 from xpuruntime._frameworks import waits
 from xpuruntime._frameworks.library import Library
+from xpuruntime._frameworks.outline import Outline
 from xpuruntime._frameworks.registry import loaded
 from xpuruntime._frameworks.session import Graphed
 from xpuruntime._state.observer import Observer
@@ -20,22 +21,36 @@ from xpuruntime.stream import Stream
 
 
 class Capture:
-    """`copies` are the blocks that the graph takes the call's arguments from."""
+    """`copies` are the blocks that the graph takes the call's arguments from. `carried` is shared
+    with the captures of the call's other passes. With a `plan`, the graph has branches."""
 
     def __init__(
-        self, call: Call, space: Workspace, observer: Observer, copies: list[tuple[Library, Any]]
+        self,
+        call: Call,
+        space: Workspace,
+        observer: Observer,
+        copies: list[tuple[Library, Any]],
+        carried: dict[str, Any],
+        plan: Outline | None,
     ) -> None:
         self._call, self._pool, self._observer = call, space.framework_pool(), observer
         self.space = space
         self.graph = GraphCapture(
             None if self._pool is None else self._pool.origin_stream,
-            parallel=call.options.parallel,
+            parallel=bool(call.options.parallel) or plan is not None,
             pool=space.pool,
             device=call.device,
         )
         lesson = observer.lesson()
-        simple = not (lesson.calls_unknown_code or lesson.forks)
-        self.graphed = Graphed(observer.frameworks(), lambda: [*observer.arrays(), *copies], simple)
+        self.outline = Outline()
+        self.graphed = Graphed(
+            observer.frameworks(),
+            lambda: [*observer.arrays(), *copies],
+            not (lesson.calls_unknown_code or lesson.forks),
+            carried,
+            None if call.options.parallel is False else self.outline,
+            plan if plan is not None and plan.depth < plan.size else None,
+        )
 
     def run(self, fn: Callable[..., Any], args: Any, kwargs: Any, may_be_empty: bool) -> Any:
         call, graph, observer = self._call, self.graph, self._observer
@@ -47,6 +62,8 @@ class Capture:
             capturing.push(graph)
             session = graph._session
             graph._stand_in_for(call.stream, by_handle)
+            if session is not None:
+                capturing.callback(session.join, finished=False)
             try:
                 result = observer.run(fn, args, kwargs, capturing=True)
             except RuntimeError as error:
@@ -55,6 +72,10 @@ class Capture:
                 raise
             if refusal := observer.refusal or (session and session.refusal):
                 raise refusal  # the function caught it, and so went another way than a plain call
+            if session is not None:
+                session.join(finished=True)
+            if observer.lesson().forks:  # its own streams may be joined where no node tells
+                self.outline.depth = self.outline.size
             if may_be_empty and not graph._foreign_operations():
                 zeros(1)  # a graph cannot be
         if _reaches_by_handle(observer, call.stream) != by_handle:

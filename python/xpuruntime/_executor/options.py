@@ -44,7 +44,7 @@ class Options:
         pad_value: Any,
         max_graphs: int,
         copy_outputs: bool,
-        parallel: bool,
+        parallel: bool | None,
     ) -> None:
         if mode not in MODES:
             raise ValueError(f"GraphExecutor: unknown mode {mode!r}; use one of {MODES}")
@@ -62,7 +62,7 @@ class Options:
         self.pads_only_first = self.declared and self.axes == (0,) and not self.pad_values
         self.max_graphs = _integer("max_graphs", max_graphs, least=1)
         self.copy_outputs = bool(copy_outputs)
-        self.parallel = bool(parallel)
+        self.parallel = None if parallel is None else bool(parallel)
         if not self.buckets:
             self.batch_args, self.pad_value, self.pad_values = (), (), {}
         elif self.batch_args == ():

@@ -15,6 +15,7 @@ from xpuruntime._executor.results import Results
 from xpuruntime._executor.storage import Block, SlabLayout, Workspace
 from xpuruntime._frameworks.buffers import BUFFERS
 from xpuruntime._frameworks.library import Framework, Span, Spans, spans_of
+from xpuruntime._frameworks.outline import Outline
 from xpuruntime._frameworks.streams import Bridge
 from xpuruntime._state.observer import Observer
 from xpuruntime.errors import CaptureError
@@ -29,12 +30,19 @@ UNFIT: Any = object()
 
 
 class Recording:
-    """Captures a call without running it."""
+    """Captures a call without running it. Given an earlier one's `outlines`, it has branches."""
 
     def __init__(
-        self, call: Call, space: Workspace, observer: Observer, autograd: Autograd | None
+        self,
+        call: Call,
+        space: Workspace,
+        observer: Observer,
+        autograd: Autograd | None,
+        plans: Sequence[Outline],
     ) -> None:
-        self.space = space
+        self.space, self._plans = space, iter(plans)
+        self.outlines: list[Outline] = []
+        self._carried: dict[str, Any] = {}
         self.inputs: list[Input] = []
         self._params = [(leaf, Param(call.leaves[leaf]._value)) for leaf in call.params()]
         self.training: Training | None = None
@@ -47,14 +55,17 @@ class Recording:
                 graph.close()
             raise
         self.guards = observer.guards(self.results.wanted)
-        self.results.wanted = []
+        self.results.wanted, self._carried = [], {}
         if self.training is not None and self.training.plan is not None:
             self.training.plan.guards = self.guards
         self._idle_bridge: Bridge | None = None
 
     def _new_capture(self, call: Call, observer: Observer) -> Capture:
         copies = [(each.library, each.block.memory) for each in self.inputs]
-        self.graphs.append((capture := Capture(call, self.space, observer, copies)).graph)
+        plan = next(self._plans, None)
+        capture = Capture(call, self.space, observer, copies, self._carried, plan)
+        self.graphs.append(capture.graph)
+        self.outlines.append(capture.outline)
         return capture
 
     def _capture(self, call: Call, observer: Observer, autograd: Autograd | None) -> None:
@@ -117,6 +128,7 @@ class Recording:
         }
         state, opaque = spans_of(observer.arrays()) + gradients, bool(graph._foreign_operations())
         self._state = frozenset(span for span in state if span[0] != span[1])
+        self.state_bytes = sum(end - start for start, end in self._state)
         self.transparent, self._changed, self._earlier = False, Spans(), Spans(state)
         self._state_uses = [use for use in uses if self._earlier.overlap(use.span)]
         if keepalive is not None:
@@ -243,9 +255,9 @@ class Recording:
     def launch(self, stream: Stream, bridge: Bridge) -> None:
         bridge.take_back()
         if self.keepalive is None:
-            self.graph._launch(stream)
+            self.graph._launch_timed(stream)
         else:
-            self.keepalive.launch(self.graph._launch, stream)
+            self.keepalive.launch(self.graph._launch_timed, stream)
         bridge.hand_over()
 
     def replay(self, call: Call, wanted: Sequence[Any]) -> Any:

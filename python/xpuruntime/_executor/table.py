@@ -21,6 +21,7 @@ from xpuruntime import _go, _shortage
 from xpuruntime._executor import plain
 from xpuruntime._executor.budget import Budget
 from xpuruntime._executor.call import Call
+from xpuruntime._executor.contest import Contest
 from xpuruntime._executor.options import Lengths
 from xpuruntime._executor.padding import Verified
 from xpuruntime._executor.recording import Recording
@@ -68,6 +69,8 @@ class Replay(_Entry):
     key_in_any_bucket: Hashable = None
     verified: Verified | None = None  # if its padding must be tested
     digest: list[object] | None = None  # until a second capture has given the same
+    contest: Contest | None = None  # until it is decided
+    branches: str = ""  # what came of that
 
     def explain(self) -> str:
         graph = self.recording.graph
@@ -77,6 +80,7 @@ class Replay(_Entry):
             f"{own + graph._foreign_operations()} operations on {graph.device}, "
             f"{''.join(f'{count} of PyTorch in a backward pass, ' for count in backward)}"
             f"for ({self.arguments})\n  depends on {self.guards.describe(self.codes)}"
+            + (f"\n  {self.branches}" if self.branches else "")
         )
 
 
@@ -134,13 +138,15 @@ class Table:
         for oldest in sorted(rivals, key=lambda each: each.used)[:-most]:
             self.drop(oldest)
         if type(entry) is Replay:
-            space = entry.recording.space
-            layouts = [each.recording.slab_layout for each in self.graphs(space)]
-            try:
-                space.arrange(layouts, entry.recording.touches)
-            except BaseException:
-                self.clear()  # an interrupt may have caught a graph halfway through its move
-                raise
+            self.arrange(entry.recording)
+
+    def arrange(self, newest: Recording) -> None:
+        layouts = [each.recording.slab_layout for each in self.graphs(newest.space)]
+        try:
+            newest.space.arrange(layouts, newest.touches)
+        except BaseException:
+            self.clear()  # an interrupt may have caught a graph halfway through its move
+            raise
 
     def promote(self, entry: Entry) -> None:
         others = [each for each in self.entries.get(entry.key, ()) if each is not entry]
@@ -225,6 +231,10 @@ def leave_room(device: Device) -> None:
                 _tight.add(device)
             return
         _evict(_evictable(device)[:1])
+
+
+def is_tight(device: Device) -> bool:
+    return device in _tight
 
 
 @functools.cache

@@ -7,6 +7,7 @@ sizes      notes what a run does with the sizes of its arrays
 library    the interface to one library's arrays, settings, streams and memory
 buffers    our own Buffers behind that interface
 waits      has captures and waits for the whole device take turns
+outline    what a capture on one stream tells of the branches that another could have
 keepalive  what a graph keeps of the frameworks, and for how long
 torch      PyTorch, and so Triton
 cupy       CuPy

@@ -18,6 +18,7 @@ from typing import Any, Protocol
 from xpuruntime import _frameworks, _go, _interrupts
 from xpuruntime._frameworks.keepalive import KeepAlive, Pool
 from xpuruntime._frameworks.library import Framework, Library, Span, Spans, spans_of
+from xpuruntime._frameworks.outline import Outline
 from xpuruntime._frameworks.registry import loaded
 from xpuruntime.errors import CaptureError, XpuRuntimeError
 from xpuruntime.stream import Stream
@@ -34,6 +35,9 @@ class Graphed:
     libraries: Collection[Library]  # that it is known to use
     arrays: Callable[[], list[tuple[Library, Any]]]  # that it is known to reach
     simple: bool  # it is known neither to fork a stream nor to call unknown C code
+    carried: dict[str, Any]  # by a framework, from a forward pass's capture to its backward passes'
+    outline: Outline | None  # to fill in
+    plan: Outline | None  # an earlier one, if the work is to have branches
     passes: Any = None  # PyTorch's part leaves the backward passes here
 
 
@@ -75,6 +79,7 @@ class Part(Protocol):
     def follow_handle(self) -> None: ...
     def temporaries(self) -> list[Any]: ...
     def end_body(self) -> None: ...
+    def join(self, finished: bool) -> None: ...
     def end(self) -> None:
         """Ends what it began, once Go has ended the capture."""
 
@@ -181,9 +186,15 @@ class Session:
             self._digest.append(found["Digest"])
         return size
 
-    def account_for_operations(self) -> None:
-        """Says that a framework knows all about those since `read_operations`."""
+    def account_for_operations(self) -> int:
+        """Says that a framework knows all about those since `read_operations`, and counts all."""
         self._accounted = self.size()
+        return self._accounted
+
+    def join(self, finished: bool) -> None:
+        """Ends any branches of a graphed function's, which has `finished` unless it raised."""
+        for part in self._parts:
+            part.join(finished)
 
     def is_spoiled(self) -> bool:
         try:

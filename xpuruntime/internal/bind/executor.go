@@ -17,6 +17,11 @@ func GraphDigest(graph int64) int64 {
 	return reply(graphs.get(graph).Digest())
 }
 
+// GraphSpared returns how many nodes would leave a graph's longest chain if it were parallel.
+func GraphSpared(graph int64) int64 {
+	return number(graphs.get(graph).Spared())
+}
+
 // AnyGateClosed returns 1 if a stream waits on a closed gate.
 func AnyGateClosed() int64 {
 	return truth(xr.AnyGateClosed(), nil)

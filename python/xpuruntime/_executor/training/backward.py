@@ -58,7 +58,7 @@ class Backward:
                 target = target.zero_()[corner(gradient.shape)]
             target.copy_(gradient)
         bridge.take_back()
-        self.graph._launch(bridge.stream)
+        self.graph._launch_timed(bridge.stream)
         bridge.hand_over()
         copies = self._outgoing.copy()
         if len(copies) == self._count:

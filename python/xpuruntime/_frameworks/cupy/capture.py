@@ -155,6 +155,9 @@ class CuPyPart:
     def end_body(self) -> None:
         pass
 
+    def join(self, finished: bool) -> None:
+        pass
+
     def temporaries(self) -> list[Any]:
         return list(self._leases)
 

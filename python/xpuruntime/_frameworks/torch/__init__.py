@@ -8,8 +8,10 @@ operations    what is known of each operation, and which a replay cannot repeat
 optimizers    what optimizers and schedules keep on the host
 history       the part of autograd's graph that a function has made
 engine        sees the backward passes of a traced run and of a capture
+private_pool  the memory and the streams that it sets aside for graphs
+survey        how short a capture's longest chain could be
+branches      spreads a capture's operations over streams
 dispatch      sees each operation of a capture
-private_pool  the memory that it sets aside for graphs
 capture       its side of one capture: the random numbers and what to keep
 settings      its switches, and which of its modules hold the program's state
 exchange      tensors of any layout and dtype, to and from NumPy's arrays and Buffers

@@ -25,10 +25,12 @@ from xpuruntime._frameworks.keepalive import KeepAlive
 from xpuruntime._frameworks.library import Span, Spans, handle_of
 from xpuruntime._frameworks.session import Addresses, Session
 from xpuruntime._frameworks.torch import is_supported, optimizers, patches, torch, wrap_stream
+from xpuruntime._frameworks.torch.branches import Branches
 from xpuruntime._frameworks.torch.dispatch import Recorder
 from xpuruntime._frameworks.torch.operations import span_of, storages_of
-from xpuruntime._frameworks.torch.private_pool import PrivatePool, can_route
+from xpuruntime._frameworks.torch.private_pool import PrivatePool, SideStream, can_route
 from xpuruntime._frameworks.torch.seeds import Seeds
+from xpuruntime._frameworks.torch.survey import Survey
 from xpuruntime.errors import CaptureError
 from xpuruntime.stream import Stream
 
@@ -71,21 +73,25 @@ def _with_new_seed(graph: Any, stream: Stream, launch: Callable[[], None]) -> No
         launch()
 
 
-@functools.cache
-def _side_stream(index: int) -> tuple[Any, Stream]:
-    """Returns a stream that is in no capture, and has nothing queued."""
-    ours = Stream(non_blocking=True, device=index)
-    return wrap_stream(_go.stream_handle(ours._id, False), index), ours
+_side_stream = functools.cache(SideStream.new)  # which is in no capture, and has nothing queued
 
 
 class TorchPart:
     def __init__(self, session: Session) -> None:
         self.session: Session = weakref.proxy(session)
         self._on_gpu, self.index = session.index is not None, session.index or 0
-        self._recorder = Recorder(weakref.proxy(self), session.graphed is not None)
+        graphed, me = session.graphed, weakref.proxy(self)
+        carried = {} if graphed is None else graphed.carried
+        inside = carried.setdefault("inside", weakref.WeakValueDictionary())
+        self.survey: Survey | None = None
+        if graphed is not None and graphed.plan is not None:
+            homes = carried.setdefault("homes", weakref.WeakKeyDictionary())
+            self.survey = Branches(graphed.plan, lambda n: me.side_stream(n), inside, homes)
+        elif graphed is not None and graphed.outline is not None:
+            self.survey = Survey(graphed.outline)
+        self._recorder = Recorder(me, graphed is not None, inside)
         self._passes: CapturedPasses | None = None
         self._steps = optimizers.Steps()
-        me = weakref.proxy(self)
         self.seeds = Seeds(lambda: me.prepare(may_draw=True))
         self._graph: Any = None
         self._crowded = False  # another capture on the GPU has shared its count of random numbers
@@ -157,7 +163,7 @@ class TorchPart:
 
     def aside(self) -> Any:
         """Has operations run now, in memory that is no graph's."""
-        return torch.cuda.stream(_side_stream(self.index)[0])
+        return torch.cuda.stream(_side_stream(self.index).stream)
 
     def as_caller(self) -> Any:
         """Has operations run now, after the caller's, unless its stream is in the capture."""
@@ -183,6 +189,15 @@ class TorchPart:
         memory: dict[str, PrivatePool] = self.session.pool.memory
         return memory.get("torch") or memory.setdefault("torch", PrivatePool(self.index))
 
+    def side_stream(self, number: int) -> SideStream:
+        return self._private_pool().side_stream(number)
+
+    def join(self, finished: bool) -> None:
+        if self.survey is not None and finished and self.session.handle:
+            self.survey.finish(self.session.size(), self._recorder.outside.values())
+        elif self.survey is not None:
+            self.survey.join()
+
     def _end_routing(self) -> None:
         if _routing.get(threading.get_ident()) is self:
             del _routing[threading.get_ident()]
@@ -193,7 +208,9 @@ class TorchPart:
         origin = wrap_stream(pool.handle, self.index)
         current = torch.cuda.current_stream(self.index)
         was_capturing = torch._C._cuda_isCurrentStreamCapturing()
-        session.read_operations()
+        size = session.read_operations()
+        if self.survey is not None:
+            self.survey.before(None, size)  # no stream stays in the driver's capture
         _go.pause_foreign(session.graph_id)
         try:
             # The seed's tensors are made here, and must stay writable outside inference mode.

@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import sys
-import weakref
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, MutableMapping
 from typing import TYPE_CHECKING, Any, cast
 
 from xpuruntime import _interrupts
@@ -22,6 +21,7 @@ from xpuruntime._frameworks.torch.operations import (
     storages_of,
     tensors_in,
 )
+from xpuruntime._frameworks.torch.survey import Access
 from xpuruntime.errors import CaptureError
 
 if TYPE_CHECKING:
@@ -105,10 +105,10 @@ class Retrying(Mode):
 
 
 class Recorder(Mode):
-    def __init__(self, capture: TorchPart, graphed: bool) -> None:
+    def __init__(self, capture: TorchPart, graphed: bool, inside: MutableMapping[int, Any]) -> None:
         super().__init__()
         self.capture = capture
-        self.inside: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self.inside = inside  # storages that it has made, for as long as the program has them
         self.outside: dict[int, Any] = {}  # storages from before the capture, which it now holds
         self.glimpsed: dict[int, Any] = {}  # those that were only viewed, or asked their shape
         self.uploaded: list[Any] = []
@@ -314,12 +314,16 @@ class Recorder(Mode):
         if draws := facts.may_draw and facts.draws(named := facts.named(args, kwargs)):
             self._check_random(op, named.get("generator"))
         self.capture.prepare(may_draw=draws or not facts.builtin)
-        session.read_operations()
+        size = session.read_operations()
         if not torch._C._cuda_isCurrentStreamCapturing():
             raise CaptureError(
                 f"capture: {op} is on a PyTorch stream outside the capture, so it would run now "
                 "and never in a replay; have that stream wait for the capturing one first"
             )
+        survey, access = self.capture.survey, None
+        if survey is not None:
+            access = Access.of(facts, args, kwargs, tensors) if facts.builtin else None
+            survey.before(access, size)
         try:
             result = call_through(op, args, kwargs)
         except RuntimeError as error:
@@ -331,8 +335,13 @@ class Recorder(Mode):
                     )
                 ) from error
             raise
+        finally:
+            if survey is not None:
+                survey.leave()
         if facts.builtin:  # any other may reach memory that it was not given
-            session.account_for_operations()
+            size = session.account_for_operations()
+        if survey is not None and access is not None:
+            survey.after(access, result, size)
         self.transformed |= facts.transforms
         self._note_uses(facts, args, kwargs, tensors)
         return result

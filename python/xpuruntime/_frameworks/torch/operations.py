@@ -14,6 +14,9 @@ COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 # These write running statistics, which their schemas do not say.
 _QUIET_WRITERS = ("batch_norm", "instance_norm")
+# The arguments that are written so.
+_QUIETLY_WRITTEN = ("running_mean", "running_var", "noise", "reserve", "dropout_state")
+_PRODUCTS = ("mm", "mv", "dot", "linear", "matmul", "einsum", "transformer", "multi_head", "rnn")
 
 
 class Operation:
@@ -23,6 +26,9 @@ class Operation:
         self.ignored = op.namespace in ("prim", "profiler")
         self.names = [argument.name for argument in arguments]
         self.targets = [a.name for a in arguments if a.alias_info and a.alias_info.is_write]
+        self._maybe_targets = [*self.targets, *set(self.names).intersection(_QUIETLY_WRITTEN)]
+        self.convolves = "conv" in name
+        self.multiplies = any(each in name for each in _PRODUCTS)  # with cuBLAS
         self.declares_writes = self.builtin and not any(n in name for n in _QUIET_WRITERS)
         self.uses_only_shapes = self.builtin and (name.endswith("_like") or name.startswith("new_"))
         self.only_allocates = self.builtin and "empty" in name
@@ -43,6 +49,10 @@ class Operation:
 
     def written(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         return tensors_in(map(self.named(args, kwargs).get, self.targets)) if self.targets else []
+
+    def may_write(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        names = self._maybe_targets
+        return tensors_in(map(self.named(args, kwargs).get, names)) if names else []
 
     def draws(self, named: dict[str, Any]) -> bool:
         if self.attends:

@@ -1,11 +1,33 @@
-"""The memory that PyTorch sets aside for the graphs of one `Pool`."""
+"""The memory and the streams that PyTorch sets aside for the graphs of one `Pool`."""
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import dataclasses
 from typing import Any
 
-from xpuruntime._frameworks.torch import allocator, is_before, torch
+from xpuruntime import _go
+from xpuruntime._frameworks.torch import allocator, is_before, torch, wrap_stream
+from xpuruntime.stream import Stream
+
+
+@dataclasses.dataclass
+class SideStream:
+    """PyTorch's form of a stream of ours. `has` names what it has set aside for that."""
+
+    stream: Any
+    ours: Stream | None
+    has: set[str] = dataclasses.field(default_factory=set)
+
+    @classmethod
+    def new(cls, index: int) -> SideStream:
+        ours = Stream(non_blocking=True, device=index)
+        return cls(wrap_stream(_go.stream_handle(ours._id, False), index), ours)
+
+
+# cuBLAS ties a workspace to a stream for good, so these are used again, the same ones first.
+_idle: dict[int, list[SideStream]] = collections.defaultdict(list)
 
 
 def can_route() -> bool:
@@ -25,7 +47,14 @@ class PrivatePool:
         self.id, self._index = torch.cuda.graph_pool_handle(), index
         self.graph: Any = None  # the first CUDAGraph, which also holds a pool of pinned memory
         self._users = 0
+        self._streams: list[SideStream] = []
+        self._idle = _idle[index]
         self._release = torch._C._cuda_releasePool  # at exit, the module may be gone
+
+    def side_stream(self, number: int) -> SideStream:
+        while len(self._streams) <= number:
+            self._streams.append(self._idle.pop() if self._idle else SideStream.new(self._index))
+        return self._streams[number]
 
     def begin_routing(self) -> None:
         """Takes this thread's allocations. Each block stays tied to the stream that it was for."""
@@ -40,5 +69,6 @@ class PrivatePool:
 
     def __del__(self) -> None:
         with contextlib.suppress(RuntimeError, AttributeError):
+            self._idle += (SideStream(each.stream, each.ours) for each in reversed(self._streams))
             for _ in range(self._users):
                 self._release(self._index, self.id)
