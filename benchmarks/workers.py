@@ -3,7 +3,6 @@
 import contextlib
 import multiprocessing
 import os
-from unittest import mock
 
 from harness import report_failure
 
@@ -13,10 +12,13 @@ PATIENCE = 300  # seconds for one call
 class Worker:
     """Makes `kind(*arguments)` in a new process, without waiting for it."""
 
-    def __init__(self, kind, *arguments):
-        context = multiprocessing.get_context("spawn")
+    def __init__(self, environment, kind, *arguments):
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(
+            ["torch._dynamo", "torchvision", "transformers.modeling_utils"]
+        )
         self._pipe, far_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(far_end, kind, arguments))
+        self._process = context.Process(target=_serve, args=(far_end, environment, kind, arguments))
         self._process.start()
         far_end.close()
 
@@ -42,7 +44,7 @@ class Worker:
         self._pipe.close()
 
     def join(self):
-        self._process.join(10)
+        self._process.join(1)
         self._process.kill()
 
 
@@ -55,8 +57,7 @@ def started(recipes, environment=dict):
     workers = {}
     try:
         for name, recipe in recipes.items():
-            with mock.patch.dict(os.environ, environment()):
-                workers[name] = Worker(*recipe)
+            workers[name] = Worker(os.environ | environment(), *recipe)
         yield {name: workers[name] for name in _results(workers)}
     finally:
         for end in (Worker.stop, Worker.join):
@@ -89,7 +90,8 @@ def _results(workers):
     return results
 
 
-def _serve(pipe, kind, arguments):
+def _serve(pipe, environment, kind, arguments):
+    os.environ.update(environment)
     served = kind(*arguments)
     with contextlib.suppress(EOFError, BrokenPipeError):
         pipe.send(None)

@@ -44,7 +44,7 @@ def test_no_library_gets_a_block_that_its_own_allocator_would_keep(device, per_t
 
 
 @gpu_only
-@pytest.mark.parametrize("group", ["figures", "compiled", "lightning", "transformers"])
+@pytest.mark.parametrize("group", ["figures", "graphed", "compiled", "lightning", "transformers"])
 def test_training_scripts_run_unchanged(device, group):
     require(group if group in ("lightning", "transformers") else "torch")
     run_python(HELPERS / "allocator_training_cases.py", group, device=device)

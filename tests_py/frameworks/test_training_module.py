@@ -183,8 +183,10 @@ def test_only_the_results_that_are_used_give_gradients(torch, turns):
 
 
 def test_a_gradient_may_come_in_any_layout(torch):
-    def body(model, _):
-        (model(batch(torch)).t() @ batch(torch)).square().sum().backward()
+    losses = [lambda y: (y.t() @ batch(torch)).square(), lambda y: y, lambda y: y.sum(0).square()]
+
+    def body(model, turn):
+        losses[turn % 3](model(batch(torch))).sum().backward()
 
     compare(torch, loop(torch, network, body), STEPS - 1)
 
@@ -304,7 +306,7 @@ def test_python_in_the_backward_pass_is_state(torch):
             forward(batch(torch)).square().sum().backward()
         return state_of(model), list(log)
 
-    compare(torch, program, 6)
+    assert_explains(compare(torch, program, 6), "it changes `log`")
 
 
 @pytest.mark.parametrize("reentrant", [False, True])

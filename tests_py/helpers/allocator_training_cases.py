@@ -118,6 +118,17 @@ def compiled_graphs_train_as_eager_code_does(manager, gate):
     assert trees.debug_checkpointing_counter > 0 and not counters["inductor"]["cudagraph_skips"]
 
 
+def graphed_modules_with_branches_train_as_eager_code_does(manager, gate):
+    layer = torch.nn.TransformerEncoderLayer(64, 4, 128, dropout=0, batch_first=True).cuda()
+    batches = list(torch.randn(30, 4, 16, 64, device="cuda"))
+    expected = train(copy.deepcopy(layer), batches)
+    for parallel in (False, None, True):
+        graphed = xr.graphed(copy.deepcopy(layer), parallel=parallel)
+        assert train(graphed, batches) == expected
+        assert graphed.replay_count >= 28, graphed.explain()
+    assert "has branches" in graphed.explain(), graphed.explain()
+
+
 def a_trainer_reports_its_memory(manager, gate):
     import transformers
 
@@ -158,6 +169,7 @@ def lightning_monitors_the_device(manager, gate):
 
 
 GROUPS = {
+    "graphed": [graphed_modules_with_branches_train_as_eager_code_does],
     "figures": (
         the_figures_are_those_of_torch_alone,
         the_cap_binds_torch_alone,

@@ -89,7 +89,7 @@ class Cache:
             self._exact: dict[Hashable, _Exact] = {}  # by padded key, or None for all
             self._usages: dict[Hashable, Usage] = {}  # of families whose results have a history
             self._last_key: Hashable = None
-            self._lesson = Lesson()
+            self._lesson, self._trains = Lesson(), False
 
     def explain(self) -> str:
         counts = (
@@ -224,7 +224,7 @@ class Cache:
         parallel = self._options.parallel
         if parallel is False or not promises_branches(entry.recording):
             return
-        delay = 0 if parallel else 3 if self.capture_count < 2 and not call.bucket else 64
+        delay = 0 if parallel else 3 if self.capture_count < 2 and not call.bucket else 256
         entry.contest = contest = Contest(entry.recording, delay, timed=parallel is None)
         if self._graph_only or (parallel and not self._lesson.calls_unknown_code):
             contest.begin(call, self._capture_rival)
@@ -295,17 +295,19 @@ class Cache:
             harmless = owed or self._only_arrays_changed(call, missed) or self._only_resized(call)
             self.table.outlived.pop(call.key, None)
             self._capture_first.pop(call.key, None)
+            given_up = None
             if harmless and (known or not has_other_threads()):
                 try:
                     self._record(self._attempt(call, budget), why)
                 except NoGraph as failure:
                     self._journal.note(_GIVEN_UP, located(failure.cause))
+                    given_up = failure
                 else:
                     replays = self.replay_count + owed  # any other counts as a first call does
                     result = self._dispatch(call, fresh=True)
                     self.replay_count = min(replays, self.replay_count)
                     return result
-            return self._run_and_record(call, budget, why, may_defer=not owed)
+            return self._run_and_record(call, budget, why, not owed, given_up)
 
     def _larger_bucket(self, call: Call, budget: Budget) -> Lengths | None:
         """Several axes make many buckets, not all of which will repay a capture."""
@@ -351,11 +353,17 @@ class Cache:
         return located(Cause(what, remedy))
 
     def _run_and_record(
-        self, call: Call, budget: Budget, why: Cause | None, may_defer: bool
+        self,
+        call: Call,
+        budget: Budget,
+        why: Cause | None,
+        may_defer: bool,
+        given_up: NoGraph | None,
     ) -> Any:
         attempt = Attempt(call, budget, Lesson(), self._usages)
         result = self._inside(attempt.run)
         self._lesson = attempt.observer.lesson()
+        self._trains |= attempt.autograd is not None and attempt.autograd.trains
         try:
             try:
                 attempt.require_harmless()
@@ -368,6 +376,8 @@ class Cache:
             recording = self._record(attempt, why).recording
         except NoGraph as failure:
             awaits = attempt.autograd is not None and attempt.autograd.has_history
+            if awaits and given_up is not None and failure.verdict is Verdict.INITIALISED:
+                failure = given_up  # no capture may follow this run, so that one has the last word
             self._note_failure(failure, attempt, may_defer or awaits)
             return result
         if not self._options.copy_outputs or not recording.returns_state:
@@ -440,6 +450,8 @@ class Cache:
 
     def _capture(self, attempt: Attempt) -> Replay:
         call = attempt.call
+        if self._trains and call.device.kind == "cuda":
+            table.empty_caches()  # of a plain step's activations, which the graph cannot use
         try:
             entry = self._inside(attempt.capture, self.table.workspace(call.stream))
         except NoGraph as failure:
@@ -463,7 +475,7 @@ class Cache:
             entry = self._capture(attempt)
         except NoGraph as failure:
             self._journal.note(_GIVEN_UP, located(failure.cause))
-            return self._run_and_record(call, first.budget, None, may_defer=False)
+            return self._run_and_record(call, first.budget, None, False, failure)
         self.table.add(entry)
         try:
             return self._dispatch(call, fresh=True)

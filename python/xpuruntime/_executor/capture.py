@@ -19,6 +19,8 @@ from xpuruntime.graph import GraphCapture
 from xpuruntime.memory import zeros
 from xpuruntime.stream import Stream
 
+_WAITS = ("wait", "wait_event", "wait_stream", "streamWaitEvent")
+
 
 class Capture:
     """`copies` are the blocks that the graph takes the call's arguments from. `carried` is shared
@@ -33,7 +35,7 @@ class Capture:
         carried: dict[str, Any],
         plan: Outline | None,
     ) -> None:
-        self._call, self._pool, self._observer = call, space.framework_pool(), observer
+        self.call, self._pool, self._observer = call, space.framework_pool(), observer
         self.space = space
         self.graph = GraphCapture(
             None if self._pool is None else self._pool.origin_stream,
@@ -53,7 +55,7 @@ class Capture:
         )
 
     def run(self, fn: Callable[..., Any], args: Any, kwargs: Any, may_be_empty: bool) -> Any:
-        call, graph, observer = self._call, self.graph, self._observer
+        call, graph, observer = self.call, self.graph, self._observer
         by_handle = _reaches_by_handle(observer, call.stream)
         with contextlib.ExitStack() as capturing:
             if call.device.kind == "cuda" and loaded():
@@ -74,7 +76,7 @@ class Capture:
                 raise refusal  # the function caught it, and so went another way than a plain call
             if session is not None:
                 session.join(finished=True)
-            if observer.lesson().forks:  # its own streams may be joined where no node tells
+            if self.outline.joins and any(map(observer.names, _WAITS)):  # which leave no node
                 self.outline.depth = self.outline.size
             if may_be_empty and not graph._foreign_operations():
                 zeros(1)  # a graph cannot be

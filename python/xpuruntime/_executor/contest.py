@@ -38,7 +38,9 @@ class Contest:
 
     def begin(self, call: Call, capture: Capturer) -> None:
         serial = self._serial
-        allowance = max((serial.space.held + serial.state_bytes) // 2, _LEAST_ALLOWANCE)
+        # Training is short of memory, and takes as much again for a copy of the gradients.
+        share = 2 if serial.training is None else 8
+        allowance = max((serial.space.held + serial.state_bytes) // share, _LEAST_ALLOWANCE)
         for outline in serial.outlines:
             outline.allowance = allowance
         rival = capture(call, serial)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from xpuruntime._executor.call import Array
@@ -30,6 +31,7 @@ class Input:
         self._index = repeats and tuple(
             slice(1 if a in repeats else None) for a in range(len(shape))
         )
+        self.is_broadcast = bool(repeats)
         start, end = self.span()
         self.written = range(end - start)  # the bytes to copy back, as a range of the array's own
         self.changed = False  # it is surely written
@@ -65,6 +67,24 @@ class Input:
             else:
                 part, written = library.clone(part, tuple(shape)), EVERY_BYTE
         library.write_back(target, part, written, self.changed)
+
+
+def loader(inputs: list[Input]) -> Callable[[list[Any]], None]:
+    """Returns what copies a call's leaves in. The device waits for it, so it joins what it can."""
+    groups: dict[Hashable, list[Input]] = {}
+    for each in inputs:
+        apart = each.padded or each.is_broadcast
+        groups.setdefault(each if apart else (each.library, each.layout.traits), []).append(each)
+
+    def load(leaves: list[Any]) -> None:
+        for group in groups.values():
+            if len(group) == 1:
+                group[0].load(leaves[group[0].leaf])
+            else:
+                targets = [each.whole() for each in group]
+                group[0].library.copy_all(targets, [leaves[each.leaf] for each in group])
+
+    return load
 
 
 def stage(group: list[Array], leaves: list[Any]) -> list[Input]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from xpuruntime._executor import tree
 from xpuruntime._executor.call import Call, Handed, changes_argument
 from xpuruntime._executor.capture import Capture
-from xpuruntime._executor.inputs import Input, stage
+from xpuruntime._executor.inputs import Input, loader, stage
 from xpuruntime._executor.results import Results
 from xpuruntime._executor.storage import Block, SlabLayout, Workspace
 from xpuruntime._frameworks.buffers import BUFFERS
@@ -163,6 +163,7 @@ class Recording:
         for block in blocks:
             block.forget_views()
         self.inputs = [copy for copy in self.inputs if self._study_input(copy, uses)]
+        self._load_inputs = loader(self.inputs)
         self.written = {copy.leaf: copy for copy in self.inputs if copy.written}
         claimed = [block for block in blocks if self._claim(block, uses)]
         own = Spans(block.span for block in claimed)
@@ -245,8 +246,7 @@ class Recording:
         for leaf, param in self._params:
             param.value = leaves[leaf]._value
         bridge.hand_over()
-        for copy in self.inputs:
-            copy.load(leaves[copy.leaf])
+        self._load_inputs(leaves)
         return self.fits_values()
 
     def fits_values(self) -> bool:

@@ -195,11 +195,11 @@ def _evict(victims: list[tuple[Table, Workspace]]) -> bool:
     while victims:
         Table.evict(*victims.pop())
     if evicted:
-        _empty_caches()
+        empty_caches()
     return evicted
 
 
-def _empty_caches() -> None:
+def empty_caches() -> None:
     # Freeing waits for the whole device.
     if not session.any_open() and not _go.any_gate_closed():
         for framework in loaded():
@@ -216,7 +216,7 @@ def made_room_for(error: BaseException) -> bool:
     short = any(each.is_out_of_memory(error) for each in (BUFFERS, *loaded()))
     # The allocator's own callback may have evicted them. PyTorch keeps its cache during a capture.
     if short and not release_memory():
-        _empty_caches()
+        empty_caches()
     return short
 
 

@@ -165,6 +165,11 @@ class Library(abc.ABC):
     def copy_into(self, target: Any, region: tuple[slice, ...], source: Any) -> None:
         self.copy(target[region], source)
 
+    def copy_all(self, targets: list[Any], sources: list[Any]) -> None:
+        """Copies arrays of one dtype, in one launch if it can."""
+        for target, source in zip(targets, sources, strict=True):
+            self.copy(target, source)
+
     @abc.abstractmethod
     def fill(self, array: Any, value: Any) -> None: ...
 

@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
-from xpuruntime import _core
+from xpuruntime import _core, _frameworks
 from xpuruntime._state import values
 from xpuruntime._state.nodes import MISSING, Node, Path
 from xpuruntime._state.trust import Trust, trust_of, trust_of_type
@@ -97,7 +97,11 @@ class Walk(abc.ABC):
         node.widened, value = True, node.value
         kind = value if issubclass(type(value), type) else type(value)
         if (space := self.nodes.get(id(_core.instance_dict(value)))) is not None and (
-            not isinstance(value, types.ModuleType) or trust_of(value.__name__) is Trust.PROGRAM
+            not isinstance(value, types.ModuleType)
+            or (
+                trust_of(value.__name__) is Trust.PROGRAM
+                and value.__name__ not in _frameworks.NAMES
+            )
         ):
             self._follow_keys(space, None)
         classes = (base for base in kind.__mro__ if trust_of_type(base) is Trust.PROGRAM)

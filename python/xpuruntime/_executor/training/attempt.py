@@ -18,6 +18,7 @@ from xpuruntime._executor.training.tensors import Known, cannot, touched_by
 from xpuruntime._executor.training.usage import AWAITED, Usage, differentiable, probed
 from xpuruntime._frameworks.library import Span
 from xpuruntime._frameworks.torch import settings
+from xpuruntime._frameworks.torch.history import next_node_number
 from xpuruntime._frameworks.torch.library import LIBRARY, gradient_of
 from xpuruntime._state.causes import Cause
 from xpuruntime._state.nodes import Node
@@ -60,6 +61,7 @@ class Autograd:
         self._call, self._observer, self._usages = call, observer, usages
         self.gradients: list[Span] = []
         self.has_history = False  # a result has, so a backward pass may follow
+        self.trains = False  # the run has made nodes
         self._copies: dict[int, int] = {}  # the version of each argument's copy
 
     def _usage(self) -> Usage:
@@ -67,7 +69,13 @@ class Autograd:
         return self._usages.setdefault(self._call.family(), Usage())
 
     def probed(self, run: Runner) -> Runner:
-        return probed(run, self._call, self._usage)
+        def counting(*call: Any) -> Any:
+            first = next_node_number()
+            result = run(*call)
+            self.trains = next_node_number() > first
+            return result
+
+        return probed(counting, self._call, self._usage)
 
     def awaited(self, error: BaseException | None = None) -> Cause | None:
         """Says whether a capture must wait for a backward pass, after a run or after an error."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from xpuruntime._executor.capture import Capture
 from xpuruntime._executor.training.tensors import Gradients
+from xpuruntime._executor.training.usage import Order
 from xpuruntime._frameworks.library import corner
 from xpuruntime._frameworks.streams import Bridge
 from xpuruntime._frameworks.torch import torch
@@ -24,13 +25,13 @@ class Backward:
         self,
         capture: Capture,
         history: History,
-        roots: Sequence[tuple[Any, tuple[int, ...]]],
+        roots: Sequence[tuple[Any, Order | None]],
         sources: dict[Edge, Any],
         keep: bool,
     ) -> None:
-        self._incoming = [_empty_like(*root) for root in roots]
+        self._incoming = [_room_for(*root, bool(capture.call.bucket)) for root in roots]
         found: dict[Edge, Any] = {}
-        pairs = [(root[0], given) for root, given in zip(roots, self._incoming, strict=True)]
+        pairs = [(t, room.expand_as(t)) for (t, _), room in zip(roots, self._incoming, strict=True)]
 
         def differentiate() -> None:
             with capture.graphed.passes.ending_pass():
@@ -55,7 +56,9 @@ class Backward:
         bridge.hand_over()
         for target, gradient in zip(self._incoming, gradients, strict=True):
             if gradient.shape != target.shape:  # padding has no part in the loss
-                target = target.zero_()[corner(gradient.shape)]
+                shape = tuple(map(min, gradient.shape, target.shape))
+                target = target if target.shape == shape else target.zero_()[corner(shape)]
+                gradient = gradient[corner(shape)]
             target.copy_(gradient)
         bridge.take_back()
         self.graph._launch_timed(bridge.stream)
@@ -69,6 +72,9 @@ class Backward:
         return spread
 
 
-def _empty_like(tensor: Any, order: Sequence[int]) -> Any:
-    order = order if len(order) == tensor.ndim else tuple(range(tensor.ndim))
-    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device)
+def _room_for(result: Any, order: Order | None, padded: bool) -> Any:
+    """Allocates a result's gradient. A broadcast axis has one item, unless there is padding."""
+    axes, broadcast = order or Order((), ())
+    axes = axes if len(axes) == result.ndim else tuple(range(result.ndim))
+    shape = [1 if axis in broadcast and not padded else n for axis, n in enumerate(result.shape)]
+    return torch.empty_permuted(shape, axes, dtype=result.dtype, device=result.device)

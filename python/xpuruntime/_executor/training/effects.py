@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -19,6 +20,8 @@ from xpuruntime._frameworks.torch.library import (
 from xpuruntime._state.nodes import Probe
 from xpuruntime._state.observer import Observer
 from xpuruntime.errors import CaptureError
+
+_GRAD = operator.attrgetter("grad")
 
 
 class Effects:
@@ -78,8 +81,10 @@ def guard_gradients(
         replaced = gradient_of(tensor) is not found
         if node is None or not tensor.is_leaf or not (named or replaced or tensor in accumulated):
             continue
-        if found is None or (replaced and not touched.overlap(span_of(found))):
-            node.probes += (Probe("grad", has_gradient, found is not None),)
+        if found is None:
+            node.probes += (Probe("grad", _GRAD, None),)
+        elif replaced and not touched.overlap(span_of(found)):
+            node.probes += (Probe("grad", has_gradient, True),)
         else:
             node.probes += (Probe("grad", place_of_gradient, place_of(found)),)
             used.append(span_of(found))

@@ -116,15 +116,17 @@ class _Replay(Watched):
                 "backward: one of the variables needed for gradient computation has been modified "
                 "by an inplace operation since the graphed call; change it after the backward pass"
             )
-        pattern, self._passes = Pattern(len(gradients), used), self._passes + 1
+        given = [gradients[index] for index in used]
+        pattern = Pattern(len(gradients), used, tuple(map(usage.order_of, given)))
+        self._passes += 1
         if torch.is_grad_enabled():
             plan.usage.cause = usage.SECOND_DERIVATIVE
         elif self._passes > 1:
             plan.usage.cause = plan.usage.cause or usage.REPEATED
-        elif pattern not in plan.passes:
-            plan.usage.add(pattern, [usage.order_of(gradients[index]) for index in used])
+        elif (known := pattern.is_among(plan.passes)) is None:
+            plan.usage.add(pattern)
         elif not self._inspected and list(map(_ADDRESS, self._saved)) == addresses:
-            return self._replay(plan.passes[pattern], [gradients[index] for index in used])
+            return self._replay(plan.passes[known], given)
         self._reservation = []
         return self._recompute(gradients)
 

@@ -45,11 +45,12 @@ class Planner:
         usage, tensors, count = self._usage, self._tensors, len(self._tensors)
         if guess and not any(each.results == count for each in usage.patterns):
             index = next((i for i, each in enumerate(tensors) if not each.ndim), 0)
-            usage.add(Pattern(count, (index,)), [()])
-        patterns = {key: orders for key, orders in usage.patterns.items() if key.results == count}
+            usage.add(Pattern(count, (index,), None))
+        patterns = [each for each in usage.patterns if each.results == count]
         if not patterns and not usage.unused:
             raise NeedsBackward
-        for pattern, orders in patterns.items():
+        for pattern in patterns:
+            orders = pattern.orders or [None] * len(pattern.used)
             roots = [(tensors[i], order) for i, order in zip(pattern.used, orders, strict=True)]
             keep = len(self._passes) + 1 < len(patterns)
             self._passes[pattern] = Backward(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
 from xpuruntime._executor.call import Call
@@ -35,27 +35,41 @@ INSPECTED = Cause(
 _VARIED = Cause("ever other results of it are differentiated", "return only those that are")
 
 
+class Order(NamedTuple):
+    """How a gradient lies in memory, which decides the kernels and so the bits."""
+
+    axes: tuple[int, ...]  # from the outermost
+    broadcast: tuple[int, ...]
+
+
 class Pattern(NamedTuple):
-    """Of so many results that can be differentiated, those that are given a gradient."""
+    """Of so many results that can be differentiated, those that are given a gradient.
+
+    `orders` has None for one that is contiguous, and is itself None if any will do.
+    """
 
     results: int
     used: tuple[int, ...]
+    orders: tuple[Order | None, ...] | None
+
+    def is_among(self, others: Container[Pattern]) -> Pattern | None:
+        return next((each for each in (self, self._replace(orders=None)) if each in others), None)
 
 
 class Usage:
-    """`patterns` gives the order of each gradient's axes in memory, which decides the kernels."""
-
     def __init__(self) -> None:
-        self.patterns: dict[Pattern, list[tuple[int, ...]]] = {}
+        self.patterns: tuple[Pattern, ...] = ()
         self.unused = False  # some results went with no backward pass
         self.cause: Cause | None = None  # for which calls run directly
         self._grad_enabled = torch.is_grad_enabled()
 
-    def add(self, pattern: Pattern, orders: list[tuple[int, ...]]) -> None:
-        if pattern not in self.patterns and len(self.patterns) >= _MOST_PATTERNS:
+    def add(self, pattern: Pattern) -> None:
+        if pattern.is_among(self.patterns):
+            return
+        if len(self.patterns) >= _MOST_PATTERNS:
             self.cause = _VARIED
-        elif pattern not in self.patterns:
-            self.patterns = {**self.patterns, pattern: orders}
+        else:
+            self.patterns += (pattern,)
 
     def objection(self, asked: bool) -> Cause | None:
         """Says why a call that is made now should not be captured."""
@@ -146,7 +160,7 @@ class Probe(Watched):
     def __init__(self, tensors: list[Any], first: int, usage: Usage) -> None:
         history = History(tensors, first)
         super().__init__(tensors, dependants(history), usage)
-        self._orders: dict[int, tuple[int, ...]] = {}
+        self._orders: dict[int, Order | None] = {}
         self._passes = 0
         for index, (node, slot) in enumerate(history.roots):
             node.register_prehook(functools.partial(self._note, index, slot))
@@ -168,15 +182,15 @@ class Probe(Watched):
         # A result that leads to another has a gradient whether or not the program used it.
         reached = sum(1 << index for index in orders)
         used = tuple(index for index in sorted(orders) if not self.dependants[index] & reached)
-        self.usage.add(Pattern(len(self.tensors), used), [orders[index] for index in used])
+        self.usage.add(Pattern(len(self.tensors), used, tuple(map(orders.get, used))))
 
     def __del__(self) -> None:
         self.usage.unused |= not self._passes
 
 
-def order_of(gradient: Any) -> tuple[int, ...]:
-    """Lists the axes from the outermost in memory."""
-    axes = range(gradient.ndim)
-    if gradient.layout is not torch.strided or gradient.is_contiguous() or 0 in gradient.stride():
-        return tuple(axes)
-    return tuple(sorted(axes, key=gradient.stride, reverse=True))
+def order_of(gradient: Any) -> Order | None:
+    if gradient.layout is not torch.strided or gradient.is_contiguous():
+        return None
+    axes, strides = range(gradient.ndim), gradient.stride()
+    broadcast = tuple(axis for axis in axes if not strides[axis] and gradient.shape[axis] > 1)
+    return Order(tuple(sorted(axes, key=lambda axis: -strides[axis])), broadcast)

@@ -14,17 +14,12 @@ from typing import Any, NamedTuple
 
 from xpuruntime._frameworks.outline import Outline
 from xpuruntime._frameworks.torch import torch
-from xpuruntime._frameworks.torch.private_pool import SideStream
+from xpuruntime._frameworks.torch.side_stream import SideStream
 from xpuruntime._frameworks.torch.survey import Access, Survey
 from xpuruntime.errors import CaptureError
 
 _MOST_STREAMS = 12
 _START = (0,) * _MOST_STREAMS
-_MIB = 1 << 20
-# What PyTorch sets aside for a stream: a segment for small tensors, one for those over 1 MiB, and
-# cuBLAS's workspace.
-_SMALL, _LARGE, _BLAS = "small", "large", "blas"
-_COSTS = {_SMALL: 2 * _MIB, _LARGE: 20 * _MIB, _BLAS: 33 * _MIB}
 
 
 class _Step(NamedTuple):
@@ -86,7 +81,7 @@ class Branches(Survey):
             self.join()
             return
         if self._fork is None:
-            main = SideStream(torch.cuda.current_stream(), None, set(_COSTS))
+            main = SideStream(torch.cuda.current_stream(), None)
             self._branches, self._fork = [_Branch(main, forked=True)], _recorded(main.stream)
         if torch._C._cuda_getCurrentRawStream(self._main.device_index) != self._main.cuda_stream:
             raise CaptureError("capture: it uses streams of its own; pass parallel=False")
@@ -118,6 +113,7 @@ class Branches(Survey):
                 self._hold(key, storage, home)
         for storage in access.made(result):
             self._uses[storage._cdata], self._homes[storage] = _Uses(step), index
+            branch.side.count(storage)
         # A tensor that was resized has new memory from this branch, and its old is free at once.
         pairs = zip(access.written.values(), self._addresses, strict=True)
         moved = [storage for storage, address in pairs if storage.data_ptr() != address]
@@ -140,7 +136,7 @@ class Branches(Survey):
         found = [(key, uses) for key in access.taken if (uses := self._uses.get(key)) is not None]
         after = [uses.writer for _, uses in found if uses.writer is not None]
         after += (s for key, uses in found if key in access.written for s in uses.readers.values())
-        index = self._choose(after, self._needs(access))
+        index = self._choose(after, access)
         branch = self._branches[index]
         if not branch.forked:
             branch.forked = True
@@ -157,32 +153,34 @@ class Branches(Survey):
                 self._held_bytes -= branch.held.pop(key).nbytes()
         return _Step(index, clock, depth, None)
 
-    def _choose(self, after: list[_Step], needs: set[str]) -> int:
+    def _choose(self, after: list[_Step], access: Access) -> int:
         """Takes the branch on which it can start first, and of those the one that costs least."""
         ready = max((step.depth for step in after), default=0)
         clock = tuple(map(max, _START, _START, *(step.clock for step in after)))
         if len(self._branches) < _MOST_STREAMS and self._branches[-1].forked:
             self._add_branch()
-        spent = sum(_COSTS[each] for branch in self._branches[1:] for each in branch.side.has)
+        need = self._guess_size(access), access.facts.multiplies
+        left = self._plan.allowance - sum(branch.side.spent for branch in self._branches[1:])
         ranks = []
         for index, branch in enumerate(self._branches):
-            cost, last = sum(_COSTS[each] for each in needs - branch.side.has), branch.last
-            if not cost or spent + cost <= self._plan.allowance:
+            # The first has the memory of the capture that had no branches.
+            cost, last = branch.side.cost(*need) if index else 0, branch.last
+            if cost <= max(left, 0):
                 start = ready if last is None else max(ready, last.depth)
                 may_delay = last is not None and not last.precedes(clock)
                 continued = max((step.depth + 1 for step in after if step is last), default=0)
                 ranks.append((start, cost, may_delay, -continued, index))
-        self._branches[index := min(ranks)[-1]].side.has |= needs
+        self._branches[index := min(ranks)[-1]].side.provide(*need)
         return index
 
-    def _needs(self, access: Access) -> set[str]:
-        """Guesses what PyTorch will set aside for the operation's stream."""
+    def _guess_size(self, access: Access) -> int:
+        """Guesses the largest allocation that an operation will make."""
         if access.facts.convolves:  # cuDNN may copy the operands into another layout
-            size = sum(each.nbytes() for each in access.taken.values())
-        else:
-            own = [each for key, each in access.taken.items() if key in self._inside]
-            size = max((each.nbytes() for each in own or access.taken.values()), default=0)
-        return {_SMALL, *[_LARGE] * (size > _MIB), *[_BLAS] * access.facts.multiplies}
+            return sum(each.nbytes() for each in access.taken.values())
+        if access.facts.targets:
+            return 0
+        own = [each for key, each in access.taken.items() if key in self._inside]
+        return int(max((each.nbytes() for each in own or access.taken.values()), default=0))
 
     def join(self) -> None:
         for branch in self._branches[1:]:

@@ -28,8 +28,9 @@ from xpuruntime._frameworks.torch import is_supported, optimizers, patches, torc
 from xpuruntime._frameworks.torch.branches import Branches
 from xpuruntime._frameworks.torch.dispatch import Recorder
 from xpuruntime._frameworks.torch.operations import span_of, storages_of
-from xpuruntime._frameworks.torch.private_pool import PrivatePool, SideStream, can_route
+from xpuruntime._frameworks.torch.private_pool import PrivatePool, can_route
 from xpuruntime._frameworks.torch.seeds import Seeds
+from xpuruntime._frameworks.torch.side_stream import SideStream
 from xpuruntime._frameworks.torch.survey import Survey
 from xpuruntime.errors import CaptureError
 from xpuruntime.stream import Stream

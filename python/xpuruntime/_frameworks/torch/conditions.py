@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import weakref
 from collections.abc import Callable, Container, MutableMapping
 from typing import Any, NamedTuple
@@ -17,7 +18,8 @@ from xpuruntime._frameworks.torch import torch
 from xpuruntime._frameworks.torch.operations import aten, storages_of
 from xpuruntime.errors import CaptureError
 
-_MOST_STEPS, _MOST_BYTES = 24, 4096
+_MOST_STEPS, _MOST_BYTES = 32, 4096
+_INPUT = -1
 _FILLED = aten.ones.default, aten.zeros.default, aten.full.default
 
 
@@ -33,24 +35,27 @@ class _Step(NamedTuple):
     op: Any
     args: Any
     kwargs: dict[str, Any]
-    steps: int
+    number: int
+    parts: frozenset[int]  # the numbers of all the steps that it takes, and _INPUT if it has any
 
 
-def _evaluate(value: Any) -> Any:
+def _evaluate(value: Any, done: dict[int, Any]) -> Any:
     kind = type(value)
     if kind is _Step:
-        kwargs = {name: _evaluate(each) for name, each in value.kwargs.items()}
-        return value.op(*map(_evaluate, value.args), **kwargs)
+        if value.number not in done:
+            kwargs = {name: _evaluate(each, done) for name, each in value.kwargs.items()}
+            done[value.number] = value.op(*_evaluate(value.args, done), **kwargs)
+        return done[value.number]
     if kind is _Input:
         if (tensor := value.tensor()) is None:
             raise _Unknown
         return tensor
-    return list(map(_evaluate, value)) if kind is list else value
+    return [_evaluate(each, done) for each in value] if kind is list else value
 
 
 def _outcome(test: _Step) -> bool | None:
     try:
-        return bool(_evaluate(test))
+        return bool(_evaluate(test, {}))
     except _Unknown:
         return None
 
@@ -62,7 +67,8 @@ class Conditions:
         self._inside = inside
         self._origins: dict[int, tuple[weakref.ref[Any], _Step | None]] = {}
         self._written: set[int] = set()
-        self._steps = 0
+        self._parts: set[int] = set()
+        self._numbers = itertools.count()
         self.tests: list[Callable[[], bool]] = []
 
     def note_write(self, storage: int) -> None:
@@ -86,17 +92,19 @@ class Conditions:
         """Works out a test on the current stream, if a replay can."""
         if (test := self._step(op, args, {})) is None or (answer := _outcome(test)) is None:
             return None
-        self.tests.append(lambda: _outcome(test) is answer)
+        constant = _INPUT not in test.parts
+        self.tests.append(lambda: constant or _outcome(test) is answer)
         return answer
 
     def _step(self, op: Any, args: Any, kwargs: dict[str, Any]) -> _Step | None:
-        self._steps = 1
+        self._parts = {number := next(self._numbers)}
         try:
             kwargs = {name: self._trace(each) for name, each in kwargs.items()}
             args = self._trace(args)
         except _Unknown:
             return None
-        return _Step(op, args, kwargs, self._steps) if self._steps <= _MOST_STEPS else None
+        parts = frozenset(self._parts)
+        return _Step(op, args, kwargs, number, parts) if len(parts) <= _MOST_STEPS else None
 
     def _trace(self, value: Any) -> Any:
         if type(value) in (list, tuple):
@@ -112,12 +120,13 @@ class Conditions:
         if known is not None and value.is_cuda and known() is value:
             if step is None:
                 raise _Unknown
-            self._steps += step.steps
+            self._parts |= step.parts
             return step
         if value.is_cpu and value.ndim == 0:  # a constant, or it would have been refused
             return value.clone()
         if storage in self._inside:
             raise _Unknown
+        self._parts.add(_INPUT)
         return _Input(weakref.ref(value))
 
 

@@ -170,6 +170,9 @@ class Torch(Framework):
     def copy(self, target: Any, source: Any) -> None:
         target.copy_(source.detach() if source.requires_grad else source)
 
+    def copy_all(self, targets: list[Any], sources: list[Any]) -> None:
+        torch._foreach_copy_(targets, [t.detach() if t.requires_grad else t for t in sources])
+
     def fill(self, array: Any, value: Any) -> None:
         array.fill_(value)
 

@@ -4,27 +4,10 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import dataclasses
 from typing import Any
 
-from xpuruntime import _go
-from xpuruntime._frameworks.torch import allocator, is_before, torch, wrap_stream
-from xpuruntime.stream import Stream
-
-
-@dataclasses.dataclass
-class SideStream:
-    """PyTorch's form of a stream of ours. `has` names what it has set aside for that."""
-
-    stream: Any
-    ours: Stream | None
-    has: set[str] = dataclasses.field(default_factory=set)
-
-    @classmethod
-    def new(cls, index: int) -> SideStream:
-        ours = Stream(non_blocking=True, device=index)
-        return cls(wrap_stream(_go.stream_handle(ours._id, False), index), ours)
-
+from xpuruntime._frameworks.torch import allocator, is_before, torch
+from xpuruntime._frameworks.torch.side_stream import SideStream
 
 # cuBLAS ties a workspace to a stream for good, so these are used again, the same ones first.
 _idle: dict[int, list[SideStream]] = collections.defaultdict(list)
