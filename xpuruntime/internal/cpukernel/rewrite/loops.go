@@ -26,26 +26,6 @@ func (r *rewriter) loopAt(i int) (l loop, ok bool) {
 	return l, l.end < l.close
 }
 
-// statementEnd returns the index after the statement that starts at i.
-func (r *rewriter) statementEnd(i int) int {
-	switch r.at(i) {
-	case "{":
-		return r.next(i)
-	case "for", "while", "switch":
-		return r.statementEnd(r.next(i + 1))
-	case "if":
-		if r.is(i+1, "constexpr") {
-			i++
-		}
-		end := r.statementEnd(r.next(i + 1))
-		if r.is(end, "else") {
-			return r.statementEnd(end + 1)
-		}
-		return end
-	}
-	return r.find(i, len(r.tokens), ";") + 1
-}
-
 func (r *rewriter) rewriteLoops() {
 	volatiles, strides := r.volatileNames(), r.strideNames()
 	hasShared := r.contains(0, len(r.tokens), "__shared__")
@@ -72,13 +52,10 @@ func (r *rewriter) rewriteLoops() {
 	}
 }
 
+// addsStride looks as far as the end of the body's first block or statement.
 func (r *rewriter) addsStride(l loop, strides map[string]bool) bool {
-	for i, end := l.close+1, r.statementEnd(l.close+1); i < end; i++ {
-		if r.is(i, "+=") && r.mentions(i, r.find(i, end, ";", ")"), strides) {
-			return true
-		}
-	}
-	return false
+	end := r.next(r.find(l.close+1, len(r.tokens), "{", ";"))
+	return anyIn(l.close+1, end, func(i int) bool { return r.is(i, "+=") && r.mentions(i, r.find(i, end, ";", ")"), strides) })
 }
 
 // strideNames returns gridDim, and the names assigned a product of it.

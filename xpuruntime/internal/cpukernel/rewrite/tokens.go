@@ -1,6 +1,7 @@
 package rewrite
 
 import (
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -27,40 +28,43 @@ type unit struct {
 	tokens []token
 }
 
-var operators = []string{
-	"<<<", "<<=", ">>=", "...", "::", "->", "++", "--", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||",
-	"+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=",
-}
+const wordCharacter = `[\w$\\[:^ascii:]]`
 
-func isDigit(c byte) bool { return '0' <= c && c <= '9' }
+var (
+	// lineMarker matches a line such as `# 12 "kernel.cu" 2`.
+	lineMarker = regexp.MustCompile(`^# (\d+) "(.*)"`)
 
-func isWord(c byte) bool {
-	return c == '_' || c == '$' || c == '\\' || c >= 0x80 || isDigit(c) || 'a' <= c|0x20 && c|0x20 <= 'z'
-}
+	// nextToken's group holds an identifier. Of a raw string it matches only the start.
+	nextToken = regexp.MustCompile(`^(?s:` + strings.Join([]string{
+		`"(?:[^"\\\n]|\\.)*"`,
+		`'(?:[^'\\\n]|\\.)*'`,
+		`(?:u8|[uUL])?R"[^\s()\\]{0,16}\(`,
+		`\.?\d(?:[eEpP][+-]|[.']|` + wordCharacter + `)*`,
+		`(` + wordCharacter + `+)`,
+		`<<<|<<=|>>=|\.\.\.|::|->|\+\+|--|<<|>>|&&|\|\||[-<>=!+*/%&|^]=|.`,
+	}, "|") + `)`)
+)
 
 func scan(text, builtinDir string) *unit {
 	u := &unit{text: text}
 	file, line, builtin := "", 1, false
 	for at := 0; at < len(text); {
-		c := text[at]
-		switch {
+		switch c := text[at]; {
 		case c == '\n':
 			line++
 			at++
 		case c <= ' ':
 			at++
-		case c == '#' && (at == 0 || text[at-1] == '\n'):
-			directive, _, _ := strings.Cut(text[at:], "\n")
-			if name, number, ok := lineMarker(directive); ok {
-				file, line, builtin = name, number-1, strings.HasPrefix(strings.TrimPrefix(name, "./"), builtinDir)
+		case builtin || c == '#' && (at == 0 || text[at-1] == '\n'):
+			skipped, _, _ := strings.Cut(text[at:], "\n")
+			if marker := lineMarker.FindStringSubmatch(skipped); marker != nil {
+				next, _ := strconv.Atoi(marker[1])
+				file, line, builtin = marker[2], next-1, strings.HasPrefix(strings.TrimPrefix(marker[2], "./"), builtinDir)
 			}
-			at += len(directive)
+			at += len(skipped)
 		default:
-			word := text[at : at+tokenLength(text[at:])]
-			identifier := isWord(c) && !isDigit(c) && !strings.ContainsAny(word, `"'`)
-			if !builtin {
-				u.tokens = append(u.tokens, token{text: word, start: at, file: file, line: line, identifier: identifier})
-			}
+			word, identifier := firstToken(text[at:])
+			u.tokens = append(u.tokens, token{text: word, start: at, file: file, line: line, identifier: identifier})
 			line += strings.Count(word, "\n")
 			at += len(word)
 		}
@@ -68,58 +72,16 @@ func scan(text, builtinDir string) *unit {
 	return u
 }
 
-// lineMarker parses a line such as `# 12 "kernel.cu" 2`.
-func lineMarker(directive string) (file string, line int, ok bool) {
-	number, rest, _ := strings.Cut(strings.TrimPrefix(directive, "# "), ` "`)
-	line, err := strconv.Atoi(number)
-	end := strings.LastIndexByte(rest, '"')
-	if err != nil || end < 0 {
-		return "", 0, false
-	}
-	return rest[:end], line, true
-}
-
-func tokenLength(s string) int {
-	switch c := s[0]; {
-	case c == '"' || c == '\'':
-		return quotedLength(s)
-	case isDigit(c) || c == '.' && len(s) > 1 && isDigit(s[1]):
-		n := 1
-		for n < len(s) && (isWord(s[n]) || s[n] == '.' || s[n] == '\'' ||
-			(s[n] == '+' || s[n] == '-') && strings.IndexByte("eEpP", s[n-1]) >= 0) {
-			n++
-		}
-		return n
-	case isWord(c):
-		n := 1
-		for n < len(s) && isWord(s[n]) {
-			n++
-		}
-		if s[n-1] == 'R' && n <= 3 && strings.HasPrefix(s[n:], `"`) {
-			delimiter, _, _ := strings.Cut(s[n+1:], "(")
-			if end := strings.Index(s[n:], ")"+delimiter+`"`); end >= 0 {
-				return n + end + len(delimiter) + 2
-			}
-		}
-		return n
-	}
-	for _, operator := range operators {
-		if strings.HasPrefix(s, operator) {
-			return len(operator)
+func firstToken(text string) (word string, identifier bool) {
+	match := nextToken.FindStringSubmatch(text)
+	word = match[0]
+	if opening, raw := strings.CutSuffix(word, "("); raw && opening != "" {
+		closing := ")" + opening[strings.IndexByte(opening, '"')+1:] + `"`
+		if end := strings.Index(text[len(word):], closing); end >= 0 {
+			word = text[:len(word)+end+len(closing)]
 		}
 	}
-	return 1
-}
-
-func quotedLength(s string) int {
-	for n := 1; n < len(s) && s[n] != '\n'; n++ {
-		if s[n] == '\\' {
-			n++
-		} else if s[n] == s[0] {
-			return n + 1
-		}
-	}
-	return 1
+	return word, match[1] != ""
 }
 
 // pairBrackets links each bracket to its partner. One that has none is linked to itself, so that
@@ -180,23 +142,22 @@ func (u *unit) find(from, to int, texts ...string) int {
 	return to
 }
 
-// contains looks at every token in [from, to).
-func (u *unit) contains(from, to int, texts ...string) bool {
+// anyIn looks at every token in [from, to), whatever encloses it.
+func anyIn(from, to int, test func(i int) bool) bool {
 	for i := from; i < to; i++ {
-		if u.is(i, texts...) {
+		if test(i) {
 			return true
 		}
 	}
 	return false
 }
 
+func (u *unit) contains(from, to int, texts ...string) bool {
+	return anyIn(from, to, func(i int) bool { return u.is(i, texts...) })
+}
+
 func (u *unit) mentions(from, to int, names map[string]bool) bool {
-	for i := from; i < to; i++ {
-		if names[u.at(i)] {
-			return true
-		}
-	}
-	return false
+	return anyIn(from, to, func(i int) bool { return names[u.at(i)] })
 }
 
 func (u *unit) statementStart(i int) int {

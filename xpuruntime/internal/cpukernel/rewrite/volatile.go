@@ -57,12 +57,7 @@ func (r *rewriter) keepWarpInStep(i int, volatiles map[string]bool) {
 
 // usesMemory reports whether [from, to) reaches through a volatile pointer or array.
 func (r *rewriter) usesMemory(from, to int, volatiles map[string]bool) bool {
-	for i := from; i < to; i++ {
-		if r.startsAccess(i, to, volatiles) {
-			return true
-		}
-	}
-	return false
+	return anyIn(from, to, func(i int) bool { return r.startsAccess(i, to, volatiles) })
 }
 
 // startsAccess knows `v[…]`, `*v`, and the same with an expression or a cast in the place of v.
