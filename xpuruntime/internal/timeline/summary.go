@@ -46,36 +46,19 @@ type StreamSummary struct {
 	Share float64
 }
 
-type interval struct{ start, end time.Duration }
-
-// A cover is a union of intervals, which are added by start.
-type cover []interval
+// A cover measures the union of spans, which are added by start.
+type cover struct {
+	begun              bool
+	start, end, length time.Duration
+}
 
 func (c cover) with(s *Span) cover {
-	if last := len(c) - 1; last >= 0 && s.Start <= c[last].end {
-		c[last].end = max(c[last].end, s.End)
-		return c
+	if !c.begun {
+		return cover{true, s.Start, s.End, s.End - s.Start}
 	}
-	return append(c, interval{s.Start, s.End})
-}
-
-func (c cover) length() (total time.Duration) {
-	for _, i := range c {
-		total += i.end - i.start
-	}
-	return total
-}
-
-func (c cover) shared(other cover) (total time.Duration) {
-	for len(c) > 0 && len(other) > 0 {
-		total += max(0, min(c[0].end, other[0].end)-max(c[0].start, other[0].start))
-		if c[0].end < other[0].end {
-			c = c[1:]
-		} else {
-			other = other[1:]
-		}
-	}
-	return total
+	c.length += max(s.End, c.end) - max(s.Start, c.end)
+	c.end = max(c.end, s.End)
+	return c
 }
 
 func share(part, whole time.Duration) float64 {
@@ -87,7 +70,7 @@ func share(part, whole time.Duration) float64 {
 
 // Summary sums the timeline up.
 func (t *Timeline) Summary() Summary {
-	var all, copying, computing cover
+	var all, copying, computing, either cover
 	lanes, directions := map[Lane]cover{}, map[string]cover{}
 	copies := map[string]CopySummary{}
 	for i := range t.Spans {
@@ -98,6 +81,9 @@ func (t *Timeline) Summary() Summary {
 		if all = all.with(s); s.Lane.Device != "" {
 			lanes[s.Lane] = lanes[s.Lane].with(s)
 		}
+		if s.Kind != Fill {
+			either = either.with(s)
+		}
 		if s.computes() {
 			computing = computing.with(s)
 		} else if s.Kind == Copy {
@@ -105,20 +91,18 @@ func (t *Timeline) Summary() Summary {
 			copies[s.Name] = CopySummary{Direction: s.Name, Count: copies[s.Name].Count + 1, Bytes: copies[s.Name].Bytes + s.Bytes}
 		}
 	}
-	sum := Summary{Names: t.byName(), Copying: copying.length(), DroppedSpans: t.DroppedSpans, DroppedSamples: t.DroppedSamples}
-	if len(all) > 0 {
-		sum.Duration = all[len(all)-1].end - all[0].start
-	}
-	sum.Overlap = share(copying.shared(computing), sum.Copying)
+	sum := Summary{Duration: all.end - all.start, Names: t.byName(), Copying: copying.length,
+		Overlap:      share(copying.length+computing.length-either.length, copying.length),
+		DroppedSpans: t.DroppedSpans, DroppedSamples: t.DroppedSamples}
 	for _, direction := range slices.Sorted(maps.Keys(copies)) {
 		c := copies[direction]
-		if c.Time = directions[direction].length(); c.Time > 0 {
+		if c.Time = directions[direction].length; c.Time > 0 {
 			c.Bandwidth = float64(c.Bytes) / float64(c.Time.Nanoseconds())
 		}
 		sum.Copies = append(sum.Copies, c)
 	}
 	for _, lane := range slices.SortedFunc(maps.Keys(lanes), compareLanes) {
-		busy := lanes[lane].length()
+		busy := lanes[lane].length
 		sum.Streams = append(sum.Streams, StreamSummary{lane, busy, share(busy, sum.Duration)})
 	}
 	return sum
