@@ -49,26 +49,17 @@ func Plan(temporaries []Temporary) (offsets []int64, size int64) {
 type event struct {
 	index  int
 	begins bool
+	at     int // twice its position, and one more for an end, which is inclusive
 }
 
 // eventsOf lists the events in order, leaving out temporaries that need no memory.
-func eventsOf(temporaries []Temporary) []event {
-	begins := make([]int, 0, len(temporaries))
+func eventsOf(temporaries []Temporary) (events []event) {
 	for i, t := range temporaries {
 		if t.Size > 0 {
-			begins = append(begins, i)
+			events = append(events, event{i, true, 2 * t.First}, event{i, false, 2*t.Last + 1})
 		}
 	}
-	ends := slices.Clone(begins)
-	slices.SortFunc(begins, func(a, b int) int { return cmp.Or(temporaries[a].First-temporaries[b].First, a-b) })
-	slices.SortFunc(ends, func(a, b int) int { return cmp.Or(temporaries[a].Last-temporaries[b].Last, a-b) })
-	events := make([]event, 0, 2*len(begins))
-	for _, i := range begins {
-		for ; temporaries[ends[0]].Last < temporaries[i].First; ends = ends[1:] {
-			events = append(events, event{ends[0], false})
-		}
-		events = append(events, event{i, true})
-	}
+	slices.SortFunc(events, func(a, b event) int { return cmp.Or(a.at-b.at, a.index-b.index) })
 	return events
 }
 

@@ -70,7 +70,11 @@ func (h Host) exchange(image []byte, offset int, way direction) {
 
 func (h Host) exchangeRaw(image []byte, offset int, way direction) {
 	if h.Contiguous() {
-		way.copy(image, bytesAt(h.Data, offset, len(image)))
+		if array := bytesAt(h.Data, offset, len(image)); way == gather {
+			copy(image, array)
+		} else {
+			copy(array, image)
+		}
 		return
 	}
 	packed := unsafe.Pointer(unsafe.SliceData(image))
@@ -85,13 +89,5 @@ func (h Host) exchangeRaw(image []byte, offset int, way direction) {
 			}
 		}
 		copyBox(dst, src, own)
-	}
-}
-
-func (way direction) copy(image, array []byte) {
-	if way == gather {
-		copy(image, array)
-	} else {
-		copy(array, image)
 	}
 }

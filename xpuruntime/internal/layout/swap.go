@@ -15,7 +15,7 @@ func (h Host) exchangeSwapped(image []byte, offset int, way direction) {
 		switch {
 		case within > 0 || size == 0:
 			size = min(len(image), h.ItemSize-within)
-			h.exchangePartOfItem(image[:size], offset/h.ItemSize, within, way)
+			h.exchangePartOfItem(image[:size], offset-within, within, way)
 		case way == gather:
 			h.exchangeRaw(image[:size], offset, way)
 			h.swapItems(image[:size])
@@ -31,16 +31,7 @@ func (h Host) exchangeSwapped(image []byte, offset int, way direction) {
 
 // exchangePartOfItem touches only the bytes that image stands for, since another goroutine may
 // have the rest of the item.
-func (h Host) exchangePartOfItem(image []byte, index, within int, way direction) {
-	place := index * h.ItemSize
-	if h.Strides != nil {
-		place = 0
-		for i, extent := range slices.Backward(h.Shape) {
-			place += index % extent * h.Strides[i]
-			index /= extent
-		}
-	}
-	item := bytesAt(h.Data, place, h.ItemSize)
+func (h Host) exchangePartOfItem(image []byte, itemStart, within int, way direction) {
 	sources := make([]int, len(image))
 	for i := range sources {
 		sources[i] = within + i
@@ -51,7 +42,7 @@ func (h Host) exchangePartOfItem(image []byte, index, within int, way direction)
 		}
 	}
 	for i, source := range sources {
-		way.copy(image[i:i+1], item[source:source+1])
+		h.exchangeRaw(image[i:i+1], itemStart+source, way)
 	}
 }
 
