@@ -126,25 +126,18 @@ func (p *picture) lastNodes(i int) (last []int) {
 	return last
 }
 
+var escapes = strings.NewReplacer(`"`, `\"`, `\`, `\\`, "&", "&amp;", "\n", `\n`)
+
 // escape makes text safe between double quotes, where Graphviz would expand backslashes and HTML
 // entities. What cannot be printed, or put in an SVG file, becomes U+FFFD.
 func escape(text string) string {
-	var out strings.Builder
-	for i, r := range []rune(text) {
-		switch {
-		case i == maxText:
-			return out.String() + "…"
-		case r == '"' || r == '\\':
-			out.WriteString(`\` + string(r))
-		case r == '&':
-			out.WriteString("&amp;")
-		case r == '\n':
-			out.WriteString(`\n`)
-		case !unicode.IsGraphic(r):
-			out.WriteRune(unicode.ReplacementChar)
-		default:
-			out.WriteRune(r)
-		}
+	if runes := []rune(text); len(runes) > maxText {
+		text = string(runes[:maxText]) + "…"
 	}
-	return out.String()
+	return escapes.Replace(strings.Map(func(r rune) rune {
+		if r == '\n' || unicode.IsGraphic(r) {
+			return r
+		}
+		return unicode.ReplacementChar
+	}, text))
 }

@@ -1,6 +1,7 @@
 package toolkit
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -22,17 +23,6 @@ const (
 type Target struct {
 	DriverMajor  int // the driver's CUDA version
 	Architecture int // such as 90 for compute capability 9.0
-}
-
-// majors lists the versions of NVRTC whose output the driver can load, newest first.
-func (t Target) majors() []int {
-	var majors []int
-	for major := newestMajor; major >= oldestMajor; major-- {
-		if t.DriverMajor == 0 || major <= t.DriverMajor {
-			majors = append(majors, major)
-		}
-	}
-	return majors
 }
 
 // Compiler is a loaded NVRTC with the headers that go with it.
@@ -80,9 +70,10 @@ func installAdvice(major int) string {
 		", or set CUDA_HOME to a CUDA %[1]d toolkit", major)
 }
 
+// candidates lists the versions of NVRTC whose output the driver can load, newest first.
 func (place installation) candidates(target Target) []string {
 	var paths []string
-	for _, major := range target.majors() {
+	for major := min(newestMajor, cmp.Or(target.DriverMajor, newestMajor)); major >= oldestMajor; major-- {
 		for _, dir := range place.libraries {
 			if path := filepath.Join(dir, fmt.Sprint("libnvrtc.so.", major)); dir == "" || exists(path) {
 				paths = append(paths, path)

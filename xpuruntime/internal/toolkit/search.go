@@ -1,7 +1,7 @@
 package toolkit
 
 import (
-	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -120,13 +120,8 @@ var versionMacro = regexp.MustCompile(`#define\s+CUDART_VERSION\s+(\d+)`)
 
 // headerMajor returns the major version of the CUDA headers in dir, or 0 if it has none.
 func headerMajor(dir string) int {
-	file, err := os.Open(filepath.Join(dir, versionHeader))
-	if err != nil {
-		return 0
-	}
-	defer file.Close()
-	start, _ := io.ReadAll(io.LimitReader(file, 32<<10))
-	match := versionMacro.FindSubmatch(start)
+	header, _ := os.ReadFile(filepath.Join(dir, versionHeader))
+	match := versionMacro.FindSubmatch(header)
 	if match == nil {
 		return 0
 	}
@@ -136,12 +131,9 @@ func headerMajor(dir string) int {
 
 // matches is filepath.Glob for a directory whose own name is no pattern.
 func matches(dir, pattern string) []string {
-	entries, _ := os.ReadDir(dir)
-	var paths []string
-	for _, entry := range entries {
-		if matched, _ := filepath.Match(pattern, entry.Name()); matched {
-			paths = append(paths, filepath.Join(dir, entry.Name()))
-		}
+	paths, _ := fs.Glob(os.DirFS(dir), pattern)
+	for i, name := range paths {
+		paths[i] = filepath.Join(dir, name)
 	}
 	return paths
 }
