@@ -6,6 +6,7 @@ import array
 import contextlib
 import enum
 import functools
+import time
 import warnings
 from collections.abc import Generator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
@@ -46,6 +47,14 @@ class Use(NamedTuple):
     span: tuple[int, int]
     write: bool
     hidden: bool
+
+
+class Lap(NamedTuple):
+    """One replay: events around it, and the seconds that its launch took the host."""
+
+    start: Event
+    end: Event
+    on_host: float
 
 
 class Param(_core.Param):
@@ -121,7 +130,7 @@ class GraphCapture(_core.Graph):
         self._scope: _core.Scope | None = None
         self._session: Session | None = None
         self._keepalive: KeepAlive | None = None
-        self._laps: list[tuple[Event, Event]] | None = None  # of its replays, while they are timed
+        self._laps: list[Lap] | None = None  # of its replays, while they are timed
         self._imported: tuple[str, ...] = ()
         self._revision = 0  # rises with each change that a copy of its nodes would not follow
         self._unentered: dict[object, str] = {}  # calls of if_ and while_ that lack their `with`
@@ -385,9 +394,11 @@ class GraphCapture(_core.Graph):
             return self._launch(stream)
         start, end = (Event(enable_timing=True, device=self._device) for _ in range(2))
         stream.record_event(start)
+        began = time.perf_counter()
         self._launch(stream)
+        on_host = time.perf_counter() - began
         stream.record_event(end)
-        return self._laps.append((start, end))
+        return self._laps.append(Lap(start, end, on_host))
 
     def _stand_in_for(self, stream: Stream, by_handle_too: bool) -> None:
         """Makes the open capture take the place of `stream` for this thread."""

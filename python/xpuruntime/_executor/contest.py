@@ -8,6 +8,7 @@ from collections.abc import Callable
 from xpuruntime._executor.call import Call
 from xpuruntime._executor.recording import Recording
 from xpuruntime._state.causes import Cause
+from xpuruntime.graph import Lap
 
 _LEAST_SPARED = 0.03  # of a graph's nodes, that must leave its longest chain
 _LEAST_GAIN = 1.02
@@ -33,6 +34,7 @@ class Contest:
         self._serial, self._delay, self._timed = serial, delay, timed
         self._rival: Recording | None = None
         self._turns = 0
+        self._host_has_more = len(serial.graphs) > 1
         self.winner: Recording | None = None
         self.outcome = "has no branches yet, which will be tried"
 
@@ -75,6 +77,11 @@ class Contest:
         for own, other in zip(rival.results.outputs, self._serial.results.outputs, strict=True):
             own.cuts = other.cuts
 
+    def _microseconds(self, lap: Lap) -> float:
+        """Branches take the host longer to launch. That is hidden behind the graph, but not in a
+        training loop, whose host has the loss and the optimizer to get on with."""
+        return 1e3 * lap.start.elapsed_time(lap.end) + 1e6 * lap.on_host * self._host_has_more
+
     def _decide(self, rival: Recording) -> None:
         """It never waits, so a program that runs ahead of the device has its answer later."""
         serial = self._serial
@@ -84,12 +91,12 @@ class Contest:
         ]
         for laps in (laps for pair in pairs for laps in pair):
             del laps[_LAPS:]
-            if laps and not laps[-1][1].query():
+            if laps and not laps[-1].end.query():
                 return
         times = [0.0, 0.0]
         for pair in (pair for pair in pairs if min(map(len, pair)) > 1):
             for index, laps in enumerate(pair):
-                times[index] += 1e3 * statistics.median(a.elapsed_time(b) for a, b in laps[1:])
+                times[index] += statistics.median(map(self._microseconds, laps[1:]))
         for graph in (*serial.graphs, *rival.graphs):
             graph._laps = None
         serial.returned, rival.returned = self._returned

@@ -40,21 +40,27 @@ if TYPE_CHECKING:
 
 # PyTorch keeps one seed on each GPU for all graphs, so those that write it take turns.
 _seed_lock = _interrupts.RLock()
-_seed_free: dict[int, Any] = {}
+_wrapped = functools.lru_cache(64)(wrap_stream)
 _capturing: weakref.WeakSet[TorchPart] = weakref.WeakSet()
 _routing: dict[int, TorchPart] = {}  # by thread, the one that takes all its allocations
 
 
-@_interrupts.contextmanager
-def _turn_at_seed(stream: Any, index: int) -> Generator[None]:
-    with _seed_lock, torch.cuda.stream(stream):
-        if index not in _seed_free:
-            _seed_free[index] = torch.cuda.Event()
-        stream.wait_event(_seed_free[index])
+@functools.cache
+def _seed_free(index: int) -> Any:
+    return torch.cuda.Event()
+
+
+def _take_turn_at_seed(handle: int, index: int, work: Callable[[], None]) -> None:
+    """Does work on a stream, after the last that used the seed."""
+    stream, free = _wrapped(handle, index), _seed_free(index)
+    is_current = torch._C._cuda_getDevice() == index
+    is_current = is_current and torch._C._cuda_getCurrentRawStream(index) == handle
+    with _seed_lock, contextlib.nullcontext() if is_current else torch.cuda.stream(stream):
+        free.wait(stream)
         try:
-            yield
+            work()
         finally:
-            stream.record_event(_seed_free[index])
+            free.record(stream)
 
 
 def _advance_seed(graph: Any) -> None:
@@ -68,10 +74,11 @@ def _advance_seed(graph: Any) -> None:
 
 
 def _with_new_seed(graph: Any, stream: Stream, launch: Callable[[], None]) -> None:
-    index = stream.device.index
-    with _turn_at_seed(wrap_stream(handle_of(stream), index), index):
+    def work() -> None:
         _advance_seed(graph)
         launch()
+
+    _take_turn_at_seed(handle_of(stream), stream.device.index, work)
 
 
 _side_stream = functools.cache(SideStream.new)  # which is in no capture, and has nothing queued
@@ -216,8 +223,7 @@ class TorchPart:
         try:
             # The seed's tensors are made here, and must stay writable outside inference mode.
             with _seed_lock, torch.cuda.stream(origin), torch.inference_mode(False):
-                if self.index in _seed_free:
-                    origin.wait_event(_seed_free[self.index])
+                _seed_free(self.index).wait(origin)
                 graph = torch.cuda.CUDAGraph()
                 private = self._private_pool()
                 with torch.utils._python_dispatch._disable_current_modes():
@@ -306,34 +312,34 @@ class TorchPart:
         private.graph = private.graph or self._graph
 
     def finish(self, keepalive: KeepAlive | None) -> None:
-        recorder, graph = self._recorder, self._graph
-        self._graph = None
-        recorder.forget()
+        graph, self._graph = self._graph, None
+        self._recorder.forget()
         if self._passes is not None and self.session.graphed is None:
             self._passes.forget(undo=keepalive is None)
         self._passes = None
-        if graph is None:
+        if graph is not None:
+            work = functools.partial(self._keep_seed, graph, keepalive)
+            _take_turn_at_seed(self.session.pool.handle, self.index, work)
+
+    def _keep_seed(self, graph: Any, keepalive: KeepAlive | None) -> None:
+        _capturing.discard(self)
+        if keepalive is None:
             return
-        pool = self.session.pool
-        origin = wrap_stream(pool.handle, self.index)
-        with _turn_at_seed(origin, self.index):
-            _capturing.discard(self)
-            if keepalive is None:
-                return
-            keepalive.kept.insert(0, graph)
-            if self._crowded and recorder.drew:
-                raise CaptureError(
-                    "end capture: PyTorch cannot keep a graph's random numbers apart while another "
-                    "of its captures is open; capture one at a time"
-                )
-            if not self._crowded and self._draws(graph):
-                keepalive.with_new_seed = functools.partial(_with_new_seed, graph)
-                pool.origin_stream.record_event(keepalive.replayed)
-            elif recorder.drew and self.seeds.were_set:
-                raise CaptureError(
-                    "end capture: it draws random numbers and then takes that back, which a replay "
-                    "cannot repeat; use fork_rng outside"
-                )
+        keepalive.kept.insert(0, graph)
+        drew = self._recorder.drew
+        if self._crowded and drew:
+            raise CaptureError(
+                "end capture: PyTorch cannot keep a graph's random numbers apart while another "
+                "of its captures is open; capture one at a time"
+            )
+        if not self._crowded and self._draws(graph):
+            keepalive.with_new_seed = functools.partial(_with_new_seed, graph)
+            self.session.pool.origin_stream.record_event(keepalive.replayed)
+        elif drew and self.seeds.were_set:
+            raise CaptureError(
+                "end capture: it draws random numbers and then takes that back, which a replay "
+                "cannot repeat; use fork_rng outside"
+            )
 
     def _draws(self, graph: Any) -> bool:
         generator = torch.cuda.default_generators[self.index]

@@ -244,7 +244,10 @@ class Torch(Framework):
             return functools.partial(setattr, array, "data", array.data)
 
     def attribute_probes(self, array: Any) -> dict[str, Read]:
-        probes: dict[str, Read] = {"requires_grad": _REQUIRES_GRAD}
+        # In grad mode that is among the `probes` anyway.
+        probes: dict[str, Read] = (
+            {} if torch.is_grad_enabled() else {"requires_grad": _REQUIRES_GRAD}
+        )
         if array.is_cpu and has_memory(array):  # these read it with no operation to be seen
             probes.update(dict.fromkeys(("tolist", "numpy", "asarray", "array"), _bytes))
         return probes
