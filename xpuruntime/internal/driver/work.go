@@ -5,7 +5,9 @@ type Launch struct {
 	Function     Function
 	Grid, Block  [3]uint32
 	SharedMemory uint32
-	Args         []byte // packed as the kernel's signature says
+	Cluster      [3]uint8 // in blocks; zero for none, or for the size that the kernel declares
+	Cooperative  bool     // see Cooperator
+	Args         []byte   // packed as the kernel's signature says
 }
 
 // Copy moves Depth slices of Height rows of Width bytes between places that the backend can
