@@ -2,6 +2,7 @@ package xpuruntime
 
 import (
 	"context"
+	"slices"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernel"
@@ -11,9 +12,16 @@ import (
 // use there. Each device has its own copy of the module's variables.
 type Module kernel.Module
 
-// Source is CUDA C++ Code, the Names of the kernels wanted from it (C++ expressions, such as
-// "scale<float>"), and compiler Options in NVRTC's spelling.
+// Source is CUDA C++ Code, further Units to link with it, the Names of the kernels wanted (C++
+// expressions, such as "scale<float>"), and compiler Options in NVRTC's spelling. Host code is left
+// out. With no Names, every kernel that is not a template is wanted.
 type Source = driver.Source
+
+// Unit is one translation unit of a [Source]: its Code, and the Path of its file if it has one.
+type Unit = driver.Unit
+
+// ReadUnit reads a .cu file as it is saved. Errors will name it, and headers beside it are found.
+func ReadUnit(path string) (Unit, error) { return kernel.ReadUnit(path) }
 
 // Compile builds source, or finds it in the kernel cache, and loads it.
 func (d *Device) Compile(ctx context.Context, source Source) (*Module, error) {
@@ -29,7 +37,22 @@ func (d *Device) Load(binary []byte, name, parameters string) (*Module, error) {
 // Device returns the device that made the module.
 func (m *Module) Device() *Device { return (*Device)(m.impl().Device()) }
 
-// Kernel returns one of the kernels that were named when the module was made.
+// Names lists the module's kernels.
+func (m *Module) Names() []string { return m.impl().Names() }
+
+// PTX returns the PTX that the compiler made, or "" if it made none, as on the CPU device.
+func (m *Module) PTX() string { return string(m.impl().Output().PTX) }
+
+// Cubin returns the machine code that the compiler made, or nil if it made none, as on the CPU device.
+func (m *Module) Cubin() []byte { return slices.Clone(m.impl().Output().Cubin) }
+
+// Log returns what the compiler said, also for a build from the kernel cache.
+func (m *Module) Log() string { return m.impl().Output().Log }
+
+// HasWarnings reports whether the log holds a warning.
+func (m *Module) HasWarnings() bool { return m.impl().HasWarnings() }
+
+// Kernel returns one of the kernels that Names lists.
 func (m *Module) Kernel(name string) (*Kernel, error) {
 	k, err := m.impl().Kernel(name)
 	return (*Kernel)(k), err
@@ -52,6 +75,7 @@ const (
 	MaxSourceBytes = kernel.MaxSourceBytes
 	MaxBinaryBytes = kernel.MaxBinaryBytes // of PTX or a cubin
 	MaxKernels     = kernel.MaxKernels     // in one module
+	MaxUnits       = kernel.MaxUnits       // linked into one module
 	MaxOptions     = kernel.MaxOptions
 	MaxTextBytes   = kernel.MaxTextBytes // of one kernel name, option or signature
 )

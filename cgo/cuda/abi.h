@@ -199,6 +199,7 @@ typedef struct { int location_type, device, access; } AccessParams;
   X(cuMemPrefetchAsync, Handle, size_t, int, Handle)                \
   X(cuModuleUnload, Handle)                                         \
   X(cuModuleGetGlobal_v2, Handle*, size_t*, Handle, const char*)    \
+  X(cuOccupancyMaxActiveBlocksPerMultiprocessor, int*, Handle, int, size_t) \
   X(cuGraphDestroy, Handle)                                         \
   X(cuGraphGetNodes, Handle, Handle*, size_t*)                      \
   X(cuGraphChildGraphNodeGetGraph, Handle, Handle*)                 \

@@ -21,8 +21,11 @@ if TYPE_CHECKING:
     LocatedUse = TypedDict("LocatedUse", {"Allocation": int, "Start": int, "End": int, "Write": bool, "Hidden": bool, "Address": int})
     ForeignArguments = TypedDict("ForeignArguments", {"Pointers": list[int] | None, "Embedded": list[int] | None, "Digest": int, "Unreadable": bool})
     Node = TypedDict("Node", {"Kind": str, "Name": str, "Detail": str, "Parent": int})
-    Source = TypedDict("Source", {"Code": str, "Names": Sequence[str], "Options": Sequence[str]})
+    Unit = TypedDict("Unit", {"Code": str, "Path": str})
+    CompileRequest = TypedDict("CompileRequest", {"Code": str, "Units": Sequence[Unit], "Names": Sequence[str], "Options": Sequence[str]})
     LoadRequest = TypedDict("LoadRequest", {"Binary": str, "Name": str, "Signature": str})
+    DescribeModuleReply = TypedDict("DescribeModuleReply", {"Names": list[str] | None, "Log": str, "Warns": bool})
+    Attributes = TypedDict("Attributes", {"Registers": int, "LocalBytes": int, "SharedBytes": int, "ConstBytes": int, "MaxThreads": int})
     Stats = TypedDict("Stats", {"Allocated": int, "Cached": int, "Reserved": int, "PeakAllocated": int, "PeakReserved": int, "AllocationCount": int, "DeallocationCount": int})
     BlockInfo = TypedDict("BlockInfo", {"Address": int, "Size": int, "Requested": int, "State": str})
     Segment = TypedDict("Segment", {"Kind": int, "Address": int, "Size": int, "Blocks": list[BlockInfo] | None})
@@ -174,7 +177,7 @@ def next_finished(id: int) -> int:
     return call("NextFinished", id)
 def end_watch(id: int, number: int) -> None:
     call("EndWatch", id, number)
-def compile(device: int, source: Source, *, op: str = "", timeout: float | None = None) -> int:
+def compile(device: int, source: CompileRequest, *, op: str = "", timeout: float | None = None) -> int:
     return call("Compile", device, dumps(source), op=op, timeout=timeout)
 def load(device: int, image: LoadRequest, *, op: str = "", timeout: float | None = None) -> int:
     return call("Load", device, dumps(image), op=op, timeout=timeout)
@@ -184,6 +187,20 @@ def find_symbol(module: int, name: str, device: int) -> int:
     return call("FindSymbol", module, name, device)
 def kernel_signature(kernel: int) -> str:
     return take_reply(call("KernelSignature", kernel))
+def describe_module(module: int) -> DescribeModuleReply:
+    return take_reply(call("DescribeModule", module))
+def module_ptx(module: int) -> str:
+    return take_reply(call("ModulePTX", module))
+def module_cubin(module: int) -> str:
+    return take_reply(call("ModuleCubin", module))
+def kernel_attributes(kernel: int) -> Attributes:
+    return take_reply(call("KernelAttributes", kernel))
+def kernel_occupancy(kernel: int, x: int, y: int, z: int, shared_memory: int) -> int:
+    return take_reply(call("KernelOccupancy", kernel, x, y, z, shared_memory))
+def suggest_block(kernel: int, shared_memory: int) -> int:
+    return take_reply(call("SuggestBlock", kernel, shared_memory))
+def kernel_handle(kernel: int) -> int:
+    return take_reply(call("KernelHandle", kernel))
 def memory_stats(device: int, kind: int) -> Stats:
     return take_reply(call("MemoryStats", device, kind))
 def memory_snapshot(device: int) -> list[Segment] | None:

@@ -26,12 +26,12 @@ def want(checking: bool) -> None:
     _core.note_sites(checking)
 
 
-def warn(message: str) -> None:
+def warn(message: str, category: type[Warning] = RuntimeWarning) -> None:
     """Gives a warning at the innermost line that is the user's."""
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(HIDDEN_PATHS):
         frame, level = frame.f_back, level + 1
-    warnings.warn(spell_out(message), RuntimeWarning, stacklevel=level)
+    warnings.warn(spell_out(message), category, stacklevel=level)
 
 
 def spell_out(message: str) -> str:

@@ -26,6 +26,10 @@ class CompileError(XpuRuntimeError):
     """A kernel did not compile or load. The message holds the compiler's own lines."""
 
 
+class CompileWarning(RuntimeWarning):
+    """A kernel compiled with warnings. The message holds the compiler's own lines."""
+
+
 class ClosedError(XpuRuntimeError):
     """An object was used after `close()` or `free()`."""
 

@@ -6,15 +6,18 @@ import binascii
 import itertools
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from xpuruntime import _arguments, _core, _go, _native, _pickling
+from xpuruntime import _arguments, _core, _go, _native, _pickling, _sites
 from xpuruntime._dtypes import item_type
+from xpuruntime.errors import CompileWarning
 
 if TYPE_CHECKING:
     from xpuruntime.buffer import Buffer
     from xpuruntime.device import DeviceLike
+
+    _Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 
 def _text(op: str, name: str, value: object, limit: int) -> str:
@@ -29,35 +32,95 @@ def _strings(op: str, name: str, values: object) -> list[str]:
     return [_text(op, f"each of {name}", value, _core.MAX_TEXT_BYTES) for value in some]
 
 
+def _absolute(path: _Path) -> str:
+    """Unlike os.path.abspath, it keeps a "..", which may follow a symbolic link."""
+    name = os.fsdecode(path)
+    return name if os.path.isabs(name) else os.path.join(os.getcwd(), name)
+
+
+def _base64(data: bytes) -> str:
+    return binascii.b2a_base64(data, newline=False).decode()
+
+
+def _several(op: str, name: str, value: object, kinds: tuple[type, ...], each: str) -> list[Any]:
+    """Returns an argument that is one of `kinds`, or a list of them, as a list."""
+    values = list(value) if isinstance(value, (list, tuple)) else [value]
+    for item in values:
+        if not isinstance(item, kinds):
+            found = type(item).__name__
+            raise TypeError(f"{op}: {name} must be {each} or a list of them, not {found}")
+    if not values:
+        raise ValueError(f"{op}: {name} is an empty list; give at least one")
+    return values
+
+
+def _read(op: str, path: _Path, limit: int) -> bytes:
+    with open(os.fspath(path), "rb") as file:
+        return _within(op, "the file", file.read(limit + 1), limit)
+
+
+def _within(op: str, what: str, data: bytes, limit: int) -> bytes:
+    if len(data) > limit:  # encoding it would take seconds
+        raise ValueError(f"{op}: {what} is longer than the limit of {limit >> 20} MiB; split it")
+    return data
+
+
+def _request(
+    op: str, code: str, units: Iterable[tuple[bytes, bytes]], names: object, options: object
+) -> _go.CompileRequest:
+    return {
+        "Code": code[: _core.MAX_SOURCE_BYTES + 1],
+        "Names": _strings(op, "names", names),
+        "Options": _strings(op, "options", options),
+        "Units": [{"Code": _base64(text), "Path": _base64(path)} for text, path in units],
+    }
+
+
 class Module(_core.Handle):
     """Kernels compiled together, which share `__device__` and `__constant__` variables.
 
     `names` lists the kernels, such as "axpy" or "scale<float>", and `module[name]` gives one.
+    With none, it has every kernel that is not a template. A list of sources is linked.
     """
 
-    __slots__ = ("_names", "_recipe", "_symbols")
+    __slots__ = ("_log", "_names", "_recipe", "_symbols")
 
     def __init__(
         self,
-        source: str,
+        source: str | Sequence[str],
         *names: str,
         options: Iterable[str] = (),
         device: DeviceLike = None,
         timeout: float | None = None,
     ) -> None:
         op = "Module"
-        request: _go.Source = {
-            "Code": _text(op, "source", source, _core.MAX_SOURCE_BYTES),
-            "Names": _strings(op, "names", names),
-            "Options": _strings(op, "options", options),
-        }
-        self._build(False, request, names, op, device, timeout)
+        first, *others = _several(op, "source", source, (str,), "a str")
+        limit = _core.MAX_SOURCE_BYTES + 1
+        units = [(text[:limit].encode(errors="replace"), b"") for text in others]
+        self._build(False, _request(op, first, units, names, options), op, device, timeout)
+
+    @staticmethod
+    def from_file(
+        path: _Path | Sequence[_Path],
+        *names: str,
+        options: Iterable[str] = (),
+        device: DeviceLike = None,
+        timeout: float | None = None,
+    ) -> Module:
+        """Compiles a .cu file as it is saved, and leaves its host code out. A list is linked."""
+        op = "Module.from_file"
+        units = (
+            (_read(op, each, _core.MAX_SOURCE_BYTES), os.fsencode(_absolute(each)))
+            for each in _several(op, "path", path, (str, bytes, os.PathLike), "a path")
+        )
+        module = Module.__new__(Module)
+        module._build(False, _request(op, "", units, names, options), op, device, timeout)
+        return module
 
     def _build(
         self,
         binary: bool,
         request: Any,
-        names: tuple[str, ...],
         op: str,
         device: DeviceLike = None,
         timeout: float | None = None,
@@ -65,8 +128,12 @@ class Module(_core.Handle):
         home = _core.resolve_device(device)
         build = _go.load if binary else _go.compile
         self._adopt(build(home._id, request, op=op, timeout=timeout), home)
-        self._names, self._recipe = names, (binary, request)
+        built = _go.describe_module(self._id)
+        self._names, self._log = tuple(built["Names"] or ()), built["Log"]
+        self._recipe = binary, request
         self._symbols: set[str] = set()  # the variables that the host may have set
+        if built["Warns"]:
+            _sites.warn(f"{op}: the compiler warns:\n{self._log}", CompileWarning)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles its source or binary, and the variables that `symbol` has been asked for."""
@@ -83,7 +150,7 @@ class Module(_core.Handle):
         binary: bool, request: str, names: tuple[str, ...], variables: dict[str, Any]
     ) -> Module:
         module = Module.__new__(Module)
-        module._build(binary, json.loads(request), names, "unpickle Module")
+        module._build(binary, json.loads(request), "unpickle Module")
         if variables:
             stream = _core.current_stream()
             for name, contents in variables.items():
@@ -102,6 +169,21 @@ class Module(_core.Handle):
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
+
+    @property
+    def ptx(self) -> str | None:
+        """The PTX that the compiler made. It is None on the CPU device."""
+        return _go.module_ptx(self._id) or None
+
+    @property
+    def cubin(self) -> bytes | None:
+        """The machine code that the compiler made. It is None on the CPU device."""
+        return binascii.a2b_base64(_go.module_cubin(self._id)) or None
+
+    @property
+    def log(self) -> str:
+        """What the compiler said, also when the build came from the cache."""
+        return self._log
 
     def symbol(self, name: str, *, device: DeviceLike = None) -> Buffer:
         """Returns a uint8 Buffer over a `__device__` or `__constant__` variable.
@@ -153,14 +235,14 @@ class Kernel(_core.Handle):
 
     @staticmethod
     def load(
-        path: str | os.PathLike[str],
+        path: str | os.PathLike[str] | bytes | bytearray | memoryview,
         name: str,
         signature: str,
         *,
         device: DeviceLike = None,
         timeout: float | None = None,
     ) -> Kernel:
-        """Loads a kernel from a PTX or cubin file, which the CPU device cannot run.
+        """Loads a kernel for a GPU from PTX or a cubin, in a file or as bytes.
 
         `signature` is its C parameter list, such as "const float* x, float* y, int n".
         """
@@ -170,14 +252,13 @@ class Kernel(_core.Handle):
             "Name": _text(op, "name", name, _core.MAX_TEXT_BYTES),
             "Signature": _text(op, "signature", signature, _core.MAX_TEXT_BYTES),
         }
-        with open(os.fspath(path), "rb") as file:
-            binary = file.read(_core.MAX_BINARY_BYTES + 1)
-        if len(binary) > _core.MAX_BINARY_BYTES:  # encoding it would take seconds
-            limit = _core.MAX_BINARY_BYTES >> 20
-            raise ValueError(f"{op}: the file is longer than the limit of {limit} MiB; split it")
-        image["Binary"] = binascii.b2a_base64(binary, newline=False).decode()
+        if isinstance(path, (bytes, bytearray, memoryview)):
+            binary = _within(op, "the PTX or cubin", bytes(path), _core.MAX_BINARY_BYTES)
+        else:
+            binary = _read(op, path, _core.MAX_BINARY_BYTES)
+        image["Binary"] = _base64(binary)
         module = Module.__new__(Module)
-        module._build(True, image, (name,), op, device, timeout)
+        module._build(True, image, op, device, timeout)
         return module[name]
 
     @property
@@ -194,6 +275,38 @@ class Kernel(_core.Handle):
     def module(self) -> Module:
         """The module that holds it, and its variables."""
         return self._module
+
+    @property
+    def attributes(self) -> Mapping[str, int]:
+        """What it needs of its module's device, under CuPy's keys."""
+        found = _go.kernel_attributes(self._id)
+        return {
+            "num_regs": found["Registers"],
+            "shared_size_bytes": found["SharedBytes"],
+            "local_size_bytes": found["LocalBytes"],
+            "const_size_bytes": found["ConstBytes"],
+            "max_threads_per_block": found["MaxThreads"],
+        }
+
+    def occupancy(self, block: int | Sequence[int], shared_mem: int = 0) -> int:
+        """Returns how many such blocks one multiprocessor holds at once, or 0 if none fits."""
+        op = "Kernel.occupancy"
+        sizes = block if isinstance(block, (tuple, list)) else [block]
+        if not 1 <= len(sizes) <= 3:
+            raise ValueError(f"{op}: block must have one to three sizes, not {len(sizes)}")
+        x, y, z, *_ = *(_arguments.clamp(op, "block", size) for size in sizes), 1, 1
+        shared = _arguments.clamp(op, "shared_mem", shared_mem)
+        return _go.kernel_occupancy(self._id, x, y, z, shared)
+
+    def suggest_block(self, shared_mem: int = 0) -> int:
+        """Returns the largest block size that puts the most threads on a multiprocessor."""
+        shared = _arguments.clamp("Kernel.suggest_block", "shared_mem", shared_mem)
+        return _go.suggest_block(self._id, shared)
+
+    @property
+    def handle(self) -> int:
+        """The CUfunction, which is valid while the module is. It is 0 on the CPU device."""
+        return _go.kernel_handle(self._id)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles its module, which is built again for the loader's current device."""

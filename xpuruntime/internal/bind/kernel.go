@@ -2,6 +2,7 @@ package bind
 
 import (
 	"context"
+	"encoding/base64"
 
 	xr "github.com/xpuruntime/xpuruntime/xpuruntime"
 )
@@ -17,9 +18,20 @@ const (
 	maxTextBytes   = xr.MaxTextBytes
 )
 
+// unit is an xpuruntime.Unit in bytes, since neither a file nor its name need be UTF-8.
+type unit struct{ Code, Path []byte }
+
 // Compile starts a job that returns a module's id. source is an xpuruntime.Source in JSON.
 func Compile(device int64, source string) int64 {
-	d, s := devices.get(device), decode[xr.Source](source)
+	d, request := devices.get(device), decode[struct {
+		Code           string
+		Units          []unit
+		Names, Options []string
+	}](source)
+	s := xr.Source{Code: request.Code, Names: request.Names, Options: request.Options}
+	for _, u := range request.Units {
+		s.Units = append(s.Units, xr.Unit{Code: string(u.Code), Path: string(u.Path)})
+	}
 	return startJob(false, func(ctx context.Context) int64 { return modules.made(d.Compile(ctx, s)) })
 }
 
@@ -47,3 +59,37 @@ func FindSymbol(module int64, name string, device int64) int64 {
 func KernelSignature(kernel int64) int64 {
 	return reply(kernels.get(kernel).Signature(), nil)
 }
+
+// DescribeModule replies with a module's kernels, and what its compiler said.
+func DescribeModule(module int64) int64 {
+	m := modules.get(module)
+	return reply(struct {
+		Names []string
+		Log   string
+		Warns bool
+	}{m.Names(), m.Log(), m.HasWarnings()}, nil)
+}
+
+// ModulePTX replies with a module's PTX, or "".
+func ModulePTX(module int64) int64 { return reply(modules.get(module).PTX(), nil) }
+
+// ModuleCubin replies with a module's cubin in base64, or "".
+func ModuleCubin(module int64) int64 {
+	return reply(base64.StdEncoding.EncodeToString(modules.get(module).Cubin()), nil)
+}
+
+// KernelAttributes replies with what a kernel needs of its device.
+func KernelAttributes(kernel int64) int64 { return reply(kernels.get(kernel).Attributes()) }
+
+// KernelOccupancy replies with how many blocks of a kernel one multiprocessor holds.
+func KernelOccupancy(kernel, x, y, z, sharedMemory int64) int64 {
+	return reply(kernels.get(kernel).Occupancy(xr.Dim3{X: int(x), Y: int(y), Z: int(z)}, int(sharedMemory)))
+}
+
+// SuggestBlock replies with the block size that fills a multiprocessor best.
+func SuggestBlock(kernel, sharedMemory int64) int64 {
+	return reply(kernels.get(kernel).SuggestBlock(int(sharedMemory)))
+}
+
+// KernelHandle replies with a kernel's CUfunction.
+func KernelHandle(kernel int64) int64 { return reply(kernels.get(kernel).Handle()) }

@@ -14,6 +14,7 @@ const (
 	MaxSourceBytes = 64 << 20
 	MaxBinaryBytes = 256 << 20 // of PTX or a cubin
 	MaxKernels     = 4096      // in one module
+	MaxUnits       = 1024      // linked into one module
 	MaxOptions     = 1024
 	MaxTextBytes   = 64 << 10 // of one kernel name, option or signature
 )
@@ -33,10 +34,16 @@ func checkSource(source driver.Source) error {
 	switch {
 	case len(source.Names) > MaxKernels:
 		return fault.New(fault.Value, "more than the limit of %d kernels are named; make several modules", MaxKernels)
+	case len(source.Units) > MaxUnits:
+		return fault.New(fault.Value, "there are more than the limit of %d sources; make several modules", MaxUnits)
 	case len(source.Options) > MaxOptions:
 		return fault.New(fault.Value, "there are more than the limit of %d options; move macros into the source", MaxOptions)
 	}
-	err := checkBytes("the source", len(source.Code), MaxSourceBytes, "make several modules")
+	size := len(source.Code)
+	for _, unit := range source.Units {
+		size += len(unit.Code)
+	}
+	err := checkBytes("the source", size, MaxSourceBytes, "make several modules")
 	for _, option := range source.Options {
 		err = cmp.Or(err, checkBytes("an option", len(option), MaxTextBytes, "move it into the source"))
 	}

@@ -20,6 +20,7 @@ type Module struct {
 	device  *queue.Device
 	names   []string
 	kernels []*Kernel
+	output  driver.Output
 	build   func(context.Context, *queue.Device) (driver.Image, error)
 
 	loading lock.Mutex[lock.ModuleLoad] // held while it is loaded on a further device
@@ -44,7 +45,8 @@ func Compile(ctx context.Context, d *queue.Device, source driver.Source) (*Modul
 		return nil, fault.During("compile", err)
 	}
 	source.Names, source.Options = xslices.Distinct(source.Names), slices.Clone(source.Options)
-	m, err := newModule(ctx, d, source.Names, func(ctx context.Context, d *queue.Device) (driver.Image, error) {
+	source.Units = slices.Clone(source.Units)
+	m, err := newModule(ctx, d, func(ctx context.Context, d *queue.Device) (driver.Image, error) {
 		return d.Raw().Compile(ctx, source)
 	})
 	return m, fault.During("compile", err)
@@ -56,20 +58,21 @@ func Load(d *queue.Device, binary []byte, name, parameters string) (*Module, err
 		return nil, fault.During("load kernel", err)
 	}
 	binary = slices.Clone(binary)
-	m, err := newModule(context.Background(), d, []string{name}, func(_ context.Context, d *queue.Device) (driver.Image, error) {
+	m, err := newModule(context.Background(), d, func(_ context.Context, d *queue.Device) (driver.Image, error) {
 		return d.Raw().Import(binary, name, parsed)
 	})
 	return m, fault.During("load kernel", err)
 }
 
-func newModule(ctx context.Context, d *queue.Device, names []string, build func(context.Context, *queue.Device) (driver.Image, error)) (*Module, error) {
-	m := &Module{device: d, names: names, build: build}
+func newModule(ctx context.Context, d *queue.Device, build func(context.Context, *queue.Device) (driver.Image, error)) (*Module, error) {
+	m := &Module{device: d, build: build}
 	loaded, image, err := m.load(ctx, d)
 	if err != nil {
 		return nil, err
 	}
+	m.names, m.output = image.Names(), image.Output()
 	for index, parameters := range image.Signatures() {
-		m.kernels = append(m.kernels, newKernel(m, loaded, index, names[index], parameters))
+		m.kernels = append(m.kernels, newKernel(m, loaded, index, m.names[index], parameters))
 	}
 	m.copies.Store(&[]*Loaded{loaded})
 	return m, nil
@@ -78,7 +81,11 @@ func newModule(ctx context.Context, d *queue.Device, names []string, build func(
 func (m *Module) load(ctx context.Context, d *queue.Device) (*Loaded, driver.Image, error) {
 	image, err := m.build(ctx, d)
 	if err == nil {
-		err = checkParameters(m.names, image.Signatures())
+		err = checkParameters(image.Names(), image.Signatures())
+	}
+	var order []int
+	if err == nil {
+		order, err = m.placesIn(image)
 	}
 	if err != nil {
 		return nil, nil, err
@@ -97,10 +104,32 @@ func (m *Module) load(ctx context.Context, d *queue.Device) (*Loaded, driver.Ima
 		memory:   memory.NewCode(d, code),
 		writable: code.HasWritableVariables(),
 	}
-	for _, raw := range code.Functions() {
+	functions := code.Functions()
+	for _, place := range order {
+		raw := functions[place]
 		loaded.functions = append(loaded.functions, function{raw, raw.MaxThreads(), raw.StaticSharedMemory()})
 	}
 	return loaded, image, nil
+}
+
+// placesIn returns where an image has each of the module's kernels. Arguments are packed by the first
+// build's signatures, and a later build may differ: a header has changed, or it is for another device.
+func (m *Module) placesIn(image driver.Image) (places []int, err error) {
+	names, signatures := image.Names(), image.Signatures()
+	if m.copies.Load() == nil {
+		for place := range names {
+			places = append(places, place)
+		}
+	}
+	for _, k := range m.kernels {
+		place := slices.Index(names, k.name)
+		if place < 0 || !slices.Equal(signatures[place].Params, k.parameters.Params) {
+			return nil, fault.New(fault.Compile, "the source no longer gives %s%v, as it did for %s; make a new module for this device",
+				k.name, k.parameters, m.device)
+		}
+		places = append(places, place)
+	}
+	return places, nil
 }
 
 func (m *Module) loadedOn(d *queue.Device) *Loaded {

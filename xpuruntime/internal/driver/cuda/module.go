@@ -16,12 +16,16 @@ import (
 
 type image struct {
 	code       []byte
+	output     driver.Output
+	names      []string
 	symbols    []string
 	signatures []signature.Signature
 	declared   bool // the signatures are the user's word, not the compiler's
 	contents   contents
 }
 
+func (i *image) Names() []string                   { return i.names }
+func (i *image) Output() driver.Output             { return i.output }
 func (i *image) Signatures() []signature.Signature { return i.signatures }
 
 func (d *device) Compile(ctx context.Context, source driver.Source) (driver.Image, error) {
@@ -37,7 +41,7 @@ func (d *device) Compile(ctx context.Context, source driver.Source) (driver.Imag
 	if err != nil {
 		return nil, err
 	}
-	return &image{code: binary.Code, symbols: binary.Symbols, signatures: binary.Signatures, contents: found}, nil
+	return &image{names: source.Names, code: binary.Code, symbols: binary.Symbols, signatures: binary.Signatures, contents: found}, nil
 }
 
 func (d *device) Import(binary []byte, symbol string, sig signature.Signature) (driver.Image, error) {
@@ -49,7 +53,7 @@ func (d *device) Import(binary []byte, symbol string, sig signature.Signature) (
 		return nil, err
 	}
 	return &image{
-		code: bytes.Clone(binary), symbols: []string{symbol}, signatures: []signature.Signature{sig}, declared: true, contents: found,
+		names: []string{symbol}, code: bytes.Clone(binary), symbols: []string{symbol}, signatures: []signature.Signature{sig}, declared: true, contents: found,
 	}, nil
 }
 
@@ -62,6 +66,7 @@ type module struct {
 
 type function struct {
 	handle                   cu.Function
+	context                  cu.Context
 	maxThreads, staticShared int
 	offsets                  []uint32 // of its arguments, if they go by address
 }
@@ -113,7 +118,7 @@ func (d *device) loadFunction(m cu.Module, i *image, index int) (*function, erro
 	if status != cu.OK {
 		return nil, loadError(status, fmt.Sprintf("loading the kernel %q", symbol), "")
 	}
-	f := &function{handle: handle, maxThreads: maxThreads, staticShared: staticShared}
+	f := &function{handle: handle, context: d.context, maxThreads: maxThreads, staticShared: staticShared}
 	if index < len(i.signatures) { // the backend's own kernels have none
 		f.offsets = offsetsByAddress(i.signatures[index])
 	}
