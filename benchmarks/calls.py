@@ -1,16 +1,20 @@
-"""Host cost of the twelve commonest calls, beside PyTorch, CuPy and cuda.core, in one process.
+"""Host cost of a real step and of twelve common calls, beside PyTorch, CuPy and cuda.core.
+
+The step allocates 1 MiB, writes it with a kernel, hands it to a second stream through an event,
+uses it there with another kernel, and frees it. No library may reuse the memory before that kernel
+has ended. Where a library has several ways to ensure that, its fastest counts.
 
 Every library works on non-blocking streams. Without a GPU, xpuruntime is timed alone.
 """
 
 import statistics
+import textwrap
 from dataclasses import dataclass
 
 import numpy as np
 from harness import (
     Sampler,
     at_most,
-    below,
     describe_machine,
     interleaved,
     per_call,
@@ -46,11 +50,16 @@ class Library:
     names: dict[str, object]
     synchronize: str
     rows: dict[str, str]
+    steps: dict[str, str]  # by the way in which each protects the freed memory
 
     def sampler(self, *rows: str) -> Sampler:
-        """Samples the seconds that these rows take in sequence, starting from an idle device."""
+        """Samples the seconds that these rows take in sequence."""
+        return self.sampler_of("\n".join(self.rows[row] for row in rows))
+
+    def sampler_of(self, statements: str) -> Sampler:
+        """Samples the seconds that the statements take, starting from an idle device."""
         settle = per_call(self.synchronize, self.names, calls=1)
-        timed = per_call("\n".join(self.rows[row] for row in rows), self.names)
+        timed = per_call(textwrap.dedent(statements), self.names)
 
         def sample() -> float:
             settle()
@@ -87,6 +96,16 @@ def set_up_xpuruntime(non_blocking: bool) -> Library:
             "kernel_launch": "s.launch(kernel, 1, 32, x, x, 1.0, 1)",
             "graph_launch": "graph.replay(s)",
         },
+        {
+            "nothing to do": """
+                y = xr.empty(262144, stream=s)
+                s.launch(kernel, 1, 32, x, y, 1.0, 1)
+                e.record(s)
+                s2.wait_event(e)
+                s2.launch(kernel, 1, 32, y, y, 1.0, 1)
+                del y
+            """
+        },
     )
 
 
@@ -101,6 +120,18 @@ def set_up_pytorch() -> Library:
     s, s2, e = torch.cuda.Stream(), torch.cuda.Stream(), torch.cuda.Event()
     e.record(s)
     torch.cuda.set_stream(s)
+    back = torch.cuda.Event()
+    step = """
+        y = torch.empty(262144, device="cuda")
+        y.zero_()
+        e.record(s)
+        s2.wait_event(e)
+        torch.cuda.set_stream(s2)
+        y.neg_()
+        torch.cuda.set_stream(s)
+        {}
+        del y
+    """
     return Library(
         dict(locals()),
         "torch.cuda.synchronize()",
@@ -118,6 +149,10 @@ def set_up_pytorch() -> Library:
             "kernel_launch": "x.add_(1)",
             "graph_launch": "graph.replay()",
         },
+        {
+            "record_stream": step.format("y.record_stream(s2)"),
+            "a wait back": step.format("back.record(s2); s.wait_event(back)"),
+        },
     )
 
 
@@ -133,6 +168,8 @@ def set_up_cupy() -> Library:
     s.begin_capture()
     kernel((1,), (32,), (x, x, a, n), stream=s)
     graph = s.end_capture()
+    back = cp.cuda.Event(disable_timing=True)
+    s.use()  # the pool keeps a freed block for the stream that was current at its allocation
     return Library(
         dict(locals()),
         "cp.cuda.runtime.deviceSynchronize()",
@@ -149,6 +186,18 @@ def set_up_cupy() -> Library:
             "alloc_free_1MiB": "pool.malloc(1048576)",
             "kernel_launch": "kernel((1,), (32,), (x, x, a, n), stream=s)",
             "graph_launch": "graph.launch(s)",
+        },
+        {
+            "a wait back": """
+                y = cp.empty(262144, "f")
+                kernel((1,), (32,), (x, y, a, n))
+                e.record(s)
+                s2.wait_event(e)
+                kernel((1,), (32,), (y, y, a, n), stream=s2)
+                back.record(s2)
+                s.wait_event(back)
+                del y
+            """
         },
     )
 
@@ -168,6 +217,15 @@ def set_up_cuda_core() -> Library:
     builder = device.create_graph_builder().begin_building()
     cc.launch(builder, config, kernel, p, p, a, n)
     graph = builder.end_building().complete()
+    back = s2.record()
+    step = """
+        y = resource.allocate(1048576, stream=s)
+        cc.launch(s, config, kernel, p, y, a, n)
+        s.record(e)
+        s2.wait(e)
+        cc.launch(s2, config, kernel, y, y, a, n)
+        {}
+    """
     return Library(
         dict(locals()),
         "device.sync()",
@@ -182,6 +240,10 @@ def set_up_cuda_core() -> Library:
             "alloc_free_1MiB": "resource.allocate(1048576, stream=s)",
             "kernel_launch": "cc.launch(s, config, kernel, p, p, a, n)",
             "graph_launch": "graph.launch(s)",
+        },
+        {
+            "a free on the second stream": step.format("y.close(s2)"),
+            "a wait back": step.format("s2.record(back); s.wait(back); y.close(s)"),
         },
     )
 
@@ -207,6 +269,26 @@ def nanoseconds(libraries: dict[str, Library], row: str, before: list[str]) -> d
     return {name: seconds * 1e9 for name, seconds in medians.items()}
 
 
+def time_step(libraries: dict[str, Library]) -> dict[str, float]:
+    """Prints the nanoseconds of every spelling of the step, and returns each library's best."""
+    spellings = {
+        f"{name}: {way}": (name, library.sampler_of(statements))
+        for name, library in libraries.items()
+        for way, statements in library.steps.items()
+    }
+    samplers = {label: sampler for label, (_, sampler) in spellings.items()}
+    medians = interleaved(samplers, rounds=51, warmup=2)
+    print_table(
+        "Allocate, launch, record, wait on a second stream, launch there, free",
+        ("To protect the freed memory", "ns a step"),
+        ((label, seconds * 1e9) for label, seconds in medians.items()),
+    )
+    slowest_first = sorted(medians, key=medians.__getitem__, reverse=True)
+    best = {spellings[label][0]: medians[label] * 1e9 for label in slowest_first}
+    failed = {name for label, (name, _) in spellings.items() if label not in medians}
+    return {name: time for name, time in best.items() if name not in failed}
+
+
 def against_best_peer(times: dict[str, float], ours: str = OURS) -> float | None:
     return ratio(times.get(ours), min((times[p] for p in PEERS if p in times), default=None))
 
@@ -225,14 +307,14 @@ def print_comparison(title: str, results: dict[str, dict[str, float]]) -> None:
 def main() -> None:
     print(describe_machine())
     libraries = set_up()
+    step = time_step(libraries)
     alone = {row: nanoseconds(libraries, row, []) for row in libraries[OURS].rows}
     print_comparison("Each call in a loop of its own", alone)
 
     # A verdict needs every row, and every peer: a missing one might have been the best.
     ratios = [against_best_peer(times) for times in alone.values()]
     complete = None not in ratios and all(
-        name in libraries and all(name in alone[row] for row in libraries[name].rows)
-        for name in PEERS
+        name in step and all(name in alone[row] for row in libraries[name].rows) for name in PEERS
     )
     if not complete:
         print("\nSome peers were not timed, so there is no verdict.")
@@ -240,9 +322,11 @@ def main() -> None:
         print_targets(
             "Against the best peer of each row",
             [
-                ("geometric mean", statistics.geometric_mean(ratios), at_most(0.8)),
+                ("the step", against_best_peer(step), at_most(0.8)),
+                ("geometric mean of the calls", statistics.geometric_mean(ratios), at_most(0.8)),
                 ("worst row", max(ratios), at_most(1.5)),
-                ("kernel launch", against_best_peer(alone["kernel_launch"]), below(1)),
+                ("kernel launch", against_best_peer(alone["kernel_launch"]), at_most(0.95)),
+                ("graph replay", against_best_peer(alone["graph_launch"]), at_most(1.1)),
             ],
         )
 
