@@ -107,6 +107,36 @@ def test_a_stream_gets_its_own_block_back_without_waiting(device, stream, gate):
     assert results.numpy().tolist() == [[turn] * 4 for turn in range(20)]
 
 
+def test_a_block_goes_at_once_to_a_stream_that_follows_its_other_users(device, stream, gate):
+    reader, result = new_stream(), filled(0, stream)
+    filled(0, stream).free()
+    stream.synchronize()
+    stall = gate(stream)
+    source = filled(7, stream)
+    reader.wait_stream(stream)
+    reader.copy(result, source)
+    del source
+    reserved = device.memory.stats().reserved
+    successor = filled(8, reader)
+    assert device.memory.stats().reserved == reserved
+    stall.open()
+    assert (result.numpy() == 7).all()
+    assert (successor.numpy() == 8).all()
+
+
+def test_a_block_waits_for_a_use_that_the_last_one_does_not_follow(stream, gate):
+    reader, source = new_stream(), filled(7, stream)
+    late, early = filled(0, stream), filled(0, stream)
+    reader.wait_stream(stream)
+    stall = gate(stream)
+    stream.copy(late, source)
+    reader.copy(early, source)
+    del source
+    scribble(reader)
+    stall.open()
+    assert (late.numpy() == 7).all()
+
+
 @pytest.mark.parametrize("first_use", ["fill", "upload"])
 def test_other_streams_wait_for_the_work_that_a_new_block_carries(stream, gate, first_use):
     other, result, old = new_stream(), filled(0, stream), filled(7, stream)

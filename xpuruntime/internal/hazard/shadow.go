@@ -101,6 +101,9 @@ func (r *Record) spent() bool {
 	return r.Point().Done() && (!r.Judged() || new(Stamp).Follows(&r.Stamp))
 }
 
+// precedes reports whether the device runs the access before the operation at.
+func (r *Record) precedes(at *Stamp) bool { return !r.OnHost && at.Follows(&r.Stamp) }
+
 type node = interval.Node[Record]
 
 // Shared by all shadows, so that steady work allocates nothing.
@@ -134,6 +137,18 @@ func (s *Shadow) Quiet(t *Track, write bool) bool {
 	return s.sole == t || s.size == 0 || !write && s.trees[1].Empty()
 }
 
+// Precedes reports whether the operation at is sure to follow every access. It looks only at the last
+// read and the last write, which are all there is when one stream hands memory to another.
+func (s *Shadow) Precedes(at *Stamp) bool {
+	left := s.size
+	for _, n := range s.recent {
+		if n != nil && n.Value.precedes(at) {
+			left--
+		}
+	}
+	return left == 0
+}
+
 // Near returns the records that share a byte with a region: writes, and reads too if asked. It drops
 // those that are spent. The result is valid until the next call on any shadow.
 func (s *Shadow) Near(region Region, reads bool) []*Record {
@@ -156,7 +171,7 @@ func (s *Shadow) Near(region Region, reads bool) []*Record {
 	return records
 }
 
-// fewRecords is how many findSole is worth a look at.
+// fewRecords is how many are worth a look by findSole, and not yet worth a sweep.
 const fewRecords = 8
 
 // findSole makes memory quiet again that one stream has taken over from another.
@@ -180,6 +195,11 @@ func (s *Shadow) drop(n *node) {
 	if s.size--; s.recent[i] == n {
 		s.recent[i] = nil
 	}
+	recycle(n)
+}
+
+// recycle keeps a node that its shadow no longer has for later use.
+func recycle(n *node) {
 	n.Value.Acquit()
 	if n.Value.room != nil {
 		*n.Value.room = Origin{}
@@ -241,7 +261,7 @@ func (s *Shadow) supersede(a *Access, op *Op) {
 }
 
 func (s *Shadow) insert(a *Access, op *Op, tie uint64) (n *node) {
-	if s.size > s.sweepAt {
+	if s.size > max(s.sweepAt, fewRecords) {
 		s.sweep()
 	}
 	if n = xslices.Pop(&spare); n == nil {
@@ -269,24 +289,35 @@ func (s *Shadow) sweep() {
 	s.sweepAt = min(2*s.size+16, max(MaxJudged, s.size+s.size/8))
 }
 
-// Free forgets every access, and adds to points those that have not finished. The stream of the newest
-// comes last.
-func (s *Shadow) Free(points []access.Point) []access.Point {
+// Free forgets every access, and adds to points those that have not finished, and the work that made the
+// memory ready. It leaves out what the newest access follows. The stream of the newest comes last.
+func (s *Shadow) Free(points []access.Point, readyAt access.Point) []access.Point {
 	if s.size == 0 {
-		return points
+		return access.Latest(points, readyAt)
 	}
-	var newest access.Point
-	var age uint64
-	for _, n := range s.allNodes() {
-		if points = access.Latest(points, n.Value.Point()); n.Value.Age > age {
-			newest, age = n.Value.Point(), n.Value.Age
+	all := s.allNodes()
+	newest := &all[0].Value
+	for _, n := range all[1:] {
+		if n.Value.Age > newest.Age {
+			newest = &n.Value
 		}
-		s.drop(n)
 	}
+	for _, n := range all {
+		if r := &n.Value; r.track == newest.track || newest.OnHost || !r.precedes(&newest.Stamp) {
+			points = access.Latest(points, r.Point())
+		} else if readyAt.Timeline == r.track.timeline && readyAt.Seq <= r.seq {
+			readyAt = access.Point{}
+		}
+	}
+	points = access.Latest(points, readyAt)
 	for i, last := 0, len(points)-1; i < last; i++ {
-		if points[i].Timeline == newest.Timeline {
+		if points[i].Timeline == newest.track.timeline {
 			points[i], points[last] = points[last], points[i]
 		}
 	}
+	for _, n := range all {
+		recycle(n)
+	}
+	*s = Shadow{}
 	return points
 }

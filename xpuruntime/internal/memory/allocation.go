@@ -143,7 +143,7 @@ func (a *Allocation) GiveBackLocked() {
 		a.startReturnLocked(lastUses)
 		return
 	}
-	lastUses = a.shadow.Free(access.Latest(lastUses, a.readyAt))
+	lastUses = a.shadow.Free(lastUses, a.readyAt)
 	a.shared, a.readyAt, a.ready = nil, access.Point{}, hazard.Stamp{}
 	if a.block != nil {
 		ManagerOf(a.device).pool.Free(a.block, lastUses)

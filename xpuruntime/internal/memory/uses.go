@@ -12,12 +12,13 @@ import (
 // The next such wait then covers no later work, and a wrong guess costs only so many fences.
 const contendedUses = 4
 
-// PlainLocked reports whether work on q may use the operands with no further check.
-func (l Operands) PlainLocked(q *queue.Queue, t *hazard.Track) bool {
+// PlainLocked reports whether the operation at, on q and its track t, may use the operands with no
+// further check.
+func (l Operands) PlainLocked(q *queue.Queue, t *hazard.Track, at *hazard.Stamp) bool {
 	for i := range l {
 		o := &l[i]
 		if a := o.Memory; o.closed() || a.shared != nil && !a.leftAloneLocked(q, t) || a.unwritten != nil || a.holdsAddresses || a.contended > 0 ||
-			!a.shadow.Quiet(t, o.Write) || !q.Owns(a.readyAt) && !a.readyAt.Done() {
+			!a.shadow.Quiet(t, o.Write) && !a.shadow.Precedes(at) || !q.Owns(a.readyAt) && !a.readyAt.Done() {
 			return false
 		}
 	}

@@ -51,7 +51,7 @@ func (c *call) admit(q *queue.Queue, w *Work) error {
 	defer lock.State.Unlock()
 	track := q.TrackLocked()
 	track.Next(&op.Stamp, q.Numbered()+1)
-	if w.implies() || c.options.Libraries != nil || hazard.Checking() || !operands.PlainLocked(q, track) {
+	if w.implies() || c.options.Libraries != nil || hazard.Checking() || !operands.PlainLocked(q, track, &op.Stamp) {
 		if err := c.admitUnusualLocked(q, w); err != nil {
 			return err
 		}
