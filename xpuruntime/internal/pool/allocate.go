@@ -57,10 +57,16 @@ func (p *Pool) obeyLimit(ctx context.Context, kind driver.MemoryKind) error {
 
 // obtain serves r from the cache or the driver, without giving anything back or waiting.
 func (p *Pool) obtain(r request) (*Block, error) {
-	p.pollStreams(func(t *access.Timeline) bool { return !t.Coarse })
 	p.lock()
 	h := p.heapFor(r.kind, r.size)
+	growFirst := p.pollsTooOften(h, r)
 	p.mu.Unlock()
+	if growFirst {
+		if b, _ := p.grow(h, r); b != nil { // after a failure, the poll may still find a block
+			return b, nil
+		}
+	}
+	p.pollStreams(func(t *access.Timeline) bool { return !t.Coarse })
 	if r.kind == driver.DeviceMemory {
 		if b, err := p.takeWithinLimit(h, r); b != nil || err != nil {
 			return b, err

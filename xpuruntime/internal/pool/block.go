@@ -60,6 +60,10 @@ type heap struct {
 	kind  driver.MemoryKind
 	class sizeClass
 	idle  freelist.List[*Block]
+
+	// See pollsTooOften.
+	polledAt   int64 // the count of allocations at the last request that the cache could not serve
+	closePolls int
 }
 
 // region is one segment, or one range of addresses that is mapped in pieces. Blocks tile it.

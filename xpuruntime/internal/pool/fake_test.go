@@ -258,6 +258,7 @@ type stream struct {
 	access.Timeline
 	mu               sync.Mutex
 	queued, finished uint64
+	polls            int
 }
 
 func newStream() *stream {
@@ -284,5 +285,6 @@ func (s *stream) finish() { s.finishTo(^uint64(0)) }
 func (s *stream) Poll() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.polls++
 	s.Advance(s.finished)
 }

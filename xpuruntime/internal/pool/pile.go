@@ -12,6 +12,32 @@ import (
 // blocks of one heap that were allocated for the stream and are freed, but that it may not have back yet.
 const maxPile = 32 << 20
 
+const (
+	// requestsPerPoll is how many requests a poll should serve, since it costs as much as a launch.
+	requestsPerPoll = 16
+	// pollsPerGrowth is about how many polls take as long as getting memory from the driver.
+	pollsPerGrowth = 32
+)
+
+// pollsTooOften counts a request that the cache could not serve, and reports whether the pool should grow
+// for it instead of polling. A stream that hands each buffer to another would otherwise go round two or
+// three blocks, and poll for every one. The caller holds the lock.
+func (p *Pool) pollsTooOften(h *heap, r request) bool {
+	count := p.stats[r.kind].AllocationCount
+	if h.closePolls++; count-h.polledAt >= requestsPerPoll {
+		h.closePolls = 0
+	}
+	if h.polledAt = count; h.closePolls < pollsPerGrowth || r.kind != driver.DeviceMemory || p.limit != noLimit {
+		return false
+	}
+	h.closePolls = 0
+	var bytes int64
+	for b := range p.pile(h, r.timeline) {
+		bytes += b.Size
+	}
+	return bytes > 0 && bytes+r.size <= maxPile/2
+}
+
 // away reports whether a pending block is part of its home's pile.
 func (b *Block) away() bool {
 	return b.Home != nil && (b.state == waiting || b.uses[0].cache.timeline != b.Home)

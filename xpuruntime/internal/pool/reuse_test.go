@@ -146,6 +146,34 @@ func TestFinishedStreamsAreForgottenWithoutAMiss(t *testing.T) {
 	}
 }
 
+func TestAStreamThatHandsItsBlocksToAnotherSeldomPolls(t *testing.T) {
+	for _, c := range []struct {
+		name                             string
+		size, limit, mostPolls, mostHeld int64
+	}{
+		{"small blocks", mib, noLimit, 1000/requestsPerPoll + 1, maxPile / 2},
+		{"large blocks", maxPile / 2, noLimit, 1000, maxPile / 2},
+		{"under a limit", mib, gib, 1000, 2 * mib},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			r, producer, consumer := newRig(t, 2*mib), newStream(), newStream()
+			r.limit = c.limit
+			for range 4 {
+				consumer.polls = 0
+				for range 1000 {
+					b := r.get(device, c.size, producer)
+					b.Home = &producer.Timeline
+					r.put(b, consumer)
+					consumer.finish()
+				}
+			}
+			if held := r.Stats(device).Reserved; int64(consumer.polls) > c.mostPolls || held > c.mostHeld {
+				t.Errorf("1000 requests made %d polls, and the pool holds %s", consumer.polls, FormatBytes(held))
+			}
+		})
+	}
+}
+
 func TestFreeingTwicePanics(t *testing.T) {
 	r := newRig(t, 2*mib)
 	b := r.get(device, mib, nil)
