@@ -1,7 +1,6 @@
 package hazard
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
@@ -37,8 +36,16 @@ func (c *clock) all() []epoch {
 	return c.epochs
 }
 
-func find(epochs []epoch, t *Track) (int, bool) {
-	return slices.BinarySearchFunc(epochs, t.id, func(e epoch, id uint64) int { return cmp.Compare(e.track.id, id) })
+// find is a binary search that is small enough to be inlined, which the library's is not.
+func find(epochs []epoch, t *Track) (low int, found bool) {
+	for high := len(epochs); low < high; {
+		if middle := (low + high) >> 1; epochs[middle].track.id < t.id {
+			low = middle + 1
+		} else {
+			high = middle
+		}
+	}
+	return low, low < len(epochs) && epochs[low].track == t
 }
 
 // A Stamp stands for an operation and all that precedes it. The zero Stamp stands for nothing.
@@ -94,7 +101,7 @@ func (s *Stamp) merge(epochs []epoch, more ...epoch) {
 	shared := true
 	for _, list := range [...][]epoch{epochs, more} {
 		for _, e := range list {
-			if s.has(e) || e.track == s.track || e.Past() {
+			if e.seq == 0 || e.track == s.track || s.has(e) || e.Past() {
 				continue
 			}
 			if shared {
@@ -114,7 +121,12 @@ func (c *clock) copyForMore() *clock {
 		clock
 		few [3]epoch
 	})
-	both.epochs = slices.DeleteFunc(append(both.few[:0], c.all()...), epoch.Past)
+	both.epochs = both.few[:0]
+	for _, e := range c.all() {
+		if !e.Past() {
+			both.epochs = append(both.epochs, e)
+		}
+	}
 	return &both.clock
 }
 

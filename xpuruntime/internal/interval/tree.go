@@ -45,9 +45,8 @@ func (t *Tree[T]) Overlapping(found []*Node[T], start, end int) []*Node[T] {
 
 // Insert adds a node that is in no tree.
 func (t *Tree[T]) Insert(n *Node[T]) {
-	n.left, n.right, n.priority = nil, nil, rand.Uint32()
-	low, high := t.root.split(n)
-	t.root = merge(merge(low, n.measured()), high)
+	n.priority = rand.Uint32()
+	t.root = t.root.insert(n)
 }
 
 // Remove takes out a node that is in the tree.
@@ -67,6 +66,23 @@ func (n *Node[T]) measured() *Node[T] {
 			n.reach = max(n.reach, child.reach)
 		}
 	}
+	return n
+}
+
+func (n *Node[T]) insert(added *Node[T]) *Node[T] {
+	switch {
+	case n == nil:
+		added.left, added.right, added.reach = nil, nil, added.End
+		return added
+	case added.priority > n.priority:
+		added.left, added.right = n.split(added)
+		return added.measured()
+	case n.before(added.Start, added.End, added.Tie):
+		n.right = n.right.insert(added)
+	default:
+		n.left = n.left.insert(added)
+	}
+	n.reach = max(n.reach, added.End)
 	return n
 }
 

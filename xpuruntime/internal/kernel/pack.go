@@ -23,6 +23,10 @@ func (w *Call) packArg(operands *memory.Operands, d *queue.Device, p *signature.
 	if p.Pointer {
 		return w.packPointer(operands, d, p, arg)
 	}
+	if word, ok := commonWord(p, arg); ok {
+		binary.NativeEndian.PutUint32(w.Launch.Args[p.Offset:], word)
+		return nil
+	}
 	if arg.kind == paramArg {
 		w.Params = append(w.Params, ParamUse{(*Param)(arg.ref), index})
 		arg = (*Param)(arg.ref).Get()
@@ -32,6 +36,15 @@ func (w *Call) packArg(operands *memory.Operands, d *queue.Device, p *signature.
 		w.Addresses = AppendAddresses(w.Addresses, w.Launch.Args[p.Offset:][:p.Size])
 	}
 	return err
+}
+
+// commonWord spares the commonest numbers the calls of PackValue: an int or a float that is in range.
+func commonWord(p *signature.Param, arg Arg) (word uint32, ok bool) {
+	if p.Scalar == signature.Float32 {
+		value := math.Float64frombits(arg.bits)
+		return math.Float32bits(float32(value)), p.Lanes == 1 && arg.kind == floatArg && math.Abs(value) <= math.MaxFloat32
+	}
+	return uint32(arg.bits), p.Scalar == signature.Int32 && p.Lanes == 1 && arg.kind == intArg && arg.bits <= math.MaxInt32
 }
 
 // AppendAddress adds a number if it may be an address.

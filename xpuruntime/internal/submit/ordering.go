@@ -123,14 +123,13 @@ func WaitEvent(s *queue.Stream, event *Event) error {
 	}
 	lock.State.Unlock()
 	if f != nil {
-		defer f.Release()
-		if q.ForeignCapture() {
-			return queue.ErrForeignCapture
+		if err = queue.ErrForeignCapture; !q.ForeignCapture() {
+			err = q.Follow(f, nil)
 		}
-		if err = q.Follow(f, nil); err == nil {
-			lock.State.Lock()
+		lock.State.Lock()
+		defer lock.State.Unlock()
+		if f.UnrefLocked(); err == nil {
 			q.TrackLocked().Wait(&stamp)
-			lock.State.Unlock()
 		}
 	} else if r := recorderOf(q); r != nil && err == nil {
 		err = r.Share(q) // it may have joined the capture only now
