@@ -47,6 +47,21 @@ def cupy_counting(counters: xr.Buffer, source: str, cycles: int) -> Counting:
     return Counting(lambda: graph.launch(stream), stream.synchronize)
 
 
+def cupy_dependent(x: xr.Buffer, y: xr.Buffer, source: str) -> Counting:
+    """Captures 256 kernels that each read all of the last one's output."""
+    import cupy
+
+    reverse, stream = _cupy_kernel(source, "reverse"), cupy.cuda.Stream(non_blocking=True)
+    addresses = np.uint64(x.ptr), np.uint64(y.ptr)
+    with stream:
+        stream.begin_capture()
+        for node in range(256):
+            arguments = (addresses[node % 2], addresses[1 - node % 2], np.int32(x.size))
+            reverse((x.size // 256,), (256,), arguments)
+        graph = stream.end_capture()
+    return Counting(lambda: graph.launch(stream), stream.synchronize)
+
+
 def _checked(answer: tuple[Any, ...]) -> Any:
     if int(answer[0]) != 0:
         raise RuntimeError(f"the driver answered {answer[0]!r}")

@@ -14,6 +14,8 @@ import os
 import pathlib
 import runpy
 import statistics
+import subprocess
+import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -50,13 +52,18 @@ extern "C" __global__ void shift(const float* x, float* y, float amount, int n) 
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < n) y[i] = x[i] + amount;
 }
+
+extern "C" __global__ void reverse(const int* __restrict__ x, int* __restrict__ y, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) y[i] = x[n - 1 - i] + 1;
+}
 """
 TEN_MICROSECONDS = 20_000  # cycles, at the 1.98 GHz of an H100 or H200
 
 
 @functools.cache
 def kernels() -> xr.Module:
-    return xr.Module(SOURCE, "count", "shift")
+    return xr.Module(SOURCE, "count", "shift", "reverse")
 
 
 def on_gpu() -> bool:
@@ -164,6 +171,41 @@ def chain() -> Figures:
     seconds = compare("A chain of 256 small kernels", contenders)
     for name in ours:
         yield f"chain: {name} / CuPy", ratio(seconds.get(name), seconds.get("CuPy")), at_most(1.05)
+
+
+def our_dependent(x: xr.Buffer, y: xr.Buffer, _source: str) -> peers.Counting:
+    reverse, stream = kernels()["reverse"], xr.current_stream()
+    with xr.GraphCapture(stream) as graph:
+        for _ in range(256):
+            stream.launch(reverse, x.size // 256, 256, x, y, x.size)
+            x, y = y, x
+    return peers.Counting(graph.replay, stream.synchronize)
+
+
+def reversing(make: Callable[..., peers.Counting], x: xr.Buffer, y: xr.Buffer) -> Sampler:
+    """Replays a chain of 256 kernels that pass x and y back and forth, and each add 1."""
+    stream = xr.current_stream()
+    stream.synchronize()
+    graph, verified = make(x, y, SOURCE), 0
+
+    def verify(runs: int) -> None:
+        nonlocal verified
+        check("the chain", x[-4096:].numpy(), (runs - verified) * 256)
+        verified = runs
+        stream.fill(x, 0)
+        stream.synchronize()
+
+    return repeated(graph.replay, graph.finish, verify)
+
+
+def dependent() -> Figures:
+    makers = {"ours": our_dependent} | ({"CuPy": peers.cupy_dependent} if on_gpu() else {})
+    for threads, goal in ((4096, 1.3), (1 << (22 if on_gpu() else 13), 0.98)):
+        x, y = xr.zeros(threads, "int32"), xr.zeros(threads, "int32")
+        contenders = {name: functools.partial(reversing, by, x, y) for name, by in makers.items()}
+        seconds = compare(f"256 dependent kernels of {threads:,} threads", contenders, rounds=9)
+        gain = ratio(seconds.get("CuPy"), seconds.get("ours"))
+        yield f"dependent, {threads:,} threads: CuPy / ours", gain, at_least(goal)
 
 
 def changing(how: str, changed: int) -> Sampler:
@@ -285,6 +327,33 @@ def solver() -> Figures:
     yield "solver: CuPy loop / ours", ratio(seconds.get("CuPy"), seconds.get("ours")), at_least(3)
 
 
+TIME_SOLVER = """
+import runpy, statistics, sys, timeit
+import xpuruntime as xr
+example = runpy.run_path(sys.argv[1])
+solver = example["Solver"](xr.to_device(example["charges"](int(sys.argv[2]))), 1e-8)
+def solve():
+    solver.graph.replay()
+    xr.current_stream().synchronize()
+print(statistics.median(timeit.repeat(solve, number=1, repeat=15)), solver.x.numpy().sum().hex())
+"""
+
+
+def overlap() -> Figures:
+    """The switch is read when the runtime starts, so each side has a process of its own."""
+    seconds, answers = {}, set()
+    for switch in "01":
+        taken, answer = subprocess.check_output(
+            [sys.executable, "-c", TIME_SOLVER, str(EXAMPLE), "256" if on_gpu() else "16"],
+            env=os.environ | {"XPURUNTIME_OVERLAP": switch},
+        ).split()
+        seconds[f"XPURUNTIME_OVERLAP={switch}"] = float(taken)
+        answers.add(answer)
+    check("the count of different answers", len(answers), 1)
+    print_table("Conjugate gradients", ("", "us"), ((way, s * 1e6) for way, s in seconds.items()))
+    yield "solver: without overlap / with", ratio(*seconds.values()), at_least(1.15)
+
+
 def memory_in_use() -> int:
     """Resident host memory, and on a GPU the device memory that the driver has given out."""
     device = xr.current_device()
@@ -361,7 +430,17 @@ def buckets() -> Figures:
 def main() -> int:
     rows = {
         row.__name__: row
-        for row in (independent, chain, update, graphed, solver, buckets, building)
+        for row in (
+            independent,
+            chain,
+            dependent,
+            update,
+            graphed,
+            solver,
+            overlap,
+            buckets,
+            building,
+        )
     }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(rows)} (all)")

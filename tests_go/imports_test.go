@@ -20,7 +20,7 @@ const internal = "xpuruntime/internal/"
 // layers lists every package from the bottom up. Each imports only from the layers before its own.
 var layers = [][]string{
 	{"cgo/cuda", "cgo/cpu", "cgo/caller", "cgo/environ"},
-	inside("access", "fault", "lock", "xslices", "interval", "site", "workers", "freelist", "arena", "schedule", "dot", "timeline", "cheaders"),
+	inside("access", "fault", "lock", "xslices", "interval", "site", "workers", "freelist", "arena", "schedule", "dot", "timeline", "cheaders", "ptx"),
 	inside("signature", "hostmem", "deps", "idtable", "reclaim", "flight", "cpukernel/rewrite"),
 	inside("driver", "kernelcache", "semaphore"),
 	inside("layout", "cpukernel", "toolkit"),
@@ -30,6 +30,7 @@ var layers = [][]string{
 	inside("queue"),
 	inside("callback", "profiler"),
 	inside("memory"),
+	inside("overlap"),
 	inside("kernel", "order", "extalloc"),
 	inside("submit"),
 	inside("transfer", "graph"),

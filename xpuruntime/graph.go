@@ -146,6 +146,13 @@ func (g *GraphCapture) Edges() ([][2]int, error) {
 	return edges, fault.During("graph edges", err)
 }
 
+// ProgrammaticEdges returns those of [GraphCapture.Edges] whose second kernel is launched while the
+// first still runs, and then waits for it. Only a GPU of compute capability 9.0 or later has any.
+func (g *GraphCapture) ProgrammaticEdges() ([][2]int, error) {
+	edges, err := g.impl().ProgrammaticEdges()
+	return edges, fault.During("graph edges", err)
+}
+
 // DOT returns the graph in Graphviz's language.
 func (g *GraphCapture) DOT() (string, error) {
 	nodes, edges, err := g.impl().Describe()

@@ -52,6 +52,9 @@ enum {
   NODE_CONDITIONAL = 13,
   CONDITIONAL_IF = 0,
   CONDITIONAL_WHILE = 1,
+  LAUNCH_PROGRAMMATIC_SERIALIZATION = 6,
+  KERNEL_PORT_PROGRAMMATIC = 1,
+  DEPENDENCY_PROGRAMMATIC = 1,
 };
 
 typedef struct {
@@ -80,6 +83,20 @@ typedef struct {
   void **params, **extra;
   Handle kernel, context;
 } KernelParams;
+
+typedef struct {
+  int id;
+  _Alignas(8) int value[16];
+} LaunchAttribute;
+
+typedef struct {
+  unsigned grid[3], block[3], shared_memory;
+  Handle stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+} LaunchConfig;
+
+typedef struct { unsigned char from_port, to_port, type, reserved[5]; } EdgeData;
 
 typedef struct {
   int node_type, reserved0[3];
@@ -153,6 +170,7 @@ typedef struct { int location_type, device, access; } AccessParams;
   X(cuFuncSetAttribute, Handle, int, int)                                                      \
   X(cuLaunchKernel, Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,        \
     unsigned, Handle, void**, void**)                                                          \
+  X(cuLaunchKernelEx, const LaunchConfig*, Handle, void**, void**)                             \
   X(cuGraphCreate, Handle*, unsigned)                                                          \
   X(cuUserObjectCreate, Handle*, void*, void (*)(void*), unsigned, unsigned)                   \
   X(cuUserObjectRelease, Handle, unsigned)                                                     \
@@ -210,6 +228,7 @@ typedef struct { int location_type, device, access; } AccessParams;
 #define OPTIONAL_FUNCTIONS(X)                                                    \
   X(cuGraphAddNode, Handle*, Handle, const Handle*, size_t, ConditionalParams*)  \
   X(cuGraphConditionalHandleCreate, Handle*, Handle, Handle, unsigned, unsigned) \
+  X(cuGraphAddDependencies_v2, Handle, const Handle*, const Handle*, const EdgeData*, size_t) \
   X(cuFuncLoad, Handle)                                                          \
   X(cuFuncGetParamInfo, Handle, size_t, size_t*, size_t*)                        \
   X(cuKernelGetParamInfo, Handle, size_t, size_t*, size_t*)                      \

@@ -49,7 +49,10 @@ static int add_step(Handle context, Handle graph, const Step* step, const Handle
     case STEP_KERNEL:
     case STEP_SETTER: {
       KERNEL_PARAMS(params, step, args, offsets, built);
-      return CU(cuGraphAddKernelNode_v2)(node, graph, after, count, &params);
+      if (!step->programmatic) return CU(cuGraphAddKernelNode_v2)(node, graph, after, count, &params);
+      EdgeData edge = {.from_port = KERNEL_PORT_PROGRAMMATIC, .type = DEPENDENCY_PROGRAMMATIC};
+      TRY(CU(cuGraphAddKernelNode_v2)(node, graph, NULL, 0, &params));
+      return IF_PRESENT(cuGraphAddDependencies_v2, graph, after, node, &edge, 1);
     }
     case STEP_COPY: return CU(cuGraphAddMemcpyNode)(node, graph, after, count, &step->copy, context);
     case STEP_MEMSET: return CU(cuGraphAddMemsetNode)(node, graph, after, count, &step->fill, context);

@@ -31,6 +31,7 @@ type Step struct {
 	SharedMemory uint32
 	Args         []byte
 	Offsets      []uint32 // as for LaunchByAddress, or nil
+	Programmatic bool     // if it follows one step, that is a kernel which it waits for by itself
 
 	Copy      Copy
 	Memset    Memset
@@ -57,6 +58,7 @@ func (p *Plan) Add(step *Step, parent int, after ...int) int {
 	p.Set(index, step)
 	added := &p.steps[index]
 	added.parent, added.first_edge, added.edge_count = C.int(parent), C.size_t(len(p.edges)), C.size_t(len(after))
+	added.programmatic = C._Bool(step.Programmatic && len(after) == 1)
 	for _, edge := range after {
 		p.edges = append(p.edges, C.Handle(edge))
 	}

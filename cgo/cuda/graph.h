@@ -22,6 +22,7 @@ typedef struct {
   int parent;     // the conditional step whose body holds it, or -1
   int condition;  // the STEP_CONDITION of a setter or a conditional step
   size_t first_edge, edge_count;
+  _Bool programmatic;  // of a kernel's only edge
 
   Handle object;  // a function, an event or a child graph
   unsigned grid[3], block[3], shared_memory;

@@ -5,6 +5,8 @@ package cuda
 #cgo nocallback launch_kernel
 #cgo noescape launch_by_address
 #cgo nocallback launch_by_address
+#cgo noescape launch_dependent
+#cgo nocallback launch_dependent
 #cgo noescape write_bytes
 #cgo nocallback write_bytes
 #cgo noescape copy_memory
@@ -53,13 +55,22 @@ static int wait_event(Handle context, Handle stream, Handle event) {
 static int wait_value(Handle context, Handle stream, Handle address, uint32_t value) {
   return IN_CONTEXT(context, CU(cuStreamWaitValue32_v2)(stream, address, value, WAIT_VALUE_GEQ));
 }
-// These two store their status, which spares cgo two look-ups of the goroutine's stack.
+// These three store their status, which spares cgo two look-ups of the goroutine's stack.
 static void launch_kernel(Handle context, Handle stream, Handle function, const uint32_t* grid,
                           const uint32_t* block, uint32_t shared, const unsigned char* args, size_t size,
                           int* status) {
   PACKED_ARGUMENTS(extra, args, size);
   *status = BY_STREAM(context, stream, CU(cuLaunchKernel)(function, grid[0], grid[1], grid[2], block[0], block[1],
                                                           block[2], shared, stream, NULL, extra));
+}
+static void launch_dependent(Handle context, Handle stream, Handle function, const uint32_t* grid, const uint32_t* block,
+                             uint32_t shared, unsigned char* args, size_t size, const uint32_t* offsets, size_t count,
+                             int* status) {
+  LaunchAttribute overlap = {LAUNCH_PROGRAMMATIC_SERIALIZATION, {1}};
+  LaunchConfig config = {{grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]}, shared, stream, &overlap, 1};
+  PACKED_ARGUMENTS(extra, args, size);
+  ARGUMENT_ADDRESSES(addresses, args, offsets, count);
+  *status = BY_STREAM(context, stream, CU(cuLaunchKernelEx)(&config, function, count ? addresses : NULL, count ? NULL : extra));
 }
 static void launch_graph(Handle context, Handle stream, Handle graph, int* status) {
   *status = BY_STREAM(context, stream, CU(cuGraphLaunch)(graph, stream));
@@ -166,6 +177,15 @@ func (c Context) Launch(s Stream, f Function, grid, block *[3]uint32, sharedMemo
 func (c Context) LaunchByAddress(s Stream, f Function, grid, block *[3]uint32, sharedMemory uint32, args []byte, offsets []uint32) Status {
 	return Status(C.launch_by_address(C.Handle(c), C.Handle(s), C.Handle(f), (*C.uint32_t)(&grid[0]), (*C.uint32_t)(&block[0]),
 		C.uint32_t(sharedMemory), cBytes(args), (*C.uint32_t)(unsafe.SliceData(offsets)), C.size_t(len(offsets))))
+}
+
+// LaunchDependent is Launch, or with offsets LaunchByAddress, for a kernel that waits for the stream's
+// last one by itself.
+func (c Context) LaunchDependent(s Stream, f Function, grid, block *[3]uint32, sharedMemory uint32, args []byte, offsets []uint32) Status {
+	var status C.int
+	C.launch_dependent(C.Handle(c), C.Handle(s), C.Handle(f), (*C.uint32_t)(&grid[0]), (*C.uint32_t)(&block[0]), C.uint32_t(sharedMemory),
+		cBytes(args), C.size_t(len(args)), (*C.uint32_t)(unsafe.SliceData(offsets)), C.size_t(len(offsets)), &status)
+	return Status(status)
 }
 
 // Replay queues an executable graph.

@@ -157,6 +157,8 @@ def graph_state(graph: int) -> str:
     return take_reply(call("GraphState", graph))
 def graph_nodes(graph: int) -> list[Node] | None:
     return take_reply(call("GraphNodes", graph))
+def graph_programmatic_edges(graph: int) -> list[Sequence[int]] | None:
+    return take_reply(call("GraphProgrammaticEdges", graph))
 def graph_edges(graph: int) -> list[Sequence[int]] | None:
     return take_reply(call("GraphEdges", graph))
 def graph_dot(graph: int) -> str:

@@ -371,6 +371,11 @@ class GraphCapture(_core.Graph):
         """Pairs of indices into `nodes`. The first of a pair runs before the second."""
         return [(first, second) for first, second in _go.graph_edges(self._id) or ()]
 
+    @property
+    def programmatic_edges(self) -> list[tuple[int, int]]:
+        """The `edges` whose second kernel is launched early, and then waits for the first."""
+        return [(first, second) for first, second in _go.graph_programmatic_edges(self._id) or ()]
+
     def to_dot(self) -> str:
         """Returns the graph in Graphviz's DOT language."""
         return _go.graph_dot(self._id)

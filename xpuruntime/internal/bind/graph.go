@@ -81,6 +81,11 @@ func GraphNodes(graph int64) int64 {
 	return reply(graphs.get(graph).Nodes())
 }
 
+// GraphProgrammaticEdges replies with the edges of a graph at which kernels overlap.
+func GraphProgrammaticEdges(graph int64) int64 {
+	return reply(graphs.get(graph).ProgrammaticEdges())
+}
+
 // GraphEdges replies with a graph's edges.
 func GraphEdges(graph int64) int64 {
 	return reply(graphs.get(graph).Edges())

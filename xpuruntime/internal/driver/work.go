@@ -10,6 +10,15 @@ type Launch struct {
 	Args         []byte   // packed as the kernel's signature says
 }
 
+// Plain reports whether the launch's blocks are placed one by one.
+func (l *Launch) Plain() bool { return !l.Cooperative && l.Cluster == [3]uint8{} }
+
+// Blocks returns the size of the grid.
+func (l *Launch) Blocks() uint64 { return uint64(l.Grid[0]) * uint64(l.Grid[1]) * uint64(l.Grid[2]) }
+
+// Threads returns the size of a block.
+func (l *Launch) Threads() int { return int(l.Block[0] * l.Block[1] * l.Block[2]) }
+
 // Copy moves Depth slices of Height rows of Width bytes between places that the backend can
 // address, of any memory kind. They share no byte, and every extent is at least 1.
 type Copy struct {
@@ -58,6 +67,8 @@ type Node struct {
 	ID int
 	// After lists the nodes that must finish first, as distinct earlier indices in the same slice.
 	After []int
+	// Programmatic lets a Variant be launched before the one kernel in After has finished.
+	Programmatic bool
 
 	Launch     Launch
 	Copies     []Copy // at least one; they write disjoint bytes

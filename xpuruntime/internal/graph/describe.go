@@ -17,15 +17,24 @@ func (g *Graph) Describe() (nodes []dot.Node, edges [][2]int, err error) {
 	defer g.pool.mu.Unlock()
 	for n := range walk(g.nodes) {
 		nodes = append(nodes, n.describe())
-		siblings := g.nodes
-		if n.parent != nil {
-			siblings = n.parent.body
-		}
 		for _, earlier := range n.step.After {
-			edges = append(edges, [2]int{siblings[earlier].step.ID, n.step.ID})
+			edges = append(edges, [2]int{g.siblings(n)[earlier].step.ID, n.step.ID})
 		}
 	}
 	return nodes, edges, nil
+}
+
+func (g *Graph) ProgrammaticEdges() (edges [][2]int, err error) {
+	if err := g.lockReady(); err != nil {
+		return nil, err
+	}
+	defer g.pool.mu.Unlock()
+	for n := range walk(g.nodes) {
+		if n.step.Programmatic {
+			edges = append(edges, [2]int{g.siblings(n)[n.step.After[0]].step.ID, n.step.ID})
+		}
+	}
+	return edges, nil
 }
 
 // GraphUse is what xpuruntime.GraphUse stands for.

@@ -12,6 +12,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernel"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/overlap"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
 )
@@ -29,6 +30,7 @@ type node struct {
 	// Of a conditional: its nodes, and the capture's clock when the body opened and ended.
 	body          []*node
 	opened, ended int
+	unrolled      *unrolled // of a loop whose body the driver is given several times
 
 	operands   []memory.Operand
 	bound      []uintptr // for each operand, the address that step holds
@@ -38,10 +40,11 @@ type node struct {
 	mayPoll    bool      // it may wait for something that the runtime knows nothing of
 	stale      bool      // the executable graph has not seen step's present values
 
-	origin nodeOrigin
-	kernel *kernel.Kernel
-	params []kernel.ParamUse
-	bytes  int // of a copy or fill
+	origin  nodeOrigin
+	kernel  *kernel.Kernel
+	overlap *overlap.Kernel
+	params  []kernel.ParamUse
+	bytes   int // of a copy or fill
 
 	event *submit.Event
 	clock *queue.Fence // the driver event that each replay records for it
@@ -67,6 +70,7 @@ func nodeOf(w *submit.Work) *node {
 	switch {
 	case w.Kind == submit.KernelWork:
 		n.step = driver.Node{Kind: driver.KernelNode, Launch: w.Launch}
+		n.overlap = w.Overlap
 		n.kernel, n.params, n.opaque, n.undeclared = w.Kernel, slices.Clone(w.Params), w.Opaque, w.Undeclared
 	case w.Kind == submit.CopyWork && len(w.Copies) > 0:
 		n.step = driver.Node{Kind: driver.CopyNode, Copies: w.Copies}

@@ -14,6 +14,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernel"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/overlap"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
@@ -22,9 +23,10 @@ import (
 
 // A program is a finished capture: its nodes, the driver's executable form, and what both need.
 type program struct {
-	nodes []*node
-	edges edges
-	exe   submit.Executable
+	nodes    []*node
+	edges    edges
+	overlaps overlaps
+	exe      submit.Executable
 
 	arenaSize int
 	arenaAt   uintptr // where the arena lay when the nodes were last bound
@@ -76,7 +78,7 @@ func (g *Graph) build(c *capture) error {
 	if err := g.takeClocks(); err != nil {
 		return err
 	}
-	return g.instantiate()
+	return g.instantiate(true)
 }
 
 // summarise fills in what streams know of the graph without its nodes.
@@ -186,8 +188,9 @@ func (g *Graph) takeClocks() (err error) {
 }
 
 // instantiate makes the executable form of the nodes, in place of any earlier one.
-func (g *Graph) instantiate() error {
+func (g *Graph) instantiate(first bool) error {
 	g.retireExec(nil)
+	g.planOverlap(first)
 	nodes := driverNodes(g.nodes)
 	g.exe.Measure(g.Device(), nodes)
 	build := func() error {
@@ -205,23 +208,29 @@ func driverNodes(nodes []*node) []driver.Node {
 	for i, n := range nodes {
 		steps[i] = n.step
 		steps[i].Body = driverNodes(n.body)
+		if n.unrolled != nil {
+			n.unrolled.extend(&steps[i], n)
+		}
 	}
 	return steps
 }
 
-// retireExec has the executable form destroyed, and the clocks of timed nodes released, once the
-// last replay is over.
+// retireExec has the executable form destroyed, and its guards and the clocks of timed nodes
+// released, once the last replay is over.
 func (g *Graph) retireExec(timed []*node) {
-	exec, replay := g.exe.Exec, g.lastReplay.Point()
-	if g.exe.Exec = nil; exec == nil && timed == nil {
+	exec, replay, guards, d := g.exe.Exec, g.lastReplay.Point(), g.overlaps.guards, g.Device()
+	if g.exe.Exec, g.overlaps.guards = nil, nil; exec == nil && timed == nil && guards == nil {
 		return
 	}
-	reclaim.Defer(g.Device(), func() bool {
+	reclaim.Defer(d, func() bool {
 		if !access.Finished(replay) || exec != nil && !semaphore.WhileUnblocked(exec.Destroy) {
 			return false
 		}
 		for _, n := range timed {
 			n.clock.Release()
+		}
+		for _, guard := range guards {
+			overlap.LatchOf(d).ReturnGuard(guard)
 		}
 		return true
 	})

@@ -61,6 +61,9 @@ func (g *Graph) refresh(q *queue.Queue) error {
 		g.addresses = kernel.AppendAddress(g.addresses, binding.value)
 	}
 	g.reviseEdges()
+	if len(g.overlaps.lacking) > 0 {
+		g.reviseOverlap()
+	}
 	if len(g.stale) == 0 && g.exe.Exec != nil {
 		return nil
 	}
@@ -73,6 +76,7 @@ func (g *Graph) refresh(q *queue.Queue) error {
 	steps := make([]*driver.Node, len(g.stale))
 	for i, n := range g.stale {
 		steps[i], n.stale = &n.step, false
+		steps = appendFurtherTurns(steps, n)
 	}
 	g.stale = g.stale[:0]
 	if g.exe.Exec != nil {
@@ -80,7 +84,7 @@ func (g *Graph) refresh(q *queue.Queue) error {
 			return nil
 		}
 	}
-	return g.instantiate()
+	return g.instantiate(false)
 }
 
 func (g *Graph) markStale(n *node) {

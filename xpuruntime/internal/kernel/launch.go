@@ -12,6 +12,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/overlap"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/signature"
 )
@@ -87,6 +88,9 @@ func (k *Kernel) On(d *queue.Device) (*Loaded, error) {
 	return k.module.on(d)
 }
 
+// Overlap returns the variants of k, which is one of the module's kernels.
+func (l *Loaded) Overlap(k *Kernel) *overlap.Kernel { return l.functions[k.index].overlap }
+
 // LaunchError returns what the user hears of an error from a launch.
 //
 //go:noinline
@@ -105,10 +109,11 @@ func (k *Kernel) LaunchError(err error, args []Arg) error {
 
 // A Call is one launch, checked and packed. Packing into the same call again allocates nothing.
 type Call struct {
-	Kernel *Kernel
-	Launch driver.Launch
-	Params []ParamUse
-	Opaque bool // the kernel may touch more than its operands
+	Kernel  *Kernel
+	Launch  driver.Launch
+	Overlap *overlap.Kernel
+	Params  []ParamUse
+	Opaque  bool // the kernel may touch more than its operands
 
 	Addresses  []uintptr // the numbers among its arguments that may be some
 	Undeclared bool      // the launch lists no buffers beside its arguments
@@ -122,7 +127,7 @@ func (w *Call) Pack(operands *memory.Operands, k *Kernel, loaded *Loaded, c *Con
 	if !c.Grid.isGrid() || !c.Block.isBlock() || !c.fitsThreads(f) || !c.fitsShared(f, d) || len(args) != len(params) {
 		return w.refuse(operands, k, loaded, c, args)
 	}
-	w.Kernel, w.Opaque = k, k.hidesPointers || loaded.writable
+	w.Kernel, w.Overlap, w.Opaque = k, f.overlap, k.hidesPointers || loaded.writable
 	w.Undeclared, w.Tables, w.Volatile, w.Addresses = len(c.Reads)+len(c.Writes) == 0, k.takesTables, false, w.Addresses[:0]
 	w.Launch.Function, w.Launch.SharedMemory = f.raw, uint32(c.SharedMemory)
 	c.Grid.store(&w.Launch.Grid)

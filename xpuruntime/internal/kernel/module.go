@@ -10,6 +10,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/overlap"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
@@ -38,6 +39,7 @@ type Loaded struct {
 type function struct {
 	raw                      driver.Function
 	maxThreads, staticShared int
+	overlap                  *overlap.Kernel
 }
 
 func Compile(ctx context.Context, d *queue.Device, source driver.Source) (*Module, error) {
@@ -107,7 +109,7 @@ func (m *Module) load(ctx context.Context, d *queue.Device) (*Loaded, driver.Ima
 	functions := code.Functions()
 	for _, place := range order {
 		raw := functions[place]
-		loaded.functions = append(loaded.functions, function{raw, raw.MaxThreads(), raw.StaticSharedMemory()})
+		loaded.functions = append(loaded.functions, function{raw, raw.MaxThreads(), raw.StaticSharedMemory(), overlap.NewKernel(d, raw)})
 	}
 	return loaded, image, nil
 }

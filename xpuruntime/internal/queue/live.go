@@ -3,6 +3,7 @@ package queue
 import (
 	"slices"
 
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 )
 
@@ -30,4 +31,15 @@ func AllDevices() []*Device {
 // Queues returns the device's queues.
 func (d *Device) Queues() []*Queue {
 	return slices.DeleteFunc(All(), func(q *Queue) bool { return q.device != d })
+}
+
+// Idle reports whether all work on the device's queues has finished, other libraries' included.
+func (d *Device) Idle() bool {
+	return !slices.ContainsFunc(d.Queues(), func(q *Queue) bool {
+		if q.external != nil && q.external.Unused() || q.ForeignCapture() {
+			return !access.Finished(q.Newest()) // the stream may be gone, or a query would spoil the capture
+		}
+		idle, err := q.idle()
+		return !idle || err != nil
+	})
 }

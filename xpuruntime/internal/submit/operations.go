@@ -66,6 +66,7 @@ func Launch(s *queue.Stream, k *kernel.Kernel, config *kernel.Config, args []ker
 	}
 	loaded, err := k.On(s.Queue().Device())
 	if err == nil {
+		loaded.Overlap(k).Prepare(s.Queue())
 		err = Submit(context.Background(), s, func(w *Work) error {
 			w.Kind = KernelWork
 			return w.Pack(&w.Operands, k, loaded, config, args)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/order"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/overlap"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/profiler"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 )
@@ -85,6 +86,8 @@ func (c *call) dispatch(q *queue.Queue, w *Work) error {
 	}
 	if w.mayPoll() {
 		readyForPolling(q.Device())
+		overlap.Loading.RLock()
+		defer overlap.Loading.RUnlock()
 		// No stream waits for unordered work, so a run of it needs no marks between.
 		if w.Volatile || queueStates.Of(q).lastUnordered != q.Numbered() {
 			q.MarkBeforePolling()
@@ -123,6 +126,7 @@ func (c *call) queueDeviceWork(q *queue.Queue, w *Work) error {
 	} else if mayBlock && detachable(q, w, load) {
 		err = sendAside(q, w)
 	} else if w.Kind == KernelWork {
+		w.Overlap.Apply(&w.Launch, w.Operands)
 		err = q.Issue(q.Raw().Launch(&w.Launch))
 	} else {
 		err = q.Issue(send(q, w))

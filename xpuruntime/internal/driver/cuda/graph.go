@@ -52,7 +52,7 @@ func (d *device) nodeSteps(steps []cu.Step, node *driver.Node, built *builtNode)
 		l := &node.Launch
 		f := l.Function.(*function)
 		return append(steps, cu.Step{
-			Kind: cu.KernelStep, Function: f.handle,
+			Kind: cu.KernelStep, Function: f.handle, Programmatic: node.Programmatic && f.waits,
 			Grid: l.Grid, Block: l.Block, SharedMemory: l.SharedMemory, Args: l.Args, Offsets: f.offsets,
 		}), nil
 	case driver.CopyNode:

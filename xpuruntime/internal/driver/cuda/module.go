@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	cu "github.com/xpuruntime/xpuruntime/cgo/cuda"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
@@ -22,6 +23,7 @@ type image struct {
 	signatures []signature.Signature
 	declared   bool // the signatures are the user's word, not the compiler's
 	contents   contents
+	origin     *origin
 }
 
 func (i *image) Names() []string                   { return i.names }
@@ -41,7 +43,10 @@ func (d *device) Compile(ctx context.Context, source driver.Source) (driver.Imag
 	if err != nil {
 		return nil, err
 	}
-	return &image{names: source.Names, code: binary.Code, symbols: binary.Symbols, signatures: binary.Signatures, contents: found}, nil
+	return &image{
+		names: source.Names, code: binary.Code, symbols: binary.Symbols, signatures: binary.Signatures, contents: found,
+		origin: d.originOf(compiler, source, binary.PTX),
+	}, nil
 }
 
 func (d *device) Import(binary []byte, symbol string, sig signature.Signature) (driver.Image, error) {
@@ -58,10 +63,15 @@ func (d *device) Import(binary []byte, symbol string, sig signature.Signature) (
 }
 
 type module struct {
-	context   cu.Context
+	device    *device
 	handle    cu.Module
 	functions []*function
 	contents  contents
+	origin    *origin
+
+	mutex    sync.Mutex // guards the rest
+	variants []*module
+	unloaded bool
 }
 
 type function struct {
@@ -69,6 +79,8 @@ type function struct {
 	context                  cu.Context
 	maxThreads, staticShared int
 	offsets                  []uint32 // of its arguments, if they go by address
+	argsSize                 int
+	overlappable
 }
 
 func (f *function) MaxThreads() int         { return f.maxThreads }
@@ -87,13 +99,14 @@ func (d *device) load(i *image) (*module, error) {
 	if status != cu.OK {
 		return nil, loadError(status, "loading the code", log)
 	}
-	m := &module{context: d.context, handle: handle, contents: i.contents}
+	m := &module{device: d, handle: handle, contents: i.contents, origin: i.origin}
 	for index := range i.symbols {
 		f, err := d.loadFunction(handle, i, index)
 		if err != nil {
 			m.Unload()
 			return nil, err
 		}
+		f.init(m, i.symbols[index])
 		m.functions = append(m.functions, f)
 	}
 	if i.contents.prints {
@@ -120,7 +133,7 @@ func (d *device) loadFunction(m cu.Module, i *image, index int) (*function, erro
 	}
 	f := &function{handle: handle, context: d.context, maxThreads: maxThreads, staticShared: staticShared}
 	if index < len(i.signatures) { // the backend's own kernels have none
-		f.offsets = offsetsByAddress(i.signatures[index])
+		f.offsets, f.argsSize = offsetsByAddress(i.signatures[index]), i.signatures[index].Size
 	}
 	if i.declared {
 		if err := d.checkSignature(f, symbol, i.signatures[index]); err != nil {
@@ -185,10 +198,18 @@ func (m *module) Symbol(name string) (address uintptr, size int64, found bool) {
 	if symbol == "" || strings.ContainsRune(symbol, 0) {
 		return 0, 0, false
 	}
-	address, size, status := m.context.Variable(m.handle, symbol)
+	address, size, status := m.device.context.Variable(m.handle, symbol)
 	return address, size, status == cu.OK
 }
 
 func (m *module) HasWritableVariables() bool { return m.contents.writable }
 
-func (m *module) Unload() { m.context.UnloadModule(m.handle) }
+func (m *module) Unload() {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	for _, variant := range m.variants {
+		variant.Unload()
+	}
+	m.unloaded = true
+	m.device.context.UnloadModule(m.handle)
+}

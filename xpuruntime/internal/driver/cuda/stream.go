@@ -28,7 +28,9 @@ func (d *device) NewStream(priority int, nonBlocking bool) (driver.Stream, error
 
 func (s *stream) Launch(l *driver.Launch) error {
 	var status cu.Status
-	if f := l.Function.(*function); f.offsets == nil {
+	if f := l.Function.(*function); f.waits {
+		status = s.context.LaunchDependent(s.handle, f.handle, &l.Grid, &l.Block, l.SharedMemory, l.Args, f.offsets)
+	} else if f.offsets == nil {
 		status = s.context.Launch(s.handle, f.handle, &l.Grid, &l.Block, l.SharedMemory, l.Args)
 	} else {
 		status = s.context.LaunchByAddress(s.handle, f.handle, &l.Grid, &l.Block, l.SharedMemory, l.Args, f.offsets)
