@@ -91,6 +91,42 @@ func TestLaunchTakesGoValues(t *testing.T) {
 	})
 }
 
+func TestLaunchTakesStructsArraysAndComplexNumbers(t *testing.T) {
+	type particle struct {
+		tag  int8
+		mass float64
+		at   [2]int16
+	}
+	onEachDevice(t, func(f *fixture) {
+		kernel := must(f.compile(`
+			struct Particle { signed char tag; double mass; short at[2]; };
+			struct Taps { float weight[3]; };
+			struct Complex { double re, im; };
+			__global__ void take(double* out, Particle p, Taps t, float4 v, dim3 d, float2 z, Complex w) {
+			    double all[] = {1.0 * p.tag, p.mass, 1.0 * p.at[1], t.weight[2], v.w, 1.0 * d.y, z.y, w.im};
+			    for (int i = 0; i < 8; i++) out[i] = all[i];
+			}`, "take").Kernel("take"))
+		out := f.zeros(xr.DeviceMemory, xr.Float64, 8)
+		launch := func(first any) error {
+			return f.stream.Launch(kernel, oneThread, out, first, [3]float32{2: 4}, [4]int{3: 5}, xr.Dim3{Y: 6}, complex64(7i), complex64(8i))
+		}
+		for _, bad := range []any{&particle{}, struct{ bytes []byte }{}, [2]int64{}, 1i} {
+			f.wantError(launch(bad), xr.ErrType, "argument 2")
+		}
+		check(launch(particle{1, 2, [2]int16{1: 3}}))
+		wantSlice(f, "the output", read[float64](f, out), 1, 2, 3, 4, 5, 6, 7, 8)
+	})
+}
+
+func TestAnIndexInARegionLeavesNoAxis(t *testing.T) {
+	onEachDevice(t, func(f *fixture) {
+		grid, column := f.own(f.ints(1, 2, 3, 4, 5, 6).Reshape(2, 3)), f.ints(0, 0)
+		check(f.stream.CopyRegion(column, nil, grid, []xr.Range{{Stop: 2, Step: 1}, xr.At(1)}))
+		f.wantInts(column, 2, 5)
+		f.wantError(f.stream.CopyRegion(column, nil, grid, []xr.Range{xr.At(2)}), xr.ErrIndex)
+	})
+}
+
 func TestLaunchShapes(t *testing.T) {
 	onEachDevice(t, func(f *fixture) {
 		kernel := must(f.compile(`

@@ -94,6 +94,9 @@ func (v *HostView) Close() { v.impl().Close() }
 // 0 <= Start <= Stop <= the axis's length, and Step >= 1.
 type Range = dtype.Range
 
+// At returns the Range of one index, whose axis is left out of the selection's shape.
+func At(index int) Range { return dtype.At(index) }
+
 // Index returns a view of entry i of the first axis, without that axis.
 func (b *Buffer) Index(i int) (*Buffer, error) { return asBuffer(b.impl().Index(i)) }
 

@@ -93,16 +93,17 @@ type LaunchConfig struct {
 //
 //   - for a pointer, a *[Buffer] of its type, or nil; const T* is a read, any other a write
 //   - for a number, any Go integer, float or bool that fits, or a *[Param]
-//   - for a vector such as float4, a []any of numbers
-//   - for a struct, a []byte of its size
+//   - for a vector such as float4, an array, a struct or a []any of numbers
+//   - for a complex number, float2 and double2 included, a complex64 or a complex128
+//   - for a struct, a struct or an array of numbers that is laid out alike, or a []byte of its size
 //   - for any of them, an [Arg]
 //
 // A launch whose grid has a 0 is checked like any other, and queues nothing.
 func (s *Stream) Launch(k *Kernel, config LaunchConfig, args ...any) error {
 	var few [16]Arg
 	converted := few[:0]
-	for _, value := range args {
-		converted = append(converted, argOf(value))
+	for i, value := range args {
+		converted = append(converted, argOf(value, k.impl().TakesStruct(i)))
 	}
 	return s.LaunchArgs(k, &config, converted)
 }
@@ -115,7 +116,8 @@ func (s *Stream) LaunchArgs(k *Kernel, config *LaunchConfig, args []Arg) error {
 	}, args)
 }
 
-func argOf(value any) Arg {
+// argOf converts a value for a parameter that is a struct, or for any other.
+func argOf(value any, forStruct bool) Arg {
 	switch v := value.(type) {
 	case nil:
 		return NilArg()
@@ -130,20 +132,9 @@ func argOf(value any) Arg {
 	case []any:
 		elements := make([]Arg, len(v))
 		for i := range v {
-			elements[i] = argOf(v[i])
+			elements[i] = argOf(v[i], false)
 		}
 		return VectorArg(elements)
 	}
-	switch v := reflect.ValueOf(value); {
-	case v.CanInt():
-		return IntArg(v.Int())
-	case v.CanUint():
-		return UintArg(v.Uint())
-	case v.CanFloat():
-		return FloatArg(v.Float())
-	case v.Kind() == reflect.Bool:
-		return BoolArg(v.Bool())
-	default:
-		return UnsupportedArg(v.Type().String())
-	}
+	return kernel.ReflectedArg(reflect.ValueOf(value), forStruct)
 }

@@ -37,6 +37,23 @@ static PyObject *item_type_named(const char *name, PyObject **cache) {
     return Py_NewRef(*cache);
 }
 
+/* Returns the stream that stream= and device= mean together. */
+static Handle *stream_on(const char *op, PyObject *chosen, PyObject *device) {
+    if (LIKELY(!given(device))) return resolve_stream(op, chosen, NULL);
+    OWNED PyObject *home = (PyObject *)resolve_device(device);
+    OWNED Handle *stream = home ? resolve_stream(op, chosen, home) : NULL;
+    if (!stream || stream->device == home) return (Handle *)Py_XNewRef(stream);
+    PyErr_Format(PyExc_ValueError, "%s: the stream is on %S, but device is %S; give only one of them", op,
+                 stream->device, home);
+    return NULL;
+}
+
+FUNCTION(stream_on, VARARGS, "Returns the stream that stream= and device= mean together.") {
+    const char *op;
+    PyObject *stream, *device;
+    return PyArg_ParseTuple(args, "sOO", &op, &stream, &device) ? (PyObject *)stream_on(op, stream, device) : NULL;
+}
+
 static PyObject *new_array(const char *op, bool zero, PyObject *a[MAX_PARAMETERS]) {
     static PyObject *float32;
     OWNED PyObject *item_type = NULL;
@@ -47,23 +64,23 @@ static PyObject *new_array(const char *op, bool zero, PyObject *a[MAX_PARAMETERS
         !read_kind(op, a[2], &request.kind) || !wait_begin(&wait, op, a[4]) ||
         !(item_type = given(a[1]) ? resolve_item_type(a[1]) : item_type_named("float32", &float32)))
         return NULL;
-    OWNED Handle *stream = resolve_stream(op, a[3], NULL);
+    OWNED Handle *stream = stream_on(op, a[3], a[5]);
     return stream ? allocate(&wait, stream, &request, item_type) : NULL;
 }
 
 FUNCTION(empty, FAST,
-         "empty($module, /, shape, dtype='float32', *, kind='device', stream=None, timeout=None)\n--\n\n"
+         "empty($module, /, shape, dtype='float32', *, kind='device', device=None, stream=None, timeout=None)\n--\n\n"
          "Returns a Buffer, on the stream's device, whose contents are not set.\n\n"
-         "`kind` is \"device\", \"pinned\" or \"managed\". It waits only when memory is short,\n"
-         "for work that still uses freed blocks.") {
-    UNPACK("empty", 1, 2, "shape", "dtype", "kind", "stream", "timeout");
+         "`kind` is \"device\", \"pinned\" or \"managed\". `device` stands for its current stream.\n"
+         "It waits only when memory is short, for work that still uses freed blocks.") {
+    UNPACK("empty", 1, 2, "shape", "dtype", "kind", "stream", "timeout", "device");
     return new_array(parameters.op, false, a);
 }
 
 FUNCTION(zeros, FAST,
-         "zeros($module, /, shape, dtype='float32', *, kind='device', stream=None, timeout=None)\n--\n\n"
+         "zeros($module, /, shape, dtype='float32', *, kind='device', device=None, stream=None, timeout=None)\n--\n\n"
          "Like `empty`, and queues setting every byte to zero on the stream.") {
-    UNPACK("zeros", 1, 2, "shape", "dtype", "kind", "stream", "timeout");
+    UNPACK("zeros", 1, 2, "shape", "dtype", "kind", "stream", "timeout", "device");
     return new_array(parameters.op, true, a);
 }
 

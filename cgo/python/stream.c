@@ -136,7 +136,7 @@ static PyMethodDef methods[] = {
     FAST_METHOD("copy", stream_copy,
                 "copy($self, /, dst, src, *, dst_region=None, src_region=None, timeout=None)\n--\n\n"
                 "Copies between Buffers, of any device, and NumPy arrays of equal shape and dtype.\n\n"
-                "A region is a tuple of slices. Between Buffers the copy is only queued. From an\n"
+                "A region has slices, integers and `...`. Between Buffers the copy is only queued. From an\n"
                 "array the call returns once the array may be changed; into one, once the data is there.\n"
                 "Another library's array counts as a Buffer, unless a GPU's stream gets one in host memory."),
     {"close", (PyCFunction)stream_close, METH_NOARGS,

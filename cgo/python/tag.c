@@ -67,8 +67,10 @@ static bool tag_complex(PyObject *value, go_argument *out, PyObject **kept) {
     return keep(kept, parts) && tag_vector(parts, out, kept);
 }
 
-/* Returns a structured scalar in the native byte order. One that holds objects is refused. */
+/* Returns a structured scalar in the native byte order, and other bytes as they are. A scalar that holds
+ * objects is refused. */
 static PyObject *native_struct(PyObject *value) {
+    if (PyBytes_Check(value) || !PyObject_HasAttrString(value, "__array_struct__")) return Py_NewRef(value);
     OWNED PyObject *dtype = PyObject_GetAttrString(value, "dtype");
     OWNED PyObject *item_type = dtype ? resolve_item_type(dtype) : NULL;
     if (!item_type) return NULL;

@@ -1,4 +1,6 @@
+import ctypes
 from collections.abc import Callable, Iterable, Sequence
+from types import EllipsisType
 from typing import Any, Final, Protocol, SupportsIndex, TypeAlias, TypeVar, final
 
 import numpy as np
@@ -13,7 +15,8 @@ from xpuruntime.memory import MemoryKind
 Scalar: TypeAlias = float | np.bool_ | np.integer[Any] | np.floating[Any]
 _Method = TypeVar("_Method")
 _Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
-_Region: TypeAlias = slice | tuple[slice, ...] | None
+_RegionPart: TypeAlias = slice | SupportsIndex | EllipsisType
+_Region: TypeAlias = _RegionPart | tuple[_RegionPart, ...] | None
 
 class _DLPackArray(Protocol):
     def __dlpack_device__(self) -> tuple[Any, Any]: ...
@@ -23,7 +26,10 @@ class _CudaArray(Protocol):
     def __cuda_array_interface__(self) -> Any: ...
 
 _Array: TypeAlias = xr.Buffer | NDArray[Any] | _DLPackArray | _CudaArray
-_Argument: TypeAlias = _Array | xr.Param | complex | np.generic | tuple[Scalar, ...] | None
+_Struct: TypeAlias = bytes | bytearray | ctypes.Structure | ctypes.Union | ctypes.Array[Any]
+_Argument: TypeAlias = (
+    _Array | _Struct | xr.Param | complex | np.generic | tuple[Scalar, ...] | None
+)
 
 STATUS_PENDING: int
 MAX_SOURCE_BYTES: int
@@ -199,12 +205,14 @@ def empty(
     dtype: DTypeLike = "float32",
     *,
     kind: MemoryKind = "device",
+    device: DeviceLike = None,
     stream: xr.Stream | None = None,
     timeout: float | None = None,
 ) -> xr.Buffer: ...
 
 zeros = empty
 
+def stream_on(op: str, stream: xr.Stream | None, device: DeviceLike, /) -> xr.Stream: ...
 def asbuffer(obj: object, *, stream: xr.Stream | None = None) -> xr.Buffer: ...
 def try_import(op: str, array: object, stream: xr.Stream | None, /) -> xr.Buffer | None: ...
 def import_address(
@@ -265,9 +273,9 @@ def item_bytes(item_type: ItemType, value: object, /) -> bytes: ...
 def copy_region(
     stream: xr.Stream,
     dst: xr.Buffer,
-    dst_region: tuple[slice, ...],
+    dst_region: tuple[_RegionPart, ...],
     src: xr.Buffer,
-    src_region: tuple[slice, ...],
+    src_region: tuple[_RegionPart, ...],
     timeout: float | None,
     /,
 ) -> None: ...
@@ -276,7 +284,7 @@ def copy_array(
     upload: bool,
     stream: xr.Stream,
     buffer: xr.Buffer,
-    region: tuple[slice, ...],
+    region: tuple[_RegionPart, ...],
     array: NDArray[Any],
     array_type: int,
     timeout: float | None,

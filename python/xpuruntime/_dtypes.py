@@ -160,6 +160,8 @@ def as_count(value: object) -> object:
 
 def argument_kind(kind: type) -> int:
     """Says how the C module should pass an argument of a type that it does not know."""
+    import ctypes  # NumPy has, by now
+
     if issubclass(kind, np.bool_):
         return _core.ARG_BOOL
     if issubclass(kind, numbers.Integral):
@@ -169,4 +171,5 @@ def argument_kind(kind: type) -> int:
         return _core.ARG_VECTOR
     if issubclass(kind, numbers.Number) or ml_name:
         return _core.ARG_FLOAT
-    return _core.ARG_STRUCT if issubclass(kind, np.void) else _core.ARG_UNSUPPORTED
+    structs = np.void, bytes, bytearray, ctypes.Structure, ctypes.Union, ctypes.Array
+    return _core.ARG_STRUCT if issubclass(kind, structs) else _core.ARG_UNSUPPORTED

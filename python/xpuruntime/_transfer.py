@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import TYPE_CHECKING, Any
 
 from xpuruntime import _arguments, _array_checks, _core, _exchange
@@ -12,6 +13,7 @@ from xpuruntime.buffer import Buffer
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+    from xpuruntime.device import DeviceLike
     from xpuruntime.stream import Stream
 
 _COPY = "Stream.copy"
@@ -20,24 +22,37 @@ _COPY = "Stream.copy"
 _CONVERSION_BYTES = 16 << 20
 
 
-def _slices(name: str, region: object) -> tuple[slice, ...]:
+def _is_part(part: object) -> bool:
+    """To NumPy a bool or an array is an advanced index, even if it has `__index__`."""
+    is_integer = hasattr(part, "__index__") and not isinstance(part, (bool, np.bool_, np.ndarray))
+    return is_integer or isinstance(part, slice) or part is ...
+
+
+def _parts(name: str, region: object) -> tuple[Any, ...]:
     parts = () if region is None else region if isinstance(region, tuple) else (region,)
-    if not all(isinstance(part, slice) for part in parts):
-        raise TypeError(f"{_COPY}: {name} must be a slice or a tuple of them, as np.s_[:, 1:2] is")
-    return parts
+    if not all(map(_is_part, parts)):
+        raise TypeError(
+            f"{_COPY}: {name} must be a slice, an integer, ... or a tuple of them, "
+            "as np.s_[..., 1:2] is"
+        )
+    return tuple([p if isinstance(p, slice) or p is ... else operator.index(p) for p in parts])
 
 
-def _select(name: str, array: object, region: tuple[slice, ...]) -> NDArray[Any]:
+def _select(name: str, array: object, region: tuple[Any, ...]) -> NDArray[Any]:
     if not isinstance(array, np.ndarray):
         raise TypeError(
             f"{_COPY}: {name} must be a Buffer, a NumPy array or an array that asbuffer takes, "
             f"not {type(array).__name__}"
         )
-    if len(region) > array.ndim:
-        raise IndexError(f"{_COPY}: {name}_region has too many slices for the shape {array.shape}")
+    if region and ... not in region:
+        region += (...,)  # so that one item is a view too
+    try:
+        selected: NDArray[Any] = np.asarray(array)[region] if region else array
+    except IndexError as error:
+        raise IndexError(f"{_COPY}: {name}_region does not fit {array.shape}: {error}") from None
     if name == "src" and type(array) is not np.ndarray:
         _array_checks.check(_COPY, array[region] if region else array)
-    return np.asarray(array)[region] if region else array
+    return selected
 
 
 def copy(
@@ -54,7 +69,7 @@ def copy(
         given = dst, src
         dst, src = (_exchange.copy_operand(_COPY, side, stream) for side in given)
         imported = [new for new, old in zip((dst, src), given, strict=True) if new is not old]
-    to, source = _slices("dst_region", dst_region), _slices("src_region", src_region)
+    to, source = _parts("dst_region", dst_region), _parts("src_region", src_region)
     if isinstance(dst, Buffer) and isinstance(src, Buffer):
         _core.copy_region(stream, dst, to, src, source, timeout)
     elif isinstance(dst, Buffer):
@@ -80,6 +95,7 @@ def to_device(
     array: ArrayLike,
     dtype: DTypeLike | None = None,
     *,
+    device: DeviceLike = None,
     stream: Stream | None = None,
     timeout: float | None = None,
 ) -> Buffer:
@@ -88,6 +104,8 @@ def to_device(
     Any layout and byte order will do. It returns once the array may be changed, and work on
     other streams waits for the upload by itself.
     """
+    if device is not None:
+        stream = _core.stream_on("to_device", stream, device)
     wanted = None if dtype is None else item_type(dtype)
     if type(array) is np.ndarray:
         source: NDArray[Any] = array

@@ -160,9 +160,16 @@ class MemoryManager(_core.MemoryManager):
 
 
 def _like(
-    op: str, model: object, dtype: DTypeLike | None, kind: MemoryKind | None, stream: Stream | None
+    op: str,
+    model: object,
+    dtype: DTypeLike | None,
+    kind: MemoryKind | None,
+    device: DeviceLike,
+    stream: Stream | None,
 ) -> dict[str, Any]:
     """Returns the arguments of `empty` for a buffer like `model`."""
+    if device is not None:
+        stream = _core.stream_on(op, stream, device)
     if isinstance(model, Buffer):
         kind = model.kind if kind is None else kind
         stream = _core.current_stream(model.device) if stream is None else stream
@@ -178,11 +185,12 @@ def empty_like(
     dtype: DTypeLike | None = None,
     *,
     kind: MemoryKind | None = None,
+    device: DeviceLike = None,
     stream: Stream | None = None,
     timeout: float | None = None,
 ) -> Buffer:
     """Like `empty`, with the shape and dtype of `model`, and a Buffer's kind and device."""
-    return empty(**_like("empty_like", model, dtype, kind, stream), timeout=timeout)
+    return empty(**_like("empty_like", model, dtype, kind, device, stream), timeout=timeout)
 
 
 def zeros_like(
@@ -190,11 +198,12 @@ def zeros_like(
     dtype: DTypeLike | None = None,
     *,
     kind: MemoryKind | None = None,
+    device: DeviceLike = None,
     stream: Stream | None = None,
     timeout: float | None = None,
 ) -> Buffer:
     """Like `zeros`, with the shape and dtype of `model`, and a Buffer's kind and device."""
-    return zeros(**_like("zeros_like", model, dtype, kind, stream), timeout=timeout)
+    return zeros(**_like("zeros_like", model, dtype, kind, device, stream), timeout=timeout)
 
 
 def tune_transfers(

@@ -303,3 +303,21 @@ def test_copies_that_do_not_match_change_nothing(stream):
             with pytest.raises(error):
                 stream.copy(target, source)
     assert not target.numpy().any()
+
+
+@pytest.mark.parametrize("name", ["empty", "zeros", "to_device", "empty_like", "zeros_like"])
+def test_device_stands_for_that_devices_current_stream(stream, other_device, name):
+    first = 3 if name in ("empty", "zeros") else xr.zeros(3) if "like" in name else [1, 2, 3]
+    make = getattr(xr, name)
+    assert make(first, device="cpu:1").device is other_device
+    with other_device:
+        assert make(first, device=stream.device).device is stream.device
+        assert make(first, device=stream.device, stream=stream).device is stream.device
+    with pytest.raises(ValueError, match=f"{name}: the stream is on .* but device is cpu:1"):
+        make(first, device=other_device, stream=stream)
+
+
+def test_zeros_on_a_device_joins_its_current_streams_capture(stream, other_device):
+    with stream, xr.GraphCapture(stream) as graph, other_device:
+        xr.zeros(3, device=stream.device)
+    assert [node.kind for node in graph.nodes] == ["fill"]

@@ -77,6 +77,34 @@ def test_regions_read_as_numpy_reads_them(stream, put, region):
     np.testing.assert_array_equal(got, data[region])
 
 
+@pytest.mark.parametrize(("dst_place", "src_place"), PAIRS)
+def test_integers_and_an_ellipsis_select_as_in_numpy(stream, put, dst_place, src_place):
+    source = counting(3, 4, 5)
+    for dst_region, src_region in [
+        (S[1], S[-1, :, :4]),
+        (S[..., 0, 1], S[0, 1:3, np.int64(2)]),
+        (S[1, 2, 3], S[2, ..., 3, -1]),
+        (S[0, :3], S[..., 2]),
+        (..., S[:2, ..., 1:]),
+    ]:
+        expected = -counting(2, 4, 4)
+        dst, src = put(dst_place, expected), put(src_place, source)
+        stream.copy(dst, src, dst_region=dst_region, src_region=src_region)
+        expected[dst_region] = source[src_region]
+        np.testing.assert_array_equal(read(dst), expected, f"{src_region} to {dst_region}")
+
+
+@pytest.mark.parametrize("place", ["array", "device"])
+@pytest.mark.parametrize(
+    ("region", "error"),
+    [(2, IndexError), (S[..., ...], IndexError), (True, TypeError), (S[0, None], TypeError)],
+    ids=str,
+)
+def test_a_bad_index_in_a_region_is_refused(stream, put, place, region, error):
+    with pytest.raises(error, match="copy"):
+        stream.copy(xr.empty(2, "int32"), put(place, counting(2, 2)), src_region=region)
+
+
 def test_a_region_of_many_chunks(stream, put):
     expected, inside = np.zeros((1500, 2003), "int32"), S[1:-1, 2:-2]
     data, grid = counting(1498, 1999), put("device", expected)

@@ -1,6 +1,7 @@
 package dtype
 
 import (
+	"math"
 	"slices"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
@@ -8,6 +9,15 @@ import (
 
 // Range selects the indices Start, Start+Step, ... below Stop of one axis.
 type Range struct{ Start, Stop, Step int }
+
+// dropsAxis is the Step of a Range that is one index, and leaves no axis in the result.
+const dropsAxis = math.MinInt
+
+// At returns that Range.
+func At(index int) Range { return Range{Start: index, Stop: index + 1, Step: dropsAxis} }
+
+// IsIndex reports whether At made r.
+func IsIndex(r Range) bool { return r == At(r.Start) }
 
 // An IndexPart is one part of a basic index of NumPy's.
 type IndexPart struct{ Kind, Start, Stop, Step int }
@@ -45,8 +55,7 @@ func Resolve(shape []int, parts []IndexPart) (ranges []Range, result []int, err 
 			if i < -extent || i >= extent {
 				return nil, nil, fault.New(fault.Index, "%d is outside axis %d, of size %d", i, axis, extent)
 			}
-			i = (i + extent) % extent
-			ranges = append(ranges, Range{Start: i, Stop: i + 1, Step: 1})
+			ranges = append(ranges, At((i+extent)%extent))
 		case IndexSlice:
 			selected, length := part.ascending(shape[axis])
 			ranges, result = append(ranges, selected), append(result, length)

@@ -126,9 +126,19 @@ func fitsStruct(p *signature.Param, item dtype.Type) bool {
 // PackValue writes an argument that is passed by value to the start of dst.
 func PackValue(dst []byte, p *signature.Param, arg Arg) error {
 	switch {
+	case p.Scalar == signature.Struct && p.Lanes == 2 && arg.kind == vectorArg:
+		parts := signature.Param{Scalar: signature.Float32, Lanes: 2, Size: p.Size}
+		if p.Size == dtype.Complex128.Size() {
+			parts.Scalar = signature.Float64
+		}
+		return PackValue(dst, &parts, arg)
 	case p.Scalar == signature.Struct:
 		if arg.kind != structArg {
-			return errMismatch(fault.Spell("a []byte of ", "a structured scalar of ")+strconv.Itoa(p.Size)+" bytes", arg)
+			wanted := fault.Spell("a struct, an array or a []byte", "a structured scalar, a ctypes.Structure or bytes")
+			if p.Lanes == 2 {
+				wanted = "a complex number, or " + wanted
+			}
+			return errMismatch(wanted+" of "+strconv.Itoa(p.Size)+" bytes", arg)
 		}
 		if len(arg.bytes()) != p.Size {
 			return fault.New(fault.Type, "the struct has %d bytes, but the value has %d; match its fields and padding", p.Size, len(arg.bytes()))

@@ -2,6 +2,7 @@ package memory
 
 import (
 	"context"
+	"slices"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
@@ -32,6 +33,9 @@ func (b *Buffer) Region(ranges []dtype.Range) (Region, error) {
 	}
 	r := Region{Buffer: b, Strided: dtype.Contiguous(b.Shape(), b.dtype.Size()), Start: b.offset, Extent: b.dtype.Size()}
 	for axis, selected := range ranges {
+		if dtype.IsIndex(selected) {
+			selected.Step = 1
+		}
 		if selected.Step < 1 {
 			return Region{}, fault.New(fault.Value, "axis %d has step %d; a buffer takes only positive steps", axis, selected.Step)
 		}
@@ -45,6 +49,11 @@ func (b *Buffer) Region(ranges []dtype.Range) (Region, error) {
 		}
 		if r.Shape[axis] > 1 {
 			r.Strides[axis] *= selected.Step
+		}
+	}
+	for axis, selected := range slices.Backward(ranges) {
+		if dtype.IsIndex(selected) {
+			r.Shape, r.Strides = slices.Delete(r.Shape, axis, axis+1), slices.Delete(r.Strides, axis, axis+1)
 		}
 	}
 	for axis, length := range r.Shape {

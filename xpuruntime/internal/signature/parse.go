@@ -147,6 +147,9 @@ func (t *tokens) parameter() (Param, error) {
 	case stars > 1:
 		p = element(Address, 1)
 	}
+	if p.Scalar == Struct {
+		p.Lanes = 1
+	}
 	p.Pointer, p.Const = true, isConst[stars-1]
 	return p, nil
 }
@@ -171,11 +174,15 @@ func (t *tokens) baseType(isConst *bool) (Param, error) {
 		return Param{}, errors.New("has no type")
 	}
 	name := t.next()
-	for _, prefix := range []string{"::", "cuda::", "std::"} {
+	for _, prefix := range []string{"::", "cuda::", "std::", "thrust::"} {
 		name = strings.TrimPrefix(name, prefix)
 	}
 	if p, known := namedTypes[name]; known {
 		return p, nil
+	}
+	if name == "complex" && len(*t) > 2 && ((*t)[1] == "float" || (*t)[1] == "double") {
+		size := 2 * namedTypes[(*t)[1]].Size
+		unknown = Param{Scalar: Struct, Lanes: 2, Size: size, Align: size}
 	}
 	for depth := 0; len(*t) > 0 && (depth > 0 || t.peek() == "<"); {
 		switch t.next() {

@@ -27,7 +27,7 @@ const (
 // Param is one parameter of a kernel.
 type Param struct {
 	Scalar   Scalar
-	Lanes    int  // 1, or 2 to 4 for a vector such as float4 or __half2
+	Lanes    int  // 1, or 2 to 4 for a vector such as float4 or __half2; 2 for a Struct that is a complex number
 	Pointer  bool // the parameter points to Scalar
 	Const    bool // what it points to is const
 	Volatile bool // what it points to is volatile

@@ -91,6 +91,7 @@ var namedTypes = func() map[string]Param {
 	} {
 		types[name], types[name+"2"] = element(scalar, 1), element(scalar, 2)
 	}
+	types["cuComplex"], types["cuFloatComplex"], types["cuDoubleComplex"] = element(Float32, 2), element(Float32, 2), element(Float64, 2)
 	for stem, scalar := range map[string]Scalar{
 		"char": Int8, "uchar": Uint8, "short": Int16, "ushort": Uint16, "int": Int32, "uint": Uint32,
 		"long": Int64, "ulong": Uint64, "longlong": Int64, "ulonglong": Uint64, "float": Float32, "double": Float64,
