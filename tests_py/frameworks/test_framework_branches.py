@@ -180,3 +180,16 @@ def test_training_with_branches_gives_eagers_weights(torch, whole, parallel):
 
     explained = compare(torch, program, 37, parallel=parallel).explain()
     assert ("has branches" if parallel else "a gain of") in explained, explained
+
+
+def test_a_graph_notices_that_its_workspace_may_be_gone(torch):
+    x = torch.randn(64, 64, device="cuda")
+    for _ in range(2):  # the second has the first one's streams
+        product = xr.graphed(lambda x: x @ x)
+        assert_same(torch, [product(x) for _ in range(2)], [x @ x] * 2)
+        product.reset()
+    product(x)
+    torch._C._cuda_clearCublasWorkspaces()
+    torch.cuda.empty_cache()
+    assert_same(torch, [product(x) for _ in range(3)], [x @ x] * 3)
+    assert "workspaces were cleared" in product.explain()

@@ -67,7 +67,7 @@ class Attempt:
     def _observe(self, fn: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         handed = Handed(args, kwargs)
         run = functools.partial(self.observer.run, capturing=False)
-        result = (run if self.autograd is None else self.autograd.probed(run))(fn, args, kwargs)
+        result = (run if self.autograd is None else self.autograd.observing(run))(fn, args, kwargs)
         self._arguments_changed = handed.changed()
         return result
 

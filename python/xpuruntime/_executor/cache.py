@@ -264,7 +264,9 @@ class Cache:
         if (usage := self._usages.get(family)) and (cause := usage.objection(call.asked)):
             if usage.cause is not None:
                 raise self._refuse(located(cause))
-            raise _Direct(cause, usage.probing(plain.just_call, call))
+            from xpuruntime._executor.training.roots import observing
+
+            raise _Direct(cause, observing(plain.just_call, call, lambda: usage))
         if self.table.is_full():
             raise self._refuse(_TOO_MANY, warn=False)
         budget = self._budgets.get(family) or _remember(self._budgets, family, Budget())

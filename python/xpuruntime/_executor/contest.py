@@ -41,7 +41,7 @@ class Contest:
     def begin(self, call: Call, capture: Capturer) -> None:
         serial = self._serial
         # Training is short of memory, and takes as much again for a copy of the gradients.
-        share = 2 if serial.training is None else 8
+        share = 8 if serial.training and serial.training.has_gradients else 2
         allowance = max((serial.space.held + serial.state_bytes) // share, _LEAST_ALLOWANCE)
         for outline in serial.outlines:
             outline.allowance = allowance

@@ -288,7 +288,7 @@ class Trial:
 def _why_incomparable(recording: Recording) -> str | None:
     if recording.keepalive is not None and recording.keepalive.with_new_seed is not None:
         return "it draws random numbers, and more of them for a longer batch"
-    if recording.training is not None:
+    if recording.training is not None and recording.training.has_gradients:
         return "a trial cannot tell what padding does to gradients"
     return None
 

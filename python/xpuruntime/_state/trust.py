@@ -52,6 +52,7 @@ _OUTSIDE_NAMES = {
     "builtins": ("input",),
     "datetime": ("now", "utcnow", "today"),
     "_thread": ("start_new_thread", "start_joinable_thread"),
+    "torch": ("manual_seed", "manual_seed_all", "seed_all", "set_offset", "set_rng_state"),
     "numpy": (
         *("load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "open_memmap"),
         *("save", "savetxt", "savez", "savez_compressed", "tofile"),

@@ -7,6 +7,7 @@ graph of its own, behind one node of autograd's, and the forward graph's memory 
 Each part imports only from those above it.
 
 usage      how the program differentiates a function's results, which plain calls show
+roots      the results through which a backward pass can enter a call
 tensors    finds a call's tensors for those of the capture, and copies gradients out
 effects    what a replay must repeat of `grad` and of tensors' versions
 backward   the graphs of the backward passes

@@ -14,11 +14,12 @@ from xpuruntime._executor.results import Results
 from xpuruntime._executor.training.effects import Effects, guard_gradients
 from xpuruntime._executor.training.node import Plan
 from xpuruntime._executor.training.planner import NeedsBackward, Planner
+from xpuruntime._executor.training.roots import observing, roots_of
 from xpuruntime._executor.training.tensors import Known, cannot, touched_by
-from xpuruntime._executor.training.usage import AWAITED, Usage, differentiable, probed
+from xpuruntime._executor.training.usage import AWAITED, Usage
 from xpuruntime._frameworks.library import Span
 from xpuruntime._frameworks.torch import settings
-from xpuruntime._frameworks.torch.history import next_node_number
+from xpuruntime._frameworks.torch.history import first_node_number, next_node_number
 from xpuruntime._frameworks.torch.library import LIBRARY, gradient_of
 from xpuruntime._state.causes import Cause
 from xpuruntime._state.nodes import Node
@@ -33,6 +34,7 @@ class Training:
     effects: Effects
     plan: Plan | None
     constants: list[Any]
+    has_gradients: bool = True  # else it only counts writes
 
     def is_outdated(self) -> bool:
         return self.plan is not None and self.plan.is_outdated()
@@ -62,20 +64,20 @@ class Autograd:
         self.gradients: list[Span] = []
         self.has_history = False  # a result has, so a backward pass may follow
         self.trains = False  # the run has made nodes
-        self._copies: dict[int, int] = {}  # the version of each argument's copy
+        self._copies: dict[int, tuple[Any, int]] = {}
 
     def _usage(self) -> Usage:
         self.has_history = True
         return self._usages.setdefault(self._call.family(), Usage())
 
-    def probed(self, run: Runner) -> Runner:
+    def observing(self, run: Runner) -> Runner:
         def counting(*call: Any) -> Any:
-            first = next_node_number()
+            first = first_node_number()
             result = run(*call)
             self.trains = next_node_number() > first
             return result
 
-        return probed(counting, self._call, self._usage)
+        return observing(counting, self._call, self._usage)
 
     def awaited(self, error: BaseException | None = None) -> Cause | None:
         """Says whether a capture must wait for a backward pass, after a run or after an error."""
@@ -110,7 +112,7 @@ class Autograd:
         for array in self._call.arrays:
             if array.library is LIBRARY and not array.in_place:
                 copy = leaves[array.leaf].requires_grad_(array.value.requires_grad)
-                self._copies[id(copy)] = LIBRARY.as_found(copy)[1]
+                self._copies[id(copy)] = array.value, LIBRARY.as_found(copy)[1]
 
     def study(
         self,
@@ -129,16 +131,19 @@ class Autograd:
                 observer.follow("backward")  # and so the hooks that it has called
             self._check(passes, known, results)
             planner = None
-            if tensors := differentiable(result, given, passes.first, passes.spent):
+            if tensors := roots_of(result, given, passes.first, passes.spent):
                 planner = Planner(tensors, passes.first, known, self._usage())
                 planner.capture_passes(another, guess=self._call.asked)
                 known.update()
             spans = [output.span for output in results.outputs]
-            effects = Effects(known, spans, keepalive, learns=passes.ran or planner is not None)
+            effects = Effects(known, spans, keepalive)
             touched = touched_by(capture.graph, spans)
-            self.gradients = guard_gradients(observer, known, passes.accumulated, touched)
+            self.gradients = guard_gradients(observer, known, passes, touched)
             if planner is None:
-                return Training(effects, None, known.constants) if effects or passes.ran else None
+                learns = passes.ran or effects.sets_gradients
+                return (
+                    Training(effects, None, known.constants, learns) if effects or learns else None
+                )
             if effects.sets_gradients or passes.accumulated:
                 raise cannot("both sets gradients and returns a tensor that needs a backward pass")
             return Training(effects, planner.plan(capture, results, observer), known.constants)
@@ -158,5 +163,8 @@ class Autograd:
             if output.library is LIBRARY and array.requires_grad and not output.is_given:
                 if output.given is not None and array.grad_fn is not None:
                     raise cannot("returns a view of a tensor that needs a gradient")
-                if array.retains_grad or (array.is_leaf and not array._is_view()):
-                    raise cannot("returns a tensor whose own `grad` is to be filled")
+                looked_at = array.retains_grad or array._backward_hooks
+                if looked_at or (array.is_leaf and not array._is_view()):
+                    raise cannot(
+                        "returns a tensor that has a hook, or whose `grad` is to be filled"
+                    )

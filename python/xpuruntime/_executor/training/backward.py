@@ -37,8 +37,7 @@ class Backward:
             with capture.graphed.passes.ending_pass():
                 history.send(pairs, sources, found.__setitem__, [*sources.values()], keep)
 
-        with torch.autocast("cuda", enabled=False):
-            capture.run(differentiate, (), {}, may_be_empty=True)
+        capture.run(differentiate, (), {}, may_be_empty=True)
         self.graph = capture.graph
         capture.graphed.passes.forget(undo=True)
         keepalive = self.graph._keepalive

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from xpuruntime._executor.call import overlapping
@@ -11,6 +11,7 @@ from xpuruntime._executor.training.tensors import Gradients, Known, span_of
 from xpuruntime._frameworks.keepalive import KeepAlive
 from xpuruntime._frameworks.library import Span, Spans
 from xpuruntime._frameworks.torch import is_before, torch
+from xpuruntime._frameworks.torch.engine import CapturedPasses
 from xpuruntime._frameworks.torch.library import (
     gradient_of,
     has_gradient,
@@ -21,22 +22,19 @@ from xpuruntime._state.nodes import Probe
 from xpuruntime._state.observer import Observer
 from xpuruntime.errors import CaptureError
 
-_GRAD = operator.attrgetter("grad")
+_GRAD, _IS_LEAF = map(operator.attrgetter, ("grad", "is_leaf"))
 
 
 class Effects:
-    """`results` is the memory of those. `learns` says that the function takes part in training."""
+    """`results` is the memory of those."""
 
-    def __init__(
-        self, known: Known, results: list[Span], keepalive: KeepAlive | None, learns: bool
-    ) -> None:
+    def __init__(self, known: Known, results: list[Span], keepalive: KeepAlive | None) -> None:
         changed = [t for t in known.all.values() if gradient_of(t) is not known.gradient(t)]
         filled = [each for each in changed if each.grad is not None]
         self._cleared = known.places(each for each in changed if known.gradient(each) is not None)
         self._filled = known.places(filled)
         self._gradients = Gradients([each.grad for each in filled], keepalive)
-        written = (each for each in known.written() if not known.is_copy(each))
-        self._written = known.places(each for each in written if learns or each.requires_grad)
+        self._written = known.places(each for each in known.written() if not known.is_copy(each))
         if not filled:
             return
         earlier = [*known.all.values(), *map(known.gradient, known.all.values())]
@@ -71,7 +69,7 @@ def _count_writes(tensors: list[Any]) -> None:
 
 
 def guard_gradients(
-    observer: Observer, known: Known, accumulated: Collection[Any], touched: Spans
+    observer: Observer, known: Known, passes: CapturedPasses, touched: Spans
 ) -> list[Span]:
     """Makes the graph depend on each `grad` that the function may have met, and returns the memory
     of those that it may use. One that it only drops may lie anywhere, as a step's last does."""
@@ -79,7 +77,10 @@ def guard_gradients(
     for tensor in known.all.values():
         node, found = observer.lasting(tensor), known.gradient(tensor)
         replaced = gradient_of(tensor) is not found
-        if node is None or not tensor.is_leaf or not (named or replaced or tensor in accumulated):
+        met = named or replaced or tensor in passes.accumulated
+        if node is not None and passes.ran and tensor.requires_grad:
+            node.probes += (Probe("is_leaf", _IS_LEAF, tensor.is_leaf),)
+        if node is None or not tensor.is_leaf or not met:
             continue
         if found is None:
             node.probes += (Probe("grad", _GRAD, None),)

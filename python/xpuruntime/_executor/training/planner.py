@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from xpuruntime._executor.capture import Capture
-from xpuruntime._executor.results import Results
+from xpuruntime._executor.results import Output, Results
 from xpuruntime._executor.training.backward import Backward
 from xpuruntime._executor.training.node import Plan
+from xpuruntime._executor.training.roots import dependants
 from xpuruntime._executor.training.tensors import Known, cannot, span_of, touched_by
-from xpuruntime._executor.training.usage import Pattern, Usage, dependants
+from xpuruntime._executor.training.usage import Pattern, Usage
 from xpuruntime._frameworks.library import Library, Spans, spans_of
+from xpuruntime._frameworks.torch import torch
 from xpuruntime._frameworks.torch.history import Edge, History, edge_of, leaf_of
+from xpuruntime._numpy import np
 from xpuruntime._state.observer import Observer
 
 
@@ -37,6 +40,10 @@ class Planner:
                 self._sources[edge] = tensor
         if not self._sources:
             raise cannot("returns a tensor that needs a gradient only for one that it has made")
+        every = (1 << len(tensors)) - 1
+        self._optional = [t for e, t in self._sources.items() if self._history.edges[e] != every]
+        if any(map(known.has_history, self._optional)):  # which the node would have run regardless
+            raise cannot("has a result that does not depend on an argument with a history")
         if any(map(known.is_copy, known.written())):
             raise cannot("writes to an argument, and returns a tensor that needs a backward pass")
 
@@ -53,16 +60,16 @@ class Planner:
             orders = pattern.orders or [None] * len(pattern.used)
             roots = [(tensors[i], order) for i, order in zip(pattern.used, orders, strict=True)]
             keep = len(self._passes) + 1 < len(patterns)
-            self._passes[pattern] = Backward(
-                new_capture(), self._history, roots, self._sources, keep
-            )
+            with torch.autocast("cuda", pattern.autocast, pattern.autocast is not None):
+                capture = new_capture()
+                self._passes[pattern] = Backward(capture, self._history, roots, self._sources, keep)
 
     def plan(self, capture: Capture, results: Results, observer: Observer) -> Plan:
         known, history, keepalive = self._known, self._history, capture.graph._keepalive
         pairs = zip(results.arrays, results.outputs, strict=True)
         registers = {id(array): output.register for array, output in pairs}
-        every, written = (1 << len(self._tensors)) - 1, known.written()
-        versioned = {key: each for key, each in known.all.items() if not each.is_inference()}
+        written = known.written(keepalive.changed if keepalive else ())
+        versioned = {key: each for key, each in known.all.items() if known.has_version(each)}
         in_place = [each for each in versioned.values() if not known.is_copy(each)]
         graphs = [each.graph for each in self._passes.values()]
         seen = all(each._keepalive is None or each._keepalive.transparent for each in graphs)
@@ -75,9 +82,13 @@ class Planner:
             self._passes,
             [registers[id(each)] for each in self._tensors],
             dependants(history),
-            separable=self._is_separable(),
+            relatives=self._relatives(),
+            sample=min(range(len(self._tensors)), key=lambda i: self._tensors[i].numel()),
+            views=self._views(
+                results, bool(capture.call.bucket) and capture.call.options.expects_padding
+            ),
             sources=known.places(self._sources.values()),
-            optional=known.places(t for e, t in self._sources.items() if history.edges[e] != every),
+            optional=known.places(self._optional),
             saved=known.places(t for t in in_place if any(_is_in(t, each) for each in touched)),
             read=known.places(map(versioned.get, versioned.keys() - set(map(id, written)))),
             overwritten=known.places(each for each in written if _is_in(each, read)),
@@ -85,10 +96,37 @@ class Planner:
             draws=keepalive is not None and keepalive.with_new_seed is not None,
         )
 
-    def _is_separable(self) -> bool:
-        shared = set(self._history.nodes.values())
-        pairs = itertools.combinations(range(len(self._tensors)), 2)
-        return any(not any(bits >> a & bits >> b & 1 for bits in shared) for a, b in pairs)
+    def _relatives(self) -> list[int]:
+        relatives = [1 << index for index in range(len(self._tensors))]
+        for bits in set(self._history.nodes.values()):
+            relatives = [own | bits if bits >> i & 1 else own for i, own in enumerate(relatives)]
+        return relatives
+
+    def _views(self, results: Results, padded: bool) -> list[tuple[int, int]]:
+        """Pairs the results that view a root with that root. No other may share a root's items:
+        autograd would not hear of a write through it."""
+        roots = {id(each): each for each in self._tensors}
+        outputs = {id(a): (a, out) for a, out in zip(results.arrays, results.outputs, strict=True)}
+        views = []
+        for key, (array, output) in outputs.items():
+            base = getattr(array, "_base", None)
+            if id(base) in roots and array.grad_fn and array.dtype == base.dtype and not padded:  # type: ignore[union-attr]
+                views.append((output.register, outputs[id(base)][1].register))
+            elif any(other != key and _share_items(output, outputs[other][1]) for other in roots):
+                raise cannot("returns tensors that overlap, of which one needs a gradient")
+        return views
+
+
+def _share_items(one: Output, other: Output) -> bool:
+    if not Spans([one.span]).overlap(other.span):
+        return False
+    arrays = []
+    for output in (one, other):
+        layout = output.layout
+        described = {"shape": layout.shape, "strides": layout.strides, "version": 3}
+        described |= {"typestr": f"|V{layout.itemsize}", "data": (output.address, True)}
+        arrays.append(np.asarray(SimpleNamespace(__array_interface__=described)))  # never read
+    return bool(np.shares_memory(arrays[0], arrays[1]))
 
 
 def _is_in(tensor: Any, spans: Spans | None) -> bool:

@@ -8,17 +8,19 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Generator, Sequence
-from typing import Any
+from collections.abc import Generator, Sequence
+from typing import Any, NamedTuple
 
 from xpuruntime import _interrupts
 from xpuruntime._executor import plain
 from xpuruntime._executor.call import Call
+from xpuruntime._executor.inputs import EVERY_BYTE
+from xpuruntime._executor.training.roots import roots_of
 from xpuruntime._executor.training.tensors import is_tensor
-from xpuruntime._executor.training.usage import differentiable
 from xpuruntime._frameworks.library import Library
 from xpuruntime._frameworks.torch import torch
-from xpuruntime._frameworks.torch.history import Edge, History, edge_of, leaf_of, next_node_number
+from xpuruntime._frameworks.torch.history import Edge, History, edge_of, first_node_number, leaf_of
+from xpuruntime._frameworks.torch.settings import precision
 from xpuruntime._state.guards import Guards
 from xpuruntime._state.nodes import spell
 from xpuruntime.errors import CaptureError
@@ -30,41 +32,18 @@ def generator_of(call: Call) -> Any:
 
 @dataclasses.dataclass
 class Settings:
-    """Those of a call's settings that are others in a backward pass."""
+    """Those of a call's settings that may be others in a backward pass."""
 
     autocast: bool = dataclasses.field(default_factory=torch.is_autocast_enabled)
     dtype: Any = dataclasses.field(default_factory=lambda: torch.get_autocast_dtype("cuda"))
     grad_enabled: bool = dataclasses.field(default_factory=torch.is_grad_enabled)
+    precision: list[Any] = dataclasses.field(default_factory=precision)
 
     @_interrupts.contextmanager
     def restored(self) -> Generator[None]:
         autocast = torch.autocast("cuda", self.dtype, self.autocast)
         with torch.set_grad_enabled(self.grad_enabled), autocast:
             torch.clear_autocast_cache()  # whose casts are older than the function's own nodes
-            yield
-
-
-@dataclasses.dataclass
-class Earlier:
-    """A call, and what its replay changed: the generator's state, and tensors with their values."""
-
-    call: Call
-    seed: Any
-    values: list[tuple[Any, Any]]
-
-    @_interrupts.contextmanager
-    def restored(self, written: Sequence[tuple[Library, Any]]) -> Generator[None]:
-        with contextlib.ExitStack() as stack:
-            with torch.no_grad():
-                for library, array in written:
-                    saved = library.clone(array)
-                    stack.callback(library.write_back, array, saved, range(1 << 62), False)
-                for tensor, value in self.values:
-                    tensor.data.copy_(value)
-            if self.seed is not None:
-                generator = generator_of(self.call)
-                stack.callback(generator.set_state, generator.get_state())
-                generator.set_state(self.seed)
             yield
 
 
@@ -75,32 +54,72 @@ def cannot_recompute(why: str) -> CaptureError:
     )
 
 
-def recompute(
-    earlier: Earlier,
-    settings: Settings,
-    guards: Guards,
-    written: Sequence[tuple[Library, Any]],
-    sources: Sequence[Any],
-    gradients: Sequence[Any],
-    prepare: Callable[[list[Any]], None],
-) -> list[Any]:
-    """Returns the gradient of each source. `prepare` is shown the new results first."""
-    call, create_graph = earlier.call, torch.is_grad_enabled()
-    call.args, call.kwargs, _ = call.arguments(call.leaves)  # its containers may have changed
-    receivers = {edge_of(each): each for each in sources}
-    older = [edge_of(each) for each in call.leaves if is_tensor(each) and each.requires_grad]
-    found: dict[Edge, Any] = {}
-    with call.stream, earlier.restored(written):
-        with settings.restored():
+class Again(NamedTuple):
+    """A second run's roots, and the number of its first node."""
+
+    call: Call
+    roots: list[Any]
+    first: int
+
+    def gradients_of(self, sources: Sequence[Any], gradients: Sequence[Any]) -> list[Any]:
+        receivers, found = {edge_of(each): each for each in sources}, dict[Edge, Any]()
+        given = (each for each in self.call.leaves if is_tensor(each) and each.requires_grad)
+        history = History(self.roots, self.first, [*receivers, *map(edge_of, given)])
+        if any(edge not in receivers and leaf_of(edge) is None for edge in history.exits):
+            raise cannot_recompute("it now gives other results")
+        pairs = [pair for pair in zip(self.roots, gradients, strict=True) if pair[1] is not None]
+        create_graph = torch.is_grad_enabled()
+        with self.call.stream:
+            history.send(pairs, receivers, found.__setitem__, sources, create_graph, create_graph)
+        return [found.get(edge_of(each)) for each in sources]
+
+
+class Earlier:
+    """A call, and what its replay changed: the generator's state, and tensors with their values."""
+
+    def __init__(self, call: Call, seed: Any, values: list[tuple[Any, Any]]) -> None:
+        self.call, self._seed, self._values = call, seed, values
+
+    def sample(self, index: int, root: Any) -> None:
+        """Keeps a result, by which a second run is seen to be the same. Not every write counts in a
+        tensor's version."""
+        self._sample = index, root.detach(), root._version
+
+    def run_again(
+        self, settings: Settings, guards: Guards, written: Sequence[tuple[Library, Any]], count: int
+    ) -> Again:
+        """`written` are the arrays that it may write, and `count` is that of its roots."""
+        call = self.call
+        call.args, call.kwargs, _ = call.arguments(call.leaves)  # its containers may have changed
+        with call.stream, self._restored(written), settings.restored():
             if guards.check(call.leaves) is None:
                 raise cannot_recompute(f"`{spell(guards.difference().path)}` has changed")
-            first = next_node_number()
-            results = differentiable(plain.run(call), call.leaves, first)
-        history = History(results, first, [*receivers, *older])
-        strays = [edge for edge in history.exits if edge not in receivers and leaf_of(edge) is None]
-        if len(results) != len(gradients) or strays:
+            first = first_node_number()
+            roots = roots_of(plain.run(call), call.leaves, first)
+        index, then, version = self._sample
+        if len(roots) != count or (then._version == version and not _close(roots[index], then)):
             raise cannot_recompute("it now gives other results")
-        prepare(results)
-        roots = [pair for pair in zip(results, gradients, strict=True) if pair[1] is not None]
-        history.send(roots, receivers, found.__setitem__, sources, create_graph, create_graph)
-    return [found.get(edge_of(each)) for each in sources]
+        return Again(call, roots, first)
+
+    @_interrupts.contextmanager
+    def _restored(self, written: Sequence[tuple[Library, Any]]) -> Generator[None]:
+        with contextlib.ExitStack() as stack:
+            with torch.no_grad():
+                for library, array in written:
+                    saved = library.clone(array)
+                    stack.callback(library.write_back, array, saved, EVERY_BYTE, False)
+                for tensor, value in self._values:
+                    tensor.data.copy_(value)
+            if self._seed is not None:
+                generator = generator_of(self.call)
+                stack.callback(generator.set_state, generator.get_state())
+                generator.set_state(self._seed)
+            yield
+
+
+def _close(now: Any, then: Any) -> bool:
+    """Kernels that add with atomics round differently from run to run."""
+    now, then = now.detach().nan_to_num(0, 0, 0), then.nan_to_num(0, 0, 0)
+    rounding = max(1e-4, 4 * torch.finfo(then.dtype).eps)
+    scale = then.abs().max() if then.numel() else 0
+    return bool(now.shape == then.shape and ((now - then).abs() <= rounding * scale).all())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from xpuruntime._frameworks.keepalive import KeepAlive
@@ -37,7 +37,7 @@ class Known:
     """The tensors among a capture's arguments and state.
 
     `given` is what the function was handed, and `wanted` what the guards are to look up after that.
-    `copies` has the first version of each argument's copy.
+    `copies` has, by each argument's copy, the argument and the copy's first version.
     """
 
     def __init__(
@@ -45,7 +45,7 @@ class Known:
         given: list[Any],
         wanted: list[Any],
         observer: Observer,
-        copies: dict[int, int],
+        copies: dict[int, tuple[Any, int]],
         keepalive: KeepAlive | None,
     ) -> None:
         self.all = {id(each): each for each in given if id(each) in copies}
@@ -64,14 +64,30 @@ class Known:
 
     def _found(self, tensor: Any) -> Any:
         node = self._observer.lasting(tensor)
-        return (None, self._copies[id(tensor)]) if node is None else node.found
+        return (None, self._copies[id(tensor)][1]) if node is None else node.found
 
     def gradient(self, tensor: Any) -> Any:
         """Returns the `grad` that the capture found."""
         return self._found(tensor)[0]
 
-    def written(self) -> list[Any]:
-        return [t for t in self.all.values() if LIBRARY.as_found(t)[1] != self._found(t)[1]]
+    def written(self, declared: Collection[Span] = ()) -> list[Any]:
+        """Lists those whose version has changed, or which lie where a write was `declared`."""
+        spans, tensors = Spans(declared), self.all.values()
+        return [
+            t
+            for t in tensors
+            if LIBRARY.as_found(t)[1] != self._found(t)[1]
+            or (declared and spans.overlap(span_of(t)))
+        ]
+
+    def _original(self, tensor: Any) -> Any:
+        return self._copies.get(id(tensor), (tensor,))[0]
+
+    def has_history(self, tensor: Any) -> bool:
+        return self._original(tensor).grad_fn is not None
+
+    def has_version(self, tensor: Any) -> bool:
+        return not self._original(tensor).is_inference()
 
     def has(self, leaf: Any) -> bool:
         """Says whether a leaf is the program's, and raises unless it is else the function's own."""

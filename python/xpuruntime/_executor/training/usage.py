@@ -2,16 +2,10 @@
 
 from __future__ import annotations
 
-import functools
-import weakref
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
-from xpuruntime._executor.call import Call
-from xpuruntime._executor.plain import Runner, map_arrays
-from xpuruntime._frameworks.library import Library
-from xpuruntime._frameworks.torch import engine, settings, torch
-from xpuruntime._frameworks.torch.history import Edge, History, edge_of
+from xpuruntime._frameworks.torch import settings, torch
 from xpuruntime._state.causes import Cause
 
 _MOST_PATTERNS = 4
@@ -20,11 +14,11 @@ AWAITED = Cause(
     "a graph of its backward pass needs to see one first",
     "none is needed, but call it under torch.no_grad() if none will come",
 )
-SECOND_DERIVATIVE = Cause(
+_SECOND_DERIVATIVE = Cause(
     "its results are differentiated with create_graph=True",
     "make that torch.autograd.grad call inside the function, or graph the whole step",
 )
-REPEATED = Cause(
+_REPEATED = Cause(
     "its results go through more than one backward pass",
     "add the losses up and call backward() once, or graph the whole step",
 )
@@ -32,6 +26,12 @@ INSPECTED = Cause(
     "the gradient of a result is looked at, and another result follows from that one",
     "call the function itself for that",
 )
+HOOKED = Cause(
+    "a parameter has a hook, and not every result depends on that parameter",
+    "return only the results that are used, or graph the whole step",
+)
+_SWITCHED = Cause("a setting of PyTorch's differs in its backward pass", "graph the whole step")
+_SPARSE_GRADIENT = Cause("a result gets a sparse gradient", "use dense gradients")
 _VARIED = Cause("ever other results of it are differentiated", "return only those that are")
 
 
@@ -40,6 +40,9 @@ class Order(NamedTuple):
 
     axes: tuple[int, ...]  # from the outermost
     broadcast: tuple[int, ...]
+
+
+_SPARSE = Order((), ())
 
 
 class Pattern(NamedTuple):
@@ -51,6 +54,7 @@ class Pattern(NamedTuple):
     results: int
     used: tuple[int, ...]
     orders: tuple[Order | None, ...] | None
+    autocast: Any = None  # its dtype, if the pass is made under it
 
     def is_among(self, others: Container[Pattern]) -> Pattern | None:
         return next((each for each in (self, self._replace(orders=None)) if each in others), None)
@@ -64,6 +68,8 @@ class Usage:
         self._grad_enabled = torch.is_grad_enabled()
 
     def add(self, pattern: Pattern) -> None:
+        if _SPARSE in (pattern.orders or ()):
+            self.cause = _SPARSE_GRADIENT
         if pattern.is_among(self.patterns):
             return
         if len(self.patterns) >= _MOST_PATTERNS:
@@ -77,119 +83,30 @@ class Usage:
             return None
         return self.cause or (None if self.patterns or self.unused or asked else AWAITED)
 
-    def probing(self, run: Runner, call: Call) -> Runner:
-        return probed(run, call, lambda: self)
-
-
-def probed(run: Runner, call: Call, usage: Callable[[], Usage]) -> Runner:
-    """Returns a runner that tells a Usage what becomes of any results that have a history."""
-
-    def runner(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        passes = engine.Passes()
-        with passes.installed():
-            result = run(fn, args, kwargs)
-        plain = passes.made_nodes() and settings.transform() is None
-        if plain and (tensors := differentiable(result, call.leaves, passes.first, passes.spent)):
-            Probe(tensors, passes.first, usage())
-        return result
-
-    return runner
-
-
-def differentiable(result: Any, given: Sequence[Any], first: int, spent: Any = ()) -> list[Any]:
-    """Lists the tensors of a result through which a backward pass can enter the function."""
-    found: list[Any] = []
-
-    def note(_: Library, array: Any) -> Any:
-        node = getattr(array, "grad_fn", None)
-        if node is not None and node._sequence_nr() >= first:
-            found.append(array)
-        return array
-
-    map_arrays(result, note, lambda _: False, {id(each): each for each in given})
-    if not spent:
-        return found
-    lost = 0
-    for node, bits in History(found, first).nodes.items():
-        lost |= bits if node in spent else 0
-    return [each for index, each in enumerate(found) if not lost >> index & 1]
-
-
-def dependants(history: History) -> list[int]:
-    """Gives for each root the roots that follow from it, as bits."""
-    return [history.edges.get(edge, 0) for edge in history.roots]
-
-
-class Watched:
-    """The results of one call, whose gradients the program may look at."""
-
-    def __init__(self, tensors: Sequence[Any], dependants: list[int], usage: Usage) -> None:
-        self.tensors = list(map(weakref.ref, tensors))
-        self.dependants, self.usage = dependants, usage
-        if any(dependants):
-            engine.listeners.add(self)
-
-    def inspected(self, asked: engine.Pass) -> dict[int, Any]:
-        """Returns those whose gradient a pass will show, and has in part from other results."""
-        inputs = set(map(id, asked.inputs))
-        shown = {
-            index: each
-            for index, bits in enumerate(self.dependants)
-            if bits and (each := self.tensors[index]()) is not None
-            if id(each) in inputs or each.retains_grad or each._backward_hooks
-        }
-        if not shown or not asked.has_only_tensors():
-            return shown
-        history = History([each for each in asked.tensors if each.requires_grad], 0)
-        reached = {*history.edges, *history.roots}
-        used = sum(1 << index for index, edge in self.edges(shown) if edge in reached)
-        return {index: each for index, each in shown.items() if self.dependants[index] & used}
-
-    def edges(self, shown: dict[int, Any]) -> list[tuple[int, Edge]]:
-        alive = ((index, reference()) for index, reference in enumerate(self.tensors))
-        return [(index, edge_of(each)) for index, each in alive if each is not None]
-
-    def before_pass(self, asked: engine.Pass) -> None:
-        if self.inspected(asked):
-            self.usage.cause = INSPECTED
-
-
-class Probe(Watched):
-    """Tells a Usage what becomes of a plain call's results. It lives as long as their nodes."""
-
-    def __init__(self, tensors: list[Any], first: int, usage: Usage) -> None:
-        history = History(tensors, first)
-        super().__init__(tensors, dependants(history), usage)
-        self._orders: dict[int, Order | None] = {}
-        self._passes = 0
-        for index, (node, slot) in enumerate(history.roots):
-            node.register_prehook(functools.partial(self._note, index, slot))
-
-    def _note(self, index: int, slot: int, gradients: Sequence[Any]) -> None:
-        if (gradient := gradients[slot]) is None:
-            return
-        if not self._orders:
-            torch.autograd.Variable._execution_engine.queue_callback(self._end_pass)
-        self._orders[index] = order_of(gradient)
+    def note_pass(self, count: int, precision: object) -> bool:
+        """Is told that a call's results are in a pass, and says whether a graph may serve that."""
         if torch.is_grad_enabled():
-            self.usage.cause = SECOND_DERIVATIVE
+            self.cause = _SECOND_DERIVATIVE
+        elif count > 1:
+            self.cause = self.cause or _REPEATED
+        elif settings.precision() != precision:
+            self.cause = _SWITCHED
+        else:
+            return True
+        return False
 
-    def _end_pass(self) -> None:
-        orders, self._orders = self._orders, {}
-        self._passes += 1
-        if self._passes > 1:
-            self.usage.cause = self.usage.cause or REPEATED
-        # A result that leads to another has a gradient whether or not the program used it.
-        reached = sum(1 << index for index in orders)
-        used = tuple(index for index in sorted(orders) if not self.dependants[index] & reached)
-        self.usage.add(Pattern(len(self.tensors), used, tuple(map(orders.get, used))))
 
-    def __del__(self) -> None:
-        self.usage.unused |= not self._passes
+def pattern_now(
+    results: int, used: Sequence[int], orders: Sequence[Order | None] | None
+) -> Pattern:
+    autocast = torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled() else None
+    return Pattern(results, tuple(used), None if orders is None else tuple(orders), autocast)
 
 
 def order_of(gradient: Any) -> Order | None:
-    if gradient.layout is not torch.strided or gradient.is_contiguous():
+    if gradient.layout is not torch.strided:
+        return _SPARSE
+    if gradient.is_contiguous():
         return None
     axes, strides = range(gradient.ndim), gradient.stride()
     broadcast = tuple(axis for axis in axes if not strides[axis] and gradient.shape[axis] > 1)

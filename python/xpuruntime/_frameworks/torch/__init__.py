@@ -10,7 +10,7 @@ history       the part of autograd's graph that a function has made
 engine        sees the backward passes of a traced run and of a capture
 side_stream   a stream for branches, and what it costs in memory
 private_pool  the memory and the streams that it sets aside for graphs
-survey        how short a capture's longest chain could be
+outliner      how short a capture's longest chain could be
 branches      spreads a capture's operations over streams
 dispatch      sees each operation of a capture
 capture       its side of one capture: the random numbers and what to keep

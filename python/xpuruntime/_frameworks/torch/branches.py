@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 
 from xpuruntime._frameworks.outline import Outline
 from xpuruntime._frameworks.torch import torch
-from xpuruntime._frameworks.torch.side_stream import SideStream
-from xpuruntime._frameworks.torch.survey import Access, Survey
+from xpuruntime._frameworks.torch.operations import Operation
+from xpuruntime._frameworks.torch.outliner import Access, Outliner
+from xpuruntime._frameworks.torch.side_stream import LARGE, SideStream
 from xpuruntime.errors import CaptureError
 
 _MOST_STREAMS = 12
@@ -55,7 +56,7 @@ class _Branch:
     held: dict[int, Any] = dataclasses.field(default_factory=dict)
 
 
-class Branches(Survey):
+class Branches(Outliner):
     """`plan` is the outline of the same work. `inside` has the capture's own storages, and `homes`
     the branch that allocated each, if that is not the first."""
 
@@ -72,6 +73,7 @@ class Branches(Survey):
         self._uses: dict[int, _Uses] = {}
         self._fork: Any = None  # an event, unless all work is joined
         self._held_bytes = 0
+        self._hungry: set[Operation] = set()
 
     def before(self, access: Access | None, size: int) -> None:
         if size > self.outline.size and self._fork is not None:
@@ -114,6 +116,8 @@ class Branches(Survey):
         for storage in access.made(result):
             self._uses[storage._cdata], self._homes[storage] = _Uses(step), index
             branch.side.count(storage)
+        if index:
+            self._note_growth(access, branch.side)
         # A tensor that was resized has new memory from this branch, and its old is free at once.
         pairs = zip(access.written.values(), self._addresses, strict=True)
         moved = [storage for storage, address in pairs if storage.data_ptr() != address]
@@ -170,17 +174,24 @@ class Branches(Survey):
                 may_delay = last is not None and not last.precedes(clock)
                 continued = max((step.depth + 1 for step in after if step is last), default=0)
                 ranks.append((start, cost, may_delay, -continued, index))
-        self._branches[index := min(ranks)[-1]].side.provide(*need)
+        side = self._branches[index := min(ranks)[-1]].side
+        if index:
+            self._spent, self._reserved = side.spent, side.reserved()
+        side.provide(*need)
         return index
 
     def _guess_size(self, access: Access) -> int:
         """Guesses the largest allocation that an operation will make."""
+        result = sum(self._plan.sizes[self._count : self._count + 1])
         if access.facts.convolves:  # cuDNN may copy the operands into another layout
-            return sum(each.nbytes() for each in access.taken.values())
-        if access.facts.targets:
-            return 0
-        own = [each for key, each in access.taken.items() if key in self._inside]
-        return int(max((each.nbytes() for each in own or access.taken.values()), default=0))
+            return result + sum(int(each.nbytes()) for each in access.taken.values())
+        return max(result, LARGE * (access.facts in self._hungry))
+
+    def _note_growth(self, access: Access, side: SideStream) -> None:
+        """Learns which operations allocate much for themselves."""
+        if side.reserved() - self._reserved > side.spent - self._spent + 4 * LARGE:
+            self._hungry.add(access.facts)
+            side.provide(LARGE, False)
 
     def join(self) -> None:
         for branch in self._branches[1:]:

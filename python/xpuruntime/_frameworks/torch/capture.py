@@ -28,10 +28,10 @@ from xpuruntime._frameworks.torch import is_supported, optimizers, patches, torc
 from xpuruntime._frameworks.torch.branches import Branches
 from xpuruntime._frameworks.torch.dispatch import Recorder
 from xpuruntime._frameworks.torch.operations import span_of, storages_of
+from xpuruntime._frameworks.torch.outliner import Outliner
 from xpuruntime._frameworks.torch.private_pool import PrivatePool, can_route
 from xpuruntime._frameworks.torch.seeds import Seeds
 from xpuruntime._frameworks.torch.side_stream import SideStream
-from xpuruntime._frameworks.torch.survey import Survey
 from xpuruntime.errors import CaptureError
 from xpuruntime.stream import Stream
 
@@ -91,12 +91,12 @@ class TorchPart:
         graphed, me = session.graphed, weakref.proxy(self)
         carried = {} if graphed is None else graphed.carried
         inside = carried.setdefault("inside", weakref.WeakValueDictionary())
-        self.survey: Survey | None = None
+        self.outliner: Outliner | None = None
         if graphed is not None and graphed.plan is not None:
             homes = carried.setdefault("homes", weakref.WeakKeyDictionary())
-            self.survey = Branches(graphed.plan, lambda n: me.side_stream(n), inside, homes)
+            self.outliner = Branches(graphed.plan, lambda n: me.side_stream(n), inside, homes)
         elif graphed is not None and graphed.outline is not None:
-            self.survey = Survey(graphed.outline)
+            self.outliner = Outliner(graphed.outline)
         self._recorder = Recorder(me, graphed is not None, inside)
         self._passes: CapturedPasses | None = None
         self._steps = optimizers.Steps()
@@ -193,6 +193,9 @@ class TorchPart:
                 self._begin()
         self.follow_handle()
 
+    def is_prepared(self) -> bool:
+        return self._graph is not None or _routing.get(threading.get_ident()) is self
+
     def _private_pool(self) -> PrivatePool:
         memory: dict[str, PrivatePool] = self.session.pool.memory
         return memory.get("torch") or memory.setdefault("torch", PrivatePool(self.index))
@@ -201,10 +204,10 @@ class TorchPart:
         return self._private_pool().side_stream(number)
 
     def join(self, finished: bool) -> None:
-        if self.survey is not None and finished and self.session.handle:
-            self.survey.finish(self.session.size(), self._recorder.outside.values())
-        elif self.survey is not None:
-            self.survey.join()
+        if self.outliner is not None and finished and self.session.handle:
+            self.outliner.finish(self.session.size(), self._recorder.outside.values())
+        elif self.outliner is not None:
+            self.outliner.join()
 
     def _end_routing(self) -> None:
         if _routing.get(threading.get_ident()) is self:
@@ -217,8 +220,8 @@ class TorchPart:
         current = torch.cuda.current_stream(self.index)
         was_capturing = torch._C._cuda_isCurrentStreamCapturing()
         size = session.read_operations()
-        if self.survey is not None:
-            self.survey.before(None, size)  # no stream stays in the driver's capture
+        if self.outliner is not None:
+            self.outliner.before(None, size)  # no stream stays in the driver's capture
         _go.pause_foreign(session.graph_id)
         try:
             # The seed's tensors are made here, and must stay writable outside inference mode.
@@ -260,6 +263,8 @@ class TorchPart:
         if recorder.conditions is not None and recorder.conditions.tests:
             keepalive.conditions += recorder.conditions.tests
             keepalive.kept += recorder.uploaded
+        if recorder.multiplied and PrivatePool.any_released:
+            keepalive.checks.append(patches.workspaces_check())
         if recorder.transformed:
             keepalive.checks.append(patches.fft_plans_check(self.index))
             keepalive.check()

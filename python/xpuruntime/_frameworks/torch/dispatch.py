@@ -21,7 +21,7 @@ from xpuruntime._frameworks.torch.operations import (
     storages_of,
     tensors_in,
 )
-from xpuruntime._frameworks.torch.survey import Access
+from xpuruntime._frameworks.torch.outliner import Access
 from xpuruntime.errors import CaptureError
 
 if TYPE_CHECKING:
@@ -118,6 +118,7 @@ class Recorder(Mode):
         self.read: set[int] = set()  # storages that an operation takes and does not write
         self.drew = False  # random numbers
         self.transformed = False  # with an FFT plan
+        self.multiplied = False  # with cuBLAS
         self.conditions = Conditions(self.inside) if graphed else None
         self.was_asked = False  # whether it is capturing
         self.digest: list[object] = []
@@ -307,10 +308,25 @@ class Recorder(Mode):
         self.capture.seeds.require_own()
         self.drew = True
 
+    def _check_rnn(self, named: dict[str, Any]) -> None:
+        """cuDNN keeps a generator of its own, and PyTorch aborts if a capture begins while it has
+        that locked."""
+        if named["train"] and named["dropout"]:
+            raise CaptureError(
+                "capture: cuDNN draws an RNN's dropout from a state of its own, which no seed "
+                "governs in a replay; put a Dropout module between layers instead"
+            )
+        if named["dropout_state"] is not None and not self.capture.is_prepared():
+            raise CaptureError(
+                "capture: an RNN cannot be its first operation of PyTorch's; clone its input first"
+            )
+
     def _record(
         self, op: Any, facts: Operation, args: Any, kwargs: dict[str, Any], tensors: list[Any]
     ) -> Any:
         session = self.capture.session
+        if facts.locks_dropout:
+            self._check_rnn(facts.named(args, kwargs))
         if draws := facts.may_draw and facts.draws(named := facts.named(args, kwargs)):
             self._check_random(op, named.get("generator"))
         self.capture.prepare(may_draw=draws or not facts.builtin)
@@ -320,10 +336,10 @@ class Recorder(Mode):
                 f"capture: {op} is on a PyTorch stream outside the capture, so it would run now "
                 "and never in a replay; have that stream wait for the capturing one first"
             )
-        survey, access = self.capture.survey, None
-        if survey is not None:
+        outliner, access = self.capture.outliner, None
+        if outliner is not None:
             access = Access.of(facts, args, kwargs, tensors) if facts.builtin else None
-            survey.before(access, size)
+            outliner.before(access, size)
         try:
             result = call_through(op, args, kwargs)
         except RuntimeError as error:
@@ -336,13 +352,14 @@ class Recorder(Mode):
                 ) from error
             raise
         finally:
-            if survey is not None:
-                survey.leave()
+            if outliner is not None:
+                outliner.leave()
         if facts.builtin:  # any other may reach memory that it was not given
             size = session.account_for_operations()
-        if survey is not None and access is not None:
-            survey.after(access, result, size)
+        if outliner is not None and access is not None:
+            outliner.after(access, result, size)
         self.transformed |= facts.transforms
+        self.multiplied |= facts.multiplies
         self._note_uses(facts, args, kwargs, tensors)
         return result
 

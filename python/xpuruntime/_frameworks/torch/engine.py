@@ -16,6 +16,7 @@ from xpuruntime._frameworks.torch.history import (
     Edge,
     History,
     edge_of,
+    first_node_number,
     leaf_of,
     next_node_number,
     run_engine,
@@ -78,7 +79,7 @@ class Passes:
     saved tensors they have released."""
 
     def __init__(self) -> None:
-        self.first = next_node_number()
+        self.first = first_node_number()
         self.spent: set[Any] = set()
 
     def made_nodes(self) -> bool:

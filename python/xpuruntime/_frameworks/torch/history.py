@@ -16,6 +16,14 @@ run_engine = torch._C._ImperativeEngine().run_backward
 next_node_number = torch._C._autograd._get_sequence_nr  # of this thread
 
 
+def first_node_number() -> int:
+    """Returns the number of this thread's next node. It uses up 0, which must be `_End`'s alone."""
+    if not next_node_number():
+        with torch._C._DisableTorchDispatch():
+            _End.apply()
+    return int(next_node_number())
+
+
 def edge_of(tensor: Any) -> Edge:
     if (node := tensor.grad_fn) is not None:
         return node, tensor.output_nr
@@ -26,6 +34,18 @@ def edge_of(tensor: Any) -> Edge:
 def leaf_of(edge: Edge) -> Any:
     """Returns the tensor whose `grad` an edge leads to, or None."""
     return edge[0].variable if type(edge[0]) is torch._C._functions.AccumulateGrad else None
+
+
+def edges_into(starts: Iterable[Edge], is_end: Callable[[Any], bool]) -> list[Edge]:
+    """Follows edges up to the nodes that are ends, and lists those that lead into one."""
+    edges, found, seen = list(starts), [], {None}
+    for edge in edges:
+        if edge[0] is not None and is_end(edge[0]):
+            found.append(edge)
+        elif edge[0] not in seen:
+            seen.add(edge[0])
+            edges += edge[0].next_functions
+    return found
 
 
 class History:

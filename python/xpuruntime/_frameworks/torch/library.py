@@ -120,7 +120,10 @@ class Torch(Framework):
         stays = kind is Parameter or bool(array.__dict__) or (index < 0 and device.kind == "cuda")
         if learns:
             learns = 1 + array.is_leaf
-            stays = stays or gradient_of(array) is not None or bool(array._backward_hooks)
+            hooks = array._backward_hooks or array._post_accumulate_grad_hooks
+            stays = stays or gradient_of(array) is not None or bool(hooks)
+        elif array.is_inference() and torch.is_grad_enabled():
+            learns = None  # it has no version
         order = array.is_contiguous() or self.layout(array).order()
         return stays, (kind, array.dtype, index, learns, array.is_conj(), array.is_neg(), order)
 

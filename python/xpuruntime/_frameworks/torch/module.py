@@ -48,6 +48,9 @@ class ModuleProxy(torch.nn.Module):  # type: ignore[misc]
     def __getitem__(self, index: Any) -> Any:
         return self._fn[index]
 
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._fn[index] = value
+
 
 def _chained(name: str) -> Callable[..., Any]:
     def method(self: ModuleProxy, /, *args: Any, **kwargs: Any) -> Any:

@@ -37,6 +37,7 @@ class Operation:
         self.indexes = self.builtin and name in ("index", "index_put", "index_put_")
         self.reads_value = op is aten.is_nonzero.default or torch.Tag.data_dependent_output in tags
         self.may_draw = torch.Tag.nondeterministic_seeded in tags
+        self.locks_dropout = name == "_cudnn_rnn"
         self.attends = "attention" in name
         self.transforms = self.builtin and ("fft" in name or "stft" in name)
         self.may_copy = op.is_view and op.has_kernel_for_dispatch_key(COMPOSITE)
@@ -55,6 +56,8 @@ class Operation:
         return tensors_in(map(self.named(args, kwargs).get, names)) if names else []
 
     def draws(self, named: dict[str, Any]) -> bool:
+        if self.locks_dropout:
+            return False
         if self.attends:
             return self.may_draw and bool(named.get("dropout_p"))
         return self.may_draw and named.get("train", named.get("training")) is not False

@@ -17,7 +17,6 @@ from xpuruntime._frameworks.torch import seeds, torch
 from xpuruntime.errors import CaptureError
 
 _on_question: dict[int, Callable[[], None]] = {}  # by thread
-_plan_cache_epoch = 0
 
 
 def _wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
@@ -56,25 +55,43 @@ def denying_capture(asked: Callable[[], None]) -> Generator[None]:
         _on_question.pop(me, None)
 
 
-def _drop_plans(original: Callable[..., None], *args: object) -> None:
-    global _plan_cache_epoch
-    _plan_cache_epoch += 1
-    original(*args)
-
-
 @functools.cache
-def _watch_plan_cache() -> None:
-    _wrap(torch, "_cufft_clear_plan_cache", _drop_plans)
-    _wrap(torch, "_cufft_set_plan_cache_max_size", _drop_plans)
+def _calls_of(owner: object, *names: str) -> list[int]:
+    """Returns a list of one item, which counts the calls of some functions from now on."""
+    calls = [0]
+
+    def count(original: Callable[..., None], *args: object) -> None:
+        calls[0] += 1
+        original(*args)
+
+    for name in names:
+        _wrap(owner, name, count)
+    return calls
+
+
+def workspaces_check() -> Callable[[], None]:
+    """Returns a test that cuBLAS's workspaces still exist. A stream that serves again has its own
+    in the pool of an earlier graph, which nothing else keeps."""
+    calls = _calls_of(torch._C, "_cuda_clearCublasWorkspaces")
+    before = calls[0]
+
+    def check() -> None:
+        if calls[0] != before:
+            raise CaptureError(
+                "replay: cuBLAS's workspaces were cleared, as torch.compile's own graphs do, so "
+                "the graph's may be gone; capture again"
+            )
+
+    return check
 
 
 def fft_plans_check(index: int) -> Callable[[], None]:
     """Returns a test that the FFT plans in use now still exist. Nobody else can hold one."""
-    _watch_plan_cache()
-    cache, epoch = torch.backends.cuda.cufft_plan_cache[index], _plan_cache_epoch
+    calls = _calls_of(torch, "_cufft_clear_plan_cache", "_cufft_set_plan_cache_max_size")
+    cache, before = torch.backends.cuda.cufft_plan_cache[index], calls[0]
 
     def check() -> None:
-        if epoch != _plan_cache_epoch or cache.size >= cache.max_size:
+        if calls[0] != before or cache.size >= cache.max_size:
             raise CaptureError(
                 "replay: PyTorch's cache of FFT plans is full or was cleared, so the graph's plan "
                 "may be gone; raise torch.backends.cuda.cufft_plan_cache.max_size, and recapture"

@@ -26,6 +26,8 @@ def can_route() -> bool:
 class PrivatePool:
     """PyTorch counts each capture as a user of a pool, and frees that when none is left."""
 
+    any_released = False
+
     def __init__(self, index: int) -> None:
         self.id, self._index = torch.cuda.graph_pool_handle(), index
         self.graph: Any = None  # the first CUDAGraph, which also holds a pool of pinned memory
@@ -52,6 +54,7 @@ class PrivatePool:
 
     def __del__(self) -> None:
         with contextlib.suppress(RuntimeError, AttributeError):
+            type(self).any_released = True
             self._idle += (SideStream(each.stream, each.ours) for each in reversed(self._streams))
             for _ in range(self._users):
                 self._release(self._index, self.id)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -116,6 +117,18 @@ def switches() -> dict[str, Callable[[], Any]]:
         found["preferred_linalg_library()"] = lambda: native._get_linalg_preferred_backend().value
         found["torch.cuda.is_current_stream_capturing()"] = native._cuda_isCurrentStreamCapturing
     return found
+
+
+def precision() -> list[Any]:
+    """Reads the switches that choose among kernels, in a backward pass as in a forward one."""
+    readers = (*_tf32_switches().values(), *_kernel_switches())
+    return [read() for read in readers]
+
+
+@functools.cache
+def _kernel_switches() -> list[Callable[[], Any]]:
+    names = (get for get in _SWITCHES.values() if re.search("cudnn_[ebd]|cublas|determ", get))
+    return [getattr(torch._C, name) for name in names if hasattr(torch._C, name)]
 
 
 def is_runtime(module: str) -> bool:

@@ -6,10 +6,11 @@ import weakref
 from typing import Any
 
 from xpuruntime import _go
-from xpuruntime._frameworks.torch import wrap_stream
+from xpuruntime._frameworks.torch import torch, wrap_stream
 from xpuruntime.stream import Stream
 
 _MIB = 1 << 20
+LARGE = 2 * _MIB  # a size that takes a large segment
 _WORKSPACE = 33 * _MIB  # cuBLAS's, at most
 
 
@@ -31,6 +32,11 @@ class SideStream:
     def new(cls, index: int) -> SideStream:
         ours = Stream(non_blocking=True, device=index)
         return cls(wrap_stream(_go.stream_handle(ours._id, False), index), ours)
+
+    def reserved(self) -> int:
+        """Returns what PyTorch has set aside on its device, for all streams."""
+        stats = torch.cuda.memory_stats_as_nested_dict(self.stream.device)
+        return int(stats["reserved_bytes"]["all"]["current"])
 
     def cost(self, size: int, multiplies: bool) -> int:
         """Returns what an operation adds that allocates `size` bytes, and may use cuBLAS."""

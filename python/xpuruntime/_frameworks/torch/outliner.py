@@ -12,24 +12,23 @@ from xpuruntime._frameworks.torch.operations import Operation, span_of, storages
 
 
 class Access(NamedTuple):
-    """An operation's tensors, and by identity their storages and those of them that it writes."""
+    """The storages that an operation takes, and those of them that it writes, by identity."""
 
     facts: Operation
-    tensors: list[Any]
     taken: dict[int, Any]
     written: dict[int, Any]
 
     @classmethod
     def of(cls, facts: Operation, args: Any, kwargs: Any, tensors: list[Any]) -> Access:
         taken = {each._cdata: each for each in storages_of(tensors)}
-        targets = storages_of(facts.may_write(args, kwargs))
-        return cls(facts, tensors, taken, {each._cdata: each for each in targets})
+        written = {each._cdata: each for each in storages_of(facts.may_write(args, kwargs))}
+        return cls(facts, taken | written, written)
 
     def made(self, result: Any) -> list[Any]:
         return [s for s in storages_of(tensors_in((result,))) if s._cdata not in self.taken]
 
 
-class Survey:
+class Outliner:
     """Is told of each operation, with the number of nodes that the graph then has."""
 
     def __init__(self, outline: Outline) -> None:
@@ -55,9 +54,12 @@ class Survey:
         for key in access.taken:
             depth = max(depth, (used if key in access.written else written).get(key, 0))
         depth += size - outline.size
+        largest = 0
         for storage in access.made(result):
             written[storage._cdata] = used[storage._cdata] = depth
-            self._made.append(span_of(storage))
+            self._made.append(span := span_of(storage))
+            largest = max(largest, span[1] - span[0])
+        outline.sizes.append(largest)
         for key in access.taken:
             used[key] = max(used.get(key, 0), depth)
         for key in access.written:
