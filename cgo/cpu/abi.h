@@ -7,6 +7,7 @@ enum xr_op {
   XR_EXIT,      // this thread has returned, and so have those that its fiber ran before it
   XR_BARRIER,   // gives the number of threads whose value is 1
   XR_WARPS,     // a barrier over an aligned run of `operand` warps
+  XR_NAMED,     // barrier number `operand`, for `value` threads; it waits only if `mask` is 1
   XR_POLL,      // lets every other thread and block run: this one may be waiting for them
   XR_PASS,      // lets the rest of the block run
   XR_STEP,      // lets the rest of the warp catch up
@@ -39,9 +40,11 @@ struct xr_work {
   void (*fail)(struct xr_work *, int status, const char *message);  // never returns
   void (*print)(struct xr_work *, const char *format, __builtin_va_list args);
   long long (*nanoseconds)(void);
+  void (*sync_grid)(struct xr_work *);  // one thread of each block calls it; null unless the launch is cooperative
 };
 
 #define XR_THREAD_SHIFT 8
+#define XR_NAMED_BARRIERS 16
 
 // A kernel's entry. Thread 0 starts all of the work's blocks; any other thread starts the rest of
 // the block that is running. It never returns to a caller that passed another thread.

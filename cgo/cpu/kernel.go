@@ -21,6 +21,9 @@ const (
 	MaxSharedMemory = C.XR_MAX_SHARED
 )
 
+// MaxCooperativeBlocks is how many blocks a cooperative launch may have on any machine.
+const MaxCooperativeBlocks = C.XR_MAX_COOPERATIVE_BLOCKS
+
 // SharedPadding is the bytes to leave unused on both sides of shared memory.
 const SharedPadding = C.XR_SHARED_PADDING
 
@@ -65,8 +68,9 @@ func NewKernel(e Entry) *Kernel {
 
 // Run runs a grid on at most the given number of cores, the caller's included, and returns how it
 // ended and any detail. The caller has checked the extents, the shared memory and the arguments.
-func (k *Kernel) Run(grid, block [3]uint32, sharedMemory uint32, args []byte, cores int) (Status, string) {
+func (k *Kernel) Run(grid, block [3]uint32, sharedMemory uint32, args []byte, cores int, cooperative bool) (Status, string) {
 	launch := C.struct_xr_launch{shared_size: C.uint(sharedMemory), args_size: C.uint(len(args)), cores: C.int(cores)}
+	launch.cooperative = C.bool(cooperative)
 	for axis := range grid {
 		launch.grid[axis], launch.block[axis] = C.uint(grid[axis]), C.uint(block[axis])
 	}

@@ -112,7 +112,7 @@ void xr_note_poll(struct xr_worker *w) {
   int64_t now = xr_now();
   if (next != w->stalled_at_block) {
     w->stalled_at_block = next, w->stalled_since = now;
-  } else if (next < job->blocks && now - w->stalled_since > STALL_NANOS) {
+  } else if (next < job->blocks && !job->launch.cooperative && now - w->stalled_since > STALL_NANOS) {
     w->stalled_since = now;
     xr_recruit(job, 1, true);
   }
@@ -166,6 +166,7 @@ static void run_chunks(struct xr_work *work, unsigned may_recruit) {
     work->block_count = job->blocks - first < job->chunk ? job->blocks - first : job->chunk;
     w->blocks_run += work->block_count;
     job->kernel->entry(work, 0);
+    if (job->launch.cooperative) break;
   }
   leave_fibers(w);
 }
@@ -182,6 +183,7 @@ int64_t xr_work_on(struct xr_job *job, bool may_recruit) {
   memcpy(work->grid, job->launch.grid, sizeof work->grid);
   memcpy(work->block, job->launch.block, sizeof work->block);
   work->args = job->args;
+  work->sync_grid = job->launch.cooperative ? xr_sync_grid : NULL;
   work->dynamic_shared = host->dynamic_shared;
   work->dynamic_shared_size = job->launch.shared_size;
   work->static_shared = (char *)job->kernel->touch_tls() - job->kernel->tls_anchor;
@@ -224,7 +226,9 @@ int xr_run(struct xr_kernel *kernel, struct xr_launch launch, const void *args, 
 
   struct xr_job job = {.kernel = kernel, .launch = launch, .args = aligned_args, .chunk = 1, .message = message};
   job.blocks = (uint64_t)launch.grid[0] * launch.grid[1] * launch.grid[2];
-  if (job.blocks > 1) {
+  if (launch.cooperative) {
+    xr_run_together(&job);
+  } else if (job.blocks > 1) {
     share_out(&job);
   } else {
     xr_work_on(&job, false);

@@ -9,7 +9,6 @@
 enum {
   // Threads beyond the cores exist only while blocks wait for one another.
   MAX_EXTRA_THREADS = 512,
-  SIGNAL_STACK_SIZE = 64 * 1024,
   THREAD_STACK_SIZE = 512 * 1024,
   DISMISS_SPIN_NANOS = 50000,
 };
@@ -30,7 +29,7 @@ static void close_job(struct xr_job *job) {
 }
 
 static void *help(void *unused) {
-  char signal_stack[SIGNAL_STACK_SIZE];
+  char signal_stack[XR_SIGNAL_STACK_SIZE];
   sigaltstack(&(stack_t){.ss_sp = signal_stack, .ss_size = sizeof signal_stack}, NULL);
   pthread_setname_np(pthread_self(), "xpuruntime-cpu");
 
@@ -58,17 +57,15 @@ static void *help(void *unused) {
 }
 
 // Helpers take only the signals that a kernel itself raises.
-static bool start_thread(void) {
+bool xr_start_thread(pthread_t *thread, void *(*run)(void *), void *argument) {
   sigset_t blocked, previous;
   sigfillset(&blocked);
   sigdelset(&blocked, SIGSEGV), sigdelset(&blocked, SIGBUS), sigdelset(&blocked, SIGFPE), sigdelset(&blocked, SIGILL);
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
-  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
   pthread_attr_setstacksize(&attributes, THREAD_STACK_SIZE);
   pthread_sigmask(SIG_SETMASK, &blocked, &previous);
-  pthread_t thread;
-  bool started = !pthread_create(&thread, &attributes, help, NULL);
+  bool started = !pthread_create(thread, &attributes, run, argument);
   pthread_sigmask(SIG_SETMASK, &previous, NULL);
   pthread_attr_destroy(&attributes);
   return started;
@@ -84,7 +81,10 @@ void xr_recruit(struct xr_job *job, int helpers, bool beyond_cores) {
   }
   if (job->wanted < helpers) wanted += helpers - job->wanted, job->wanted = helpers;
   int limit = job->launch.cores - 1 + (beyond_cores ? MAX_EXTRA_THREADS : 0);
-  while (idle_threads < wanted && threads < limit && start_thread()) threads++, idle_threads++;
+  for (pthread_t thread; idle_threads < wanted && threads < limit && xr_start_thread(&thread, help, NULL);) {
+    pthread_detach(thread);
+    threads++, idle_threads++;
+  }
   pthread_mutex_unlock(&mutex);
   if (helpers == 1) {
     pthread_cond_signal(&work_posted);

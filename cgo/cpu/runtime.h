@@ -2,6 +2,7 @@
 #ifndef XPURUNTIME_RUNTIME_H
 #define XPURUNTIME_RUNTIME_H
 
+#include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -13,7 +14,10 @@
 // All of a launch's helpers want these locks at once, and a sleep costs more than the wait.
 #define XR_BRIEF_MUTEX PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP
 
-enum { XR_MAX_THREADS = 1024, XR_MAX_SHARED = 227 * 1024, XR_MESSAGE_SIZE = 1024 };
+enum { XR_MAX_THREADS = 1024, XR_MAX_SHARED = 227 * 1024, XR_MESSAGE_SIZE = 1024, XR_SIGNAL_STACK_SIZE = 64 * 1024 };
+
+// Each block of a cooperative launch has a thread to itself. This is two for each multiprocessor of an H100.
+enum { XR_MAX_COOPERATIVE_BLOCKS = 264 };
 
 // Unused bytes on both sides of shared memory: enough for a whole block to miss it by a float4 each.
 enum { XR_SHARED_PADDING = XR_MAX_THREADS * 16 };
@@ -31,6 +35,7 @@ struct xr_launch {
   unsigned grid[3], block[3];
   unsigned shared_size, args_size;
   int cores;
+  bool cooperative;
 };
 
 // A launch in flight.
@@ -42,6 +47,9 @@ struct xr_job {
   char *message;
   int status;  // atomic; the first failure stays
   bool printed;
+
+  // The grid's barrier, guarded by the mutex of grid.c.
+  uint64_t arrived, returned, generation;
 
   // Guarded by the pool's mutex.
   int wanted, helpers;
@@ -73,6 +81,7 @@ struct xr_worker {
   // The running block. It is set up only when one of its threads first suspends.
   bool scheduling, rotate;
   unsigned thread_count, started, live, arrived, votes, barrier_result;
+  uint16_t at_named_barrier[XR_NAMED_BARRIERS];
   unsigned running_stack;
   uint32_t ready_warps;
   void *block_loop_sp;
@@ -99,7 +108,12 @@ XR_INTERNAL void xr_note_poll(struct xr_worker *);
 XR_INTERNAL int64_t xr_now(void);
 XR_INTERNAL struct xr_worker *xr_running_worker(void);
 
+// grid.c
+XR_INTERNAL void xr_run_together(struct xr_job *);
+XR_INTERNAL void xr_sync_grid(struct xr_work *);
+
 // pool.c
+XR_INTERNAL bool xr_start_thread(pthread_t *, void *(*run)(void *), void *argument);
 XR_INTERNAL void xr_recruit(struct xr_job *, int helpers, bool beyond_cores);
 XR_INTERNAL void xr_dismiss(struct xr_job *);
 

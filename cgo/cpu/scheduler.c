@@ -4,6 +4,7 @@
 // must wait. That thread keeps the stack it is on, and a new fiber takes up the loop at the next
 // thread. So a block in which nothing waits costs nothing here.
 #include <stdio.h>
+#include <string.h>
 
 #include "runtime.h"
 
@@ -22,6 +23,7 @@ static void begin_block(struct xr_worker *w) {
   w->rotate = false;
   w->live = w->thread_count;
   w->started = w->arrived = w->votes = 0;
+  memset(w->at_named_barrier, 0, sizeof w->at_named_barrier);
   w->running_stack = BLOCK_LOOP_STACK;
   for (unsigned i = 0; i < warp_count(w); i++) {
     uint32_t lanes = lanes_below(w->thread_count - 32 * i);
@@ -51,6 +53,15 @@ static void try_warps_barrier(struct xr_worker *w, unsigned warp, unsigned count
   for (unsigned i = first; i < end; i++) {
     w->warps[i].at_warps_barrier = 0;
     wake(w, i, w->warps[i].live);
+  }
+}
+
+static void release_named_barrier(struct xr_worker *w, unsigned name) {
+  w->at_named_barrier[name] = 0;
+  for (unsigned i = 0; i < w->started; i++) {
+    struct xr_thread *thread = &w->threads[i];
+    if (thread->op == XR_NAMED && thread->operand == name && thread->mask)
+      thread->mask = 0, wake(w, i / 32, 1u << i % 32);
   }
 }
 
@@ -232,6 +243,10 @@ struct xr_resume xr_schedule(struct xr_worker *w, unsigned op_and_thread, uint64
   } else if (op == XR_CONVERGE) {
     thread->value = value;
     warp->converging |= bit;
+  } else if (op == XR_NAMED) {
+    thread->operand = operand, thread->mask = mask;
+    if (!mask) wake(w, index, bit);
+    if (++w->at_named_barrier[operand] >= value) release_named_barrier(w, operand);
   } else if (op == XR_WARPS) {
     thread->operand = operand;
     warp->at_warps_barrier |= bit;

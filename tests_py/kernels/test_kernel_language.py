@@ -158,7 +158,7 @@ def test_options_and_headers_of_the_user(device, tmp_path):
         ("__device__ void k() {}", [], r"\bk\b"),
         ("__global__ void other() {}", [], r"\bk\b"),
         ("__global__ int k() { return 0; }", [], "void"),
-        ("#include <vector>\n__global__ void k() {}", [], "vector"),
+        ("#include <absent.h>\n__global__ void k() {}", [], "absent.h"),
         ("__global__ void k() {}", ["--no-such-option"], "no-such-option"),
         (
             "__global__ void k(int* p) { __shared__ int s[20000]; s[*p] = 1; *p = s[p[1]]; }",

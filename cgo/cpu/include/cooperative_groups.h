@@ -3,7 +3,7 @@
 
 namespace __xr {
 // Where the threads of a tile wider than a warp leave their values for one another.
-alignas(32) static __thread char tile_slots[1024][32];
+alignas(32) __XR_STATE char tile_slots[1024][32];
 
 // The members of a group: some lanes of a warp, a run of whole warps, or the block.
 struct Members {
@@ -80,11 +80,14 @@ class thread_block : public thread_group {
   static __XR_INLINE dim3 dim_threads() { return blockDim; }
 };
 
-// A grid can synchronize only in a cooperative launch, and no launch here is one.
 class grid_group {
  public:
-  static __XR_INLINE bool is_valid() { return false; }
-  static __XR_INLINE void sync() { __trap(); }
+  struct arrival_token {};
+
+  static __XR_INLINE bool is_valid() { return __xr::work->sync_grid; }
+  static __XR_INLINE void sync() { __xr::sync_grid(); }
+  static __XR_INLINE arrival_token barrier_arrive() { return {}; }
+  static __XR_INLINE void barrier_wait(arrival_token&&) { sync(); }
   static __XR_INLINE unsigned long long num_blocks() { return 1ull * gridDim.x * gridDim.y * gridDim.z; }
   static __XR_INLINE unsigned long long block_rank() {
     return blockIdx.x + gridDim.x * (blockIdx.y + 1ull * gridDim.y * blockIdx.z);
@@ -98,6 +101,9 @@ class grid_group {
   static __XR_INLINE dim3 dim_blocks() { return gridDim; }
   static __XR_INLINE dim3 block_index() { return blockIdx; }
 };
+
+// A function that uses one is refused, but may be declared.
+class cluster_group {};
 
 // What tiles and coalesced groups have in common.
 class __partition : public thread_group {

@@ -1,1 +1,1 @@
-// All that a kernel needs of this header is built in.
+#include <cuda_runtime.h>

@@ -1,14 +1,11 @@
 package cpukernel
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -17,12 +14,15 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/cpukernel/rewrite"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernelcache"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/signature"
 )
 
 // The files of a build, in its own folder.
 const (
 	builtinDir     = "xpuruntime-builtin/"
+	cHeaderDir     = builtinDir + "c"
+	standInDir     = builtinDir + "stand-ins"
 	sourceFile     = "kernel.cu"
 	preambleFile   = "xpuruntime-options"
 	unlistableFile = builtinDir + "unlistable"
@@ -35,37 +35,31 @@ const (
 // maxStaticShared is CUDA's limit on the __shared__ variables of one kernel.
 const maxStaticShared = 48 << 10
 
-var preprocessFlags = strings.Fields(`-E -x c++ -nostdinc -U_FORTIFY_SOURCE
-	-D__CUDACC__ -D__CUDACC_RTC__ -D__CUDA_ARCH__=900 -D__CUDA_ARCH_LIST__=900 -D__NVCC__
-	-D__CUDACC_VER_MAJOR__=12 -D__CUDACC_VER_MINOR__=0 -D__CUDACC_VER_BUILD__=0 -D__XPURUNTIME_CPU__`)
-
-// CUDA code puns types freely. A GPU has no errno and no floating-point traps. Each function and
-// variable gets a section, so that the object shows which kernel uses what.
-var compileFlags = strings.Fields(`-c -O3 -fPIC -fno-plt -fvisibility=hidden -fno-strict-aliasing
-	-fno-math-errno -fno-trapping-math -fno-exceptions -fno-rtti -fno-threadsafe-statics -fno-builtin-printf
-	-fno-stack-protector -fno-asynchronous-unwind-tables -ffunction-sections -fdata-sections -pipe
-	-fdiagnostics-color=never -Wno-narrowing -Wno-attributes -Wno-register -Wno-psabi`)
-
-// A thread's stack holds CUDA's 512 KiB of local memory. GCC's SLP pass takes the address of
-// threadIdx, after which no later loop over threads can be vectorized. And GCC would end that loop at
-// the bounds of an array that a kernel overruns.
-var (
-	gccFlags = strings.Fields(`-funroll-loops -fno-gnu-unique -fno-section-anchors -fmax-errors=20
-		-fno-tree-slp-vectorize -fno-aggressive-loop-optimizations -Werror=frame-larger-than=524288`)
-	clangFlags = strings.Fields(`-Wno-unused-command-line-argument -Wno-inline-new-delete
-		-Wframe-larger-than=524288 -Werror=frame-larger-than`)
-)
-
-var linkFlags = strings.Fields(`-shared -nostdlib -Wl,-z,defs,-z,norelro,-z,separate-code,-z,noexecstack
-	-Wl,--as-needed -lm -lc -lgcc`)
-
 // A builder is one build, in a folder of its own.
 type builder struct {
 	ctx             context.Context
 	tools           *toolchain
 	options         options
 	dir, workingDir string
-	flags           []string // for both the preprocessor and the compiler
+	units           []*unit
+	names           []string // as the caller gave them
+
+	// A hosted build has the system's headers, as one by nvcc has. Any other has only ours, and is far quicker.
+	hosted       bool
+	dropHostCode bool
+	rejected     bool // the compiler or the linker has refused something
+	standIns     []string
+	lookups      kernelcache.Lookups // nil if they are not known
+	log          string
+}
+
+// A unit is one source on its way to an object.
+type unit struct {
+	driver.Unit
+	file, object string
+	text         string   // preprocessed
+	names        []string // the builder's, with macros expanded
+	code         rewrite.Result
 }
 
 // newBuilder writes the inputs to a folder, which the caller removes.
@@ -74,9 +68,21 @@ func newBuilder(ctx context.Context, tools *toolchain, source driver.Source, o o
 	if err != nil {
 		return nil, noRoomToBuild(err)
 	}
-	b := &builder{ctx: ctx, tools: tools, options: o, flags: append([]string{"-std=" + o.standard}, tools.target...)}
+	b := &builder{ctx: ctx, tools: tools, options: o, names: source.Names}
+	for i, given := range source.AllUnits() {
+		u := &unit{Unit: given, file: sourceFile, object: objectFile}
+		if given.Path != "" {
+			u.file = fmt.Sprint("xpuruntime-source-", i)
+		} else if i > 0 {
+			u.file = fmt.Sprintf("kernel%d.cu", i+1)
+		}
+		if len(source.AllUnits()) > 1 {
+			u.object = fmt.Sprintf("source%d.o", i+1)
+		}
+		b.units = append(b.units, u)
+	}
 	if b.dir, err = filepath.Abs(made); err == nil {
-		err = writeInputs(b.dir, source, o)
+		err = b.writeInputs()
 	}
 	if err != nil {
 		_ = os.RemoveAll(made)
@@ -88,183 +94,147 @@ func newBuilder(ctx context.Context, tools *toolchain, source driver.Source, o o
 	return b, nil
 }
 
-// build turns preprocessed text into an image.
-func (b *builder) build(text string, names []string) (*image, error) {
-	code, err := rewrite.Source(text, builtinDir)
-	if err != nil {
-		return nil, compileError(err)
+func (b *builder) write(name, text string) error {
+	return os.WriteFile(filepath.Join(b.dir, name), []byte(text), 0o600)
+}
+
+var escapePath = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\r", `\r`)
+
+func (b *builder) writeInputs() error {
+	errs := []error{os.CopyFS(filepath.Join(b.dir, builtinDir), cpu.Headers), os.Mkdir(filepath.Join(b.dir, cHeaderDir), 0o700)}
+	for name, text := range cheaders.ByName() {
+		if name == "assert.h" { // ours serves a hosted build too
+			errs = append(errs, b.write(builtinDir+"include/"+name, text))
+		} else {
+			errs = append(errs, b.write(filepath.Join(cHeaderDir, name), text))
+		}
 	}
-	if err := b.compile(code, names); err != nil {
+	for _, u := range b.units {
+		code := u.Code
+		if u.Path != "" {
+			// A byte-order mark is one only at the very start.
+			code = `#line 1 "` + escapePath.Replace(u.Path) + "\"\n" + strings.TrimPrefix(code, "\ufeff")
+		}
+		errs = append(errs, b.write(u.file, code+"\n\n#include <kernel-names>\n"))
+	}
+	return errors.Join(append(errs,
+		b.write(preambleFile, "#include <xpuruntime/device.h>\n"+b.options.preamble+"#include <assert.h>\n"+b.options.preIncludes),
+		b.write(unlistableFile, unlistable),
+		b.write(entriesFile, signature.Prelude+"\n"+namesMarker+"\n"+strings.Join(b.names, ";\n")+"\n"),
+	)...)
+}
+
+// buildPreprocessed tries what nvcc would do with a source that does not build as NVRTC would have it.
+func (b *builder) buildPreprocessed() (*image, error) {
+	built, err := b.build()
+	if !b.rejected || b.ctx.Err() != nil {
+		return built, err
+	}
+	dropped := b.anyUnit(func(u *unit) bool { return u.code.DroppedHostCode })
+	mayDrop := b.anyUnit(func(u *unit) bool { return u.code.HasHostFunctions && !u.code.DroppedHostCode })
+	if b.hosted && !mayDrop {
 		return nil, err
 	}
-	if err := padSharedMemory(filepath.Join(b.dir, objectFile), code.DynamicShared); err != nil {
-		return nil, b.unreadable(err)
+	wasHosted := b.hosted
+	b.hosted, b.dropHostCode = true, mayDrop
+	againErr := b.preprocess()
+	if againErr == nil {
+		if built, againErr = b.build(); againErr == nil {
+			return built, nil
+		}
 	}
-	if _, err := b.run([]string{objectFile, "-o", libraryFile}, linkFlags); err != nil {
+	// A source that shows no sign of the host is more likely to have meant the first way.
+	if dropped || !wasHosted && !mayDrop && b.anyUnit(func(u *unit) bool { return u.Path != "" }) || b.ctx.Err() != nil {
+		return nil, againErr
+	}
+	return nil, err
+}
+
+func (b *builder) anyUnit(test func(*unit) bool) bool { return slices.ContainsFunc(b.units, test) }
+
+// build turns the preprocessed units into an image.
+func (b *builder) build() (*image, error) {
+	for _, u := range b.units {
+		u.code = rewrite.Source(u.text, rewrite.Settings{
+			BuiltinDir: builtinDir, Wanted: u.names, Linked: len(b.units) > 1, DropHostCode: b.dropHostCode,
+		})
+	}
+	kernels, err := b.chooseKernels()
+	if err != nil {
 		return nil, err
 	}
-	built, err := readImage(filepath.Join(b.dir, objectFile), filepath.Join(b.dir, libraryFile), names, code)
+	for _, u := range b.units {
+		if err := b.compile(u, kernels); err != nil {
+			return nil, err
+		}
+	}
+	built, err := b.link(kernels)
 	if err != nil {
-		return nil, b.unreadable(err)
+		return nil, err
 	}
 	for _, kernel := range built.Kernels {
+		if kernel.Unsupported != "" && len(b.names) > 0 {
+			return nil, fault.New(fault.Compile, "%s", kernel.Unsupported)
+		}
+		if kernel.Unsupported != "" {
+			b.log += "note: " + kernel.Unsupported + "\n"
+		}
 		if kernel.StaticShared > maxStaticShared {
 			return nil, fault.New(fault.Compile,
 				"kernel %s uses too much shared data (%d bytes, %d max); use extern __shared__ memory for more",
 				kernel.Name, kernel.StaticShared, maxStaticShared)
 		}
 	}
+	if !b.options.quiet {
+		built.Log = b.log
+	}
 	return built, nil
 }
 
-func (b *builder) unreadable(err error) error {
-	return fault.New(fault.Compile, "what %s built cannot be read: %v; %s", b.tools.command[0], err, compilerRemedy)
-}
-
-func noRoomToBuild(err error) error {
-	return fault.New(fault.Compile, "a kernel cannot be built here: %v; set TMPDIR to a folder that can be written", err)
-}
-
-func writeInputs(dir string, source driver.Source, o options) error {
-	if err := os.CopyFS(filepath.Join(dir, builtinDir), cpu.Headers); err != nil {
+func (b *builder) compile(u *unit, kernels []wanted) error {
+	err := b.compileText(u, u.code.Code+entries(u, kernels), "-o", u.object)
+	if err == nil || b.ctx.Err() != nil {
 		return err
-	}
-	write := func(name, text string) error { return os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600) }
-	for name, text := range cheaders.ByName() {
-		if err := write(filepath.Join(builtinDir, "include", name), text); err != nil {
-			return err
-		}
-	}
-	return errors.Join(
-		write(preambleFile, "#include <xpuruntime/device.h>\n"+o.preamble+"#include <assert.h>\n"+o.preIncludes),
-		write(sourceFile, source.Code+"\n\n#include <kernel-names>\n"),
-		write(unlistableFile, unlistable),
-		write(entriesFile, entries(source.Names)),
-	)
-}
-
-// entries returns the code that follows the user's. Whether the kernels can describe themselves
-// is known only after preprocessing, when the rewriter's answer is appended.
-func entries(names []string) string {
-	var code strings.Builder
-	code.WriteString(signature.Prelude + "\n")
-	for i, name := range names {
-		fmt.Fprintf(&code, "typedef __xr::Entry<&%s> __xr_kernel_%d;\n", name, i)
-		fmt.Fprintf(&code, "void %s%d_(%s*) {}\n", signaturePrefix, i, signature.Probe(name))
-		fmt.Fprintf(&code, "__XR_EXPORT void %s%d(xr_work* __w, unsigned __t) { __xr_kernel_%[2]d::run(__w, __t); }\n", entryPrefix, i)
-	}
-	return code.String()
-}
-
-func (b *builder) run(args ...[]string) (string, error) {
-	output, err := b.tools.run(b.ctx, b.dir, slices.Concat(args...)...)
-	if err != nil && b.ctx.Err() != nil {
-		return "", b.ctx.Err()
-	}
-	if err != nil {
-		return "", compileError(err)
-	}
-	return output, nil
-}
-
-func compileError(diagnostics error) error {
-	text := diagnostics.Error()
-	if strings.Contains(text, "No such file") || strings.Contains(text, "file not found") {
-		text += "\nName a header's folder with the option -I. The CPU device has <cuda_fp16.h>, <cuda_bf16.h>, " +
-			"<cooperative_groups.h> and a few C headers, but no C++ library, libcu++, CUB or Thrust."
-	}
-	return fault.New(fault.Compile, "the source does not compile for the CPU device:\n%s", text)
-}
-
-func (b *builder) preprocessorFlags() []string {
-	paths := []string{"-I" + builtinDir + "include", "-I" + builtinDir, "-iquote", b.workingDir}
-	for _, dir := range b.options.includeDirs {
-		paths = append(paths, "-I"+dir)
-	}
-	return slices.Concat(b.flags, preprocessFlags, paths)
-}
-
-var preprocessorInputs = []string{"-include", preambleFile, sourceFile}
-
-func (b *builder) compile(code rewrite.Result, names []string) error {
-	flags := slices.Concat(b.flags, compileFlags, gccFlags)
-	if b.tools.clang {
-		flags = slices.Concat(b.flags, compileFlags, clangFlags)
-	} else {
-		// Otherwise GCC calls __tls_get_addr in every turn of a loop that uses shared memory.
-		flags = append(flags, "-mtls-dialect=gnu2")
-	}
-	flags = append(flags, b.debugFlags()...)
-	if b.options.contract {
-		flags = append(flags, "-ffp-contract=fast")
-	} else {
-		flags = append(flags, "-ffp-contract=off")
-	}
-
-	text := code.Code
-	missing := slices.IndexFunc(names, func(name string) bool { return !code.Kernels[unqualified(name)] })
-	if missing >= 0 {
-		found := "it has none"
-		if len(code.Kernels) > 0 {
-			found = "it has " + strings.Join(slices.Sorted(maps.Keys(code.Kernels)), ", ")
-		}
-		return cmp.Or(b.checkSourceAlone(text, flags),
-			error(fault.New(fault.Compile, "the source has no __global__ function named %s; %s", names[missing], found)))
-	}
-	if code.HasLaunchBounds {
-		for i := range names {
-			text += fmt.Sprintf(
-				"extern \"C\" __attribute__((flatten)) unsigned %s%d() { return __xr_kernel_%[2]d::max_threads(); }\n", boundsPrefix, i)
-		}
-	}
-	err := b.compileText(text, flags)
-	if err == nil {
-		return nil
 	}
 	first := firstError.FindStringSubmatch(err.Error())
 	if first == nil || first[1] != entriesFile {
 		return err
 	}
 	// The compiler's lines are about generated code, which the user has never seen.
-	return cmp.Or(b.checkSourceAlone(text, flags), error(fault.New(fault.Compile,
+	if err := b.checkSourceAlone(u); err != nil {
+		return err
+	}
+	return fault.New(fault.Compile,
 		"a kernel's name does not fit the source: %s\nEach name must be that of one __global__ function, "+
-			`with its namespace and template arguments, such as "ns::scale<float>", and not an overloaded one.`, first[2])))
+			`with its namespace and template arguments, such as "ns::scale<float>", and not an overloaded one.`, first[2])
 }
-
-// debugFlags come after the others, whose optimization they may undo.
-func (b *builder) debugFlags() []string {
-	if !b.options.debuggable() {
-		return nil
-	}
-	flags := []string{"-g1"}
-	if b.options.debug {
-		flags = []string{"-g", "-O0"}
-	}
-	// The compiler knows its folder by the name that has no symbolic link.
-	dir, _ := filepath.EvalSymlinks(b.dir)
-	return append(flags, "-fdebug-prefix-map="+dir+"="+b.options.sourceDir)
-}
-
-// firstError finds the file and the text of the first error among a compiler's lines.
-var firstError = regexp.MustCompile(`(?m)^(.+?):\d+:\d+: error: (.*)$`)
 
 // checkSourceAlone looks for an error in the user's code, without the entries that follow it. One
 // such as an unclosed brace spoils those too, and says more than they do.
-func (b *builder) checkSourceAlone(text string, flags []string) error {
-	source, _, _ := strings.Cut(text, `# 1 "`+entriesFile)
-	return b.compileText(source, slices.Concat(flags, []string{"-fsyntax-only"}))
+func (b *builder) checkSourceAlone(u *unit) error {
+	source, _, _ := strings.Cut(u.code.Code, `# 1 "`+entriesFile)
+	return b.compileText(u, source, "-fsyntax-only")
 }
 
-func (b *builder) compileText(text string, flags []string) error {
-	if err := os.WriteFile(filepath.Join(b.dir, rewrittenCpp), []byte(text), 0o600); err != nil {
+func (b *builder) compileText(u *unit, text string, flags ...string) error {
+	if !u.code.UsesPTX {
+		text = withoutPTX(text)
+	}
+	if err := b.write(rewrittenCpp, text); err != nil {
 		return noRoomToBuild(err)
 	}
-	_, err := b.run(flags, []string{rewrittenCpp, "-o", objectFile})
-	return err
+	_, said, err := b.run(b.compilerFlags(), flags, []string{rewrittenCpp})
+	b.log += said
+	return b.compileError(err)
 }
 
-// unqualified strips a name of its namespaces and template arguments.
-func unqualified(name string) string {
-	stem, _, _ := strings.Cut(name, "<")
-	return strings.TrimSpace(stem[strings.LastIndexByte(stem, ':')+1:])
+// withoutPTX spares the compiler the built-in header that only translated PTX needs.
+func withoutPTX(text string) string {
+	before, rest, _ := strings.Cut(text, "#pragma xpuruntime begin_ptx")
+	_, after, _ := strings.Cut(rest, "#pragma xpuruntime end_ptx")
+	return before + after
+}
+
+func (b *builder) run(args ...[]string) (output, said string, err error) {
+	return b.tools.run(b.ctx, b.dir, slices.Concat(args...)...)
 }

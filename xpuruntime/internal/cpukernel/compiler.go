@@ -32,18 +32,21 @@ type image struct {
 	Writable           bool
 	TouchTLS           uint64
 	TLSAnchor, TLSSize uint64
+	Log                string
 
 	debuggable bool
 }
 
 // kernelInfo holds symbols by their values in the object.
 type kernelInfo struct {
-	Name         string
-	Signature    signature.Signature
-	Entry        uint64
-	MaxThreads   uint64 // a function that gives the launch bounds, or 0
-	StaticShared int
-	Polls        bool
+	Name             string
+	Signature        signature.Signature
+	Entry            uint64
+	MaxThreads       uint64 // a function that gives the launch bounds, or 0
+	StaticShared     int
+	Polls            bool
+	SynchronizesGrid bool
+	Unsupported      string // why it cannot run here, if it cannot
 }
 
 type variable struct{ Value, Size uint64 }
@@ -71,10 +74,14 @@ func (Compiler) Compile(ctx context.Context, source driver.Source) (driver.Image
 	}
 	cache := kernelcache.Default()
 	if options.debuggable() {
-		options.sourceDir = cache.SourceDir(sourceFile, source.Code)
+		options.sourceDir = cache.SourceDir(sourceFile, source.AllUnits()[0].Code)
 	}
-	key := []string{"cpu", recipeDigest(), tools.identity, source.Code, options.sourceDir}
-	for _, list := range [][]string{source.Names, source.Options, options.includeDirs} {
+	key := []string{"cpu", recipeDigest(), tools.identity, options.sourceDir}
+	var units []string
+	for _, u := range source.AllUnits() {
+		units = append(units, u.Path, u.Code)
+	}
+	for _, list := range [][]string{units, source.Names, source.Options, options.includeDirs} {
 		key = append(append(key, strconv.Itoa(len(list))), list...)
 	}
 	encoded, err := cache.Get(ctx, key, func(ctx context.Context) ([]byte, kernelcache.Lookups, error) {
@@ -83,7 +90,7 @@ func (Compiler) Compile(ctx context.Context, source driver.Source) (driver.Image
 			return nil, nil, err
 		}
 		defer os.RemoveAll(b.dir)
-		return b.buildEntry(cache, key, source.Names)
+		return b.buildEntry(cache, key)
 	})
 	if err != nil {
 		return nil, err
@@ -98,16 +105,12 @@ func (Compiler) Compile(ctx context.Context, source driver.Source) (driver.Image
 
 // buildEntry returns an encoded image. If the preprocessor cannot say where it looks for headers, its
 // output is the key, and each load runs it again.
-func (b *builder) buildEntry(cache *kernelcache.Cache, key, names []string) ([]byte, kernelcache.Lookups, error) {
-	listed := make(chan kernelcache.Lookups)
-	go func() { listed <- b.lookups() }()
-	text, err := b.run(b.preprocessorFlags(), preprocessorInputs)
-	lookups := <-listed
-	if err != nil {
+func (b *builder) buildEntry(cache *kernelcache.Cache, key []string) ([]byte, kernelcache.Lookups, error) {
+	if err := b.preprocess(); err != nil {
 		return nil, nil, err
 	}
 	encode := func() ([]byte, error) {
-		built, err := b.build(text, names)
+		built, err := b.buildPreprocessed()
 		if err != nil {
 			return nil, err
 		}
@@ -115,12 +118,20 @@ func (b *builder) buildEntry(cache *kernelcache.Cache, key, names []string) ([]b
 		err = gob.NewEncoder(&encoded).Encode(built)
 		return encoded.Bytes(), err
 	}
-	if lookups != nil {
+	if b.lookups != nil {
 		encoded, err := encode()
-		return encoded, lookups, err
+		return encoded, b.lookups, err
 	}
-	encoded, err := cache.Get(b.ctx, append(slices.Clip(key), text), func(context.Context) ([]byte, kernelcache.Lookups, error) {
+	key = slices.Clip(key)
+	for _, u := range b.units {
+		key = append(append(key, u.text), u.names...)
+	}
+	encoded, err := cache.Get(b.ctx, key, func(context.Context) ([]byte, kernelcache.Lookups, error) {
+		wasHosted := b.hosted
 		encoded, err := encode()
+		if b.hosted != wasHosted {
+			return encoded, nil, err // it was built from other text than the key's
+		}
 		return encoded, kernelcache.Lookups{}, err
 	})
 	return encoded, nil, err
@@ -135,8 +146,11 @@ func (Compiler) Import([]byte, string, signature.Signature) (driver.Image, error
 // recipe is the code that decides what a build gives. It is part of the cache's key, so that
 // nobody has to remember to change a version number.
 //
-//go:embed build.go compiler.go lookups.go object.go options.go padding.go toolchain.go
-//go:embed rewrite/declarations.go rewrite/loops.go rewrite/rewrite.go rewrite/tokens.go rewrite/volatile.go
+//go:embed build.go compiler.go diagnostics.go entries.go flags.go link.go lookups.go object.go options.go
+//go:embed padding.go preprocess.go stand_ins.go toolchain.go
+//go:embed ptx/arithmetic.go ptx/instructions.go ptx/memory.go ptx/operands.go ptx/translate.go
+//go:embed rewrite/asm.go rewrite/declarations.go rewrite/host.go rewrite/loops.go rewrite/outline.go
+//go:embed rewrite/rewrite.go rewrite/tokens.go rewrite/unsupported.go rewrite/volatile.go
 var recipe embed.FS
 
 var recipeDigest = sync.OnceValue(func() string {

@@ -18,11 +18,13 @@ const counter = `__device__ int calls; __global__ void count(int* out) { *out = 
 
 func TestWhatCannotRunSaysSo(t *testing.T) {
 	for name, c := range map[string]struct{ code, want string }{
-		"ptx":     {"__global__ void k(int* p) {\n asm volatile(\"mov.u32 %0, %%laneid;\" : \"=r\"(*p)); }", "kernel.cu:2"},
-		"texture": {"__global__ void k(cudaTextureObject_t t, float* p) { *p = tex2D<float>(t, 0, 0); }", "textures"},
-		"launch":  {"__global__ void j() {}\n__global__ void k() { j<<<1, 1>>>(); }", "kernel.cu:2"},
-		"space":   {"__global__ void k(int* p) { *p = __isGlobal(p); }", "__isGlobal"},
-		"mma":     {"#include <mma.h>\n__global__ void k() {}", "tensor cores"},
+		"ptx":      {"__global__ void k(int* p) {\n asm volatile(\"mov.u32 %0, %%smid;\" : \"=r\"(*p)); }", "kernel.cu:2"},
+		"texture":  {"__global__ void k(cudaTextureObject_t t, float* p) { *p = tex2D<float>(t, 0, 0); }", "textures"},
+		"launch":   {"__global__ void j() {}\n__global__ void k() { j<<<1, 1>>>(); }", "kernel.cu:2"},
+		"space":    {"__global__ void k(int* p) { *p = __isGlobal(p); }", "__isGlobal"},
+		"cluster":  {"__global__ void __cluster_dims__(2) k() {}", "clusters"},
+		"helper":   {"__device__ void f() {\n asm(\"wgmma.fence.sync.aligned;\"); }\n__global__ void k() { f(); }", "kernel.cu:2: inline PTX (wgmma"},
+		"modifier": {`__global__ void k(float* p) { asm("add.sat.f32 %0, %0, %0;" : "+f"(*p)); }`, "add.sat.f32"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := compile(c.code, []string{"k"})

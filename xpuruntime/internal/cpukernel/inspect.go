@@ -10,7 +10,7 @@ func (m *image) Names() []string {
 	return names
 }
 
-func (m *image) Output() driver.Output { return driver.Output{} }
+func (m *image) Output() driver.Output { return driver.Output{Log: m.Log} }
 
 func (f *function) Attributes() (driver.Attributes, error) {
 	return driver.Attributes{SharedBytes: f.staticShared, MaxThreads: f.maxThreads}, nil

@@ -16,26 +16,26 @@ const unlistable = "#pragma GCC poison __has_include __has_include_next __has_em
 
 // With -dI the preprocessor prints each directive that it follows, with its macros expanded. Its line
 // markers say where it enters a file (1) and returns from one (2).
-var traceLine = regexp.MustCompile(`(?m)^#(?:(?:include|include_next|import) ("[^"\n]+"|<[^>\n]+>)| \d+ (".*") ([12]))`)
+var traceLine = regexp.MustCompile(`(?m)^#(?:(?:include|include_next|import) ("[^"\n]+"|<[^>\n]+>)| \d+ (".*") ([12])( 3)?)`)
 
-// lookups asks the preprocessor which headers the source includes, and returns every path at which
-// a file could change that. It returns nil if the preprocessor cannot say.
-func (b *builder) lookups() kernelcache.Lookups {
-	trace, err := b.run(b.preprocessorFlags(), []string{"-dI", "-w", "-include", unlistableFile}, preprocessorInputs)
-	if err != nil {
-		return nil
+// noteLookups reads in the preprocessor's trace which headers a unit includes, and adds every path at
+// which a file could change that.
+func (b *builder) noteLookups(u *unit, trace string) {
+	if b.lookups == nil {
+		return
 	}
-	lookups, including := kernelcache.Lookups{}, []string{sourceFile}
+	lookups, including := b.lookups, []string{u.file}
 	for _, line := range traceLine.FindAllStringSubmatch(trace, -1) {
 		switch header, file, flag := line[1], line[2], line[3]; {
 		case header != "":
-			for _, path := range b.candidates(header, including[len(including)-1]) {
+			for _, path := range b.candidates(u, header, including[len(including)-1]) {
 				b.note(lookups, path, false)
 			}
 		case flag == "1":
 			path, err := strconv.Unquote(file)
-			if err != nil {
-				return nil
+			if err != nil || b.hosted && line[4] == "" && filepath.IsAbs(path) && fileIsUnlistable(path) {
+				b.lookups = nil
+				return
 			}
 			b.note(lookups, path, true)
 			including = append(including, path)
@@ -43,12 +43,19 @@ func (b *builder) lookups() kernelcache.Lookups {
 			including = including[:len(including)-1]
 		}
 	}
-	return lookups
+}
+
+// The system's headers use those words too, so a hosted build looks for them in the user's files.
+var unlistableWord = regexp.MustCompile(`__has_(include|embed)`)
+
+func fileIsUnlistable(path string) bool {
+	text, err := os.ReadFile(path)
+	return err != nil || unlistableWord.Match(text)
 }
 
 // candidates lists the places of a header, given with its quotes or brackets. Those in the built-in
 // headers name only each other.
-func (b *builder) candidates(header, includer string) (paths []string) {
+func (b *builder) candidates(u *unit, header, includer string) (paths []string) {
 	name, dirs := header[1:len(header)-1], b.options.includeDirs
 	switch {
 	case strings.HasPrefix(strings.TrimPrefix(includer, "./"), builtinDir):
@@ -59,7 +66,7 @@ func (b *builder) candidates(header, includer string) (paths []string) {
 		// Paths are not cleaned, since ".." may follow a symbolic link.
 		beside, _ := filepath.Split(includer)
 		paths = append(paths, beside+name)
-		dirs = slices.Concat([]string{b.workingDir}, dirs)
+		dirs = slices.Concat(b.quoteDirs(u), dirs)
 	}
 	for _, dir := range dirs {
 		paths = append(paths, dir+string(os.PathSeparator)+name)

@@ -18,11 +18,13 @@ type module struct {
 }
 
 type function struct {
-	kernel       *cpu.Kernel
-	name         string
-	argsSize     int
-	maxThreads   int
-	staticShared int
+	kernel           *cpu.Kernel
+	name             string
+	argsSize         int
+	maxThreads       int
+	staticShared     int
+	synchronizesGrid bool
+	refusal          error
 }
 
 // Load loads an image, with variables of its own.
@@ -40,10 +42,11 @@ func (Compiler) Load(compiled driver.Image) (driver.Module, error) {
 	m := &module{library: library, variables: built.Variables, writable: built.Writable}
 	for _, info := range built.Kernels {
 		f := &function{
-			name:         info.Name,
-			argsSize:     info.Signature.Size,
-			maxThreads:   cpu.MaxThreads,
-			staticShared: info.StaticShared,
+			name:             info.Name,
+			argsSize:         info.Signature.Size,
+			maxThreads:       cpu.MaxThreads,
+			staticShared:     info.StaticShared,
+			synchronizesGrid: info.SynchronizesGrid,
 			kernel: cpu.NewKernel(cpu.Entry{
 				Address:   library.Address(info.Entry),
 				TouchTLS:  library.Address(built.TouchTLS),
@@ -52,7 +55,9 @@ func (Compiler) Load(compiled driver.Image) (driver.Module, error) {
 				Polls:     info.Polls,
 			}),
 		}
-		if info.MaxThreads != 0 {
+		if info.Unsupported != "" {
+			f.maxThreads, f.refusal = 0, fault.New(fault.Compile, "%s", info.Unsupported)
+		} else if info.MaxThreads != 0 {
 			if bound := int(library.Call(info.MaxThreads)); bound > 0 {
 				f.maxThreads = min(bound, cpu.MaxThreads)
 			}
@@ -79,3 +84,12 @@ func (m *module) Unload() { m.unload.Do(m.library.Close) }
 func (f *function) MaxThreads() int { return f.maxThreads }
 
 func (f *function) StaticSharedMemory() int { return f.staticShared }
+
+func (f *function) SynchronizesGrid() bool { return f.synchronizesGrid }
+
+// MaxCooperativeBlocks does not depend on the blocks: each gets a thread of the system.
+func (f *function) MaxCooperativeBlocks(_, _ int) int {
+	return max(cpu.MaxCooperativeBlocks, Workers())
+}
+
+func (f *function) Refusal() error { return f.refusal }

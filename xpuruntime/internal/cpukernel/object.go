@@ -3,12 +3,14 @@ package cpukernel
 import (
 	"bytes"
 	"debug/elf"
+	"errors"
 	"fmt"
 	"os"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"unsafe"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/cpukernel/rewrite"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/signature"
@@ -23,14 +25,12 @@ const (
 
 // builtinSymbol matches the variables of the built-in headers, and the compiler's guards.
 var builtinSymbol = regexp.MustCompile(
-	`__xr|^_ZGV|^_ZL?\d(threadIdx|blockIdx|blockDim|gridDim)$|^(__tls_guard|__dso_handle|_DYNAMIC|_GLOBAL_OFFSET_TABLE_)$`)
+	`__xr|^_ZGV|^_ZStL8__ioinit$|^(_ZL?\d)?(threadIdx|blockIdx|blockDim|gridDim)$|^(__tls_guard|__dso_handle|_DYNAMIC|_GLOBAL_OFFSET_TABLE_)$`)
+
+var unsupportedSymbol = regexp.MustCompile(`__xr11unsupportedILj(\d+)E`)
 
 // readImage gathers what Load needs from a compiled object and the library linked from it.
-func readImage(objectPath, libraryPath string, names []string, code rewrite.Result) (*image, error) {
-	uses, err := readUses(objectPath)
-	if err != nil {
-		return nil, err
-	}
+func readImage(uses *uses, libraryPath string, kernels []wanted, code rewrite.Result) (*image, error) {
 	library, err := readELF(libraryPath)
 	if err != nil {
 		return nil, err
@@ -54,8 +54,8 @@ func readImage(objectPath, libraryPath string, names []string, code rewrite.Resu
 			built.TLSSize = segment.Memsz
 		}
 	}
-	for i, name := range names {
-		number := strconv.Itoa(i)
+	for i, chosen := range kernels {
+		name, number := chosen.name, strconv.Itoa(i)
 		kernel := kernelInfo{Name: name, Entry: values[entryPrefix+number], MaxThreads: values[boundsPrefix+number]}
 		probe := slices.IndexFunc(symbols, func(s elf.Symbol) bool { return strings.Contains(s.Name, signaturePrefix+number+"_") })
 		if kernel.Entry == 0 || probe < 0 {
@@ -66,6 +66,11 @@ func readImage(objectPath, libraryPath string, names []string, code rewrite.Resu
 		}
 		for _, symbol := range uses.reachedFrom(entryPrefix + number) {
 			kernel.Polls = kernel.Polls || strings.Contains(symbol.Name, "__xr8give_way")
+			kernel.SynchronizesGrid = kernel.SynchronizesGrid || strings.Contains(symbol.Name, "__xr9sync_grid")
+			if found := unsupportedSymbol.FindStringSubmatch(symbol.Name); found != nil && kernel.Unsupported == "" {
+				id, _ := strconv.ParseUint(found[1], 10, 32)
+				kernel.Unsupported = code.Unsupported[uint32(id)] + ", and kernel " + name + " needs it; use a CUDA device"
+			}
 			if isStaticShared(symbol, code.DynamicShared) {
 				kernel.StaticShared += int(symbol.Size)
 			}
@@ -102,7 +107,7 @@ func makeDataWritable(object []byte, library *elf.File) {
 // uses tells which sections of an object refer to which.
 type uses struct {
 	elfFile
-	refers map[elf.SectionIndex][]elf.SectionIndex
+	refers map[elf.SectionIndex][]int // indices of symbols
 }
 
 func readUses(path string) (*uses, error) {
@@ -110,7 +115,7 @@ func readUses(path string) (*uses, error) {
 	if err != nil {
 		return nil, err
 	}
-	u := &uses{object, map[elf.SectionIndex][]elf.SectionIndex{}}
+	u := &uses{object, map[elf.SectionIndex][]int{}}
 	for _, section := range object.Sections {
 		if section.Type != elf.SHT_RELA {
 			continue
@@ -123,7 +128,7 @@ func readUses(path string) (*uses, error) {
 		for relocation := range slices.Chunk(relocations, 24) {
 			// Symbols leaves out the table's first entry.
 			if symbol := int(elf.R_SYM64(object.ByteOrder.Uint64(relocation[8:]))); symbol > 0 && symbol <= len(u.symbols) {
-				u.refers[from] = append(u.refers[from], u.symbols[symbol-1].Section)
+				u.refers[from] = append(u.refers[from], symbol-1)
 			}
 		}
 	}
@@ -132,31 +137,41 @@ func readUses(path string) (*uses, error) {
 
 // reachedFrom returns the symbols that a function can reach.
 func (u *uses) reachedFrom(function string) []elf.Symbol {
-	reached := map[elf.SectionIndex]bool{}
-	var visit func(elf.SectionIndex)
-	visit = func(section elf.SectionIndex) {
-		if !reached[section] {
-			reached[section] = true
-			for _, next := range u.refers[section] {
-				visit(next)
+	return u.reach(func(s elf.Symbol) bool { return s.Name == function })
+}
+
+// reach returns the symbols, defined or not, that can be reached from the defined ones that are roots.
+func (u *uses) reach(isRoot func(elf.Symbol) bool) []elf.Symbol {
+	reached, undefined := map[elf.SectionIndex]bool{}, map[string]bool{}
+	var visit func(elf.Symbol)
+	visit = func(symbol elf.Symbol) {
+		if symbol.Section == elf.SHN_UNDEF {
+			undefined[symbol.Name] = true
+		} else if !reached[symbol.Section] {
+			reached[symbol.Section] = true
+			for _, next := range u.refers[symbol.Section] {
+				visit(u.symbols[next])
 			}
 		}
 	}
-	if at := slices.IndexFunc(u.symbols, func(s elf.Symbol) bool { return s.Name == function }); at >= 0 {
-		visit(u.symbols[at].Section)
+	for _, symbol := range u.symbols {
+		if symbol.Section != elf.SHN_UNDEF && isRoot(symbol) {
+			visit(symbol)
+		}
 	}
-	return slices.DeleteFunc(slices.Clone(u.symbols), func(s elf.Symbol) bool { return !reached[s.Section] })
+	return slices.DeleteFunc(slices.Clone(u.symbols), func(s elf.Symbol) bool { return !reached[s.Section] && !undefined[s.Name] })
 }
 
 func (u *uses) hasWritableState() bool {
-	return slices.ContainsFunc(u.symbols, func(symbol elf.Symbol) bool {
-		if elf.ST_TYPE(symbol.Info) != elf.STT_OBJECT || int(symbol.Section) >= len(u.Sections) {
-			return symbol.Name == "malloc"
-		}
-		section := u.Sections[symbol.Section]
-		return section.Flags&elf.SHF_WRITE != 0 && !strings.HasPrefix(section.Name, ".data.rel.ro") &&
-			!builtinSymbol.MatchString(symbol.Name)
-	})
+	return slices.ContainsFunc(u.symbols, func(symbol elf.Symbol) bool { return symbol.Name == "malloc" || u.isWritableVariable(symbol) })
+}
+
+func (u *uses) isWritableVariable(symbol elf.Symbol) bool {
+	if elf.ST_TYPE(symbol.Info) != elf.STT_OBJECT || int(symbol.Section) >= len(u.Sections) {
+		return false
+	}
+	section := u.Sections[symbol.Section]
+	return section.Flags&elf.SHF_WRITE != 0 && !strings.HasPrefix(section.Name, ".data.rel.ro") && !builtinSymbol.MatchString(symbol.Name)
 }
 
 // An elfFile is an object or a library, with its bytes, which may be edited.
@@ -173,6 +188,20 @@ func readELF(path string) (f elfFile, err error) {
 	if f.File, err = elf.NewFile(bytes.NewReader(f.data)); err != nil {
 		return f, err
 	}
+	if f.Class != elf.ELFCLASS64 {
+		return f, errors.New("it is not 64-bit code")
+	}
 	f.symbols, err = f.Symbols()
 	return f, err
+}
+
+// sectionField returns the file's bytes from a field of a section's header on.
+func (f elfFile) sectionField(section elf.SectionIndex, offset uintptr) []byte {
+	table := f.ByteOrder.Uint64(f.data[unsafe.Offsetof(elf.Header64{}.Shoff):])
+	return f.data[uintptr(table)+uintptr(section)*unsafe.Sizeof(elf.Section64{})+offset:]
+}
+
+// symbolField does so for one of symbols, which leaves out the table's first entry.
+func (f elfFile) symbolField(symbol int, offset uintptr) []byte {
+	return f.data[uintptr(f.SectionByType(elf.SHT_SYMTAB).Offset)+uintptr(symbol+1)*unsafe.Sizeof(elf.Sym64{})+offset:]
 }

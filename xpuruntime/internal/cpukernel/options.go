@@ -15,6 +15,7 @@ type options struct {
 	contract        bool // a multiply and an add may be fused
 	includeDirs     []string
 	debug, lineInfo bool   // -G and -lineinfo
+	quiet           bool   // -w
 	sourceDir       string // where a debugger finds the source
 	// preamble holds the macros and pre-includes. They follow the built-in headers, which a macro
 	// such as N or T on the command line would break.
@@ -29,6 +30,8 @@ var gpuFlags = strings.Fields(`
 	--extensible-whole-program -ewp --extra-device-vectorization -extra-device-vectorization --restrict -restrict
 	--device-as-default-execution-space -default-device --device-int128 -device-int128 --disable-warnings -w
 	--no-source-include -no-source-include --display-error-number -err-no --no-display-error-number -no-err-no
+	--dlink-time-opt -dlto --expt-relaxed-constexpr -expt-relaxed-constexpr --extended-lambda -extended-lambda
+	--expt-extended-lambda -expt-extended-lambda
 	--minimal -minimal --no-cache -no-cache --pch -pch --Wno-deprecated-gpu-targets -Wno-deprecated-gpu-targets`)
 
 var gpuSettings = strings.Fields(`
@@ -47,6 +50,7 @@ func translateOptions(given []string) (options, error) {
 		option := strings.TrimSpace(given[i])
 		o.debug = o.debug || option == "-G" || option == "--device-debug"
 		o.lineInfo = o.lineInfo || option == "-lineinfo" || option == "--generate-line-info"
+		o.quiet = o.quiet || option == "-w" || option == "--disable-warnings"
 		if option == "" || slices.Contains(gpuFlags, option) {
 			continue
 		}

@@ -2,8 +2,6 @@ package cpukernel
 
 import (
 	"debug/elf"
-	"errors"
-	"os"
 	"unsafe"
 
 	"github.com/xpuruntime/xpuruntime/cgo/cpu"
@@ -14,37 +12,23 @@ import (
 //
 // Each has a section of its own, which takes no room in the file, and a linker keeps sections in order.
 // So the first of a run of them grows at its start, and the last at its end.
-func padSharedMemory(objectPath string, dynamic map[string]bool) error {
-	object, err := readELF(objectPath)
-	if err != nil {
-		return err
-	}
-	if object.Class != elf.ELFCLASS64 {
-		return errors.New("it is not 64-bit code")
-	}
-	data, symbols, order := object.data, object.symbols, object.ByteOrder
-	grow := func(field, by uint64) { order.PutUint64(data[field:], order.Uint64(data[field:])+by) }
-	sectionTable := order.Uint64(data[unsafe.Offsetof(elf.Header64{}.Shoff):])
-	growSection := func(index elf.SectionIndex, by uint64) {
-		grow(sectionTable+uint64(uintptr(index)*unsafe.Sizeof(elf.Section64{})+unsafe.Offsetof(elf.Section64{}.Size)), by)
-	}
+func padSharedMemory(object elfFile, dynamic map[string]bool) {
+	grow := func(field []byte, by uint64) { object.ByteOrder.PutUint64(field, object.ByteOrder.Uint64(field)+by) }
+	const sizeAt, valueAt = unsafe.Offsetof(elf.Section64{}.Size), unsafe.Offsetof(elf.Sym64{}.Value)
 
-	runStarts, runEnds := sharedRuns(object.File, symbols, dynamic)
+	runStarts, runEnds := sharedRuns(object.File, object.symbols, dynamic)
 	for _, section := range runEnds {
-		growSection(section, cpu.SharedPadding)
+		grow(object.sectionField(section, sizeAt), cpu.SharedPadding)
 	}
-	symbolTable := object.SectionByType(elf.SHT_SYMTAB).Offset
 	for _, section := range runStarts {
 		padding := max(cpu.SharedPadding, object.Sections[section].Addralign)
-		growSection(section, padding)
-		for i, symbol := range symbols {
+		grow(object.sectionField(section, sizeAt), padding)
+		for i, symbol := range object.symbols {
 			if symbol.Section == section {
-				// Symbols leaves out the table's first entry.
-				grow(symbolTable+uint64(uintptr(i+1)*unsafe.Sizeof(elf.Sym64{})+unsafe.Offsetof(elf.Sym64{}.Value)), padding)
+				grow(object.symbolField(i, valueAt), padding)
 			}
 		}
 	}
-	return os.WriteFile(objectPath, data, 0o600)
 }
 
 // sharedRuns returns the first and the last section of each run of __shared__ variables.

@@ -27,7 +27,7 @@ func Run(l *driver.Launch) error {
 	if err := f.check(l); err != nil {
 		return err
 	}
-	if status, detail := f.kernel.Run(l.Grid, l.Block, l.SharedMemory, l.Args, Workers()); status != cpu.Done {
+	if status, detail := f.kernel.Run(l.Grid, l.Block, l.SharedMemory, l.Args, Workers(), l.Cooperative); status != cpu.Done {
 		return f.failure(status, detail)
 	}
 	return nil
@@ -44,6 +44,8 @@ func (f *function) check(l *driver.Launch) error {
 	case int(l.SharedMemory)+f.staticShared > MaxSharedMemory:
 		return fault.New(fault.Value, "kernel %s can have %d bytes of dynamic shared memory, not %d",
 			f.name, MaxSharedMemory-f.staticShared, l.SharedMemory)
+	case l.Cooperative && uint64(l.Grid[0])*uint64(l.Grid[1])*uint64(l.Grid[2]) > uint64(f.MaxCooperativeBlocks(0, 0)):
+		return fault.New(fault.Value, "kernel %s cannot have a cooperative grid of %v", f.name, l.Grid)
 	case len(l.Args) < f.argsSize:
 		return fault.New(fault.Value, "kernel %s takes %d bytes of arguments, not %d", f.name, f.argsSize, len(l.Args))
 	}

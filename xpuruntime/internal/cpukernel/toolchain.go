@@ -93,10 +93,10 @@ func locate(name string) (path string, found bool) {
 func probe(command []string) (*toolchain, error) {
 	tools := &toolchain{command: command, target: []string{"-march=native"}}
 	ask := []string{"-std=c++17", "-x", "c++", "-dM", "-E", os.DevNull}
-	macros, err := tools.run(context.Background(), "", slices.Concat(tools.target, ask)...)
+	macros, _, err := tools.run(context.Background(), "", slices.Concat(tools.target, ask)...)
 	if err != nil {
 		tools.target = nil
-		macros, err = tools.run(context.Background(), "", ask...)
+		macros, _, err = tools.run(context.Background(), "", ask...)
 	}
 	_, version, found := strings.Cut(macros, `#define __VERSION__ "`)
 	if err == nil && !found {
@@ -113,8 +113,8 @@ func probe(command []string) (*toolchain, error) {
 	return tools, nil
 }
 
-// run returns what the compiler printed, or as the error its own diagnostics.
-func (t *toolchain) run(ctx context.Context, dir string, args ...string) (string, error) {
+// run returns what the compiler printed and its diagnostics, which are also the error if it fails.
+func (t *toolchain) run(ctx context.Context, dir string, args ...string) (printed, said string, err error) {
 	cmd := exec.CommandContext(ctx, t.command[0], slices.Concat(t.command[1:], args)...)
 	// The include path is what the options say, as it is for NVRTC.
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
@@ -130,7 +130,7 @@ func (t *toolchain) run(ctx context.Context, dir string, args ...string) (string
 	cmd.WaitDelay = time.Second
 	var output, diagnostics bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &output, &diagnostics
-	err := cmd.Run()
+	err = cmd.Run()
 	// A program that ignores SIGCHLD, or reaps every child, takes the exit status away. And a child
 	// that it forked meanwhile may hold the pipes open after the compiler has ended well.
 	if errors.Is(err, syscall.ECHILD) && !failure.Match(diagnostics.Bytes()) || errors.Is(err, exec.ErrWaitDelay) {
@@ -139,5 +139,5 @@ func (t *toolchain) run(ctx context.Context, dir string, args ...string) (string
 	if err != nil && diagnostics.Len() > 0 {
 		err = errors.New(strings.TrimSpace(diagnostics.String()))
 	}
-	return output.String(), err
+	return output.String(), diagnostics.String(), err
 }

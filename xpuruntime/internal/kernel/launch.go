@@ -191,6 +191,9 @@ func (c *Config) fitsShared(f *function, d *queue.Device) bool {
 
 // misfit says what is wrong with a launch's sizes, or else with its count of arguments.
 func (k *Kernel) misfit(c *Config, f *function, d *queue.Device, given int) error {
+	if refuser, ok := f.raw.(driver.Refuser); ok && refuser.Refusal() != nil {
+		return refuser.Refusal()
+	}
 	switch {
 	case !c.Grid.isGrid():
 		return fault.New(fault.Value, "grid %s is not between (0, 0, 0) and %s", c.Grid, Dim3{maxGridX, maxGridYZ, maxGridYZ})

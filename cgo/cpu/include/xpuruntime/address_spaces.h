@@ -3,11 +3,6 @@
 
 __XR_INLINE unsigned __isShared(const void* p) { return __xr::is_shared(p); }
 
-// Global, local and constant data all lie in the process's ordinary memory.
-__XR_UNSUPPORTED("__isGlobal") unsigned __isGlobal(const void*);
-__XR_UNSUPPORTED("__isLocal") unsigned __isLocal(const void*);
-__XR_UNSUPPORTED("__isConstant") unsigned __isConstant(const void*);
-
 __XR_INLINE size_t __cvta_generic_to_global(const void* p) { return (size_t)p; }
 __XR_INLINE void* __cvta_global_to_generic(size_t address) { return (void*)address; }
 

@@ -1,4 +1,4 @@
-// All that NVRTC offers without an #include. It includes no system header, to compile quickly.
+// All that NVRTC offers without an #include. Only a hosted build includes system headers, which are slow.
 #pragma once
 
 // The qualifiers stay in the preprocessed text, where the compiler driver rewrites them.
@@ -19,7 +19,13 @@
 #define __maxnreg__(n)
 
 #define __XR_INLINE inline __attribute__((always_inline))
-#define __XR_UNSUPPORTED(what) __attribute__((error(what " cannot run on the CPU device; use a CUDA device")))
+
+// The state of the running thread. Linked sources share it, which keeps it out of registers.
+#ifdef __XR_LINKED
+#define __XR_STATE __attribute__((weak, visibility("hidden"))) __thread
+#else
+#define __XR_STATE static __thread
+#endif
 
 #include "language.h"
 #include "vector_types.h"
@@ -31,3 +37,10 @@
 #include "intrinsics.h"
 #include "services.h"
 #include "entry.h"
+#include "narrow_float.h"
+#include "barrier.h"
+#include "ptx.h"
+
+#ifdef __XR_HOSTED
+#include <cuda_runtime.h>
+#endif

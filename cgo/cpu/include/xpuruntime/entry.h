@@ -6,6 +6,16 @@ template <unsigned...> struct Indices {};
 template <unsigned N, unsigned... I> struct Count : Count<N - 1, N - 1, I...> {};
 template <unsigned... I> struct Count<0, I...> { typedef Indices<I...> type; };
 
+// A reference is passed as a pointer.
+template <class T> struct Passed {
+  typedef T type;
+  static __XR_INLINE T& at(const void* place) { return *(T*)place; }
+};
+template <class T> struct Passed<T&> {
+  typedef T* type;
+  static __XR_INLINE T& at(const void* place) { return **(T**)place; }
+};
+
 template <class... Params> constexpr size_t offset_of(unsigned index) {
   size_t sizes[] = {sizeof(Params)..., 0}, alignments[] = {alignof(Params)..., 1}, offset = 0;
   for (unsigned i = 0;; offset += sizes[i++]) {
@@ -73,17 +83,17 @@ template <auto kernel, class Type = decltype(kernel)> struct Entry {
 
 template <auto kernel, class... Params> struct Entry<kernel, void (*)(Params...)> {
   typedef typename Count<sizeof...(Params)>::type All;
-  template <unsigned I> static constexpr size_t offset = offset_of<Params...>(I);
+  template <unsigned I> static constexpr size_t offset = offset_of<typename Passed<Params>::type...>(I);
 
   template <unsigned... I> static __XR_INLINE void run(xr_work* w, unsigned first_thread, Indices<I...>) {
-    run_blocks<kernel, Params...>(w, first_thread, *(Params*)((char*)w->args + offset<I>)...);
+    run_blocks<kernel, Params...>(w, first_thread, Passed<Params>::at((char*)w->args + offset<I>)...);
   }
   static __XR_INLINE void run(xr_work* w, unsigned first_thread) { run(w, first_thread, All()); }
 
   static __XR_INLINE unsigned max_threads() {
     alignas(256) char zeros[offset<sizeof...(Params)> + 1] = {};
     describing = true;
-    kernel(*(Params*)zeros...);
+    kernel(Passed<Params>::at(zeros)...);
     return described_threads;
   }
 };
@@ -91,8 +101,6 @@ template <auto kernel, class... Params> struct Entry<kernel, void (*)(Params...)
 template <auto kernel, class... Params> struct Entry<kernel, void (*)(Params...) noexcept>
     : Entry<kernel, void (*)(Params...)> {};
 }  // namespace __xr
-
-#define __XR_EXPORT extern "C" __attribute__((visibility("default"), flatten))
 
 // What the C++ library would supply. Nothing is destroyed when a module or a thread goes.
 #define __XR_SUPPORT __attribute__((weak, visibility("hidden")))

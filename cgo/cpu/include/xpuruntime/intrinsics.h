@@ -126,17 +126,18 @@ __XR_INLINE int __double2hiint(double x) { return __double_as_longlong(x) >> 32;
 __XR_INLINE int __double2loint(double x) { return __double_as_longlong(x); }
 __XR_INLINE double __hiloint2double(int high, int low) { return __xr::bits<double>(__xr::join(low, high)); }
 
-__XR_INLINE float __expf(float x) { return expf(x); }
-__XR_INLINE float __exp10f(float x) { return exp10f(x); }
-__XR_INLINE float __logf(float x) { return logf(x); }
-__XR_INLINE float __log2f(float x) { return log2f(x); }
-__XR_INLINE float __log10f(float x) { return log10f(x); }
-__XR_INLINE float __sinf(float x) { return sinf(x); }
-__XR_INLINE float __cosf(float x) { return cosf(x); }
-__XR_INLINE float __tanf(float x) { return tanf(x); }
-__XR_INLINE float __tanhf(float x) { return tanhf(x); }
-__XR_INLINE void __sincosf(float x, float* s, float* c) { sincosf(x, s, c); }
-__XR_INLINE float __powf(float x, float y) { return powf(x, y); }
+// The system's <math.h> declares most of these, as noexcept.
+__XR_INLINE float __expf(float x) noexcept { return expf(x); }
+__XR_INLINE float __exp10f(float x) noexcept { return exp10f(x); }
+__XR_INLINE float __logf(float x) noexcept { return logf(x); }
+__XR_INLINE float __log2f(float x) noexcept { return log2f(x); }
+__XR_INLINE float __log10f(float x) noexcept { return log10f(x); }
+__XR_INLINE float __sinf(float x) noexcept { return sinf(x); }
+__XR_INLINE float __cosf(float x) noexcept { return cosf(x); }
+__XR_INLINE float __tanf(float x) noexcept { return tanf(x); }
+__XR_INLINE float __tanhf(float x) noexcept { return tanhf(x); }
+__XR_INLINE void __sincosf(float x, float* s, float* c) noexcept { sincosf(x, s, c); }
+__XR_INLINE float __powf(float x, float y) noexcept { return powf(x, y); }
 __XR_INLINE float __fdividef(float x, float y) { return x / y; }
 __XR_INLINE float __frsqrt_rn(float x) { return 1 / sqrt(double(x)); }
 __XR_INLINE float __saturatef(float x) { return x > 0 ? min(x, 1.0f) : 0; }

@@ -4,7 +4,8 @@
 typedef __SIZE_TYPE__ size_t;
 typedef __PTRDIFF_TYPE__ ptrdiff_t;
 typedef long clock_t;
-#define NULL __null
+typedef unsigned short ushort;
+typedef unsigned uint;
 
 namespace __xr {
 template <class T> struct Plain { typedef T type; };
@@ -23,6 +24,24 @@ template <class To, class From> __XR_INLINE To bits(const From& from) {
   return to;
 }
 }  // namespace __xr
+
+#ifdef __XR_HOSTED
+// These come with every source that nvcc compiles.
+#include <limits.h>
+#include <math.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include <initializer_list>
+#include <limits>
+#include <new>
+#include <type_traits>
+#include <utility>
+#else
+#define NULL __null
 
 namespace std {
 template <class T> constexpr __xr::Same<T>&& move(T&& t) noexcept { return static_cast<__xr::Same<T>&&>(t); }
@@ -51,3 +70,4 @@ void* memset(void*, int, size_t) noexcept;
 
 inline void* operator new(size_t, void* place) noexcept { return place; }
 inline void* operator new[](size_t, void* place) noexcept { return place; }
+#endif

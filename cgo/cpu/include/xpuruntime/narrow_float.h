@@ -1,4 +1,4 @@
-// Conversions of 16-bit floating-point formats. The user's macros come before this header and
+// Conversions of narrow floating-point formats. The user's macros come before this header and
 // those that include it, so their template parameters have reserved names.
 #pragma once
 
@@ -49,4 +49,31 @@ template <int _Fraction> struct Narrow {
     return round(x < 0 ? -double(magnitude) : double(magnitude), mode);
   }
 };
+
+// The 8-bit formats: e5m2, and e4m3, which has no infinity.
+template <int _Fraction> struct Tiny {
+  static constexpr int __bias = (1 << (6 - _Fraction)) - 1;
+  static constexpr unsigned __largest = _Fraction == 3 ? 0x7e : 0x7b;
+
+  static float widen(unsigned char x) {
+    unsigned rest = x & 0x7f;
+    float magnitude = bits<float>(rest << (23 - _Fraction)) * bits<float>((254u - __bias) << 23);
+    if (rest > __largest) magnitude = rest == 0x7c ? __builtin_inff() : __builtin_nanf("");
+    return x & 0x80 ? -magnitude : magnitude;
+  }
+
+  static unsigned char round(double x, bool saturate) {
+    if (x != x) return 0x7f;
+    double size = min(fabs(x), 1e6);
+    int exponent = max(int(bits<unsigned long long>(size) >> 52) - 1023, 1 - __bias);
+    unsigned magnitude = ((exponent + __bias - 1) << _Fraction) + unsigned(rint(ldexp(size, _Fraction - exponent)));
+    return (signbit(x) ? 0x80 : 0) | min(magnitude, __largest + !saturate);
+  }
+};
+
+// Tensor cores ignore the low 13 bits of a tf32. Rounding to one takes ties away from zero.
+__XR_INLINE float truncate_to_tf32(float x) { return bits<float>(bits<unsigned>(x) & ~0x1fffu); }
+__XR_INLINE float round_to_tf32(float x) {
+  return x != x ? x : truncate_to_tf32(bits<float>(bits<unsigned>(x) + 0x1000));
+}
 }  // namespace __xr

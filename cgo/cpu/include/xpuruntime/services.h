@@ -28,7 +28,12 @@ namespace __xr {
   __builtin_unreachable();
 }
 
-__XR_UNSUPPORTED("inline PTX (asm)") void inline_ptx();
+// Stands for what needs a GPU. A kernel that can reach it is refused, with the message that the number names.
+template <unsigned Id> [[noreturn]] __attribute__((cold, noinline)) void unsupported() {
+  [[maybe_unused]] volatile unsigned unlike_the_others = Id;
+  work->fail(work, XR_TRAPPED, "a function that cannot run on the CPU device");
+  __builtin_unreachable();
+}
 }  // namespace __xr
 
 [[noreturn]] __XR_INLINE void __trap() { __xr::fail(XR_TRAPPED, nullptr, 0, nullptr, nullptr); }
@@ -37,7 +42,7 @@ __XR_INLINE void __prof_trigger(int) {}
 
 // The clock ticks once a nanosecond.
 __XR_INLINE long long clock64() { return __xr::poll(), __xr::work->nanoseconds(); }
-__XR_INLINE clock_t clock() { return (unsigned)clock64(); }
+__XR_INLINE clock_t clock() noexcept { return (unsigned)clock64(); }
 
 // Other threads run meanwhile. CUDA too sleeps for a millisecond at most.
 __XR_INLINE void __nanosleep(unsigned duration) {
@@ -45,6 +50,10 @@ __XR_INLINE void __nanosleep(unsigned duration) {
   do __xr::give_way();
   while (__xr::work->nanoseconds() < end);
 }
+
+// A launch starts only when those before it have ended.
+__XR_INLINE void cudaGridDependencySynchronize() {}
+__XR_INLINE void cudaTriggerProgrammaticLaunchCompletion() {}
 
 typedef unsigned long long cudaTextureObject_t;
 typedef unsigned long long cudaSurfaceObject_t;

@@ -56,14 +56,14 @@ inline double erfcinv(double y) {
 inline double erfinv(double y) { return fabs(y) < 0.5 ? __xr::erfinv_near_zero(y) : copysign(erfcinv(1 - fabs(y)), y); }
 inline double normcdf(double x) { return erfc(-x / __xr::sqrt_2) / 2; }
 inline double normcdfinv(double p) { return 0 - __xr::sqrt_2 * erfcinv(2 * p); }
-static inline double sinpi(double x) { return __xr::sin_half_turns(x, 0); }
-static inline double cospi(double x) { return __xr::sin_half_turns(x, 1); }
+inline double sinpi(double x) noexcept { return __xr::sin_half_turns(x, 0); }
+inline double cospi(double x) noexcept { return __xr::sin_half_turns(x, 1); }
 inline double rcbrt(double x) { return 1 / cbrt(x); }
 inline double cyl_bessel_i0(double x) { return __xr::bessel_i(0, x); }
 inline double cyl_bessel_i1(double x) { return __xr::bessel_i(1, x); }
 
 #define __XR_FLOAT(name)                                  \
-  static inline float name##f(float x) { return name(double(x)); } \
+  inline float name##f(float x) noexcept { return name(double(x)); } \
   inline float name(float x) { return name(double(x)); }
 __XR_FLOAT(erfcx) __XR_FLOAT(erfcinv) __XR_FLOAT(erfinv) __XR_FLOAT(normcdf) __XR_FLOAT(normcdfinv) __XR_FLOAT(sinpi)
 __XR_FLOAT(cospi) __XR_FLOAT(rcbrt) __XR_FLOAT(cyl_bessel_i0) __XR_FLOAT(cyl_bessel_i1)

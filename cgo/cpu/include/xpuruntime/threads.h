@@ -1,30 +1,30 @@
 // The built-in indices, and the ways in which a thread waits for others.
 //
-// Every variable here is static and never has its address taken. In a kernel that does not wait,
-// the compiler therefore keeps them all in registers and can vectorize the loop over threads.
+// In a single source every variable here is static, and none has its address taken. In a kernel that
+// does not wait, the compiler therefore keeps them all in registers and can vectorize the loop over threads.
 #pragma once
 
 #include <abi.h>
 
-static __thread uint3 threadIdx, blockIdx;
-static __thread dim3 blockDim, gridDim;
+__XR_STATE uint3 threadIdx, blockIdx;
+__XR_STATE dim3 blockDim, gridDim;
 constexpr int warpSize = 32;
 
 // Its alignment keeps the module out of the loader's small static TLS area, which libraries that
 // are loaded later may need.
-alignas(256) static __thread char __xr_tls_anchor asm("__xr_tls_anchor");
+alignas(256) __XR_STATE char __xr_tls_anchor asm("__xr_tls_anchor");
 
 // The runtime calls this before a kernel. A thread's first use of a module's TLS allocates it, and
 // before version 2.40 glibc does not keep the vector registers while it does.
-extern "C" __attribute__((visibility("default"))) void* __xr_touch_tls() { return &__xr_tls_anchor; }
+extern "C" __attribute__((weak, visibility("default"))) void* __xr_touch_tls() { return &__xr_tls_anchor; }
 
 namespace __xr {
-static __thread xr_work* work;
+__XR_STATE xr_work* work;
 // The thread has waited, so other fibers have taken over the rest of the block.
-static __thread bool suspended;
+__XR_STATE bool suspended;
 // Loop turns since a thread last began or gave way.
-static __thread unsigned polls, strides;
-static __thread size_t static_shared, static_shared_size, dynamic_shared, dynamic_shared_size;
+__XR_STATE unsigned polls, strides;
+__XR_STATE size_t static_shared, static_shared_size, dynamic_shared, dynamic_shared_size;
 
 __XR_INLINE unsigned thread_rank() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
 __XR_INLINE unsigned lane() { return thread_rank() % 32; }
@@ -58,6 +58,22 @@ __XR_INLINE void stride() {
   if (__builtin_expect(++strides == 16, 0)) strides = 0, suspend(XR_PASS);
 }
 
+// A kernel that can reach this function is known to synchronize its grid.
+__attribute__((noinline)) inline void sync_grid() {
+  static __thread bool block_arrived;
+  if (!work->sync_grid) work->fail(work, XR_TRAPPED, "a synchronization of the grid, whose launch is not cooperative");
+  block_arrived = false;
+  suspend(XR_BARRIER);
+  if (!block_arrived) block_arrived = true, work->sync_grid(work);
+  suspend(XR_BARRIER);
+}
+
+// Room for the lanes of each warp to leave values for one another.
+template <class T> __XR_INLINE T& warp_scratch() {
+  alignas(64) static __thread T of_warp[32];
+  return of_warp[thread_rank() / 32];
+}
+
 // What `extern __shared__` arrays are bound to.
 struct DynamicShared {
   template <class T> __XR_INLINE operator T&() const { return *reinterpret_cast<T*>(dynamic_shared); }
@@ -68,8 +84,8 @@ __XR_INLINE bool is_shared(const volatile void* p) {
 }
 
 // A kernel's body starts by asking this, so that its __launch_bounds__ can be read without running it.
-static __thread bool describing;
-static __thread unsigned described_threads;
+__XR_STATE bool describing;
+__XR_STATE unsigned described_threads;
 __XR_INLINE bool describe(unsigned max_threads = 1024, unsigned = 0, unsigned = 0) {
   if (describing) described_threads = max_threads;
   return describing;

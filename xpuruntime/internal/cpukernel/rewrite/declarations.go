@@ -100,20 +100,19 @@ func (r *rewriter) addSpecifier(start, first int, specifier string) {
 }
 
 // rewriteFunction makes a definition inline, so that only what the wanted kernels reach is compiled.
+// One that another source may call stays as it is.
 func (r *rewriter) rewriteFunction(f function, first int) {
 	f.kernel = r.contains(first, f.params, "__global__")
 	if at := r.find(f.params, len(r.tokens), "{", ";", "="); r.is(at, "{") {
 		f.body = at
 	}
 	r.functions = append(r.functions, f)
-	if f.kernel {
-		r.Kernels[f.name] = true
-	}
+	forcedInline := r.contains(f.start, f.params, "__forceinline__")
 	if f.body == 0 || !r.tokens[first].fileScope || r.is(first-1, "*", "&") {
 		return
 	}
 	specifier := "inline"
-	if r.contains(f.start, f.params, "inline", "__inline", "__inline__") {
+	if r.contains(f.start, f.params, "inline", "__inline", "__inline__") || r.Linked && !f.kernel && !forcedInline {
 		specifier = ""
 	}
 	if f.kernel && !r.contains(f.start, f.params, "__noinline__") {

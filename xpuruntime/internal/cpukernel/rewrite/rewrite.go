@@ -1,45 +1,75 @@
 package rewrite
 
 import (
-	"fmt"
 	"regexp"
+	"slices"
+	"strings"
 )
+
+// Settings says what kind of source is rewritten.
+type Settings struct {
+	BuiltinDir string   // what came from under it is left alone, as the system's headers are
+	Wanted     []string // the names of the wanted kernels, whose template arguments must stay declared
+	Linked     bool     // other sources may use its device functions
+
+	// DropHostCode applies CUDA's rule that a function with no qualifier is the host's, even if the
+	// source shows no sign of using the host.
+	DropHostCode bool
+}
 
 // Result is rewritten code, and what was learned of it.
 type Result struct {
-	Code string
+	Code    string
+	Kernels []Kernel // in the order of their declarations
 
 	// These hold unqualified names.
-	Kernels       map[string]bool // __global__ functions
 	Variables     map[string]bool // at least the __device__, __constant__ and __managed__ variables
 	DynamicShared map[string]bool // extern __shared__ arrays
+	HostNames     map[string]bool // functions and variables with no qualifier
 
-	// HasLaunchBounds is whether the kernels answer __xr::describe.
-	HasLaunchBounds bool
+	// Unsupported gives the message for each __xr::unsupported<N>, which stands for what needs a GPU.
+	Unsupported map[uint32]string
+
+	HasHostFunctions bool
+	DroppedHostCode  bool
+	UsesPTX          bool // the code calls __xr::ptx
+	HasLaunchBounds  bool // the kernels answer __xr::describe
+}
+
+// Kernel is a declaration of a __global__ function.
+type Kernel struct {
+	Name              string // with its namespaces
+	Template, Defined bool
 }
 
 type rewriter struct {
 	*unit
+	Settings
 	Result
 	functions []function
 	declared  map[declaration]bool
 }
 
-// Clang rejects these wherever they do not come straight before a loop that it can unroll.
-var unrollPragma = regexp.MustCompile(`(?m)^#pragma (no)?unroll\b.*$`)
+// Clang rejects the first kind wherever it does not come straight before a loop that it can unroll. The
+// others may be left with no loop at all.
+var loopPragma = regexp.MustCompile(`(?m)^#pragma ((no)?unroll|GCC (unroll|ivdep)|omp)\b.*$`)
 
-// Source rewrites the output of the preprocessor, except what came from under builtinDir.
-func Source(preprocessed, builtinDir string) (Result, error) {
+// Source rewrites the output of the preprocessor.
+func Source(preprocessed string, settings Settings) Result {
 	r := &rewriter{
-		unit:     scan(unrollPragma.ReplaceAllString(preprocessed, ""), builtinDir),
-		Result:   Result{Kernels: map[string]bool{}, Variables: map[string]bool{}, DynamicShared: map[string]bool{}},
+		unit:     scan(loopPragma.ReplaceAllString(preprocessed, ""), settings.BuiltinDir),
+		Settings: settings,
+		Result: Result{
+			Variables: map[string]bool{}, DynamicShared: map[string]bool{}, HostNames: map[string]bool{},
+			Unsupported: map[uint32]string{},
+		},
 		declared: map[declaration]bool{},
 	}
 	r.pairBrackets()
+	if r.isBalanced() {
+		r.keepDeviceCode()
+	}
 	for i, t := range r.tokens {
-		if what := r.unsupported(i); what != "" {
-			return Result{}, fmt.Errorf("%s:%d: error: %s cannot run on the CPU device; use a CUDA device", t.file, t.line, what)
-		}
 		switch t.text {
 		case "asm", "__asm", "__asm__":
 			r.rewriteAsm(i)
@@ -57,6 +87,8 @@ func Source(preprocessed, builtinDir string) (Result, error) {
 		case "__launch_bounds__":
 			r.HasLaunchBounds = true
 			r.erase(i, r.next(i+1))
+		case "__cluster_dims__":
+			r.erase(i, r.next(i+1))
 		}
 	}
 	if r.HasLaunchBounds {
@@ -64,45 +96,29 @@ func Source(preprocessed, builtinDir string) (Result, error) {
 	}
 	r.rewriteLoops()
 	r.Code = r.String()
-	return r.Result, nil
+	return r.Result
 }
 
-var textureFunction = regexp.MustCompile(
-	`^(tex([123]D|Cubemap)(fetch|gather|Layered)?(Lod|Grad)?|surf([123]D|Cubemap)(Layered)?(read|write))$`)
-
-// unsupported names what the token at i begins, if that needs a GPU.
-func (r *rewriter) unsupported(i int) string {
-	switch {
-	case r.is(i, "<<<") && !r.is(i-1, "operator"):
-		return "a launch from a kernel (<<<...>>>)"
-	case r.is(i, "__cluster_dims__"):
-		return "thread block clusters"
-	case r.is(i, "texture", "surface") && r.is(i+1, "<") && r.tokens[i].fileScope,
-		r.is(i+1, "<", "(") && !r.is(i-1, ".", "->") && textureFunction.MatchString(r.at(i)):
-		return "textures and surfaces (" + r.at(i) + ")"
+// keepDeviceCode lists the kernels, and takes away what is the host's or needs a GPU.
+func (r *rewriter) keepDeviceCode() {
+	items := r.outline()
+	for _, it := range items {
+		if it.kind == functionItem && it.kernel {
+			r.Kernels = append(r.Kernels, Kernel{strings.Join(slices.Concat(it.namespaces, it.qualifiers, it.names), "::"), it.template, it.body != 0})
+		} else if it.isHost() {
+			for _, name := range it.names {
+				r.HostNames[name] = len(it.qualifiers) == 0 || r.HostNames[name]
+			}
+		}
 	}
-	return ""
-}
-
-// rewriteAsm makes PTX an error where it is reached, so a header may hold some that goes unused.
-// An empty statement is only a barrier to the compiler, and stays one.
-func (r *rewriter) rewriteAsm(i int) {
-	open := i + 1
-	for r.is(open, "volatile", "__volatile__", "__volatile", "inline") {
-		open++
+	r.DroppedHostCode = r.DropHostCode || slices.ContainsFunc(items, r.usesHost)
+	eachItem(items, func(it item) { r.HasHostFunctions = r.HasHostFunctions || it.kind == functionItem && it.isHost() })
+	own := ownNames(items)
+	r.replaceUnsupported(items, own)
+	if r.DroppedHostCode {
+		r.dropHostCode(items, own)
 	}
-	if !r.is(open, "(") {
-		return
-	}
-	empty := r.is(open+1, `""`) && r.is(open+2, ")", ":", "::")
-	r.erase(i, r.next(open))
-	switch {
-	case r.tokens[i].fileScope:
-	case empty:
-		r.replace(i, "__threadfence_block()")
-	default:
-		r.replace(i, "__xr::inline_ptx()")
-	}
+	r.sweep()
 }
 
 // describeKernels has each kernel begin by offering its launch bounds.

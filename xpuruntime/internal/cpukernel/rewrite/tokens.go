@@ -16,6 +16,7 @@ type token struct {
 	partner    int  // for a bracket, the index of the other one
 	fileScope  bool // only namespaces and extern "C" blocks enclose it
 	replaced   bool
+	removed    bool
 	newText    string
 	before     string
 	after      string
@@ -32,7 +33,8 @@ const wordCharacter = `[\w$\\[:^ascii:]]`
 
 var (
 	// lineMarker matches a line such as `# 12 "kernel.cu" 2`.
-	lineMarker = regexp.MustCompile(`^# (\d+) "(.*)"`)
+	// Its last group is there on entering a system header.
+	lineMarker = regexp.MustCompile(`^# (\d+) "(.*)"( 1 3)?`)
 
 	// nextToken's group holds an identifier. Of a raw string it matches only the start.
 	nextToken = regexp.MustCompile(`^(?s:` + strings.Join([]string{
@@ -45,8 +47,9 @@ var (
 	}, "|") + `)`)
 )
 
+// scan leaves out the built-in headers and the system's.
 func scan(text, builtinDir string) *unit {
-	u := &unit{text: text}
+	u, system := &unit{text: text}, map[string]bool{}
 	file, line, builtin := "", 1, false
 	for at := 0; at < len(text); {
 		switch c := text[at]; {
@@ -59,7 +62,9 @@ func scan(text, builtinDir string) *unit {
 			skipped, _, _ := strings.Cut(text[at:], "\n")
 			if marker := lineMarker.FindStringSubmatch(skipped); marker != nil {
 				next, _ := strconv.Atoi(marker[1])
-				file, line, builtin = marker[2], next-1, strings.HasPrefix(strings.TrimPrefix(marker[2], "./"), builtinDir)
+				file, line = marker[2], next-1
+				system[file] = system[file] || marker[3] != ""
+				builtin = system[file] || strings.HasPrefix(strings.TrimPrefix(file, "./"), builtinDir)
 			}
 			at += len(skipped)
 		default:
@@ -107,6 +112,38 @@ func (u *unit) pairBrackets() {
 		}
 	}
 }
+
+func (u *unit) isBalanced() bool {
+	return !anyIn(0, len(u.tokens), func(i int) bool {
+		pair := u.at(min(i, u.tokens[i].partner)) + u.at(max(i, u.tokens[i].partner))
+		return u.is(i, "(", ")", "[", "]", "{", "}") && pair != "()" && pair != "[]" && pair != "{}"
+	})
+}
+
+// remove has sweep take the tokens in [from, to) away.
+func (u *unit) remove(from, to int) {
+	for i := from; i < to; i++ {
+		u.tokens[i].removed = true
+	}
+}
+
+// sweep blanks the removed tokens in the text and forgets them, which renumbers the others.
+func (u *unit) sweep() {
+	text := []byte(u.text)
+	u.tokens = slices.DeleteFunc(u.tokens, func(t token) bool {
+		for i := t.start; t.removed && i < t.start+len(t.text); i++ {
+			if text[i] != '\n' {
+				text[i] = ' '
+			}
+		}
+		return t.removed
+	})
+	u.text = string(text)
+	u.pairBrackets()
+}
+
+// place names the file and line of a token, as a compiler would.
+func (u *unit) place(i int) string { return u.tokens[i].file + ":" + strconv.Itoa(u.tokens[i].line) }
 
 func (u *unit) opensNamespace(i int) bool {
 	return u.is(i, "{") && (u.is(i-2, "extern") || u.contains(u.statementStart(i), i, "namespace"))

@@ -1,0 +1,77 @@
+package cpukernel
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+)
+
+// These read the lines of g++, clang++ and their linkers.
+var (
+	firstError = regexp.MustCompile(`(?m)^(.+?):\d+:\d+: error: (.*)$`) // the file and the text
+	notFound   = regexp.MustCompile(`(?m)error: (?:(.+): No such file or directory|'(.+)' file not found)`)
+	undeclared = regexp.MustCompile(`'(\w+)' was not declared|undeclared identifier '(\w+)'`)
+	unresolved = regexp.MustCompile("(?m)undefined (?:reference to [`'](.+)'|(?:hidden )?symbol: (.+))$")
+
+	standardHeader = regexp.MustCompile(`^(c(math|stdlib|stdio|string)|iostream|vector|string|algorithm|type_traits|features\.h)$`)
+)
+
+func missingHeader(diagnostics string) string {
+	if found := notFound.FindStringSubmatch(diagnostics); found != nil {
+		return found[1] + found[2]
+	}
+	return ""
+}
+
+func headerRemedy(header string) string {
+	switch folder, _, _ := strings.Cut(header, "/"); {
+	case standardHeader.MatchString(header):
+		return "Install the C++ library's headers, such as with `apt install g++` or `conda install cxx-compiler`."
+	case folder == "cuda" || folder == "cooperative_groups" || strings.HasPrefix(header, "cuda_"):
+		return "If <" + header + "> is CUDA's, the CPU device does not have it; use a CUDA device. " +
+			"Otherwise install its library, and name its folder with the option -I."
+	}
+	return "Install the library that has <" + header + ">, or name its folder with the option -I."
+}
+
+// compileError adds a remedy to what the compiler said, where one is known. It passes nil on.
+func (b *builder) compileError(diagnostics error) error {
+	if diagnostics == nil {
+		return nil
+	}
+	if err := b.ctx.Err(); err != nil {
+		return err
+	}
+	b.rejected = true
+	text := diagnostics.Error()
+	if header := missingHeader(text); header != "" {
+		text += "\n" + headerRemedy(header)
+	}
+	if found := undeclared.FindStringSubmatch(text); found != nil {
+		name := found[1] + found[2]
+		if b.anyUnit(func(u *unit) bool { return u.code.DroppedHostCode && u.code.HostNames[name] }) {
+			text += fmt.Sprintf("\n%s belongs to the host. Declare it __device__ if a kernel needs it.", name)
+		}
+	}
+	return fault.New(fault.Compile, "the source does not compile for the CPU device:\n%s", text)
+}
+
+func (b *builder) linkError(diagnostics error) error {
+	found := unresolved.FindStringSubmatch(diagnostics.Error())
+	if found == nil || b.ctx.Err() != nil {
+		return b.compileError(diagnostics)
+	}
+	b.rejected = true
+	return fault.New(fault.Compile,
+		"unresolved symbol %s: it is declared and used, but no source defines it for the device; add the source that does", found[1]+found[2])
+}
+
+func (b *builder) unreadable(err error) error {
+	return fault.New(fault.Compile, "what %s built cannot be read: %v; %s", b.tools.command[0], err, compilerRemedy)
+}
+
+func noRoomToBuild(err error) error {
+	return fault.New(fault.Compile, "a kernel cannot be built here: %v; set TMPDIR to a folder that can be written", err)
+}

@@ -1,0 +1,78 @@
+package cpukernel
+
+import (
+	"regexp"
+	"strings"
+
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernelcache"
+)
+
+// namesMarker comes before the wanted names, which follow the source so that its macros apply to them.
+const namesMarker = "__xr_wanted_names"
+
+var (
+	directiveLine = regexp.MustCompile(`(?m)^#.*$`)
+	includeLine   = regexp.MustCompile(`(?m)^#(?:include|include_next|import) ["<]([^">\n]+).*$`)
+)
+
+// preprocess gives each unit its text. The build becomes a hosted one if our own headers do not suffice.
+func (b *builder) preprocess() error {
+	b.lookups, b.log = kernelcache.Lookups{}, ""
+	for _, u := range b.units {
+		run := b.preprocessAlone
+		if b.hosted {
+			run = b.preprocessHosted
+		}
+		text, err := run(u)
+		if err != nil && !b.hosted && b.ctx.Err() == nil && missingHeader(err.Error()) != "" {
+			b.hosted = true
+			return b.preprocess()
+		}
+		if err != nil {
+			return b.compileError(err)
+		}
+		text, names, _ := strings.Cut(text, namesMarker)
+		u.text, u.names = text, strings.Split(strings.Join(strings.Fields(directiveLine.ReplaceAllString(names, "")), " "), ";")
+	}
+	return nil
+}
+
+func (b *builder) preprocessAlone(u *unit) (string, error) {
+	flags, inputs := b.preprocessorFlags(u), []string{"-include", preambleFile, u.file}
+	traced := make(chan struct{})
+	go func() {
+		defer close(traced)
+		trace, _, err := b.run(flags, []string{"-dI", "-w", "-include", unlistableFile}, inputs)
+		if err != nil {
+			b.lookups = nil
+		}
+		b.noteLookups(u, trace)
+	}()
+	text, said, err := b.run(flags, inputs)
+	<-traced
+	b.log += said
+	return text, err
+}
+
+// preprocessHosted starts again whenever it comes upon a header that needs a stand-in.
+func (b *builder) preprocessHosted(u *unit) (string, error) {
+	for {
+		trace, said, err := b.run(b.preprocessorFlags(u), []string{"-dI", "-include", preambleFile, u.file})
+		headers := []string{missingHeader(said)}
+		for _, line := range includeLine.FindAllStringSubmatch(trace, -1) {
+			headers = append(headers, line[1])
+		}
+		added, writeErr := b.addStandIns(headers)
+		switch {
+		case writeErr != nil:
+			return "", writeErr
+		case added:
+			continue
+		case unlistableWord.MatchString(u.Code + b.options.preamble):
+			b.lookups = nil
+		}
+		b.noteLookups(u, trace)
+		b.log += said
+		return includeLine.ReplaceAllString(trace, ""), err
+	}
+}

@@ -1,0 +1,116 @@
+package rewrite
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+)
+
+// Host code is taken out before the compiler sees it, so it may use any library: only its headers
+// have to be found. What stays is the device code, and the types and constants that it names.
+
+var runtimeFunction = regexp.MustCompile(`^cuda[A-Z]`)
+
+// usesHost reports whether an item is plainly the host's, and no helper that lacks its qualifier.
+func (r *rewriter) usesHost(it item) bool {
+	if it.kind != functionItem || !it.isHost() {
+		return slices.ContainsFunc(it.members, r.usesHost)
+	}
+	return slices.Equal(it.names, []string{"main"}) || anyIn(it.start, it.end, func(i int) bool {
+		return r.is(i, "<<<", "throw", "cout") || r.isForeign(i, nil) || r.isIdentifier(i) && r.is(i+1, "(") && runtimeFunction.MatchString(r.at(i))
+	})
+}
+
+// reach is the state of a search for what device code needs. It goes by names, so it may keep too much.
+type reach struct {
+	*rewriter
+	own       map[string]bool
+	types     map[string]bool // the source's own
+	hostOnly  map[string]bool // names that only the host's functions and variables have
+	mentioned map[string]bool
+}
+
+func (r *rewriter) dropHostCode(items []item, own map[string]bool) {
+	s := reach{r, own, map[string]bool{}, maps.Clone(r.HostNames), map[string]bool{}}
+	for _, wanted := range r.Wanted {
+		for _, t := range scan(wanted, r.BuiltinDir).tokens {
+			s.mentioned[t.text] = true
+		}
+	}
+	for _, it := range items {
+		for _, name := range it.names {
+			s.types[name] = s.types[name] || it.kind == typeItem && it.body != 0
+			s.hostOnly[name] = s.hostOnly[name] && it.isHost()
+		}
+		r.dropHostMembers(it.members)
+	}
+	for before := -1; before != len(items); {
+		before = len(items)
+		items = slices.DeleteFunc(items, func(it item) bool { return s.needs(it) && s.keep(it) })
+	}
+	for _, it := range items {
+		r.remove(it.start, it.end)
+	}
+}
+
+// dropHostMembers leaves a class its layout. Without the host's copy constructor and destructor, an
+// argument is copied byte by byte, as it is to a GPU.
+func (r *rewriter) dropHostMembers(members []item) {
+	eachItem(members, func(it item) {
+		switch {
+		case it.kind != functionItem || !it.isHost() || r.is(it.end-2, "default", "delete"):
+		case r.is(it.params+1, ")") && it.body == it.params+2 && r.is(it.body+1, "}"): // it does nothing
+		case r.contains(it.start, max(it.body, it.params), "virtual") || r.find(it.params, it.end, "override", "final") < it.end:
+			if it.body != 0 {
+				r.remove(it.body+1, r.tokens[it.body].partner)
+				r.tokens[it.body].after = " __builtin_trap();"
+			} else if !r.is(it.end-3, "=") {
+				r.tokens[it.end-1].before = " { __builtin_trap(); }"
+			}
+		default:
+			r.remove(it.start, it.end)
+		}
+	})
+}
+
+func (s reach) keep(it item) bool {
+	for i := it.start; i < it.end; i++ {
+		if s.isIdentifier(i) && !s.tokens[i].removed && !s.is(i-1, ".", "->") {
+			s.mentioned[s.at(i)] = true
+		}
+	}
+	return true
+}
+
+func (s reach) needs(it item) bool {
+	isMentioned := func(name string) bool { return s.mentioned[name] }
+	named := slices.ContainsFunc(it.names, isMentioned)
+	switch {
+	case it.isHost(), it.template && it.head == it.start && !s.Linked: // the second is an explicit instantiation
+		return false
+	case it.kernel && !it.template, it.device && it.kind != functionItem:
+		return true
+	case anyIn(it.start, max(it.params, it.start+4), func(i int) bool { return s.isForeign(i, s.own) }):
+		return it.kernel && named
+	case it.kind == directiveItem:
+		return true
+	case it.kind == assertionItem:
+		return !s.needsHost(it)
+	case it.kind == variableItem:
+		return named && !s.needsHost(it)
+	case it.kind == functionItem && len(it.qualifiers) > 0 && s.types[it.qualifiers[len(it.qualifiers)-1]]:
+		return s.mentioned[it.qualifiers[len(it.qualifiers)-1]]
+	case it.kind == functionItem && !it.kernel:
+		// Operators and the like are called with no name, so each one stays whose parameters' types do.
+		return named && !slices.Contains(it.names, "operator") || s.Linked && !it.template ||
+			!anyIn(it.start, s.next(it.params), func(i int) bool { return s.types[s.at(i)] && !s.mentioned[s.at(i)] })
+	}
+	return named
+}
+
+// needsHost reports whether a constant or an assertion takes its value from the host's code.
+func (s reach) needsHost(it item) bool {
+	return anyIn(it.start, it.end, func(i int) bool {
+		return s.isForeign(i, s.own) || s.hostOnly[s.at(i)] && !s.is(i-1, ".", "->", "::")
+	})
+}
