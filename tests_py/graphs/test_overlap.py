@@ -319,7 +319,7 @@ def test_loops_of_several_graphs_run_side_by_side(device, module):
 
 def test_large_grids_and_long_loops_keep_the_kernel_as_it_is(on_gpu):
     module, (_, (x, y)) = _module_on(str(on_gpu)), arrays(2)
-    for name, blocks in (("restricted", 1 << 15), ("striding", 1)):
+    for name, blocks in (("restricted", 1 << 18), ("striding", 1)):
         with xr.GraphCapture() as graph:
             chain(module, name, x, y, blocks=blocks)
         assert graph.programmatic_edges == []

@@ -33,7 +33,7 @@ func mayUnroll(loop *node) bool {
 	}
 	return !slices.ContainsFunc(loop.body, func(n *node) bool {
 		chained := n.index == 0 || slices.Equal(n.step.After, []int{n.index - 1})
-		return !chained || !n.suitsVariants() || len(n.step.Launch.Args) > driver.MaxGuardedArgs
+		return !chained || !n.suitsVariants() || !n.overlap.IsResident(&n.step.Launch) || len(n.step.Launch.Args) > driver.MaxGuardedArgs
 	})
 }
 

@@ -2,6 +2,5 @@
 // and provides the variants of it that allow that.
 //
 // A kernel is compiled and loaded as the user wrote it. Its variants are built only once a graph or a run
-// of launches has a use for them, and until then, or if that fails, the kernel itself runs. They serve only
-// grids that the device holds all at once: a larger one has little to gain, and loses if it releases early.
+// of launches has a use for them, and until then, or if that fails, the kernel itself runs.
 package overlap

@@ -64,22 +64,33 @@ func (k *Kernel) Variant(which driver.Variant) *Variant { return &k.variants[whi
 
 // For returns a variant if it is loaded and serves a launch that the kernel Suits, or else nil.
 func (k *Kernel) For(which driver.Variant, l *driver.Launch) driver.Function {
-	if f := k.Variant(which).Function(); f != nil && k.isResident(f.(driver.Overlappable), l) {
-		return f
+	f := k.Variant(which).Function()
+	if f == nil || !k.isResident(f.(driver.Overlappable), l) && capacity(f.(driver.Overlappable), l) < capacity(k.raw, l) {
+		return nil // it would run fewer blocks at once than the kernel itself
 	}
-	return nil
+	return f
 }
 
 func (k *Kernel) Original() driver.Function { return k.original }
 
 // isResident reports whether all the blocks of a launch can run at once, as the kernel itself or as a variant.
 func (k *Kernel) isResident(as driver.Overlappable, l *driver.Launch) bool {
-	return l.Blocks() <= uint64(k.processors) || l.Blocks() <= uint64(as.ResidentBlocks(l.Threads(), int(l.SharedMemory)))
+	return l.Blocks() <= uint64(k.processors) || l.Blocks() <= capacity(as, l)
 }
 
-// Suits reports whether the kernel has variants that would serve a launch.
+// IsResident is that for the kernel itself.
+func (k *Kernel) IsResident(l *driver.Launch) bool { return k.isResident(k.raw, l) }
+
+func capacity(f driver.Overlappable, l *driver.Launch) uint64 {
+	return uint64(f.ResidentBlocks(l.Threads(), int(l.SharedMemory)))
+}
+
+// maxWaves is how many times a grid may fill the device before overlap has nothing to gain.
+const maxWaves = 32
+
+// Suits reports whether the kernel has variants that would serve a launch in a graph.
 func (k *Kernel) Suits(l *driver.Launch, operands memory.Operands) bool {
-	if k == nil || !l.Plain() || !k.isResident(k.raw, l) {
+	if k == nil || !l.Plain() || l.Blocks() > maxWaves*capacity(k.raw, l) {
 		return false
 	}
 	exist, singlePass := k.raw.Variants()

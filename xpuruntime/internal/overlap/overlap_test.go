@@ -174,14 +174,14 @@ func (f *fixture) expect(t *testing.T, what, want string) {
 func TestWhichKernelsOfAGraphWaitAndRelease(t *testing.T) {
 	f := newFixture(t)
 	for program, want := range map[string]string{
-		"k1":               "k",
-		"k8 k8 k8":         "r>r>w",
-		"k8 k9 k8":         "k>w>w",
-		"k64 k64 k65 k1":   "k>wk>w",
-		"k1 fill k1 k1":    "k-r>w",
-		"k1 poll1 k1":      "r>w>w",
-		"k4 k4 k4' k5'":    "r>wk>w",
-		"k1 k1' fill' k1'": "kk-k",
+		"k1":                 "k",
+		"k8 k8 k8":           "r>r>w",
+		"k8 k9 k8":           "k>w>w",
+		"k64 k2048 k2049 k1": "k>wk>w",
+		"k1 fill k1 k1":      "k-r>w",
+		"k1 poll1 k1":        "r>w>w",
+		"k4 k4 k4' k5'":      "r>wk>w",
+		"k1 k1' fill' k1'":   "kk-k",
 	} {
 		f.chain(t, program)
 		f.expect(t, program, want)
@@ -196,7 +196,7 @@ func TestWhichLoopsAreUnrolled(t *testing.T) {
 		"k9 k9 k9 k9 k9": "(k>w>w>w>w)",
 		"k9 k9'":         "(kk)",
 		"k9 fill":        "(k-)",
-		"k9 k65":         "(kk)",
+		"k9 k65":         "(k>w)",
 	} {
 		f.capture(t, func(g *xr.GraphCapture) error { return g.While(f.buffers[0], func() error { return f.queue(body) }) })
 		f.expect(t, body, want)

@@ -23,7 +23,7 @@ func (k *Kernel) Apply(l *driver.Launch, operands memory.Operands) {
 		return
 	}
 	if w := k.waiting.Load(); w == nil {
-		if !k.settled.Load() && k.launches.Load() < launchesPerTry && k.isResident(k.raw, l) {
+		if !k.settled.Load() && k.launches.Load() < launchesPerTry && k.IsResident(l) {
 			k.launches.Add(1)
 		}
 	} else if k.isResident(w.raw, l) && (!w.singlePass || isSinglePass(l, operands)) {
