@@ -13,12 +13,12 @@ import (
 const contendedUses = 4
 
 // PlainLocked reports whether the operation at, on q and its track t, may use the operands with no
-// further check.
+// further check. The caller holds the queue's lock too.
 func (l Operands) PlainLocked(q *queue.Queue, t *hazard.Track, at *hazard.Stamp) bool {
 	for i := range l {
 		o := &l[i]
 		if a := o.Memory; o.closed() || a.shared != nil && !a.leftAloneLocked(q, t) || a.unwritten != nil || a.holdsAddresses || a.contended > 0 ||
-			!a.shadow.Quiet(t, o.Write) && !a.shadow.Precedes(at) || !q.Owns(a.readyAt) && !a.readyAt.Done() {
+			!a.shadow.Quiet(t, o.Write) && !a.shadow.Precedes(at) || !q.Follows(a.readyAt) {
 			return false
 		}
 	}
