@@ -29,6 +29,9 @@ type settings struct {
 	// The end of such an upload bypasses the cache either way. No later work would push it out of
 	// the workers' own caches (2 MiB each), which the link reads at a quarter of its speed.
 	uncachedTail int
+	// From this size on, an upload that another follows at once takes more threads, and has no such tail.
+	// Both slow a smaller one.
+	pipelinedFrom int
 }
 
 var defaults = settings{
@@ -44,6 +47,7 @@ var defaults = settings{
 	cachedRing:          true,
 	cachedFrom:          128 << 20,
 	uncachedTail:        32 << 20,
+	pipelinedFrom:       64 << 20,
 }
 
 const (
@@ -89,7 +93,8 @@ func (e *Engine) Upload(ctx context.Context, dst layout.Device, kind driver.Memo
 type whenReadKey struct{}
 
 // WhenRead returns a context under which a large staged upload calls read, which must not block,
-// once it has read all of its source. The link then has about a ring's worth left to move.
+// once it has read all of its source. The link then has about a ring's worth left to move. It is for
+// a caller that starts its next upload then.
 func WhenRead(ctx context.Context, read func()) context.Context {
 	return context.WithValue(ctx, whenReadKey{}, read)
 }
@@ -108,6 +113,9 @@ func (e *Engine) run(ctx context.Context, t *transfer, kind driver.MemoryKind, s
 		return nil
 	}
 	direct := e.hostAccessible || kind == driver.PinnedMemory
+	if t.upload && !direct && t.size >= halfSlotBytes {
+		t.read, _ = ctx.Value(whenReadKey{}).(func())
+	}
 	t.plan(direct)
 	if direct {
 		t.copyDirectly()
@@ -158,10 +166,16 @@ func (t *transfer) plan(direct bool) {
 		t.piece = min(max(floorPowerOfTwo(t.size/t.threads), s.minPiece), hostmem.HugePage)
 	default:
 		// The link caps the useful workers only while they do nothing but copy plain memory.
-		t.threads = min(t.threads, s.threads)
+		threads, cachedFrom, uncachedTail := s.threads, s.cachedFrom, s.uncachedTail
+		if t.read != nil && t.size >= s.pipelinedFrom {
+			// Such uploads follow one another, which keeps the ring in the cache, and downloads compete
+			// for the host's memory. One core is left to the caller's other work.
+			threads, cachedFrom, uncachedTail = max(threads, t.cores-1), 0, 0
+		}
+		t.threads = min(t.threads, threads)
 		t.piece = min(max(floorPowerOfTwo(t.size/t.threads/piecesPerThread), s.minPiece), s.maxPiece)
-		if t.upload && !direct && s.cachedRing && t.threads >= cachedThreads && t.size >= s.cachedFrom {
-			t.uncached, t.uncachedTail = false, s.uncachedTail
+		if t.upload && !direct && s.cachedRing && t.threads >= cachedThreads && t.size >= cachedFrom {
+			t.uncached, t.uncachedTail = false, uncachedTail
 		}
 	}
 	t.pieces = (t.skew + t.size + t.piece - 1) / t.piece

@@ -297,6 +297,23 @@ func TestOnlyLargeUploadsWithManyThreadsFillTheRingThroughTheCache(t *testing.T)
 	}
 }
 
+func TestALargeUploadThatAnotherFollowsLeavesOneCoreAndStaysInTheCache(t *testing.T) {
+	e := newEngine(t, newRemote(t))
+	s := *e.settings.Load()
+	s.threads, s.pipelinedFrom = cachedThreads, 2*halfSlotBytes
+	for size, want := range map[int]bool{s.pipelinedFrom: true, s.pipelinedFrom - 1: false} {
+		array := noise(1, size)
+		upload := &transfer{host: onHost(array), device: allocate(t, e.device, onDevice, size), upload: true}
+		must(t, e.run(WhenRead(t.Context(), func() {}), upload, onDevice, &s))
+		if !bytes.Equal(contents(upload.device), array) {
+			t.Fatalf("the upload of %d bytes is wrong", size)
+		}
+		if (upload.threads == maxThreads-1) != want || upload.uncachedAt(size-1) == want {
+			t.Errorf("%d bytes took %d threads, and their end bypassed the cache: %v", size, upload.threads, upload.uncachedAt(size-1))
+		}
+	}
+}
+
 func TestTuneAppliesTheRowItChooses(t *testing.T) {
 	e := newEngine(t, newRemote(t))
 	e.cores = func() int { return 2 }

@@ -38,9 +38,8 @@ type staged struct {
 
 	tending  sync.Mutex // guards the fields below
 	link     link
-	finished int    // pieces, with none missing before them
-	shares   bool   // it counts in the engine's sharing
-	read     func() // from WhenRead, until it is called
+	finished int  // pieces, with none missing before them
+	shares   bool // it counts in the engine's sharing
 }
 
 // stage moves the transfer through pinned memory. The caller works to the end; helpers come and
@@ -57,9 +56,6 @@ func (t *transfer) stage() {
 	}
 	defer s.ring.give(e.slots)
 	s.link.slot = s.ring.slots[0]
-	if t.upload && t.size >= halfSlotBytes {
-		s.read, _ = t.ctx.Value(whenReadKey{}).(func())
-	}
 	if t.threads > 1 {
 		e.sharing.Add(1)
 		s.shares = true

@@ -16,6 +16,7 @@ type transfer struct {
 	settings *settings
 	host     layout.Host
 	device   layout.Device
+	read     func() // from WhenRead, until it is called
 	upload   bool
 	size     int
 
