@@ -10,6 +10,7 @@ BIN := $(VENV)/bin
 # NVRTC must be no newer than the driver. Without a GPU only the compile tests need it.
 DRIVER_CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p')
 NVRTC_EXTRA := $(if $(filter 12,$(DRIVER_CUDA)),cu12,cu13)
+COMPILERS := $(VENV)/.$(NVRTC_EXTRA) $(if $(filter cu13,$(NVRTC_EXTRA)),$(VENV)/.nvcc)
 
 SOURCES := go.mod go.sum pyproject.toml setup.py \
 	$(shell find cgo xpuruntime -name _gen -prune -o -type f ! -name '*_test.go' -print)
@@ -34,11 +35,11 @@ demo: $(VENV)/.built $(if $(DRIVER_CUDA),$(VENV)/.$(NVRTC_EXTRA))
 ## test: the linters, the Go tests and the Python tests
 test: lint test-go test-python
 
-test-go: $(VENV)/.$(NVRTC_EXTRA)
+test-go: $(COMPILERS)
 	XPURUNTIME_SEARCH_PATH="$(SITE_PACKAGES)" go test -race ./...
 	XPURUNTIME_SEARCH_PATH="$(SITE_PACKAGES)" go test -tags=lockrank $(addprefix ./xpuruntime/internal/,lock queue) ./tests_go
 
-test-python: $(VENV)/.built $(VENV)/.dev $(VENV)/.$(NVRTC_EXTRA)
+test-python: $(VENV)/.built $(VENV)/.dev $(COMPILERS)
 	$(BIN)/python -m pytest -q --xpu-check-races
 	$(BIN)/python -m pytest -q -m 'not large' $(UNCHECKED_TESTS)
 
@@ -124,7 +125,7 @@ $(VENV)/.built: $(SOURCES) | $(BIN)/pip
 	@touch $@
 
 # An extra's packages, as the installed package lists them. Asking pip for ".[extra]" would build again.
-$(addprefix $(VENV)/.,dev test-frameworks cu12 cu13): $(VENV)/.%: pyproject.toml | $(VENV)/.built
+$(addprefix $(VENV)/.,dev test-frameworks cu12 cu13 nvcc): $(VENV)/.%: pyproject.toml | $(VENV)/.built
 	$(BIN)/python -c 'from importlib.metadata import requires; print(*requires("xpuruntime"), sep="\n")' \
 		| sed -n 's/; *extra == "$*"$$//p' > $@.txt
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --requirement $@.txt

@@ -41,6 +41,7 @@ func Diagnose() []Finding {
 	add("CUDA driver", cuda.DescribeDriver)
 	add("NVRTC", cuda.DescribeCompiler)
 	add("CUDA headers", cuda.DescribeHeaders)
+	add("nvcc", cuda.DescribeNVCC)
 	add("C++ compiler", cpukernel.DescribeCompiler)
 	return append(findings, Finding{Topic: "kernel cache", Found: kernelcache.Default().Dir()})
 }

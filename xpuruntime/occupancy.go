@@ -13,7 +13,7 @@ type KernelAttributes = driver.Attributes
 func (k *Kernel) Attributes() (KernelAttributes, error) { return k.impl().Attributes() }
 
 // Occupancy returns how many blocks one multiprocessor holds at once, each with so many bytes of dynamic
-// shared memory. It is 0 for a block that is too large for the kernel.
+// shared memory. As in CUDA, that goes by their resources, and not by the kernel's launch bounds.
 func (k *Kernel) Occupancy(block Dim3, sharedMemory int) (int, error) {
 	return k.impl().Occupancy(kernel.Dim3(block), sharedMemory)
 }

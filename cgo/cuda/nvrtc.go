@@ -22,6 +22,8 @@ typedef uintptr_t Program;
   X(nvrtcGetProgramLog, Program, void*)                                                        \
   X(nvrtcGetCUBINSize, Program, size_t*)                                                       \
   X(nvrtcGetCUBIN, Program, void*)                                                             \
+  X(nvrtcGetLTOIRSize, Program, size_t*)                                                       \
+  X(nvrtcGetLTOIR, Program, void*)                                                             \
   X(nvrtcGetPTXSize, Program, size_t*)                                                         \
   X(nvrtcGetPTX, Program, void*)
 
@@ -75,14 +77,16 @@ static const char* lowered_name(Compiler* c, Program program, const char* name) 
   return lowered;
 }
 
-enum { OUTPUT_LOG, OUTPUT_CUBIN, OUTPUT_PTX };
+enum { OUTPUT_LOG, OUTPUT_CUBIN, OUTPUT_PTX, OUTPUT_LTOIR };
 static size_t output_size(Compiler* c, Program program, int which) {
   size_t size = 0;
-  (which == OUTPUT_LOG ? c->nvrtcGetProgramLogSize : which == OUTPUT_CUBIN ? c->nvrtcGetCUBINSize : c->nvrtcGetPTXSize)(program, &size);
+  int (*ask[])(Program, size_t*) = {c->nvrtcGetProgramLogSize, c->nvrtcGetCUBINSize, c->nvrtcGetPTXSize, c->nvrtcGetLTOIRSize};
+  ask[which](program, &size);
   return size;
 }
 static void read_output(Compiler* c, Program program, int which, unsigned char* bytes) {
-  (which == OUTPUT_LOG ? c->nvrtcGetProgramLog : which == OUTPUT_CUBIN ? c->nvrtcGetCUBIN : c->nvrtcGetPTX)(program, bytes);
+  int (*read[])(Program, void*) = {c->nvrtcGetProgramLog, c->nvrtcGetCUBIN, c->nvrtcGetPTX, c->nvrtcGetLTOIR};
+  read[which](program, bytes);
 }
 static void destroy_program(Compiler* c, Program program) { c->nvrtcDestroyProgram(&program); }
 */
@@ -147,6 +151,7 @@ type Program struct {
 type Output struct {
 	PTX     []byte
 	Cubin   []byte   // empty for a virtual architecture
+	LTOIR   []byte   // with -dlto, in place of both
 	Symbols []string // one for each of Program.Names
 	Log     string   // also after an error
 	Lookups []Lookup // in order, as far as they could be observed
@@ -186,6 +191,7 @@ func (n *NVRTC) Compile(ctx context.Context, p Program) (Output, error) {
 	}
 	output.PTX = bytes.TrimRight(n.output(program, C.OUTPUT_PTX), "\x00")
 	output.Cubin = n.output(program, C.OUTPUT_CUBIN)
+	output.LTOIR = n.output(program, C.OUTPUT_LTOIR)
 	for _, name := range p.Names {
 		output.Symbols = append(output.Symbols, C.GoString(C.lowered_name(n.functions, program, cString(name))))
 	}
@@ -200,20 +206,24 @@ func (n *NVRTC) output(program C.Program, which C.int) []byte {
 	return data
 }
 
+func pinnedString(s string, pinner *runtime.Pinner) *C.char {
+	pointer := cString(s)
+	pinner.Pin(pointer)
+	return pointer
+}
+
+func pinnedStrings(items []string, pinner *runtime.Pinner) **C.char {
+	pointers := make([]*C.char, len(items)+1)
+	for i, item := range items {
+		pointers[i] = pinnedString(item, pinner)
+	}
+	pinner.Pin(unsafe.SliceData(pointers))
+	return unsafe.SliceData(pointers)
+}
+
 func newRequest(p Program, pinner *runtime.Pinner) C.Request {
-	text := func(s string) *C.char {
-		pointer := cString(s)
-		pinner.Pin(pointer)
-		return pointer
-	}
-	list := func(items []string) **C.char {
-		pointers := make([]*C.char, len(items)+1)
-		for i, item := range items {
-			pointers[i] = text(item)
-		}
-		pinner.Pin(unsafe.SliceData(pointers))
-		return unsafe.SliceData(pointers)
-	}
+	text := func(s string) *C.char { return pinnedString(s, pinner) }
+	list := func(items []string) **C.char { return pinnedStrings(items, pinner) }
 	var headerNames, headerTexts []string
 	for name, header := range p.Headers {
 		headerNames, headerTexts = append(headerNames, name), append(headerTexts, header)

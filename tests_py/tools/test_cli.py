@@ -25,7 +25,7 @@ def test_it_lists_the_devices_and_the_tools(device):
     assert report["default device"] == str(device)
     for each in xr.devices():
         assert each.name in report[str(each)]
-    assert {"CUDA driver", "NVRTC", "CUDA headers", "C++ compiler"} <= set(report)
+    assert {"CUDA driver", "NVRTC", "CUDA headers", "nvcc", "C++ compiler"} <= set(report)
 
 
 def test_it_reports_a_bad_default_and_goes_on():

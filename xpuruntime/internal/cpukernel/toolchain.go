@@ -1,7 +1,6 @@
 package cpukernel
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -9,14 +8,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
-	"time"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/subprocess"
 )
 
 const compilerRemedy = "install g++ or clang++ (such as `apt install g++` or `conda install cxx-compiler`), or set CXX to one"
@@ -29,9 +26,6 @@ type toolchain struct {
 	version  string
 	identity string // changes with the compiler and with the processor's features
 }
-
-// failure matches a line of g++ or clang++ that reports an error.
-var failure = regexp.MustCompile(`(?m)^\S.*\berror: `)
 
 // toolchains holds those already probed, by command.
 var toolchains sync.Map
@@ -115,29 +109,13 @@ func probe(command []string) (*toolchain, error) {
 
 // run returns what the compiler printed and its diagnostics, which are also the error if it fails.
 func (t *toolchain) run(ctx context.Context, dir string, args ...string) (printed, said string, err error) {
-	cmd := exec.CommandContext(ctx, t.command[0], slices.Concat(t.command[1:], args)...)
-	// The include path is what the options say, as it is for NVRTC.
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
-		return strings.HasPrefix(entry, "CPATH=") || strings.HasPrefix(entry, "CPLUS_INCLUDE_PATH=")
-	})
-	cmd.Env = append(cmd.Env, "LC_ALL=C")
+	var env []string
 	if dir != "" {
-		cmd.Dir, cmd.Env = dir, append(cmd.Env, "TMPDIR="+dir)
+		env = []string{"TMPDIR=" + dir}
 	}
-	// The work is done by the driver's children, so a cancellation ends the whole group.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	cmd.WaitDelay = time.Second
-	var output, diagnostics bytes.Buffer
-	cmd.Stdout, cmd.Stderr = &output, &diagnostics
-	err = cmd.Run()
-	// A program that ignores SIGCHLD, or reaps every child, takes the exit status away. And a child
-	// that it forked meanwhile may hold the pipes open after the compiler has ended well.
-	if errors.Is(err, syscall.ECHILD) && !failure.Match(diagnostics.Bytes()) || errors.Is(err, exec.ErrWaitDelay) {
-		err = ctx.Err()
+	output, err := subprocess.Run(ctx, dir, env, t.command[0], slices.Concat(t.command[1:], args)...)
+	if err != nil && output.Stderr != "" {
+		err = errors.New(strings.TrimSpace(output.Stderr))
 	}
-	if err != nil && diagnostics.Len() > 0 {
-		err = errors.New(strings.TrimSpace(diagnostics.String()))
-	}
-	return output.String(), diagnostics.String(), err
+	return output.Stdout, output.Stderr, err
 }

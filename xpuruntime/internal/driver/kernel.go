@@ -88,7 +88,7 @@ type Function interface {
 	StaticSharedMemory() int
 	// Attributes returns what the kernel needs of the device.
 	Attributes() (Attributes, error)
-	// Occupancy returns how many blocks, which a launch would accept, one processor holds at once.
+	// Occupancy returns how many blocks, within the device's limits, one processor holds at once.
 	Occupancy(threads, sharedMemory int) (int, error)
 	// Handle returns the CUfunction, or 0 if there is none.
 	Handle() uintptr

@@ -46,7 +46,7 @@ func (k *Kernel) Occupancy(block Dim3, sharedMemory int) (int, error) {
 		switch {
 		case !c.Block.isBlock() || sharedMemory < 0:
 			return 0, k.misfit(&c, f, k.module.device, 0)
-		case !c.fitsThreads(f) || !c.fitsShared(f, k.module.device):
+		case block.X*block.Y*block.Z > maxBlockXY || !c.fitsShared(f, k.module.device):
 			return 0, nil
 		}
 		return f.raw.Occupancy(block.X*block.Y*block.Z, sharedMemory)

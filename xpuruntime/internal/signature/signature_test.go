@@ -165,3 +165,30 @@ func FuzzCheckName(f *testing.F) {
 		}
 	})
 }
+
+func TestReadFunction(t *testing.T) {
+	for symbol, want := range map[string]string{
+		"plain":                             "plain",
+		"_Z1kv":                             "k()",
+		"_ZN1a1b1kEPKfP6float4S2_S3_":       "a::b::k(const float*, float4*, const float*, float4)",
+		"__nv_static_5__a_cu__Z1kPf":        "k(float*)",
+		"_ZN12_GLOBAL__N_11kEi":             "k(int)",
+		"_Z1k4Pair":                         "k",
+		"_Z1kS5_":                           "k",
+		"_Z1kIfEvPT_":                       "k<>",
+		"_ZN1a1kILi2EEEvv":                  "a::k<>",
+		"_Z99k":                             "",
+		"__nv_static_99999999999999999999_": "__nv_static_99999999999999999999_",
+	} {
+		f := ReadFunction(symbol)
+		got := f.Name
+		if f.Template {
+			got += "<>"
+		} else if f.Signature != nil {
+			got += f.Signature.String()
+		}
+		if got != want {
+			t.Errorf("%s: got %q, want %q", symbol, got, want)
+		}
+	}
+}

@@ -2,7 +2,6 @@ package signature
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -107,25 +106,3 @@ var namedTypes = func() map[string]Param {
 	}
 	return types
 }()
-
-// VariableName returns the C++ name of a variable in a namespace, or else the symbol as it is.
-func VariableName(symbol string) string {
-	rest, mangled := strings.CutPrefix(symbol, "_Z")
-	rest, nested := strings.CutPrefix(rest, "N")
-	var parts []string
-	for mangled {
-		rest = strings.TrimPrefix(rest, "L")
-		name := strings.TrimLeft(rest, "0123456789")
-		length, err := strconv.Atoi(rest[:len(rest)-len(name)])
-		if err != nil || length > len(name) {
-			break
-		}
-		parts, rest = append(parts, name[:length]), name[length:]
-	}
-	if len(parts) == 0 || nested && rest != "E" || !nested && rest != "" {
-		return symbol
-	}
-	return strings.Join(slices.DeleteFunc(parts, func(part string) bool {
-		return strings.HasPrefix(part, "_INTERNAL_") || strings.HasPrefix(part, "_GLOBAL__N")
-	}), "::")
-}

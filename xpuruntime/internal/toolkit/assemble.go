@@ -16,7 +16,14 @@ import (
 func (c *Compiler) Assemble(ctx context.Context, statements string, options []string) ([]byte, error) {
 	code := `extern "C" __global__ void xpu_before() { asm volatile(R"xpu_ptx(ret; }` + "\n" +
 		statements + `.func xpu_after() {)xpu_ptx"); }`
-	binary, err := c.Build(ctx, driver.Source{Code: code, Options: options})
+	binary, err := c.cached(ctx, driver.Source{Code: code, Options: options}, "assembly", func(j *job) (*Binary, error) {
+		u := j.units()[0]
+		built, err := u.takeAmended(route{}, nil)
+		if err != nil {
+			return nil, u.explain(err)
+		}
+		return built.binary(), nil
+	})
 	if err != nil {
 		return nil, err
 	}

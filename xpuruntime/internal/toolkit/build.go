@@ -3,147 +3,177 @@ package toolkit
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
-	"regexp"
 	"slices"
-	"strings"
 	"sync/atomic"
 
-	"github.com/xpuruntime/xpuruntime/cgo/cuda"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/cheaders"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernelcache"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/signature"
 )
 
-// Binary is compiled code, with a symbol and a signature for each wanted kernel.
+// Binary is compiled code, with a name, a symbol and a signature for each wanted kernel.
 type Binary struct {
-	Code       []byte // a cubin, or PTX if NVRTC is older than the GPU
-	PTX        []byte // what Code was made from
+	Code       []byte `json:"-"` // a cubin, or PTX if the compiler is older than the GPU
+	PTX        []byte `json:"-"` // what Code was made from, one unit after another
+	Names      []string
 	Symbols    []string
 	Signatures []signature.Signature
+	Log        string
+	ByNVCC     bool // of any unit
+	Linked     bool // or only relocatable
 }
 
 // Build compiles source for the compiler's target, or finds it in the kernel cache.
 func (c *Compiler) Build(ctx context.Context, source driver.Source) (*Binary, error) {
-	program, err := c.program(source)
-	if err != nil {
+	return c.cached(ctx, source, "module", (*job).module)
+}
+
+// entryFormat changes whenever one source would give another entry.
+const entryFormat = "2"
+
+// cached runs a job, unless the cache has what one of that kind made of the source.
+func (c *Compiler) cached(ctx context.Context, source driver.Source, kind string, run func(*job) (*Binary, error)) (*Binary, error) {
+	if err := source.Check(); err != nil {
 		return nil, err
 	}
-	key := slices.Concat(c.identity(), []string{cheaders.Digest(), program.Source}, program.Names, []string{"options"}, program.Options)
-	entry, err := kernelcache.Default().Get(ctx, key, func(ctx context.Context) ([]byte, kernelcache.Lookups, error) {
-		return c.compile(ctx, program)
+	j := c.newJob(ctx, source)
+	key := []string{entryFormat, kind, cheaders.Digest(), signature.Prelude, c.architecture()}
+	for _, list := range [][]string{c.identity(), source.Names, source.Options} {
+		key = append(append(key, fmt.Sprint(len(list))), list...)
+	}
+	for _, unit := range source.AllUnits() {
+		key = append(key, unit.Path, unit.Code)
+	}
+	entry, err := kernelcache.Default().Get(ctx, key, func(context.Context) ([]byte, kernelcache.Lookups, error) {
+		binary, err := run(j)
+		if ctx.Err() != nil {
+			return nil, nil, ctx.Err()
+		}
+		if err != nil {
+			return nil, nil, err
+		}
+		header, err := json.Marshal(binary)
+		return bytes.Join([][]byte{header, binary.PTX, binary.Code}, separator), j.lookups, err
 	})
 	if err != nil {
 		return nil, err
 	}
-	return decodeEntry(entry)
-}
-
-// epilogue follows the user's source, whose line numbers therefore stay as they are. The symbol of
-// an instance of its kernel spells out a signature.
-var epilogue = "\n\n#line 1 \"signature\"\n" + signature.Prelude +
-	"template <class xpu_T> __global__ void xpu_probe_kernel() {}\n" +
-	"#ifdef __has_include\n#if __has_include(\"" + lastLookup + "\")\n#endif\n#endif\n"
-
-// lastLookup is a path that cannot exist. To see NVRTC try it shows that its lookups are observed.
-const lastLookup = "/dev/null/xpuruntime"
-
-func lookupsOf(program cuda.Program, output cuda.Output) kernelcache.Lookups {
-	if hasOption(program.Options, "pch", "use-pch") {
-		return nil // a precompiled header stands in for files that are then never opened
+	binary := new(Binary)
+	header, rest, _ := bytes.Cut(entry, separator)
+	if binary.PTX, binary.Code, _ = bytes.Cut(rest, separator); len(binary.Code) == 0 {
+		binary.Code = binary.PTX
 	}
-	lookups := kernelcache.Lookups{}
-	for _, lookup := range output.Lookups {
-		if lookup.Path == lastLookup {
-			return lookups
-		}
-		lookups[lookup.Path] = lookups[lookup.Path] || lookup.Found
-	}
-	return nil
-}
-
-func (c *Compiler) program(source driver.Source) (cuda.Program, error) {
-	definitions, options := liftDefinitions(source.Options)
-	program := cuda.Program{
-		Source:   definitions + strings.TrimPrefix(source.Code, "\ufeff") + epilogue,
-		FileName: "kernel.cu", Headers: cheaders.ByName(), Options: c.options(options),
-	}
-	for _, name := range source.Names {
-		program.Names = append(program.Names, name, "xpu_probe_kernel<"+signature.Probe(name)+">")
-	}
-	return program, source.Check()
-}
-
-const defaultDevice = "-default-device"
-
-var running atomic.Int64
-
-// Busy reports whether NVRTC is at work, as it may be after a cancelled Build has returned.
-func Busy() bool { return running.Load() > 0 }
-
-// compile returns a cache entry: symbols, PTX and cubin. NVRTC may be slow to notice a
-// cancellation, so it runs on a goroutine of its own.
-func (c *Compiler) compile(ctx context.Context, program cuda.Program) ([]byte, kernelcache.Lookups, error) {
-	var output cuda.Output
-	running.Add(1)
-	err := driver.InBackground(func() (err error) {
-		defer running.Add(-1)
-		output, err = c.nvrtc.Compile(ctx, program)
-		// As on the CPU device, a kernel may call a function that lacks __device__. The option is no
-		// default, because it changes the meaning of headers that are written for both sides.
-		if err != nil && strings.Contains(output.Log, defaultDevice) && !hasOption(program.Options, "default-device", "device-as") {
-			program.Options = append(slices.Clip(program.Options), defaultDevice)
-			output, err = c.nvrtc.Compile(ctx, program)
-		}
-		return err
-	}).Wait(ctx)
-	switch {
-	case ctx.Err() != nil:
-		return nil, nil, ctx.Err()
-	case err != nil:
-		return nil, nil, c.explain(err, output.Log)
-	case len(output.PTX) == 0:
-		return nil, nil, fault.New(fault.Compile, "NVRTC made no code that can be loaded; leave out options such as -dlto")
-	}
-	return bytes.Join([][]byte{[]byte(strings.Join(output.Symbols, " ")), output.PTX, output.Cubin}, separator), lookupsOf(program, output), nil
+	return binary, json.Unmarshal(header, binary)
 }
 
 var separator = []byte{0}
 
-func decodeEntry(entry []byte) (*Binary, error) {
-	symbols, rest, _ := bytes.Cut(entry, separator)
-	ptx, code, _ := bytes.Cut(rest, separator)
-	if len(code) == 0 {
-		code = ptx
-	}
-	binary := &Binary{Code: code, PTX: ptx}
-	for pair := range slices.Chunk(strings.Fields(string(symbols)), 2) {
-		sig, err := signature.Decode(pair[len(pair)-1])
-		if err != nil {
-			return nil, err
-		}
-		binary.Symbols, binary.Signatures = append(binary.Symbols, pair[0]), append(binary.Signatures, sig)
-	}
-	return binary, nil
+// A job is one build of a source, which may take several runs of the compilers.
+type job struct {
+	*Compiler
+	ctx         context.Context
+	source      driver.Source
+	definitions string   // lines for the top of each unit
+	options     []string // the user's other options, apart from those that ask for linking
+	linking     linking
+	lookups     kernelcache.Lookups // of every run, or nil once one's are unknown
 }
 
-var (
-	missingHeader = regexp.MustCompile(`(?:cannot|could not) open source file "([^"]+)"`)
-	cudaHeader    = regexp.MustCompile(`^(cuda[_/.]|cu[A-Z]|cub/|thrust/|nv/|crt/|cooperative_groups|mma\.h|vector_|device_|math_)`)
-)
-
-// explain adds a remedy to the compiler's lines where they do not suggest one.
-func (c *Compiler) explain(err error, log string) error {
-	var advice string
-	switch header := missingHeader.FindStringSubmatch(log); {
-	case header != nil && cudaHeader.MatchString(header[1]):
-		advice = fmt.Sprintf("\n<%s> comes with CUDA; %s", header[1], installAdvice(c.nvrtc.Major))
-	case header != nil:
-		advice = "\nName a header's folder with the option -I. Of the C++ library, kernels have <cuda/std/...> and a few C headers."
-	case strings.Contains(log, "__nv_name_map") && !strings.Contains(log, "kernel.cu("):
-		advice = "\nEach name must be that of one __global__ function in the source, with its namespace and template arguments."
+func (c *Compiler) newJob(ctx context.Context, source driver.Source) *job {
+	j := &job{Compiler: c, ctx: ctx, source: source, lookups: kernelcache.Lookups{}}
+	j.definitions, j.options = liftDefinitions(source.Options)
+	j.linking, j.options = liftLinking(j.options)
+	if len(source.AllUnits()) > 1 {
+		j.linking = max(j.linking, relocatable)
 	}
-	return fault.New(fault.Compile, "the kernel does not compile (%v):\n%s%s", err, log, advice)
+	return j
+}
+
+func (j *job) noteLookup(path string, read bool) {
+	if j.lookups != nil {
+		j.lookups[path] = j.lookups[path] || read
+	}
+}
+
+func (j *job) module() (*Binary, error) {
+	if j.linking == whole {
+		built, err := j.units()[0].build(j.source.Names)
+		if err == nil {
+			return built.binary(), nil
+		}
+		if !needsDeviceRuntime.MatchString(err.Error()) {
+			return nil, err
+		}
+		j.linking = relocatable
+	}
+	objects, err := j.buildUnits()
+	if err != nil {
+		return nil, err
+	}
+	return j.link(objects)
+}
+
+// An object is a compiled unit.
+type object struct {
+	fileName          string
+	ptx, cubin, ltoIR []byte
+	kernels           []kernel
+	log               string
+	byNVCC, linked    bool
+}
+
+type kernel struct {
+	name, symbol string
+	signature    signature.Signature
+}
+
+func (o *object) kernel(name string) (k kernel, found bool) {
+	if i := slices.IndexFunc(o.kernels, func(k kernel) bool { return k.name == name }); i >= 0 {
+		return o.kernels[i], true
+	}
+	return k, false
+}
+
+// keepOnly leaves those kernels, in that order, and reports whether it had them all.
+func (o *object) keepOnly(names []string) bool {
+	wanted := make([]kernel, len(names))
+	for i, name := range names {
+		var found bool
+		if wanted[i], found = o.kernel(name); !found {
+			return false
+		}
+	}
+	o.kernels = wanted
+	return true
+}
+
+func (o *object) binary() *Binary {
+	b := &Binary{Code: o.cubin, PTX: o.ptx, Log: o.log, ByNVCC: o.byNVCC, Linked: o.linked}
+	for _, k := range o.kernels {
+		b.Names, b.Symbols, b.Signatures = append(b.Names, k.name), append(b.Symbols, k.symbol), append(b.Signatures, k.signature)
+	}
+	return b
+}
+
+var running atomic.Int64
+
+// Busy reports whether NVRTC or nvJitLink is at work, as it may be after a cancelled Build has returned.
+func Busy() bool { return running.Load() > 0 }
+
+// inBackground calls one of those libraries, which may be slow to notice a cancellation.
+func inBackground[T any](ctx context.Context, call func() (T, error)) (T, error) {
+	var result, none T
+	running.Add(1)
+	err := driver.InBackground(func() (err error) {
+		defer running.Add(-1)
+		result, err = call()
+		return err
+	}).Wait(ctx)
+	if ctx.Err() != nil {
+		return none, ctx.Err()
+	}
+	return result, err
 }

@@ -31,6 +31,7 @@ type Compiler struct {
 	path     string
 	includes []string
 	target   Target
+	places   []installation // where its other tools are looked for, its own first
 }
 
 // Find returns the first NVRTC that can compile for the target. It searches anew each time, so a
@@ -49,7 +50,7 @@ func find(target Target, places []installation) (*Compiler, error) {
 				err = fmt.Errorf("%s no longer supports sm_%d", path, target.Architecture)
 			}
 			if err == nil {
-				return &Compiler{nvrtc, path, includeDirs(place, places, nvrtc.Major), target}, nil
+				return &Compiler{nvrtc, path, includeDirs(place, places, nvrtc.Major), target, append([]installation{place}, places...)}, nil
 			}
 			if filepath.Base(path) != path {
 				rejected = append(rejected, "\n  "+err.Error())
@@ -131,10 +132,25 @@ func (c *Compiler) hasHeader(name string) bool {
 	return slices.ContainsFunc(c.includes, func(dir string) bool { return exists(filepath.Join(dir, name)) })
 }
 
-// identity changes whenever NVRTC or the headers are installed anew, even at one version.
+// beside lists the libraries of that name, from the places that are not for another major version.
+func (c *Compiler) beside(name string) (paths []string) {
+	for _, place := range c.places {
+		for _, dir := range place.libraries {
+			if path := filepath.Join(dir, name); dir != "" && exists(path) && cmp.Or(place.headersMajor(), c.nvrtc.Major) == c.nvrtc.Major {
+				paths = append(paths, path)
+			}
+		}
+	}
+	return paths
+}
+
+// identity changes whenever a compiler or the headers are installed anew, even at one version.
 func (c *Compiler) identity() []string {
 	identity := []string{c.String()}
-	for _, path := range append([]string{c.path}, c.includes...) {
+	for _, variable := range []string{"CXX", "NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"} {
+		identity = append(identity, os.Getenv(variable))
+	}
+	for _, path := range slices.Concat([]string{c.path}, c.includes, c.nvccCandidates()) {
 		if info, err := os.Stat(path); err == nil {
 			identity = append(identity, fmt.Sprint(path, info.Size(), info.ModTime().UnixNano()))
 		}

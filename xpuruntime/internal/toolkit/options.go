@@ -7,18 +7,15 @@ import (
 	"strings"
 )
 
-// options adds our defaults where the user has not chosen.
-func (c *Compiler) options(user []string) []string {
-	options := slices.Clone(user)
-	byDefault := func(option string, spellings ...string) {
-		if !hasOption(user, spellings...) {
-			options = append(options, option)
-		}
+var architectureOptions = []string{"arch", "gpu-architecture", "gencode", "generate-code"}
+
+// withDefaults adds our defaults where the user has not chosen.
+func (c *Compiler) withDefaults(options []string) []string {
+	if !hasOption(options, architectureOptions...) {
+		options = append(options, "--gpu-architecture="+c.architecture())
 	}
-	byDefault("--gpu-architecture="+c.architecture(), "arch", "gpu-architecture")
-	byDefault("--std=c++17", "std")
-	for _, dir := range c.includes {
-		options = append(options, "--include-path="+dir)
+	if !hasOption(options, "std") {
+		options = append(options, "--std=c++17")
 	}
 	return options
 }
@@ -58,5 +55,54 @@ func liftDefinitions(options []string) (lines string, rest []string) {
 			lines += "#define " + match[1] + " " + match[2][1:] + "\n"
 		}
 	}
-	return lines + "#line 1\n", rest
+	return lines, rest
+}
+
+var linkingOption = regexp.MustCompile(`^ *-+(?:(dlto|dlink-time-opt)|(dc|device-c)|(?:rdc|relocatable-device-code)[ =](true|false)) *$`)
+
+// liftLinking takes out the options that ask for linking.
+func liftLinking(options []string) (asked linking, rest []string) {
+	for _, option := range options {
+		switch match := linkingOption.FindStringSubmatch(option); {
+		case match == nil:
+			rest = append(rest, option)
+		case match[1] != "":
+			asked = optimized
+		case match[3] != "false":
+			asked = max(asked, relocatable)
+		}
+	}
+	return asked, rest
+}
+
+// A respelling turns options of the compiler into those of nvJitLink, with $1 for their value.
+type respelling struct {
+	option *regexp.Regexp
+	into   string
+}
+
+func respell(pattern, into string) respelling {
+	return respelling{regexp.MustCompile(`^ *-+(?:` + pattern + `) *$`), into}
+}
+
+var (
+	forAssembler = []respelling{
+		respell(`maxrregcount[ =](\d+)`, "-maxrregcount=$1"), respell(`(?:Xptxas|ptxas-options)[ =](\S+)`, "-Xptxas=$1"),
+		respell(`G|device-debug`, "-g"), respell(`lineinfo|generate-line-info`, "-lineinfo"),
+	}
+	forOptimizer = []respelling{
+		respell(`use_fast_math`, "-ftz=1 -prec-div=0 -prec-sqrt=0"), respell(`fmad[ =]false`, "-fma=0"),
+		respell(`(ftz|prec-div|prec-sqrt)[ =]true`, "-$1=1"), respell(`(ftz|prec-div|prec-sqrt)[ =]false`, "-$1=0"),
+	}
+)
+
+func linkerOptions(options []string, respellings []respelling) (kept []string) {
+	for _, option := range options {
+		for _, r := range respellings {
+			if r.option.MatchString(option) {
+				kept = append(kept, strings.Fields(r.option.ReplaceAllString(option, r.into))...)
+			}
+		}
+	}
+	return kept
 }

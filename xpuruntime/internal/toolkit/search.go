@@ -1,6 +1,7 @@
 package toolkit
 
 import (
+	"cmp"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -27,10 +28,11 @@ func AddSearchPaths(dirs ...string) {
 	}
 }
 
-// An installation is a place that may hold NVRTC, headers, or both.
+// An installation is a place that may hold NVRTC, other libraries, headers or nvcc.
 type installation struct {
 	libraries []string
 	includes  []string
+	nvcc      string
 	major     int // what the layout alone says of the headers' version, or 0
 }
 
@@ -73,9 +75,10 @@ func wheels(sitePackages string) []installation {
 	return []installation{{
 		libraries: []string{in("cu13/lib")},
 		includes:  []string{in("cu13/include"), in("cu13/include/cccl")},
+		nvcc:      in("cu13/bin/nvcc"),
 		major:     13,
 	}, {
-		libraries: []string{in("cuda_nvrtc/lib")},
+		libraries: []string{in("cuda_nvrtc/lib"), in("nvjitlink/lib"), in("cuda_runtime/lib")},
 		includes:  []string{in("cuda_runtime/include"), in("cuda_cccl/include"), in("cuda_nvcc/include")},
 		major:     12,
 	}}
@@ -83,7 +86,7 @@ func wheels(sitePackages string) []installation {
 
 // prefix describes a toolkit, a conda environment or a system.
 func prefix(root string) installation {
-	var found installation
+	found := installation{nvcc: filepath.Join(root, "bin/nvcc")}
 	for _, base := range append([]string{root}, matches(filepath.Join(root, "targets"), "*-linux")...) {
 		lib, include := filepath.Join(base, "lib"), filepath.Join(base, "include")
 		found.libraries = append(append(found.libraries, lib+"64", lib), matches(lib, "*-linux-gnu")...)
@@ -99,12 +102,7 @@ func prefix(root string) installation {
 func includeDirs(first installation, all []installation, major int) []string {
 	var dirs []string
 	for _, place := range append([]installation{first}, all...) {
-		version := place.major
-		if len(place.includes) > 0 {
-			if stated := headerMajor(place.includes[0]); stated != 0 {
-				version = stated
-			}
-		}
+		version := place.headersMajor()
 		for _, dir := range place.includes {
 			if resolved, err := filepath.EvalSymlinks(dir); err == nil && version == major && !slices.Contains(dirs, resolved) {
 				dirs = append(dirs, resolved)
@@ -112,6 +110,14 @@ func includeDirs(first installation, all []installation, major int) []string {
 		}
 	}
 	return dirs
+}
+
+// headersMajor returns the major version of the place's headers, or 0 if nothing tells it.
+func (place installation) headersMajor() int {
+	if len(place.includes) == 0 {
+		return place.major
+	}
+	return cmp.Or(headerMajor(place.includes[0]), place.major)
 }
 
 const versionHeader = "cuda_runtime_api.h"

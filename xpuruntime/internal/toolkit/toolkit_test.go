@@ -34,6 +34,7 @@ func withEachNVRTC(t *testing.T, test func(*testing.T, *Compiler)) {
 			if err != nil {
 				t.Skipf("no NVRTC %d; XPURUNTIME_SEARCH_PATH can name a folder with NVIDIA's wheels", major)
 			}
+			c.places = installations()
 			t.Setenv("XPURUNTIME_CACHE_DIR", t.TempDir())
 			test(t, c)
 		})
@@ -135,9 +136,18 @@ template <int> __global__ void sum(__half h, const __half2*, __nv_bfloat16* out,
 	})
 }
 
+func hideNVCC(t *testing.T, c *Compiler) {
+	c.places = slices.Clone(c.places)
+	for i := range c.places {
+		c.places[i].nvcc = ""
+	}
+	t.Setenv("PATH", "")
+}
+
 func TestErrorsCarryLinesAndRemedies(t *testing.T) {
 	withEachNVRTC(t, func(t *testing.T, c *Compiler) {
 		c.includes = nil
+		hideNVCC(t, c)
 		for _, bad := range []struct{ code, option, want string }{
 			{"\n\n__global__ void k() { OOPS; }", "-DOOPS=oops", `kernel.cu(3): error: identifier "oops"`},
 			{"__global__ void other() {}", "-w", "one __global__ function"},
@@ -145,6 +155,9 @@ func TestErrorsCarryLinesAndRemedies(t *testing.T) {
 			{"__global__ void k(int) {} __global__ void k(float) {}", "-w", "one __global__ function"},
 			{"#include <cuda_fp16.h>", "-w", fmt.Sprintf("NVIDIA's CUDA %d wheels", c.nvrtc.Major)},
 			{"#include <vector>", "-w", "option -I"},
+			{"__global__ void k() {} int main() { k<<<1, 1>>>(); std::cout << 1; }", "-w", "there is no nvcc"},
+			{"#include <cublas_v2.h>", "-w", "<cublas_v2.h> comes with"},
+			{"__device__ int f(int); __global__ void k(int* x) { *x = f(1); }", "-w", "unresolved symbol f:"},
 			{"__global__ void k() {}", "--no-such-option", "--no-such-option"},
 		} {
 			_, err := c.Build(t.Context(), driver.Source{Code: bad.code, Names: []string{"k"}, Options: []string{bad.option}})
@@ -223,8 +236,7 @@ func TestCancelledCompile(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		cancel()
 		source := driver.Source{Code: "__global__ void k() {}", Names: []string{"k"}}
-		program, _ := c.program(source)
-		if _, _, err := c.compile(ctx, program); err != context.Canceled {
+		if _, _, err := c.newJob(ctx, source).units()[0].runNVRTC(route{}, nil, nil); err != context.Canceled {
 			t.Errorf("got %v", err)
 		}
 		for Busy() {

@@ -122,6 +122,15 @@ func DescribeHeaders() (string, error) {
 	return compiler.DescribeHeaders()
 }
 
+// DescribeNVCC says which nvcc would compile a source that has host code.
+func DescribeNVCC() (string, error) {
+	compiler, err := toolkit.Find(firstTarget())
+	if err != nil {
+		return "", fault.New(fault.Compile, "nvcc must match NVRTC; install that first")
+	}
+	return compiler.DescribeNVCC()
+}
+
 func firstTarget() toolkit.Target {
 	if _, err := Count(); err == nil {
 		if gpu, _, _, status := cu.DescribeDevice(0); status == cu.OK {

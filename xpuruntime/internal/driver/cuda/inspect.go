@@ -27,7 +27,7 @@ func inspect(code []byte) (contents, error) {
 	switch {
 	case bytes.HasPrefix(code, []byte(elf.ELFMAG)):
 		err = c.readCubin(code)
-	case bytes.HasPrefix(code, []byte("\x50\xed\x55\xba")):
+	case bytes.HasPrefix(code, []byte(fatbinMagic)):
 		err = c.readFatbin(code)
 	default:
 		err = c.readPTX(code)
@@ -37,6 +37,8 @@ func inspect(code []byte) (contents, error) {
 	}
 	return c, nil
 }
+
+const fatbinMagic = "\x50\xed\x55\xba"
 
 var errTruncated = errors.New("it is cut short")
 

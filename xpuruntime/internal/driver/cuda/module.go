@@ -3,6 +3,7 @@ package cuda
 import (
 	"bytes"
 	"context"
+	"debug/elf"
 	"fmt"
 	"slices"
 	"strings"
@@ -39,13 +40,17 @@ func (d *device) Compile(ctx context.Context, source driver.Source) (driver.Imag
 	if err != nil {
 		return nil, err
 	}
-	found, err := inspect(binary.PTX)
+	described := binary.PTX
+	if binary.Linked {
+		described = binary.Code
+	}
+	found, err := inspect(described)
 	if err != nil {
 		return nil, err
 	}
 	return &image{
-		names: source.Names, code: binary.Code, symbols: binary.Symbols, signatures: binary.Signatures, contents: found,
-		origin: d.originOf(compiler, source, binary.PTX),
+		names: binary.Names, output: outputOf(binary.Code, binary.PTX, binary.Log), code: binary.Code,
+		symbols: binary.Symbols, signatures: binary.Signatures, contents: found, origin: d.originOf(compiler, source, binary),
 	}, nil
 }
 
@@ -57,9 +62,19 @@ func (d *device) Import(binary []byte, symbol string, sig signature.Signature) (
 	if err != nil {
 		return nil, err
 	}
+	binary = bytes.Clone(binary)
 	return &image{
-		names: []string{symbol}, code: bytes.Clone(binary), symbols: []string{symbol}, signatures: []signature.Signature{sig}, declared: true, contents: found,
+		names: []string{symbol}, output: outputOf(binary, nil, ""), code: binary,
+		symbols: []string{symbol}, signatures: []signature.Signature{sig}, declared: true, contents: found,
 	}, nil
+}
+
+// outputOf describes code, and the PTX that it was made from if that is known.
+func outputOf(code, ptx []byte, log string) driver.Output {
+	if bytes.HasPrefix(code, []byte(elf.ELFMAG)) || bytes.HasPrefix(code, []byte(fatbinMagic)) {
+		return driver.Output{PTX: ptx, Cubin: code, Log: log}
+	}
+	return driver.Output{PTX: code, Log: log}
 }
 
 type module struct {

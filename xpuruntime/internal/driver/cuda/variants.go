@@ -30,12 +30,12 @@ type origin struct {
 	ptx      func() *ptx.Module
 }
 
-// originOf returns nil where no kernel has variants.
-func (d *device) originOf(compiler *toolkit.Compiler, source driver.Source, text []byte) *origin {
-	if d.info.Major < programmaticMajor || cu.DriverVersion() < programmaticDriver || len(source.AllUnits()) > 1 {
+// originOf returns nil where no kernel has variants. NVRTC assembles them, from PTX that it made of one whole unit.
+func (d *device) originOf(compiler *toolkit.Compiler, source driver.Source, binary *toolkit.Binary) *origin {
+	if d.info.Major < programmaticMajor || cu.DriverVersion() < programmaticDriver || binary.ByNVCC || binary.Linked {
 		return nil
 	}
-	return &origin{compiler, source.Options, sync.OnceValue(func() *ptx.Module { return ptx.Parse(string(text)) })}
+	return &origin{compiler, source.Options, sync.OnceValue(func() *ptx.Module { return ptx.Parse(string(binary.PTX)) })}
 }
 
 // overlappable is a function's part in driver.Overlappable.
