@@ -4,7 +4,9 @@
 typedef __SIZE_TYPE__ size_t;
 typedef __PTRDIFF_TYPE__ ptrdiff_t;
 typedef long clock_t;
+typedef unsigned char uchar;
 typedef unsigned short ushort;
+typedef unsigned long ulong;
 typedef unsigned uint;
 
 namespace __xr {
