@@ -11,6 +11,7 @@ struct matrix_b;
 struct accumulator;
 enum layout_t { mem_row_major, mem_col_major };
 
+namespace experimental {}
 namespace precision {
 struct tf32;
 }
@@ -45,7 +46,7 @@ template <class _Use, int _M, int _N, int _K, class _T, class _Layout = void> st
   // A GPU repeats the elements of a factor of halves.
   enum { num_elements = !__is_sum && __is_same(_T, __half) ? 16 : __distinct, num_storage_elements = num_elements };
 
-  alignas(4) storage_element_type x[num_elements];
+  alignas(4) alignas(storage_element_type) storage_element_type x[num_elements];
 
   template <class _Visit> static __XR_INLINE void __each(int count, _Visit visit) {
     constexpr int down = __rows / 8, across = __columns / (4 * __run);

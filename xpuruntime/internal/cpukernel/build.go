@@ -45,12 +45,13 @@ type builder struct {
 	names           []string // as the caller gave them
 
 	// A hosted build has the system's headers, as one by nvcc has. Any other has only ours, and is far quicker.
-	hosted       bool
-	dropHostCode bool
-	rejected     bool // the compiler or the linker has refused something
-	standIns     []string
-	lookups      kernelcache.Lookups // nil if they are not known
-	log          string
+	hosted               bool
+	dropHostCode         bool
+	rejected             bool // the compiler or the linker has refused something
+	standIns             []string
+	lacking              map[string]string   // see rewrite.Settings
+	lookups              kernelcache.Lookups // nil if they are not known
+	preprocessorLog, log string
 }
 
 // A unit is one source on its way to an object.
@@ -68,7 +69,7 @@ func newBuilder(ctx context.Context, tools *toolchain, source driver.Source, o o
 	if err != nil {
 		return nil, noRoomToBuild(err)
 	}
-	b := &builder{ctx: ctx, tools: tools, options: o, names: source.Names}
+	b := &builder{ctx: ctx, tools: tools, options: o, names: source.Names, lacking: map[string]string{}}
 	for i, given := range source.AllUnits() {
 		u := &unit{Unit: given, file: sourceFile, object: objectFile}
 		if given.Path != "" {
@@ -154,9 +155,10 @@ func (b *builder) anyUnit(test func(*unit) bool) bool { return slices.ContainsFu
 
 // build turns the preprocessed units into an image.
 func (b *builder) build() (*image, error) {
+	b.log = b.preprocessorLog
 	for _, u := range b.units {
 		u.code = rewrite.Source(u.text, rewrite.Settings{
-			BuiltinDir: builtinDir, Wanted: u.names, Linked: len(b.units) > 1, DropHostCode: b.dropHostCode,
+			BuiltinDir: builtinDir, Wanted: u.names, Linked: len(b.units) > 1, DropHostCode: b.dropHostCode, Lacking: b.lacking,
 		})
 	}
 	kernels, err := b.chooseKernels()
@@ -164,7 +166,10 @@ func (b *builder) build() (*image, error) {
 		return nil, err
 	}
 	for _, u := range b.units {
-		if err := b.compile(u, kernels); err != nil {
+		if err := b.compile(u, kernels); err != nil && b.noteLacking(err.Error()) {
+			b.rejected = false
+			return b.build()
+		} else if err != nil {
 			return nil, err
 		}
 	}
@@ -217,22 +222,12 @@ func (b *builder) checkSourceAlone(u *unit) error {
 }
 
 func (b *builder) compileText(u *unit, text string, flags ...string) error {
-	if !u.code.UsesPTX {
-		text = withoutPTX(text)
-	}
-	if err := b.write(rewrittenCpp, text); err != nil {
+	if err := b.write(rewrittenCpp, withoutUnusedSections(text)); err != nil {
 		return noRoomToBuild(err)
 	}
 	_, said, err := b.run(b.compilerFlags(), flags, []string{rewrittenCpp})
 	b.log += said
 	return b.compileError(err)
-}
-
-// withoutPTX spares the compiler the built-in header that only translated PTX needs.
-func withoutPTX(text string) string {
-	before, rest, _ := strings.Cut(text, "#pragma xpuruntime begin_ptx")
-	_, after, _ := strings.Cut(rest, "#pragma xpuruntime end_ptx")
-	return before + after
 }
 
 func (b *builder) run(args ...[]string) (output, said string, err error) {

@@ -22,6 +22,7 @@ func TestWhatCannotRunSaysSo(t *testing.T) {
 		"texture":  {"__global__ void k(cudaTextureObject_t t, float* p) { *p = tex2D<float>(t, 0, 0); }", "textures"},
 		"launch":   {"__global__ void j() {}\n__global__ void k() { j<<<1, 1>>>(); }", "kernel.cu:2"},
 		"space":    {"__global__ void k(int* p) { *p = __isGlobal(p); }", "__isGlobal"},
+		"library":  {"#include <cub/cub.cuh>\n__global__ void k() { cub::Absent<int> a; }", "kernel.cu:2: cub::Absent"},
 		"cluster":  {"__global__ void __cluster_dims__(2) k() {}", "clusters"},
 		"helper":   {"__device__ void f() {\n asm(\"wgmma.fence.sync.aligned;\"); }\n__global__ void k() { f(); }", "kernel.cu:2: inline PTX (wgmma"},
 		"modifier": {`__global__ void k(float* p) { asm("add.sat.f32 %0, %0, %0;" : "+f"(*p)); }`, "add.sat.f32"},

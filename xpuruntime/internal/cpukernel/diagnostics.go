@@ -1,6 +1,7 @@
 package cpukernel
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"strings"
@@ -17,6 +18,22 @@ var (
 
 	standardHeader = regexp.MustCompile(`^(c(math|stdlib|stdio|string)|iostream|vector|string|algorithm|type_traits|features\.h)$`)
 )
+
+// notInLibrary matches the use of something that our version of a toolkit's library does not have.
+var notInLibrary = func() *regexp.Regexp {
+	const library = `((?:cub|cuda|nvcuda|cooperative_groups)(?:::\w+)*)`
+	return regexp.MustCompile(`(?m)^(.+?:\d+):\d+: error: (?:(?:no \w+ named )?'(\w+)' (?:is not a member of|in namespace) '` +
+		library + `'|'` + library + `' has not been declared)`)
+}()
+
+// noteLacking reports whether the diagnostics name another place that uses such a thing.
+func (b *builder) noteLacking(diagnostics string) bool {
+	known := len(b.lacking)
+	for _, found := range notInLibrary.FindAllStringSubmatch(diagnostics, -1) {
+		b.lacking[found[1]] = cmp.Or(found[4], found[3]+"::"+found[2])
+	}
+	return len(b.lacking) > known
+}
 
 func missingHeader(diagnostics string) string {
 	if found := notFound.FindStringSubmatch(diagnostics); found != nil {

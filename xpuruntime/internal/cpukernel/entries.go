@@ -54,23 +54,27 @@ func fit(kernel rewrite.Kernel, expression string) (fit int) {
 }
 
 func (b *builder) plainKernels() (kernels []wanted) {
-	definitions := map[string]int{}
+	var all []rewrite.Kernel
 	for _, u := range b.units {
-		for _, kernel := range u.code.Kernels {
-			if kernel.Defined {
-				definitions[kernel.Name]++
+		all = append(all, u.code.Kernels...)
+	}
+	first := 0 // of the unit's kernels in all
+	for _, u := range b.units {
+		for i, kernel := range u.code.Kernels {
+			overloads := func(other rewrite.Kernel) bool {
+				return other.Name == kernel.Name && (other.Defined || other.Template || other.Params != kernel.Params)
 			}
-			if kernel.Defined && !kernel.Template {
+			switch {
+			case !kernel.Defined || kernel.Template:
+			case slices.ContainsFunc(all[:first+i], overloads) || slices.ContainsFunc(all[first+i+1:], overloads):
+				b.log += "note: kernel " + kernel.Name + " is left out, since another has the same name\n"
+			default:
 				kernels = append(kernels, wanted{kernel.Name, "::" + kernel.Name, u})
 			}
 		}
+		first += len(u.code.Kernels)
 	}
-	return slices.DeleteFunc(kernels, func(kernel wanted) bool {
-		if definitions[kernel.name] > 1 {
-			b.log += "note: kernel " + kernel.name + " is left out, since another has the same name\n"
-		}
-		return definitions[kernel.name] > 1
-	})
+	return kernels
 }
 
 func (b *builder) noSuchKernel(name string) error {

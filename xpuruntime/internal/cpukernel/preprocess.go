@@ -17,7 +17,7 @@ var (
 
 // preprocess gives each unit its text. The build becomes a hosted one if our own headers do not suffice.
 func (b *builder) preprocess() error {
-	b.lookups, b.log = kernelcache.Lookups{}, ""
+	b.lookups, b.preprocessorLog = kernelcache.Lookups{}, ""
 	for _, u := range b.units {
 		run := b.preprocessAlone
 		if b.hosted {
@@ -50,7 +50,7 @@ func (b *builder) preprocessAlone(u *unit) (string, error) {
 	}()
 	text, said, err := b.run(flags, inputs)
 	<-traced
-	b.log += said
+	b.preprocessorLog += said
 	return text, err
 }
 
@@ -72,7 +72,23 @@ func (b *builder) preprocessHosted(u *unit) (string, error) {
 			b.lookups = nil
 		}
 		b.noteLookups(u, trace)
-		b.log += said
+		b.preprocessorLog += said
 		return includeLine.ReplaceAllString(trace, ""), err
 	}
+}
+
+// withoutUnusedSections spares the compiler each part of the built-in headers that lies between
+// `#pragma xpuruntime if "pattern"` and `#pragma xpuruntime endif`, unless the code after it matches.
+func withoutUnusedSections(text string) string {
+	before, rest, found := strings.Cut(text, `#pragma xpuruntime if "`)
+	if !found {
+		return text
+	}
+	pattern, rest, _ := strings.Cut(rest, `"`)
+	section, after, _ := strings.Cut(rest, "#pragma xpuruntime endif")
+	after = withoutUnusedSections(after)
+	if used, _ := regexp.MatchString(pattern, after); !used {
+		section = ""
+	}
+	return before + section + after
 }

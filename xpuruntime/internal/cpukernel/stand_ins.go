@@ -18,10 +18,13 @@ var standIns = []struct {
 		"#include <$1>\nnamespace cuda::std { using namespace ::std; }\n",
 	},
 	{regexp.MustCompile(`^(cub/.*\.cuh|cuda/functional)$`), "#include <cub/cub.cuh>\n"},
+	{regexp.MustCompile(`^cuda/ptx$`), "namespace cuda::ptx {}\n"},
 	{regexp.MustCompile(`^cuda/std/atomic$`), "#include <cuda/atomic>\n"},
 	{regexp.MustCompile(`^cuda_pipeline_primitives\.h$`), "#include <cuda_pipeline.h>\n"},
 	{regexp.MustCompile(`^cufft\w*\.h$`), "#include <cuComplex.h>\ntypedef float cufftReal;\ntypedef double cufftDoubleReal;\n" +
-		"typedef cuComplex cufftComplex;\ntypedef cuDoubleComplex cufftDoubleComplex;\ntypedef int cufftHandle;\n"},
+		"typedef cuComplex cufftComplex;\ntypedef cuDoubleComplex cufftDoubleComplex;\ntypedef int cufftHandle;\n" +
+		"typedef cuComplex (*cufftCallbackLoadC)(void*, size_t, void*, void*);\n" +
+		"typedef void (*cufftCallbackStoreC)(void*, size_t, cuComplex, void*, void*);\n"},
 	{regexp.MustCompile(`^(cublas|cusparse|cusolver)\w*\.h$`), "#include <cuComplex.h>\n#include <cuda_bf16.h>\n"},
 	{regexp.MustCompile(`^curand_kernel\.h$`), "#include <xpuruntime/curand_types.h>\n"},
 	// PyTorch's headers bring these with them, and sources count on it.

@@ -74,6 +74,7 @@ template <class T> __XR_INLINE T compare_and_swap(T* p, T expected, T value) {
   __XR_BITWISE_AND_ORDER(T)                                   \
   __XR_CAS(T)
 
+#pragma xpuruntime if "atomic[A-Z]"
 __XR_INTEGER_ATOMICS(int)
 __XR_INTEGER_ATOMICS(unsigned)
 __XR_INTEGER_ATOMICS(unsigned long long)
@@ -91,6 +92,7 @@ __XR_SCOPES(atomicAdd, float2, return {atomicAdd(&p->x, value.x), atomicAdd(&p->
 __XR_SCOPES(atomicAdd, float4,
             return {atomicAdd(&p->x, value.x), atomicAdd(&p->y, value.y), atomicAdd(&p->z, value.z),
                     atomicAdd(&p->w, value.w)})
+#pragma xpuruntime endif
 
 #undef __XR_INTEGER_ATOMICS
 #undef __XR_BITWISE_AND_ORDER

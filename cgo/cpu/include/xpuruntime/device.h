@@ -1,4 +1,6 @@
 // All that NVRTC offers without an #include. Only a hosted build includes system headers, which are slow.
+//
+// What lies between `#pragma xpuruntime if "pattern"` and its `endif` is compiled only if later code matches.
 #pragma once
 
 // The qualifiers stay in the preprocessed text, where the compiler driver rewrites them.

@@ -92,12 +92,14 @@ __XR_DOTS(unsigned, unsigned char, unsigned short, uchar4, ushort2)
     return __xr::each_part<T>(x, y, [](int a, int b, int low, int high) { return expression; });        \
   }
 #define __XR_BOTH(name, expression) __XR_SIMD(name##s, signed, expression) __XR_SIMD(name##u, unsigned, expression)
+#pragma xpuruntime if "__v[a-z]+[24]"
 __XR_SIMD(add, unsigned, a + b) __XR_SIMD(sub, unsigned, a - b) __XR_SIMD(haddu, unsigned, (a + b) >> 1)
 __XR_SIMD(addss, signed, max(low, min(high, a + b))) __XR_SIMD(addus, unsigned, min(high, a + b))
 __XR_SIMD(subss, signed, max(low, min(high, a - b))) __XR_SIMD(subus, unsigned, max(low, a - b))
 __XR_SIMD(cmpeq, unsigned, -(a == b)) __XR_SIMD(cmpne, unsigned, -(a != b))
 __XR_BOTH(min, min(a, b)) __XR_BOTH(max, max(a, b)) __XR_BOTH(absdiff, abs(a - b)) __XR_BOTH(avg, (a + b + (a + b >= 0)) >> 1)
 __XR_BOTH(cmplt, -(a < b)) __XR_BOTH(cmple, -(a <= b)) __XR_BOTH(cmpgt, -(a > b)) __XR_BOTH(cmpge, -(a >= b))
+#pragma xpuruntime endif
 #undef __XR_BOTH
 #undef __XR_SIMD
 

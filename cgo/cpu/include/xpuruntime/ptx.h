@@ -1,7 +1,7 @@
-// What translated PTX calls. A source with none has the text between the pragmas cut out.
+// What translated PTX calls.
 #pragma once
 
-#pragma xpuruntime begin_ptx
+#pragma xpuruntime if "__xr::ptx"
 namespace __xr::ptx {
 typedef unsigned long long word;
 template <class T, size_t N> struct Array { T at[N]; };
@@ -230,4 +230,4 @@ __attribute__((noinline)) Array<word, M / 4 / D::packed> mma(const word (&a)[M *
   return d;
 }
 }  // namespace __xr::ptx
-#pragma xpuruntime end_ptx
+#pragma xpuruntime endif

@@ -56,6 +56,7 @@ template <class Op> __XR_INLINE auto rounded(Rounding mode, Op op) {
   __XR_MODES(__XR_ROUNDED, letter##rcp, F, (F x), 1 / pin(x))                  \
   __XR_MODES(__XR_ROUNDED, letter##sqrt, F, (F x), sqrt(pin(x)))
 
+#pragma xpuruntime if "_r[nzud][^a-z_]"
 __XR_INTEGER(int, int)
 __XR_INTEGER(uint, unsigned)
 __XR_INTEGER(ll, long long)
@@ -66,6 +67,7 @@ __XR_MODES(__XR_ROUNDED, double2float, float, (double x), pin(x))
 __XR_MODES(__XR_ROUNDED, fmaf, float, (float x, float y, float z), fmaf(pin(x), y, z))
 __XR_MODES(__XR_ROUNDED, fmaf_ieee, float, (float x, float y, float z), fmaf(pin(x), y, z))
 __XR_MODES(__XR_ROUNDED, fma, double, (double x, double y, double z), fma(pin(x), y, z))
+#pragma xpuruntime endif
 
 #undef __XR_ARITHMETIC
 #undef __XR_INTEGER

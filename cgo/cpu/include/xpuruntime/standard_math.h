@@ -55,7 +55,8 @@ __XR_INLINE float scalbln(float x, long exponent) { return scalblnf(x, exponent)
 
 #define __XR_ABS(T) static __XR_INLINE T abs(T x) { return x < 0 ? 0 - (unsigned T)x : x; }
 __XR_ABS(int)
-__XR_ABS(long) __XR_ABS(long long)
+__XR_ABS(long)
+__XR_ABS(long long)
 #undef __XR_ABS
     static __XR_INLINE long labs(long x) {
   return abs(x);

@@ -22,7 +22,7 @@ func (in *instruction) ignoreCacheHints() {
 }
 
 func (in *instruction) access(load bool) string {
-	ordered := in.take(orderings...) != "" || in.take("cv") != ""
+	ordered := in.take(orderings...) != "" || load && in.take("cv", "cg") != "" // a loop may poll with any of these
 	in.ignoreCacheHints()
 	in.ignore(scopes...)
 	in.ignore("v2", "v4", "v8")

@@ -25,7 +25,6 @@ func (r *rewriter) rewriteAsm(i int) {
 	if err != nil {
 		code = r.callUnsupported(i, "inline PTX ("+err.Error()+")")
 	}
-	r.UsesPTX = r.UsesPTX || strings.Contains(code, "__xr::ptx")
 	r.replace(i, code)
 }
 

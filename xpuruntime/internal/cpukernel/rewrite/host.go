@@ -96,7 +96,7 @@ func (s reach) needs(it item) bool {
 		return true
 	case it.kind == assertionItem:
 		return !s.needsHost(it)
-	case it.kind == variableItem:
+	case it.kind == variableItem, it.kind == functionItem && it.body == 0 && !it.device:
 		return named && !s.needsHost(it)
 	case it.kind == functionItem && len(it.qualifiers) > 0 && s.types[it.qualifiers[len(it.qualifiers)-1]]:
 		return s.mentioned[it.qualifiers[len(it.qualifiers)-1]]

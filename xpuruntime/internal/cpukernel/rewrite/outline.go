@@ -68,23 +68,25 @@ func (r *rewriter) itemsIn(from, to int, namespaces []string) (items []item) {
 	return items
 }
 
-// skipAngles returns the index after the template arguments or parameters that open at i.
+// skipAngles returns the index after the template arguments or parameters that open at i. A "<" among
+// them may be a comparison, and then they end at the first ">" that leaves the fewest open.
 func (r *rewriter) skipAngles(i, to int) int {
-	for depth := 0; i < to && !r.is(i, ";"); i = r.next(i) {
+	end, fewest := i+1, len(r.tokens)
+	for depth := 0; i < to && !r.is(i, ";") && !r.is(i, deviceQualifiers...); i = r.next(i) {
 		switch {
-		case r.is(i, "<") && (depth == 0 || r.isIdentifier(i-1) && !r.isNumber(i+1) || r.is(i+2, ",", ">", ">>")):
+		case r.is(i, "{") && r.is(i-1, ")"):
+			return end
+		case r.is(i, "<"):
 			depth++
 		case r.is(i, ">", ">>"):
 			if depth -= len(r.at(i)); depth <= 0 {
 				return i + 1
+			} else if depth < fewest {
+				end, fewest = i+1, depth
 			}
 		}
 	}
-	return min(i, to)
-}
-
-func (r *rewriter) isNumber(i int) bool {
-	return r.at(i) != "" && r.at(i)[0] >= '0' && r.at(i)[0] <= '9'
+	return end
 }
 
 func (r *rewriter) itemAt(start, to int) item {
@@ -109,6 +111,9 @@ func (r *rewriter) itemAt(start, to int) item {
 	case stop < to && r.isParameterList(stop):
 		it.kind, it.params = functionItem, stop
 		r.readFunction(&it, to)
+		// It may be `const dim3 size(N, N);`, or a template that is declared only for sizeof to ask about.
+		it.constant = it.constant || it.body == 0 && (r.is(it.head, "const") || r.is(it.head+1, "const") ||
+			it.template && r.is(it.head, "static")) && !r.contains(it.head, stop, "*", "&", "<")
 	default:
 		it.constant = it.constant || r.contains(it.head, stop, "const")
 		if r.contains(it.head, stop, "struct", "class", "union", "enum") && (r.is(stop, "{", ":") || r.is(stop-2, "struct", "class", "union")) {
@@ -152,6 +157,14 @@ func (r *rewriter) readHead(it *item, to int) int {
 func (r *rewriter) isParameterList(open int) bool {
 	first := open + 1
 	return r.is(open, "(") && (r.is(first, ")", "::", "...", "[") || r.isIdentifier(first))
+}
+
+func (r *rewriter) countParams(open int) (count int) {
+	end := r.tokens[open].partner
+	for i := open + 1; i < end && r.join(i, end) != "void"; i = r.find(i, end, ",") + 1 {
+		count++
+	}
+	return count
 }
 
 func (r *rewriter) readFunction(it *item, to int) {

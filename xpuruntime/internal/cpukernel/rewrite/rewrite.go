@@ -15,6 +15,9 @@ type Settings struct {
 	// DropHostCode applies CUDA's rule that a function with no qualifier is the host's, even if the
 	// source shows no sign of using the host.
 	DropHostCode bool
+
+	// Lacking says, for places such as "kernel.cu:12", what the compiler has missed there in a built-in library.
+	Lacking map[string]string
 }
 
 // Result is rewritten code, and what was learned of it.
@@ -32,7 +35,6 @@ type Result struct {
 
 	HasHostFunctions bool
 	DroppedHostCode  bool
-	UsesPTX          bool // the code calls __xr::ptx
 	HasLaunchBounds  bool // the kernels answer __xr::describe
 }
 
@@ -40,6 +42,7 @@ type Result struct {
 type Kernel struct {
 	Name              string // with its namespaces
 	Template, Defined bool
+	Params            int
 }
 
 type rewriter struct {
@@ -104,7 +107,8 @@ func (r *rewriter) keepDeviceCode() {
 	items := r.outline()
 	for _, it := range items {
 		if it.kind == functionItem && it.kernel {
-			r.Kernels = append(r.Kernels, Kernel{strings.Join(slices.Concat(it.namespaces, it.qualifiers, it.names), "::"), it.template, it.body != 0})
+			name := strings.Join(slices.Concat(it.namespaces, it.qualifiers, it.names), "::")
+			r.Kernels = append(r.Kernels, Kernel{name, it.template, it.body != 0, r.countParams(it.params)})
 		} else if it.isHost() {
 			for _, name := range it.names {
 				r.HostNames[name] = len(it.qualifiers) == 0 || r.HostNames[name]

@@ -47,6 +47,9 @@ var (
 	}, "|") + `)`)
 )
 
+// withoutQualifiers makes plain C++ of a library that is installed among the system's headers. No column moves.
+var withoutQualifiers = strings.NewReplacer("__device__", "          ", "__host__", "        ", "__forceinline__", "inline         ")
+
 // scan leaves out the built-in headers and the system's.
 func scan(text, builtinDir string) *unit {
 	u, system := &unit{text: text}, map[string]bool{}
@@ -65,6 +68,9 @@ func scan(text, builtinDir string) *unit {
 				file, line = marker[2], next-1
 				system[file] = system[file] || marker[3] != ""
 				builtin = system[file] || strings.HasPrefix(strings.TrimPrefix(file, "./"), builtinDir)
+			}
+			if system[file] && strings.Contains(skipped, "__device__") {
+				u.text = u.text[:at] + withoutQualifiers.Replace(skipped) + u.text[at+len(skipped):]
 			}
 			at += len(skipped)
 		default:

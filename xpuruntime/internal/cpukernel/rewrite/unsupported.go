@@ -34,6 +34,8 @@ func (r *rewriter) unsupported(i int, own map[string]bool) string {
 	switch {
 	case r.is(i, "<<<") && !r.is(i-1, "operator"):
 		return "a launch from a kernel (<<<...>>>)"
+	case len(r.Lacking) > 0 && r.Lacking[r.place(i)] != "":
+		return r.Lacking[r.place(i)]
 	case r.isForeign(i, own):
 		return r.join(i, i+3)
 	case r.isIdentifier(i) && r.is(i+1, "<", "(") && !r.is(i-1, ".", "->") && !own[r.at(i)]:
