@@ -127,6 +127,54 @@ func TestAnIndexInARegionLeavesNoAxis(t *testing.T) {
 	})
 }
 
+func TestAxesLeftOutAtTheEndAreOne(t *testing.T) {
+	onEachDevice(t, func(f *fixture) {
+		kernel := must(f.compile(`__global__ void count(int* n) { atomicAdd(n, 1); }`, "count").Kernel("count"))
+		for grid, blocks := range map[xr.Dim3]int32{{X: 4}: 4, {X: 4, Y: 3}: 12, {X: 4, Z: 1}: 0, {}: 0} {
+			threads := f.ints(0)
+			check(f.stream.Launch(kernel, xr.LaunchConfig{Grid: grid, Block: xr.Dim3{X: 2}}, threads))
+			f.wantInts(threads, 2*blocks)
+		}
+		f.wantError(f.stream.Launch(kernel, xr.LaunchConfig{Grid: xr.Dim(1)}, nil), xr.ErrValue, "block")
+		f.wantError(f.stream.Launch(kernel, xr.LaunchConfig{Grid: xr.Dim(3), Block: xr.Dim(1), Cluster: xr.Dim3{X: 2}}, nil), xr.ErrValue, "multiple")
+		if got, want := must(kernel.Occupancy(xr.Dim3{X: 64}, 0)), must(kernel.Occupancy(xr.Dim(64), 0)); got != want {
+			f.Errorf("the occupancy is %d, and with all axes %d", got, want)
+		}
+	})
+}
+
+func TestAKernelThatSynchronizesItsGridIsCooperative(t *testing.T) {
+	onEachDevice(t, func(f *fixture) {
+		kernel := must(f.compile(`
+			#include <cooperative_groups.h>
+			__global__ void reverse(int* x) {
+			    int other = x[gridDim.x - 1 - blockIdx.x];
+			    cooperative_groups::this_grid().sync();
+			    x[blockIdx.x] = other;
+			}`, "reverse").Kernel("reverse"))
+		x := f.ints(1, 2, 3)
+		f.wantError(f.stream.Launch(kernel, xr.LaunchConfig{Grid: xr.Dim(1 << 20), Block: xr.Dim(1)}, x), xr.ErrValue, "at most")
+		check(f.stream.Launch(kernel, xr.LaunchConfig{Grid: xr.Dim(3), Block: xr.Dim(1)}, x))
+		f.wantInts(x, 3, 2, 1)
+	})
+}
+
+func TestATensorMapStandsForItsBuffer(t *testing.T) {
+	onEachDevice(t, func(f *fixture) {
+		if f.device.Info().Major < 9 {
+			f.Skip("tensor maps need compute capability 9.0")
+		}
+		kernel := must(f.compile(`struct alignas(64) Map { char bytes[128]; }; __global__ void take(const Map map) {}`, "take").Kernel("take"))
+		x := f.zeros(xr.DeviceMemory, xr.Float32, 8, 8)
+		_, err := xr.NewTensorMap(x, []int{4, 4}, xr.TensorMapOptions{Swizzle: 7})
+		f.wantError(err, xr.ErrValue, "swizzle")
+		tiles := must(xr.NewTensorMap(x, []int{4, 4}, xr.TensorMapOptions{FillNaN: true}))
+		check(f.stream.Launch(kernel, oneThread, tiles))
+		tiles.Buffer().Free()
+		f.wantError(f.stream.Launch(kernel, oneThread, tiles), xr.ErrClosed, "argument 1")
+	})
+}
+
 func TestLaunchShapes(t *testing.T) {
 	onEachDevice(t, func(f *fixture) {
 		kernel := must(f.compile(`

@@ -36,6 +36,7 @@ func (g *GraphCapture) impl() *graph.Graph     { return (*graph.Graph)(g) }
 func (e *Export) impl() *transfer.Export       { return (*transfer.Export)(e) }
 func (k *Kernel) impl() *kernel.Kernel         { return (*kernel.Kernel)(k) }
 func (p *Param) impl() *kernel.Param           { return (*kernel.Param)(p) }
+func (m *TensorMap) impl() *kernel.TensorMap   { return (*kernel.TensorMap)(m) }
 func (m *MemoryManager) impl() *memory.Manager { return (*memory.Manager)(m) }
 func (m *Module) impl() *kernel.Module         { return (*kernel.Module)(m) }
 func (p *Profile) impl() *profiler.Profile     { return (*profiler.Profile)(p) }

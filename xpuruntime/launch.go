@@ -1,6 +1,7 @@
 package xpuruntime
 
 import (
+	"cmp"
 	"reflect"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernel"
@@ -47,6 +48,9 @@ func StructArg(bytes []byte) Arg { return kernel.StructArg(bytes) }
 // ParamArg returns the value that p has at the launch, or at each replay of a captured launch.
 func ParamArg(p *Param) Arg { return kernel.ParamArg(p.impl()) }
 
+// TensorMapArg returns a descriptor, for a CUtensorMap.
+func TensorMapArg(m *TensorMap) Arg { return kernel.TensorMapArg(m.impl()) }
+
 // UnsupportedArg stands for a value of a type that no parameter takes, so that a binding gets the
 // same error as for any other mismatch.
 func UnsupportedArg(typeName string) Arg { return kernel.UnsupportedArg(typeName) }
@@ -63,6 +67,27 @@ func NewParam(value Arg) (*Param, error) {
 // Set changes the number. The next launch or replay checks it against the kernels that take it.
 func (p *Param) Set(value Arg) error { return p.impl().Set(value) }
 
+// TensorMap tells a GPU's tensor memory accelerator (TMA) how to copy boxes of a buffer. A kernel takes it
+// as a const __grid_constant__ CUtensorMap, and that launch counts as an access to the buffer.
+type TensorMap kernel.TensorMap
+
+// TensorMapOptions holds the choices of a [TensorMap]. The zero value is the default.
+type TensorMapOptions struct {
+	// Swizzle is 32, 64 or 128: the bytes within which a row's 16-byte pieces are permuted in shared memory.
+	Swizzle int
+	// FillNaN makes what lies outside the buffer read as NaN, and not as zero.
+	FillNaN bool
+}
+
+// NewTensorMap describes copies of b in boxes of one shape, whose axes are in the buffer's order.
+func NewTensorMap(b *Buffer, box []int, options TensorMapOptions) (*TensorMap, error) {
+	m, err := kernel.NewTensorMap(b.impl(), box, options.Swizzle, options.FillNaN)
+	return (*TensorMap)(m), err
+}
+
+// Buffer returns the buffer that m describes.
+func (m *TensorMap) Buffer() *Buffer { return (*Buffer)(m.impl().Buffer()) }
+
 // Name returns the name that the kernel was asked for by.
 func (k *Kernel) Name() string { return k.impl().Name() }
 
@@ -72,10 +97,18 @@ func (k *Kernel) Signature() string { return k.impl().Signature() }
 // Module returns the module that holds the kernel.
 func (k *Kernel) Module() *Module { return (*Module)(k.impl().Module()) }
 
-// Dim3 is the size of a grid or a block. A block's extents are at least 1, and a grid with a 0 is empty.
+// Dim3 is the size of a grid, a block or a cluster. Axes that are left out at the end are 1, so Dim3{X: 4} is
+// Dim3{4, 1, 1}. Any other 0, as in Dim(0) or Dim3{4, 0, 1}, makes a grid empty.
 type Dim3 struct{ X, Y, Z int }
 
 func (d Dim3) String() string { return kernel.Dim3(d).String() }
+
+func (d *Dim3) complete() kernel.Dim3 {
+	if d.Z != 0 {
+		return kernel.Dim3(*d)
+	}
+	return kernel.Dim3{X: d.X, Y: cmp.Or(d.Y, 1), Z: 1}
+}
 
 // Dim returns a one-dimensional size.
 func Dim(x int) Dim3 { return Dim3{x, 1, 1} }
@@ -85,6 +118,11 @@ type LaunchConfig struct {
 	Grid, Block Dim3
 	// SharedMemory is the bytes of dynamic shared memory for each block.
 	SharedMemory int
+	// Cooperative makes all blocks resident at once, so that they may synchronize the grid. A grid too
+	// large for that is an [ErrValue]. If nil, the launch is cooperative if the kernel synchronizes its grid.
+	Cooperative *bool
+	// Cluster is the blocks in each cluster, and divides Grid. If zero, it is the kernel's __cluster_dims__, or none.
+	Cluster Dim3
 	// Reads and Writes list the buffers that the kernel reaches without being handed them.
 	Reads, Writes []*Buffer
 }
@@ -110,10 +148,16 @@ func (s *Stream) Launch(k *Kernel, config LaunchConfig, args ...any) error {
 
 // LaunchArgs is Launch without its allocations.
 func (s *Stream) LaunchArgs(k *Kernel, config *LaunchConfig, args []Arg) error {
-	return submit.Launch(s.impl(), k.impl(), &kernel.Config{
-		Grid: kernel.Dim3(config.Grid), Block: kernel.Dim3(config.Block), SharedMemory: config.SharedMemory,
-		Reads: implBuffers(config.Reads), Writes: implBuffers(config.Writes),
-	}, args)
+	c := kernel.Config{
+		Grid: config.Grid.complete(), Block: config.Block.complete(), SharedMemory: config.SharedMemory,
+		Cooperative: config.Cooperative, Reads: implBuffers(config.Reads), Writes: implBuffers(config.Writes),
+	}
+	var cluster kernel.Dim3
+	if config.Cluster != (Dim3{}) {
+		cluster = config.Cluster.complete()
+		c.Cluster = &cluster
+	}
+	return submit.Launch(s.impl(), k.impl(), &c, args)
 }
 
 // argOf converts a value for a parameter that is a struct, or for any other.
@@ -127,6 +171,8 @@ func argOf(value any, forStruct bool) Arg {
 		return BufferArg(v)
 	case *Param:
 		return ParamArg(v)
+	case *TensorMap:
+		return TensorMapArg(v)
 	case []byte:
 		return StructArg(v)
 	case []any:

@@ -34,6 +34,10 @@ enum {
   ALLOCATION_PINNED = 1,
   LOCATION_DEVICE = 1,
   ACCESS_READ_WRITE = 3,
+  TENSOR_NOT_INTERLEAVED = 0,
+  TENSOR_L2_PROMOTION_128 = 2,
+  LAUNCH_COOPERATIVE = 2,
+  LAUNCH_CLUSTER = 4,
   LAUNCH_END = 0,
   LAUNCH_BUFFER_POINTER = 1,
   LAUNCH_BUFFER_SIZE = 2,
@@ -43,6 +47,7 @@ enum {
   FUNCTION_SHARED_BYTES = 1,
   FUNCTION_LOCAL_BYTES = 3,
   FUNCTION_MAX_DYNAMIC_SHARED_BYTES = 8,
+  FUNCTION_NON_PORTABLE_CLUSTERS = 14,
   LIMIT_STACK_SIZE = 0,
   NODE_KERNEL = 0,
   NODE_COPY = 1,
@@ -116,6 +121,8 @@ typedef struct {
 
 typedef struct { int location_type, device, access; } AccessParams;
 
+typedef struct { _Alignas(128) uint64_t opaque[16]; } TensorMap;
+
 // Each entry is an exported name, whose suffix fixes the prototype for good, and its parameters.
 // Every driver from CUDA 12.0 has these.
 #define REQUIRED_FUNCTIONS(X)                                                                  \
@@ -171,6 +178,11 @@ typedef struct { int location_type, device, access; } AccessParams;
   X(cuLaunchKernel, Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,        \
     unsigned, Handle, void**, void**)                                                          \
   X(cuLaunchKernelEx, const LaunchConfig*, Handle, void**, void**)                             \
+  X(cuOccupancyMaxActiveClusters, int*, Handle, const LaunchConfig*)                           \
+  X(cuTensorMapEncodeTiled, TensorMap*, int, unsigned, Handle, const uint64_t*,                \
+    const uint64_t*, const uint32_t*, const uint32_t*, int, int, int, int)                     \
+  X(cuTensorMapReplaceAddress, TensorMap*, Handle)                                             \
+  X(cuGraphKernelNodeSetAttribute, Handle, int, const void*)                                   \
   X(cuGraphCreate, Handle*, unsigned)                                                          \
   X(cuUserObjectCreate, Handle*, void*, void (*)(void*), unsigned, unsigned)                   \
   X(cuUserObjectRelease, Handle, unsigned)                                                     \

@@ -101,3 +101,19 @@ GUARDED_FUNCTIONS(WRAP_BY_COUNT)
 #define ARGUMENT_ADDRESSES(name, bytes, offsets, count) \
   void* name[(count) + 1];                              \
   for (size_t each = 0; each < (count); each++) name[each] = (bytes) + (offsets)[each]
+
+// Which blocks of a launch run at the same time.
+typedef struct {
+  unsigned char cluster[3];
+  _Bool cooperative;
+} Grouping;
+
+enum { GROUPING_ATTRIBUTES = 2 };
+
+// Spells a grouping as attributes of a launch or a kernel node, and returns how many.
+static inline unsigned grouping_attributes(Grouping g, LaunchAttribute out[GROUPING_ATTRIBUTES]) {
+  unsigned count = 0;
+  if (g.cluster[0]) out[count++] = (LaunchAttribute){LAUNCH_CLUSTER, {g.cluster[0], g.cluster[1], g.cluster[2]}};
+  if (g.cooperative) out[count++] = (LaunchAttribute){LAUNCH_COOPERATIVE, {1}};
+  return count;
+}

@@ -50,6 +50,8 @@ const (
 	AssertFailed     Status = 710
 	NotSupported     Status = 801
 	CaptureImplicit  Status = 906
+
+	InvalidClusterSize Status = 912
 )
 
 // Describe returns the driver's name and text for s, or empty strings if it has none.
@@ -105,6 +107,7 @@ const (
 	ConcurrentManagedAccess Attribute = 89
 	MaxSharedMemoryOptIn    Attribute = 97
 	VirtualMemory           Attribute = 102
+	TensorMaps              Attribute = 127
 )
 
 // Attribute returns a fact about the device, or 0 if the driver does not know it.

@@ -28,6 +28,14 @@ static KernelParams kernel_params(const Step* step, void** addresses, void** ext
   return params;
 }
 
+static int set_grouping(Handle node, Grouping grouping) {
+  LaunchAttribute attributes[GROUPING_ATTRIBUTES];
+  unsigned count = grouping_attributes(grouping, attributes);
+  for (unsigned i = 0; i < count; i++)
+    TRY(CU(cuGraphKernelNodeSetAttribute)(node, attributes[i].id, attributes[i].value));
+  return STATUS_OK;
+}
+
 static int add_conditional(Handle context, Handle graph, const Step* step, const Handle* after, Built* built) {
   ConditionalParams params = {
       .node_type = NODE_CONDITIONAL,
@@ -49,7 +57,8 @@ static int add_step(Handle context, Handle graph, const Step* step, const Handle
     case STEP_KERNEL:
     case STEP_SETTER: {
       KERNEL_PARAMS(params, step, args, offsets, built);
-      if (!step->programmatic) return CU(cuGraphAddKernelNode_v2)(node, graph, after, count, &params);
+      if (!step->programmatic)
+        return CU(cuGraphAddKernelNode_v2)(node, graph, after, count, &params) ?: set_grouping(*node, step->grouping);
       EdgeData edge = {.from_port = KERNEL_PORT_PROGRAMMATIC, .type = DEPENDENCY_PROGRAMMATIC};
       TRY(CU(cuGraphAddKernelNode_v2)(node, graph, NULL, 0, &params));
       return IF_PRESENT(cuGraphAddDependencies_v2, graph, after, node, &edge, 1);

@@ -29,6 +29,7 @@ type Step struct {
 	Function     Function
 	Grid, Block  [3]uint32
 	SharedMemory uint32
+	Grouping     Grouping
 	Args         []byte
 	Offsets      []uint32 // as for LaunchByAddress, or nil
 	Programmatic bool     // if it follows one step, that is a kernel which it waits for by itself
@@ -69,7 +70,7 @@ func (p *Plan) Add(step *Step, parent int, after ...int) int {
 func (p *Plan) Set(index int, step *Step) {
 	s := C.Step{
 		kind: C.int(step.Kind), index: C.int(index), condition: C.int(step.Condition),
-		object: C.Handle(step.Function), shared_memory: C.unsigned(step.SharedMemory),
+		object: C.Handle(step.Function), shared_memory: C.unsigned(step.SharedMemory), grouping: step.Grouping.params(),
 		first_arg: C.size_t(len(p.args)), arg_size: C.size_t(len(step.Args)),
 		first_offset: C.size_t(len(p.offsets)), offset_count: C.size_t(len(step.Offsets)),
 		copy: step.Copy.params(), fill: step.Memset.params(),

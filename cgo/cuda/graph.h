@@ -26,6 +26,7 @@ typedef struct {
 
   Handle object;  // a function, an event or a child graph
   unsigned grid[3], block[3], shared_memory;
+  Grouping grouping;
   size_t first_arg, arg_size;
   size_t first_offset, offset_count;  // of arguments that go by address
   CopyParams copy;

@@ -56,7 +56,8 @@ static inline int64_t integer_of(PyObject *result) {
 /* X(module, name, field) for the package's classes, and X(module, name) for all else that we need of it. */
 #define EACH_CLASS(X)                                                                           \
     X(stream, Stream, stream) X(event, Event, event) X(event, Gate, gate) X(buffer, Buffer, buffer) \
-    X(kernel, Kernel, kernel) X(device, Device, device) X(graph, GraphCapture, graph) X(memory, MemoryManager, manager)
+    X(kernel, Kernel, kernel) X(device, Device, device) X(graph, GraphCapture, graph) X(memory, MemoryManager, manager) \
+    X(tensor_map, TensorMap, tensor_map)
 #define EACH_HOOK(X)                                                                            \
     X(errors, ClosedError) X(errors, ForkError)                                                 \
     X(_native, exception_for) X(_native, warn) X(_native, probe)                                           \
@@ -109,7 +110,7 @@ extern Function *functions;
 
 /* arguments.c */
 
-#define MAX_PARAMETERS 7
+#define MAX_PARAMETERS 9
 #define FAST_METHOD(name, function, doc) {name, (PyCFunction)(void (*)(void))function, METH_FAST, doc}
 
 typedef struct {

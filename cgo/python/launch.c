@@ -32,6 +32,17 @@ static bool read_extents(const char *name, PyObject *value, int64_t out[3]) {
     return count > 0;
 }
 
+static bool read_grouping(PyObject *cooperative, PyObject *cluster, go_launch *l, int64_t extents[3]) {
+    if (given(cooperative)) {
+        int wanted = flag(cooperative);
+        if (wanted < 0) return false;
+        l->cooperative = 1 + wanted;
+    }
+    if (!given(cluster)) return true;
+    l->cluster = ADDRESS(extents);
+    return read_extents("cluster", cluster, extents);
+}
+
 /* Sets *tuple, borrowed from *kept, to the items of reads= or writes=, and returns their count. */
 static int64_t list_declared(const char *name, PyObject *value, PyObject **tuple, PyObject **kept) {
     if (!value) return 0;
@@ -57,9 +68,10 @@ static bool tag_declared(Handle *stream, const char *name, PyObject *tuple, go_a
 
 static bool launch(Handle *self, FAST_ARGS, PyObject **kept) {
     static const Parameters parameters = {
-        OP, 3, 3, {"kernel", "grid", "block", "shared_mem", "reads", "writes", "timeout"}};
+        OP, 3, 3, {"kernel", "grid", "block", "shared_mem", "reads", "writes", "timeout", "cooperative", "cluster"}};
     Wait wait;
     PyObject *a[MAX_PARAMETERS], *reads = NULL, *writes = NULL;
+    int64_t cluster[3];
     go_launch l = {.argument_count = Py_MAX(nargs - 3, 0)};
 
     /* The keywords' values lie after the kernel's arguments, so unpack from there. */
@@ -70,7 +82,7 @@ static bool launch(Handle *self, FAST_ARGS, PyObject **kept) {
     if (!unpack(&parameters, own, leading, kwnames, a) || !wait_begin(&wait, OP, a[6]) ||
         (l.kernel = id_of(OP, "kernel", a[0], package.kernel)) < 0 || !read_extents("grid", a[1], l.grid) ||
         !read_extents("block", a[2], l.block) || (a[3] && !read_integer(OP, "shared_mem", a[3], &l.shared_memory)) ||
-        (l.read_count = list_declared("reads", a[4], &reads, kept)) < 0 ||
+        !read_grouping(a[7], a[8], &l, cluster) || (l.read_count = list_declared("reads", a[4], &reads, kept)) < 0 ||
         (l.write_count = list_declared("writes", a[5], &writes, kept)) < 0)
         return false;
 
@@ -120,7 +132,7 @@ static inline bool read_plain_launch(Handle *self, FAST_ARGS, go_launch *l, go_a
                  !Py_IS_TYPE(args[0], package.kernel) || !self->id || !(l->kernel = ((Handle *)args[0])->id) ||
                  !read_plain_extents(args[1], l->grid) || !read_plain_extents(args[2], l->block)))
         return false;
-    l->shared_memory = l->read_count = l->write_count = 0;
+    l->shared_memory = l->read_count = l->write_count = l->cooperative = l->cluster = 0;
     l->arguments = ADDRESS(tagged);
     l->argument_count = nargs - 3;
     for (Py_ssize_t i = 3; i < nargs; i++)

@@ -126,10 +126,13 @@ static PyMethodDef methods[] = {
     FAST_METHOD("wait_gate", stream_wait_gate,
                 "wait_gate($self, /, gate)\n--\n\nHolds later work back until the gate opens."),
     FAST_METHOD("launch", stream_launch,
-                "launch($self, kernel, grid, block, /, *args, shared_mem=0, reads=(), writes=(), timeout=None)\n--\n\n"
+                "launch($self, kernel, grid, block, /, *args, shared_mem=0, cooperative=None, cluster=None, "
+                "reads=(), writes=(), timeout=None)\n--\n\n"
                 "Queues a kernel. Its own signature checks and converts `args`.\n\n"
                 "`grid` and `block` are an int or up to three, and `shared_mem` is in bytes. `reads`\n"
-                "and `writes` list Buffers that the kernel reaches without being handed them."),
+                "and `writes` list Buffers that the kernel reaches without being handed them.\n\n"
+                "A `cooperative` launch has all its blocks resident at once, and None chooses it if the\n"
+                "kernel synchronizes its grid. `cluster` is the blocks in each cluster, and divides `grid`."),
     FAST_METHOD("fill", stream_fill,
                 "fill($self, /, buffer, value, *, timeout=None)\n--\n\n"
                 "Queues setting every item to `value`, which must fit the buffer's dtype."),

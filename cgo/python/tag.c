@@ -133,6 +133,7 @@ bool tag_value(PyObject *value, go_argument *out, PyObject **kept) {
     else if (value == Py_None) out->tag = GO_ARG_NIL;
     else if (PyTuple_Check(value)) return tag_vector(value, out, kept);
     else if (PyObject_TypeCheck(value, &ParamType)) return tag_handle(value, GO_ARG_PARAM, out);
+    else if (Py_IS_TYPE(value, package.tensor_map)) return tag_handle(value, GO_ARG_TENSOR_MAP, out);
     else return tag_by_type(value, out, kept);
     return true;
 }

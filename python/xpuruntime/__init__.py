@@ -44,6 +44,7 @@ from xpuruntime.races import check_races, unordered
 from xpuruntime.stream import Stream
 from xpuruntime.stream_pool import StreamPool, StreamPoolStats
 from xpuruntime.task_graph import Task, TaskGraph
+from xpuruntime.tensor_map import TensorMap
 from xpuruntime.timing import Benchmark, benchmark
 
 __version__ = "0.1.0"
@@ -85,6 +86,7 @@ __all__ = [
     "StreamPoolStats",
     "Task",
     "TaskGraph",
+    "TensorMap",
     "TransferRate",
     "XpuRuntimeError",
     "annotate",

@@ -28,7 +28,7 @@ class _CudaArray(Protocol):
 _Array: TypeAlias = xr.Buffer | NDArray[Any] | _DLPackArray | _CudaArray
 _Struct: TypeAlias = bytes | bytearray | ctypes.Structure | ctypes.Union | ctypes.Array[Any]
 _Argument: TypeAlias = (
-    _Array | _Struct | xr.Param | complex | np.generic | tuple[Scalar, ...] | None
+    _Array | _Struct | xr.Param | xr.TensorMap | complex | np.generic | tuple[Scalar, ...] | None
 )
 
 STATUS_PENDING: int
@@ -95,6 +95,8 @@ class Stream(Handle):
         /,
         *args: _Argument,
         shared_mem: int = 0,
+        cooperative: bool | None = None,
+        cluster: _Shape | None = None,
         reads: Iterable[_Array] = (),
         writes: Iterable[_Array] = (),
         timeout: float | None = None,

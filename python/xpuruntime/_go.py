@@ -197,12 +197,14 @@ def module_cubin(module: int) -> str:
     return take_reply(call("ModuleCubin", module))
 def kernel_attributes(kernel: int) -> Attributes:
     return take_reply(call("KernelAttributes", kernel))
-def kernel_occupancy(kernel: int, x: int, y: int, z: int, shared_memory: int) -> int:
-    return take_reply(call("KernelOccupancy", kernel, x, y, z, shared_memory))
+def kernel_occupancy(id: int, x: int, y: int, z: int, shared_memory: int) -> int:
+    return take_reply(call("KernelOccupancy", id, x, y, z, shared_memory))
 def suggest_block(kernel: int, shared_memory: int) -> int:
     return take_reply(call("SuggestBlock", kernel, shared_memory))
 def kernel_handle(kernel: int) -> int:
     return take_reply(call("KernelHandle", kernel))
+def new_tensor_map(buffer: int, box: Sequence[int], swizzle: int, nan: bool) -> int:
+    return call("NewTensorMap", buffer, dumps(box), swizzle, nan)
 def memory_stats(device: int, kind: int) -> Stats:
     return take_reply(call("MemoryStats", device, kind))
 def memory_snapshot(device: int) -> list[Segment] | None:

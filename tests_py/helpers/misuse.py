@@ -75,6 +75,8 @@ outcomes = collections.defaultdict(collections.Counter)
 def starting_objects():
     module = xr.Module(misuse_values.SOURCE, "guarded")
     objects = [module, module["guarded"], xr.Param(1), xr.GraphPool(), xr.StreamManager()]
+    if xr.current_device().compute_capability >= (9, 0):
+        objects.append(xr.TensorMap(xr.zeros(4), 4))
     objects += [xr.StreamConfig(), xr.graphed(misuse_values.work), xr.Gate(), xr.TaskGraph()]
     objects.append(objects[-1].add(misuse_values.work))
     with xr.profile() as profile:

@@ -70,6 +70,7 @@ def test_the_size_and_the_kind_are_checked(device):
         xr.current_stream().launch(module_on(device)["scale"], 1, 1, bytes(8), PACKED)
 
 
+@pytest.mark.xpu_allow_races
 def test_an_address_in_a_struct_is_ordered(device, gate, stream):
     kernel, x = module_on(device)["scale"], xr.zeros(1)
     value = Scale(0, 2, x.ptr)

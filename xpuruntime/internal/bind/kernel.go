@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 
 	xr "github.com/xpuruntime/xpuruntime/xpuruntime"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernel"
 )
 
 // Python sends no more of an argument than it takes to be past these.
@@ -82,8 +83,8 @@ func ModuleCubin(module int64) int64 {
 func KernelAttributes(kernel int64) int64 { return reply(kernels.get(kernel).Attributes()) }
 
 // KernelOccupancy replies with how many blocks of a kernel one multiprocessor holds.
-func KernelOccupancy(kernel, x, y, z, sharedMemory int64) int64 {
-	return reply(kernels.get(kernel).Occupancy(xr.Dim3{X: int(x), Y: int(y), Z: int(z)}, int(sharedMemory)))
+func KernelOccupancy(id, x, y, z, sharedMemory int64) int64 {
+	return reply((*kernel.Kernel)(kernels.get(id)).Occupancy(kernel.Dim3{X: int(x), Y: int(y), Z: int(z)}, int(sharedMemory)))
 }
 
 // SuggestBlock replies with the block size that fills a multiprocessor best.

@@ -5,6 +5,10 @@ import (
 	"unsafe"
 
 	xr "github.com/xpuruntime/xpuruntime/xpuruntime"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernel"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
 )
 
 // What an argument's value holds.
@@ -14,6 +18,7 @@ const (
 	argNil         = iota
 	argBuffer      // an id
 	argParam       // an id
+	argTensorMap   // an id
 	argBool        // 0 or 1
 	argInt         // the number
 	argUint        // the number's bits
@@ -37,6 +42,8 @@ func (a *argument) arg() xr.Arg {
 		return xr.BufferArg(buffers.get(a.value))
 	case argParam:
 		return xr.ParamArg(params.get(a.value))
+	case argTensorMap:
+		return xr.TensorMapArg(tensorMaps.get(a.value))
 	case argBool:
 		return xr.BoolArg(a.value != 0)
 	case argInt:
@@ -64,14 +71,17 @@ type launch struct {
 	stream, kernel, sharedMemory int64
 	grid, block                  [3]int64
 
+	// Each is 0 if it was not given.
+	cooperative, cluster int64 // 1 for false and 2 for true; the address of three extents
+
 	// At arguments lie the kernel's, then the buffers that it reads, then those that it writes.
 	arguments, argumentCount, readCount, writeCount int64
 }
 
-func buffersOf(arguments []argument) []*xr.Buffer {
-	list := make([]*xr.Buffer, len(arguments))
+func buffersOf(arguments []argument) []*memory.Buffer {
+	list := make([]*memory.Buffer, len(arguments))
 	for i, a := range arguments {
-		list[i] = buffers.get(a.value)
+		list[i] = (*memory.Buffer)(buffers.get(a.value))
 	}
 	return list
 }
@@ -87,11 +97,12 @@ func Launch(request int64) int64 {
 			return status
 		}
 	}
-	var config xr.LaunchConfig
+	var config kernel.Config // in which, as in Python, no 0 stands for a missing axis
 	config.Grid.X, config.Grid.Y, config.Grid.Z = int(l.grid[0]), int(l.grid[1]), int(l.grid[2])
 	config.Block.X, config.Block.Y, config.Block.Z = int(l.block[0]), int(l.block[1]), int(l.block[2])
 	config.SharedMemory = int(l.sharedMemory)
-	if l.readCount+l.writeCount > 0 {
+	if l.readCount|l.writeCount|l.cooperative|l.cluster != 0 {
+		config.Cooperative, config.Cluster = cooperation[l.cooperative], at[kernel.Dim3](l.cluster)
 		config.Reads, config.Writes = l.declared()
 	}
 	var few [12]xr.Arg
@@ -113,10 +124,12 @@ func Launch(request int64) int64 {
 			args[i] = a.arg()
 		}
 	}
-	return queued(s, s.LaunchArgs(kernels.get(l.kernel), &config, args))
+	return queued(s, submit.Launch((*queue.Stream)(s), (*kernel.Kernel)(kernels.get(l.kernel)), &config, args))
 }
 
-func (l *launch) declared() (reads, writes []*xr.Buffer) {
+var cooperation = [...]*bool{nil, new(false), new(true)}
+
+func (l *launch) declared() (reads, writes []*memory.Buffer) {
 	declared := arrayAt[argument](l.arguments, l.argumentCount+l.readCount+l.writeCount)[l.argumentCount:]
 	return buffersOf(declared[:l.readCount]), buffersOf(declared[l.readCount:])
 }
@@ -130,4 +143,10 @@ func SetParam(param, value int64) int64 {
 		return params.made(xr.NewParam(arg))
 	}
 	return statusOf(params.get(param).Set(arg))
+}
+
+// NewTensorMap returns the id of a tensor map. box is a list of integers in JSON.
+func NewTensorMap(buffer int64, box string, swizzle int64, nan bool) int64 {
+	options := xr.TensorMapOptions{Swizzle: int(swizzle), FillNaN: nan}
+	return tensorMaps.made(xr.NewTensorMap(buffers.get(buffer), decode[[]int](box), options))
 }

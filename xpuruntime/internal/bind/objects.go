@@ -29,6 +29,7 @@ const (
 	tagScope
 	tagProfile
 	tagExternal
+	tagTensorMap
 
 	tagShift = idtable.TagShift
 )
@@ -46,6 +47,7 @@ var (
 	modules        = table[xr.Module]{tag: tagModule}
 	kernels        = table[xr.Kernel]{tag: tagKernel}
 	params         = table[xr.Param]{tag: tagParam}
+	tensorMaps     = table[xr.TensorMap]{tag: tagTensorMap}
 	graphs         = table[xr.GraphCapture]{tag: tagGraph}
 	exports        = table[xr.Export]{tag: tagExport}
 	externalBlocks = table[uintptr]{tag: tagExternalBlock}
@@ -86,6 +88,8 @@ func Drop(id int64) {
 		(*patterns.take(id)).drop()
 	case tagParam:
 		params.take(id)
+	case tagTensorMap:
+		tensorMaps.take(id)
 	case tagGraph:
 		graphs.take(id).Close()
 	case tagGraphPool:

@@ -5,7 +5,7 @@ type Launch struct {
 	Function     Function
 	Grid, Block  [3]uint32
 	SharedMemory uint32
-	Cluster      [3]uint8 // in blocks; zero for none, or for the size that the kernel declares
+	Cluster      [3]uint8 // in blocks, or zero; see Clusterer
 	Cooperative  bool     // see Cooperator
 	Args         []byte   // packed as the kernel's signature says
 }

@@ -81,7 +81,7 @@ func (g *Graph) Digest() (uint64, error) {
 		numbers := slices.Clone(n.step.Launch.Args)
 		for _, o := range n.operands {
 			if n.step.Kind == driver.KernelNode && o.Slot != memory.Hidden {
-				clear(numbers[o.Slot:][:8])
+				clear(n.kernel.AddressBytes(numbers, &o))
 			}
 			if o.Memory != g.pool.arena && !o.Memory.SharedNow() {
 				maphash.WriteComparable(&digest, o.Start)

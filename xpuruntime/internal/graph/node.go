@@ -1,7 +1,6 @@
 package graph
 
 import (
-	"encoding/binary"
 	"fmt"
 	"iter"
 	"slices"
@@ -119,7 +118,7 @@ func (n *node) unorder() {
 }
 
 // rebind brings step up to date with where the operands now lie, and reports whether any had moved.
-func (n *node) rebind() (moved bool) {
+func (n *node) rebind(d *queue.Device) (moved bool, err error) {
 	for i := range n.operands {
 		o := &n.operands[i]
 		address := o.Address()
@@ -129,7 +128,9 @@ func (n *node) rebind() (moved bool) {
 		switch n.step.Kind {
 		case driver.KernelNode:
 			if o.Slot != memory.Hidden {
-				binary.NativeEndian.PutUint64(n.step.Launch.Args[o.Slot:], uint64(address))
+				if err := n.kernel.Repack(n.step.Launch.Args, o, d); err != nil {
+					return moved, err
+				}
 			}
 		case driver.CopyNode:
 			for j := range n.step.Copies {
@@ -143,7 +144,7 @@ func (n *node) rebind() (moved bool) {
 		}
 		n.bound[i], moved = address, true
 	}
-	return moved
+	return moved, nil
 }
 
 // follow orders n after an earlier node. Across bodies, it orders the conditionals that hold them.
@@ -177,6 +178,12 @@ func (n *node) describe() dot.Node {
 	case driver.KernelNode:
 		described.Kind, described.Name = "kernel", n.kernel.Name()
 		described.Detail = fmt.Sprintf("grid %s, block %s", formatExtents(launch.Grid), formatExtents(launch.Block))
+		if c := launch.Cluster; c[0] != 0 {
+			described.Detail += ", cluster " + formatExtents([3]uint32{uint32(c[0]), uint32(c[1]), uint32(c[2])})
+		}
+		if launch.Cooperative {
+			described.Detail += ", cooperative"
+		}
 		return described
 	case driver.CopyNode:
 		described.Kind = "copy"

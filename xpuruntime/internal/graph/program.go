@@ -30,6 +30,7 @@ type program struct {
 
 	arenaSize int
 	arenaAt   uintptr // where the arena lay when the nodes were last bound
+	moved     bool    // operands have moved since then
 
 	params []*paramBinding
 	timed  []*node
@@ -67,7 +68,9 @@ func (g *Graph) build(c *capture) error {
 				o.Memory, o.Start = g.pool.arena, int(offsets[place])+o.Start
 			}
 		}
-		n.rebind()
+		if _, err := n.rebind(g.Device()); err != nil {
+			return err
+		}
 	}
 	g.refFootprint()
 	if err := g.settleEdges(c); err != nil {

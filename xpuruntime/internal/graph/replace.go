@@ -72,7 +72,7 @@ func (g *Graph) Replace(old, replacements []*memory.Buffer) error {
 	for _, c := range changes {
 		c.operand.Memory, c.operand.Start = c.move.to.Allocation(), c.move.newStart(c.operand)
 	}
-	g.rebindNodes()
+	g.moved = true
 	g.refFootprint()
 	g.edges.changes = 0
 	maps.DeleteFunc(g.edges.addressed, func(a *memory.Allocation, _ bool) bool { return sources.moves[a.Space()] != nil })

@@ -44,8 +44,12 @@ func (g *Graph) refresh(q *queue.Queue) error {
 			return err
 		}
 		if g.arenaAt != g.pool.arena.Address() {
-			g.arenaAt = g.pool.arena.Address()
-			g.rebindNodes()
+			g.arenaAt, g.moved = g.pool.arena.Address(), true
+		}
+	}
+	if g.moved {
+		if err := g.rebindNodes(); err != nil {
+			return err
 		}
 	}
 	g.addresses = g.addresses[:0]
@@ -94,12 +98,18 @@ func (g *Graph) markStale(n *node) {
 	}
 }
 
-func (g *Graph) rebindNodes() {
+func (g *Graph) rebindNodes() error {
 	for n := range walk(g.nodes) {
-		if n.rebind() {
+		moved, err := n.rebind(g.Device())
+		if moved {
 			g.markStale(n)
 		}
+		if err != nil {
+			return err
+		}
 	}
+	g.moved = false
+	return nil
 }
 
 // setParam writes value into the nodes that take the Param.

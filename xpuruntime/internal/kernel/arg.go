@@ -23,6 +23,7 @@ const (
 	vectorArg
 	structArg
 	paramArg
+	tensorMapArg
 	unsupportedArg
 )
 
@@ -30,7 +31,7 @@ const (
 type Arg struct {
 	kind argKind
 	bits uint64         // the value of a number, or the length of what ref points to
-	ref  unsafe.Pointer // by kind: a Buffer, a Param, or the first of some Args or bytes
+	ref  unsafe.Pointer // by kind: a Buffer, a Param, a TensorMap, or the first of some Args or bytes
 }
 
 func NilArg() Arg { return Arg{} }
@@ -74,6 +75,13 @@ func ParamArg(p *Param) Arg {
 	return Arg{kind: paramArg, ref: unsafe.Pointer(p)}
 }
 
+func TensorMapArg(m *TensorMap) Arg {
+	if m == nil {
+		return Arg{}
+	}
+	return Arg{kind: tensorMapArg, ref: unsafe.Pointer(m)}
+}
+
 func UnsupportedArg(typeName string) Arg {
 	return Arg{kind: unsupportedArg, bits: uint64(len(typeName)), ref: unsafe.Pointer(unsafe.StringData(typeName))}
 }
@@ -84,7 +92,9 @@ func (a Arg) bytes() []byte { return unsafe.Slice((*byte)(a.ref), a.bits) }
 
 func (a Arg) isNumber() bool { return a.kind >= boolArg && a.kind <= hugeIntArg }
 
-func (a Arg) isFreedBuffer() bool { return a.kind == bufferArg && (*memory.Buffer)(a.ref).Closed() }
+func (a Arg) isFreedBuffer() bool {
+	return a.kind == bufferArg && (*memory.Buffer)(a.ref).Closed() || a.kind == tensorMapArg && (*TensorMap)(a.ref).buffer.Closed()
+}
 
 var vectorOf = fault.Spell("a vector of ", "a tuple of ")
 
@@ -103,7 +113,7 @@ func (a Arg) describe() string {
 	}
 	return [...]string{
 		nilArg: "a null pointer", boolArg: "a bool", intArg: "an integer", uintArg: "an integer", floatArg: "a float",
-		hugeIntArg: "an integer", structArg: "a struct", paramArg: "a Param",
+		hugeIntArg: "an integer", structArg: "a struct", paramArg: "a Param", tensorMapArg: "a TensorMap",
 	}[a.kind]
 }
 

@@ -77,6 +77,8 @@ const (
 type Config struct {
 	Grid, Block   Dim3
 	SharedMemory  int
+	Cooperative   *bool
+	Cluster       *Dim3
 	Reads, Writes []*memory.Buffer
 }
 
@@ -132,6 +134,12 @@ func (w *Call) Pack(operands *memory.Operands, k *Kernel, loaded *Loaded, c *Con
 	w.Launch.Function, w.Launch.SharedMemory = f.raw, uint32(c.SharedMemory)
 	c.Grid.store(&w.Launch.Grid)
 	c.Block.store(&w.Launch.Block)
+	w.Launch.Cluster, w.Launch.Cooperative = [3]uint8{}, false
+	if f.grouped || c.Cooperative != nil || c.Cluster != nil {
+		if err := w.group(f, c, d); err != nil {
+			return err
+		}
+	}
 	if cap(w.Launch.Args) < k.parameters.Size {
 		w.Launch.Args = make([]byte, k.parameters.Size)
 	}
@@ -160,9 +168,10 @@ var errEmptyGrid = errors.New("the grid is empty")
 //go:noinline
 func (w *Call) refuse(operands *memory.Operands, k *Kernel, loaded *Loaded, c *Config, args []Arg) error {
 	occupied := *c
-	if occupied.Grid = c.Grid.occupied(); occupied.Grid == c.Grid || !occupied.Grid.isGrid() {
+	if grid := c.Grid.occupied(); grid == c.Grid || !grid.isGrid() {
 		return k.misfit(c, &loaded.functions[k.index], loaded.memory.Device(), len(args))
 	}
+	occupied.Grid, occupied.Cooperative = loaded.functions[k.index].grouping.oneCluster(c), new(false)
 	if err := w.Pack(operands, k, loaded, &occupied, args); err != nil {
 		return err
 	}

@@ -40,6 +40,8 @@ type function struct {
 	raw                      driver.Function
 	maxThreads, staticShared int
 	overlap                  *overlap.Kernel
+	grouping                 *grouping
+	grouped                  bool // it asks something of every launch
 }
 
 func Compile(ctx context.Context, d *queue.Device, source driver.Source) (*Module, error) {
@@ -109,7 +111,9 @@ func (m *Module) load(ctx context.Context, d *queue.Device) (*Loaded, driver.Ima
 	functions := code.Functions()
 	for _, place := range order {
 		raw := functions[place]
-		loaded.functions = append(loaded.functions, function{raw, raw.MaxThreads(), raw.StaticSharedMemory(), overlap.NewKernel(d, raw)})
+		g := groupingOf(raw)
+		loaded.functions = append(loaded.functions,
+			function{raw, raw.MaxThreads(), raw.StaticSharedMemory(), overlap.NewKernel(d, raw), g, g.synchronizes || g.needsCluster})
 	}
 	return loaded, image, nil
 }

@@ -27,6 +27,9 @@ func (w *Call) packArg(operands *memory.Operands, d *queue.Device, p *signature.
 		binary.NativeEndian.PutUint32(w.Launch.Args[p.Offset:], word)
 		return nil
 	}
+	if arg.kind == tensorMapArg {
+		return w.packTensorMap(operands, d, p, (*TensorMap)(arg.ref))
+	}
 	if arg.kind == paramArg {
 		w.Params = append(w.Params, ParamUse{(*Param)(arg.ref), index})
 		arg = (*Param)(arg.ref).Get()

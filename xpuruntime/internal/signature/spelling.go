@@ -74,7 +74,7 @@ func element(scalar Scalar, lanes int) Param {
 
 // namedTypes holds the types that are spelled with one identifier.
 var namedTypes = func() map[string]Param {
-	types := map[string]Param{"dim3": element(Uint32, 3)}
+	types := map[string]Param{"dim3": element(Uint32, 3), "CUtensorMap": {Scalar: Struct, Lanes: 1, Size: 128, Align: 64}}
 	for scalar, names := range map[Scalar]string{
 		Void: "void", Bool: "bool _Bool", Float32: "float", Float64: "double",
 		Int8: "int8_t", Uint8: "uint8_t uchar", Int16: "int16_t", Uint16: "uint16_t ushort char16_t",

@@ -41,7 +41,7 @@ func newStream(d *device, blocking bool) *stream {
 
 func (s *stream) Launch(l *driver.Launch) error {
 	op := operation{kind: launchOp, launch: driver.Launch{
-		Function: l.Function, Grid: l.Grid, Block: l.Block, SharedMemory: l.SharedMemory,
+		Function: l.Function, Grid: l.Grid, Block: l.Block, SharedMemory: l.SharedMemory, Cooperative: l.Cooperative,
 	}}
 	return s.enqueue(&op, l.Args, mark{})
 }

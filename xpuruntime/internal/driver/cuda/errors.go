@@ -46,6 +46,8 @@ func meaningOf(status cu.Status) meaning {
 		return meaning{fault.Compile, false, `check the name, which is mangled unless it was declared extern "C"`}
 	case 701:
 		return meaning{fault.Device, false, "use fewer threads in a block, or fewer registers"}
+	case 720:
+		return meaning{fault.Value, false, "use a smaller grid, since this process may not have the whole GPU"}
 	case cu.AssertFailed:
 		return meaning{fault.Device, true, "an assert failed in an earlier kernel, and " + restart}
 	case 700, 714, 715, 716, 717, 718, 719, 721:

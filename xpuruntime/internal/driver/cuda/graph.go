@@ -39,7 +39,7 @@ func (d *device) NewGraph(nodes []driver.Node) (driver.Graph, error) {
 	}
 	handle, status := d.context.BuildGraph(&b.plan)
 	if status != cu.OK {
-		return nil, check(status, "building a graph")
+		return nil, buildError(status, nodes)
 	}
 	return &graph{device: d, handle: handle, nodes: b.nodes}, nil
 }
@@ -51,9 +51,13 @@ func (d *device) nodeSteps(steps []cu.Step, node *driver.Node, built *builtNode)
 	case driver.KernelNode:
 		l := &node.Launch
 		f := l.Function.(*function)
+		offsets := f.offsets
+		if l.Cooperative { // the driver refuses such a node's arguments in one piece
+			offsets = f.allOffsets
+		}
 		return append(steps, cu.Step{
 			Kind: cu.KernelStep, Function: f.handle, Programmatic: node.Programmatic && f.waits,
-			Grid: l.Grid, Block: l.Block, SharedMemory: l.SharedMemory, Args: l.Args, Offsets: f.offsets,
+			Grid: l.Grid, Block: l.Block, SharedMemory: l.SharedMemory, Grouping: groupingOf(l), Args: l.Args, Offsets: offsets,
 		}), nil
 	case driver.CopyNode:
 		where := inGraph

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/codescan"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/signature"
 )
@@ -17,6 +18,7 @@ type contents struct {
 	variables map[string]string // symbols by their C++ names
 	writable  bool              // kernels may share state through the module
 	prints    bool
+	functions codescan.Code
 }
 
 // inspect reads a cubin, a fatbin or PTX. The driver takes code without its length, so this is also
@@ -67,6 +69,8 @@ func (c *contents) readCubin(code []byte) error {
 	if err != nil {
 		return err
 	}
+	const flagsOffset = 48
+	c.functions = codescan.Cubin(file, binary.LittleEndian.Uint32(code[flagsOffset:]))
 	for _, symbol := range symbols {
 		switch {
 		case symbol.Section == elf.SHN_UNDEF:
@@ -88,6 +92,10 @@ func (c *contents) readFatbin(code []byte) error {
 		return errTruncated
 	}
 	c.writable, c.prints = true, true
+	if start := bytes.Index(code, []byte(elf.ELFMAG)); start >= 0 { // the builds for each GPU have the same kernels
+		first, _ := inspect(code[start:])
+		c.functions = first.functions
+	}
 	return nil
 }
 
@@ -102,6 +110,7 @@ func (c *contents) readPTX(code []byte) error {
 	if !strings.HasPrefix(strings.TrimSpace(text), ".version") {
 		return errors.New("it does not begin with .version")
 	}
+	c.functions = codescan.PTX(text)
 	// NVRTC makes a variable even of a constexpr, but no kernel writes one that only its own
 	// declaration mentions.
 	mentions := map[string]int{}

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	cu "github.com/xpuruntime/xpuruntime/cgo/cuda"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/codescan"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/signature"
@@ -94,7 +95,9 @@ type function struct {
 	context                  cu.Context
 	maxThreads, staticShared int
 	offsets                  []uint32 // of its arguments, if they go by address
+	allOffsets               []uint32 // for a launch that takes them in no other way
 	argsSize                 int
+	traits                   codescan.Traits
 	overlappable
 }
 
@@ -147,8 +150,10 @@ func (d *device) loadFunction(m cu.Module, i *image, index int) (*function, erro
 		return nil, loadError(status, fmt.Sprintf("loading the kernel %q", symbol), "")
 	}
 	f := &function{handle: handle, context: d.context, maxThreads: maxThreads, staticShared: staticShared}
+	f.traits = i.contents.functions.Kernel(symbol)
 	if index < len(i.signatures) { // the backend's own kernels have none
 		f.offsets, f.argsSize = offsetsByAddress(i.signatures[index]), i.signatures[index].Size
+		f.allOffsets = offsetsOf(i.signatures[index])
 	}
 	if i.declared {
 		if err := d.checkSignature(f, symbol, i.signatures[index]); err != nil {
@@ -162,14 +167,19 @@ func (d *device) loadFunction(m cu.Module, i *image, index int) (*function, erro
 // piece. A parameter is aligned within the GPU's constant bank, where the first lies at a multiple of
 // 16 that depends on the architecture. So only the driver can place one that may need more, and before
 // CUDA 12.4 it does not say where.
-func offsetsByAddress(sig signature.Signature) (offsets []uint32) {
+func offsetsByAddress(sig signature.Signature) []uint32 {
 	const bankAlignment = 16
 	if slices.ContainsFunc(sig.Params, func(p signature.Param) bool {
 		return !p.Pointer && (p.Scalar == signature.Struct || p.Align > bankAlignment)
 	}) {
-		for _, p := range sig.Params {
-			offsets = append(offsets, uint32(p.Offset))
-		}
+		return offsetsOf(sig)
+	}
+	return nil
+}
+
+func offsetsOf(sig signature.Signature) (offsets []uint32) {
+	for _, p := range sig.Params {
+		offsets = append(offsets, uint32(p.Offset))
 	}
 	return offsets
 }

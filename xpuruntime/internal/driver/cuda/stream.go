@@ -30,6 +30,8 @@ func (s *stream) Launch(l *driver.Launch) error {
 	var status cu.Status
 	if f := l.Function.(*function); f.waits {
 		status = s.context.LaunchDependent(s.handle, f.handle, &l.Grid, &l.Block, l.SharedMemory, l.Args, f.offsets)
+	} else if !l.Plain() {
+		status = s.context.LaunchGrouped(s.handle, f.handle, &l.Grid, &l.Block, l.SharedMemory, groupingOf(l), l.Args, f.allOffsets)
 	} else if f.offsets == nil {
 		status = s.context.Launch(s.handle, f.handle, &l.Grid, &l.Block, l.SharedMemory, l.Args)
 	} else {
