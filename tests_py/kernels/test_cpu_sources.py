@@ -132,3 +132,15 @@ def test_linked_sources_share_a_threads_indices_and_barriers():
     assert_array_equal(
         launch(xr.Module([library, user], "k")["k"], 1, 64, ints(64)), np.arange(73, 9, -1)
     )
+
+
+def test_a_source_may_have_its_own_ulong():
+    source = "typedef unsigned long long ulong; __global__ void k(int* p) { *p = sizeof(ulong); }"
+    assert launch(xr.Kernel(source, "k"), 1, 1, ints(1)) == 8
+
+
+def test_a_library_call_that_is_lacking_blocks_no_other_kernel():
+    source = """#include <cuda/barrier>
+    __global__ void other() { cuda::device::experimental::fence_proxy_async_shared_cta(); }
+    __global__ void k(int* p) { *p = 3; }"""
+    assert launch(xr.Kernel(source, "k"), 1, 1, ints(1)) == 3

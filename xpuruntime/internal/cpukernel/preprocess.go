@@ -79,6 +79,7 @@ func (b *builder) preprocessHosted(u *unit) (string, error) {
 
 // withoutUnusedSections spares the compiler each part of the built-in headers that lies between
 // `#pragma xpuruntime if "pattern"` and `#pragma xpuruntime endif`, unless the code after it matches.
+// A pattern that starts with "!" must not match.
 func withoutUnusedSections(text string) string {
 	before, rest, found := strings.Cut(text, `#pragma xpuruntime if "`)
 	if !found {
@@ -87,7 +88,8 @@ func withoutUnusedSections(text string) string {
 	pattern, rest, _ := strings.Cut(rest, `"`)
 	section, after, _ := strings.Cut(rest, "#pragma xpuruntime endif")
 	after = withoutUnusedSections(after)
-	if used, _ := regexp.MatchString(pattern, after); !used {
+	pattern, negated := strings.CutPrefix(pattern, "!")
+	if matches, _ := regexp.MatchString(pattern, after); matches == negated {
 		section = ""
 	}
 	return before + section + after

@@ -6,8 +6,11 @@ typedef __PTRDIFF_TYPE__ ptrdiff_t;
 typedef long clock_t;
 typedef unsigned char uchar;
 typedef unsigned short ushort;
-typedef unsigned long ulong;
 typedef unsigned uint;
+// Sources disagree on this one, and may declare their own.
+#pragma xpuruntime if "!ulong *[;=]"
+typedef unsigned long ulong;
+#pragma xpuruntime endif
 
 namespace __xr {
 template <class T> struct Plain { typedef T type; };

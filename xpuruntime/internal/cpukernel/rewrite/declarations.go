@@ -133,7 +133,7 @@ func (r *rewriter) rewriteShared(start, first, end int) {
 		r.addSpecifier(start, first, "static thread_local __attribute__((aligned(64)))")
 		return
 	}
-	r.addSpecifier(start, first, "static thread_local")
+	r.addSpecifier(start, first, "static thread_local __attribute__((unused))")
 	last := r.find(end, len(r.tokens), ";")
 	for from := first; from < last; {
 		name, after := r.declarator(from)

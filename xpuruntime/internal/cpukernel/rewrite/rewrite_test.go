@@ -23,7 +23,7 @@ func TestRewrites(t *testing.T) {
 		"inline __host__ __device__ __forceinline__ int f() {}":       "inline int f() {}",
 		"struct S { __device__ S operator+(S) {} };":                  "struct S { S operator+(S) {} };",
 		"__device__ int (*f)(int) = g;":                               "__attribute__((used)) int (*f)(int) = g;",
-		"extern __shared__ T\na[][4];":                                "static thread_local T (&a)[][4] = __xr::DynamicShared();",
+		"extern __shared__ T\na[][4];":                                "static thread_local __attribute__((unused)) T (&a)[][4] = __xr::DynamicShared();",
 		"void f(int* __restrict__ p) { asm(\"\"\n: \"=r\"(*p)); }":    "void f(int* p) { __threadfence_block() ; }",
 		"void f() { while (x) {} }":                                   "void f() { while (x) {} }",
 		"void f(volatile int* p) { while (*p) {} do {} while (0); }":  "void f(volatile int* p) { while (__xr::poll(), *p) {} do {} while (0); }",
