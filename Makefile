@@ -20,7 +20,7 @@ SITE_PACKAGES = $$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path(
 UNCHECKED_TESTS := $(wildcard $(patsubst %,tests_py/*/test_%.py,buffers capture copies_order events streams))
 
 # The frameworks, and every test file that names one or takes any library from tests_py/helpers/libraries.py.
-FRAMEWORKS := lightning peft timm torch torchvision transformers
+FRAMEWORKS := accelerate lightning peft timm torch torchvision transformers
 FRAMEWORK_TESTS = $(shell grep -l $(addprefix -e ,libraries $(FRAMEWORKS)) tests_py/*/test_*.py)
 
 GPU_EXTRA := EXTRA=$(if $(DRIVER_CUDA),$(NVRTC_EXTRA))

@@ -227,7 +227,7 @@ class HostArray(_core.HostArrayBase, np.ndarray[Any, np.dtype[Any]]):
             _access_items(self.view(np.ndarray), index, True)
         _setitem(self, index, value)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
         if method != "at":
             return _call(getattr(ufunc, method), "ufunc", (), inputs, kwargs)
         target, (index, *operands) = _plain(inputs[0], []), before_read(inputs[1:])

@@ -106,6 +106,8 @@ class GraphExecutor(Generic[Result]):
         self._cache = self._new_cache(fn)
         self._instances: dict[int, tuple[weakref.ref[object], Cache]] = {}
 
+    functools.update_wrapper(__new__, __init__, (), ())  # for `inspect.signature` and `help`
+
     def _new_cache(self, fn: Callable[..., Any]) -> Cache:
         from xpuruntime._executor.cache import Cache
 
@@ -211,6 +213,8 @@ def _module_class() -> Any:
 
     class GraphedModule(GraphExecutor[Any], ModuleProxy):
         _own_attributes = ("_fn", "_options", "_cache", "_instances")
+        # Accelerate takes its wrapper of `forward` out of this.
+        __dict__: Any = property(lambda self: vars(self._fn))
 
     GraphedModule.__qualname__ = GraphedModule.__name__
     return GraphedModule

@@ -29,6 +29,38 @@ def test_it_is_a_module_with_the_originals_attributes(torch):
     assert xr.graphed(torch.nn.ReLU())
 
 
+def test_code_that_sorts_modules_by_class_sees_the_originals(torch):
+    parent = torch.nn.Sequential(xr.graphed(torch.nn.LayerNorm(8)), xr.graphed(network(torch)))
+    assert [isinstance(child, torch.nn.LayerNorm) for child in parent] == [True, False]
+    assert "explain" in dir(parent[0]) and "normalized_shape" in dir(parent[0])
+    del parent[1][0]
+    assert len(parent[1].__wrapped__) == 4
+
+
+def test_a_wrapper_of_forward_comes_off_through_its_dict(torch):
+    model, x = xr.graphed(original := network(torch).eval()), batch(torch)
+    with torch.no_grad():
+        plain, forward = original(x), model.forward
+        model.forward = lambda x: forward(x) * 2
+        assert_same(torch, [model(x) for _ in range(2)], [plain * 2] * 2)
+        model.__dict__.pop("forward")
+        assert_same(torch, [model(x) for _ in range(2)], [plain] * 2)
+
+
+def test_it_can_be_parametrized(torch):
+    def program(wrap):
+        model, seen = wrap(torch.nn.Linear(8, 8).to(place())), []
+        torch.nn.utils.parametrizations.weight_norm(model)
+        for _ in range(4):
+            model.zero_grad()
+            model(batch(torch)).square().sum().backward()
+            seen.append([each.grad.clone() for each in model.parameters()])
+        torch.nn.utils.parametrize.remove_parametrizations(model, "weight")
+        return seen, model.state_dict()
+
+    compare(torch, program, 3)
+
+
 def test_its_hooks_and_overrides_are_the_originals(torch):
     class Frozen(torch.nn.Linear):
         def train(self, mode=True):
@@ -122,6 +154,26 @@ def test_lightning_trains_saves_and_restores_it(torch, tmp_path):
         return task.state_dict()
 
     compare(torch, program, 28)
+
+
+@pytest.mark.large
+def test_the_trainer_of_transformers_takes_it(torch, tmp_path):
+    transformers, _ = require("transformers"), require("accelerate")
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    config = transformers.BertConfig(vocab_size=32, num_hidden_layers=1, **sizes)
+    quiet = {"report_to": [], "save_strategy": "no", "disable_tqdm": True}
+
+    def program(wrap):
+        model = wrap(transformers.BertForSequenceClassification(config))
+        rows = torch.randint(32, (48, 4))
+        data = [{"input_ids": row, "labels": row[0] % 2, "unused": 0} for row in rows]
+        options = transformers.TrainingArguments(
+            str(tmp_path), use_cpu=place() == "cpu", num_train_epochs=1, **quiet
+        )
+        transformers.Trainer(model, options, train_dataset=data).train()
+        return model.state_dict()
+
+    compare(torch, program, 3)
 
 
 @pytest.mark.large

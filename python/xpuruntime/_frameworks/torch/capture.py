@@ -122,6 +122,7 @@ class TorchPart:
             if is_supported() and self.session.graphed is None:
                 self._stack.enter_context(self._steps.watched())
             if self._on_gpu:
+                patches.watch_seeds()
                 self._stack.enter_context(self.seeds.watched())
             self._stream = None
             if self._on_gpu and self.session.graphed is not None and is_supported():

@@ -9,15 +9,21 @@ from typing import Any
 from xpuruntime._frameworks.torch import torch
 
 
+def _forwarded(name: str) -> Any:
+    return property(lambda self: getattr(self._fn, name))
+
+
 class ModuleProxy(torch.nn.Module):  # type: ignore[misc]
     """All its attributes but `_own_attributes` are those of `_fn`, so it has the same parameters,
-    keys and hooks, and adds no level to a parent's."""
+    keys and hooks, and adds no level to a parent's. So is `__class__`, by which libraries sort
+    modules, and which a parametrization replaces."""
 
     _own_attributes: tuple[str, ...] = ()
     _fn: Any
+    __class__ = _forwarded("__class__")
 
     def _is_own(self, name: str) -> bool:
-        return name in self._own_attributes or name.startswith("__")
+        return name in self._own_attributes or (name.startswith("__") and name != "__class__")
 
     def __getattr__(self, name: str) -> Any:
         if self._is_own(name):
@@ -34,7 +40,7 @@ class ModuleProxy(torch.nn.Module):  # type: ignore[misc]
         delattr(self._fn, name)
 
     def __dir__(self) -> list[str]:
-        return sorted({*dir(self._fn), *object.__dir__(self)})
+        return sorted({*dir(self._fn), *dir(type(self))})
 
     def __bool__(self) -> bool:
         return bool(self._fn)
@@ -51,6 +57,9 @@ class ModuleProxy(torch.nn.Module):  # type: ignore[misc]
     def __setitem__(self, index: Any, value: Any) -> None:
         self._fn[index] = value
 
+    def __delitem__(self, index: Any) -> None:
+        del self._fn[index]
+
 
 def _chained(name: str) -> Callable[..., Any]:
     def method(self: ModuleProxy, /, *args: Any, **kwargs: Any) -> Any:
@@ -58,10 +67,6 @@ def _chained(name: str) -> Callable[..., Any]:
         return self if result is self._fn else result
 
     return method
-
-
-def _forwarded(name: str) -> property:
-    return property(lambda self: getattr(self._fn, name))
 
 
 # The original may override any of what Module defines, which `__getattr__` is not asked for.

@@ -21,7 +21,8 @@ _on_question: dict[int, Callable[[], None]] = {}  # by thread
 
 def _wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
     if (original := getattr(owner, name, None)) is not None:
-        setattr(owner, name, functools.wraps(original)(lambda *args: wrapper(original, *args)))
+        wraps = functools.wraps(original)
+        setattr(owner, name, wraps(lambda *args, **kwargs: wrapper(original, *args, **kwargs)))
 
 
 def _is_capturing(original: Callable[[], bool]) -> bool:
@@ -40,7 +41,14 @@ def prepare_for_graphed_calls() -> None:
         if (wait := getattr(torch._C, name, None)) is not None:
             setattr(torch._C, name, waits.in_turn(wait, "torch.cuda.synchronize()"))
     _wrap(torch.cuda.graphs, "_cuda_isCurrentStreamCapturing", _is_capturing)
-    seeds.install()
+    watch_seeds()
+
+
+@functools.cache
+def watch_seeds() -> None:
+    _wrap(torch.cuda, "get_rng_state", functools.partial(seeds.pass_on, seeds.Seeds.save))
+    for name in ("set_rng_state", "set_rng_state_all", "manual_seed", "manual_seed_all"):
+        _wrap(torch.cuda, name, functools.partial(seeds.pass_on, seeds.Seeds.set))
 
 
 @_interrupts.contextmanager

@@ -6,13 +6,11 @@ but no replay can start from a seed or a state that was given.
 
 from __future__ import annotations
 
-import functools
 import threading
 from collections.abc import Callable, Generator
 from typing import Any
 
 from xpuruntime import _interrupts
-from xpuruntime._frameworks.torch import torch
 from xpuruntime.errors import CaptureError
 
 _by_thread: dict[int, Seeds] = {}
@@ -28,7 +26,6 @@ class Seeds:
 
     @_interrupts.contextmanager
     def watched(self) -> Generator[None]:
-        install()
         me = threading.get_ident()
         outer = _by_thread.get(me)
         try:
@@ -59,20 +56,10 @@ class Seeds:
             original(*args, **kwargs)
 
 
-def _wrap(name: str, method: Callable[..., Any]) -> None:
-    original = getattr(torch.cuda, name)
-
-    @functools.wraps(original)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if (seeds := _by_thread.get(threading.get_ident())) is None:
-            return original(*args, **kwargs)
-        return method(seeds, original, *args, **kwargs)
-
-    setattr(torch.cuda, name, wrapper)
-
-
-@functools.cache
-def install() -> None:
-    _wrap("get_rng_state", Seeds.save)
-    for name in ("set_rng_state", "set_rng_state_all", "manual_seed", "manual_seed_all"):
-        _wrap(name, Seeds.set)
+def pass_on(
+    method: Callable[..., Any], original: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    """Hands a call to that method of this thread's `Seeds`, if it has any."""
+    if (seeds := _by_thread.get(threading.get_ident())) is None:
+        return original(*args, **kwargs)
+    return method(seeds, original, *args, **kwargs)
