@@ -176,9 +176,26 @@ PyObject *import_array(const char *op, PyObject *array, PyObject *stream) {
 FUNCTION(asbuffer, FAST,
          "asbuffer($module, /, obj, *, stream=None)\n--\n\n"
          "Returns a Buffer over another library's C-contiguous array, with no copy.\n\n"
-         "`obj` offers DLPack or the CUDA array interface. `stream`, by default the current one\n"
-         "of the array's device, is ordered after the producer's pending work, and so is any\n"
-         "other that uses the Buffer. The array's memory is kept until our work on it is done.") {
+         "`launch`, `copy` and `fill` call it for you. Every stream that uses the Buffer follows the\n"
+         "producer's pending work. The array's memory is kept until the last Buffer, graph and queued\n"
+         "operation is done with it. Imports that overlap, and our own memory coming back, count as\n"
+         "the same bytes for waits, overlap checks and graphs. An import of a read-only array refuses\n"
+         "writes. bfloat16 and the float8 types need the extra `ml-dtypes`.\n"
+         "\n"
+         "The first import starts one daemon thread, which lets go of arrays whose work ends while the\n"
+         "program makes no call.\n"
+         "\n"
+         "Args:\n"
+         "    obj: Offers DLPack or the CUDA array interface, or is a DLPack capsule. A bare capsule\n"
+         "        does not show PyTorch's negative bit, so pass the tensor itself.\n"
+         "    stream: Follows the producer at once. By default the current one of the array's device.\n"
+         "\n"
+         "Raises:\n"
+         "    ValueError: The array is not in C order, is masked, has the other byte order, or has\n"
+         "        PyTorch's negative or conjugate bit.\n"
+         "    TypeError: It offers neither protocol, or its dtype is a vector or less than a byte. Or it\n"
+         "        is in ordinary host memory, and `stream` is a GPU's.\n"
+         "    BufferError: The producer refuses, as PyTorch does for a tensor that requires a gradient.") {
     UNPACK("asbuffer", 1, 1, "obj", "stream");
     if (given(a[1]) && id_of(parameters.op, "stream", a[1], package.stream) < 0) return NULL;
     PyObject *buffer = import_array(parameters.op, a[0], a[1]);

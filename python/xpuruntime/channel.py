@@ -20,10 +20,22 @@ if TYPE_CHECKING:
 
 
 class Channel(_core.Handle):
-    """Passes `slots` buffers from any number of producers to consumers, in the order filled.
+    """A ring of buffers that passes data from producers to consumers, in the order filled.
 
-    The host waits only for a slot to change hands. A stream that takes a slot follows, on the
-    device, all the work that was queued on it before. Leaving `with channel:` closes it.
+    Any number of threads and coroutines may use either end, and are served in turn. The host waits
+    only for a slot to change hands. The stream that takes a slot then follows, on the device, all
+    the work that was queued on that slot before, so a slot is never refilled under its reader.
+
+    Leaving `with channel:` closes it. Once the device is known to have faulted, both ends raise its
+    `CudaError`.
+
+    Args:
+        shape: The shape of each buffer.
+        dtype: The dtype of each buffer.
+        slots: How many buffers it has.
+        kind: The kind of memory, as for `empty`. With `"pinned"` the host can fill or read a slot
+            through `Buffer.host_view`.
+        device: By default the current one.
     """
 
     __slots__ = ("_item_type", "_shape", "_slots")
@@ -62,14 +74,30 @@ class Channel(_core.Handle):
     def produce(self, stream: Stream | None = None, *, timeout: float | None = None) -> Turn:
         """For `with` or `async with`: waits for an empty slot, and gives its Buffer to fill.
 
-        `stream` is current in the block. If the block raises, the slot stays empty.
+        Use the Buffer only inside the block. If the block raises, the slot stays empty.
+
+        Args:
+            stream: Is current in the block. By default the current stream.
+            timeout: The most seconds to wait for a slot.
+
+        Raises:
+            ClosedError: The channel is closed.
+            TimeoutError: No slot became empty in time.
         """
         return Turn(self, False, stream, timeout)
 
     def consume(self, stream: Stream | None = None, *, timeout: float | None = None) -> Turn:
         """For `with` or `async with`: waits for the oldest filled slot, and gives its Buffer.
 
-        `stream` is current in the block. Once the channel is closed and drained, ClosedError.
+        Use the Buffer only inside the block. The slot becomes empty at its end, even if it raises.
+
+        Args:
+            stream: Is current in the block. By default the current stream.
+            timeout: The most seconds to wait for a slot.
+
+        Raises:
+            ClosedError: The channel is closed, and no slot is filled or being filled.
+            TimeoutError: No slot was filled in time.
         """
         return Turn(self, True, stream, timeout)
 

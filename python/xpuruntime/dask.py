@@ -40,11 +40,14 @@ sizeof.register(Buffer, lambda buffer: buffer.nbytes)  # for the cost of moving 
 
 
 class DevicePlugin(WorkerPlugin):
-    """Gives each worker process a default device, and a limit on what it allocates there.
+    """Gives each Dask worker process a default device, and a limit on what it allocates there.
 
-    Register it with `client.register_plugin`. The workers of one host take `devices` in turn: by
-    default its GPUs, or the CPU device. `memory_limit` is in bytes, text such as "4 GiB", or a
-    float up to 1 for that share of the device.
+    Register it with `client.register_plugin`.
+
+    Args:
+        devices: The workers of one host take these in turn, and one that replaces a dead worker
+            takes over its device. By default the host's GPUs, or else its default device.
+        memory_limit: Bytes, text such as `"4 GiB"`, or a float up to 1 for a share of the device.
     """
 
     name = "xpuruntime"
@@ -124,10 +127,15 @@ def map_blocks(
 ) -> dask.array.Array:
     """Returns the lazy Dask array whose blocks are the pipeline's results for those of `arrays`.
 
-    Several arrays make each batch a tuple. `dtype` is the result's, by default the first array's.
-    `batch_rows` cuts each block into batches of that many rows, whose transfers then overlap; use
-    it only where the stages treat rows independently. `options`, such as `chunks` for a result of
-    another shape, go to `dask.array.map_blocks`.
+    Args:
+        pipeline: It is pickled now, and each worker loads it once, onto its own device. Its last
+            stage must return one array.
+        *arrays: Dask arrays. With several, each batch is a tuple.
+        dtype: The result's dtype, by default the first array's. A block of another raises
+            `TypeError`.
+        batch_rows: Cuts each block into batches of that many rows, whose transfers then overlap.
+            Use it only if the stages treat rows independently.
+        **options: Go to `dask.array.map_blocks`, such as `chunks` for a result of another shape.
     """
     op = "xpuruntime.dask.map_blocks"
     _arguments.require(op, "pipeline", pipeline, Pipeline)

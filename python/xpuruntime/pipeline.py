@@ -64,20 +64,32 @@ def _progress_bar(shown: bool, batches: object) -> Iterator[Callable[[], object]
 
 
 class Pipeline:
-    """Maps batches from the host through `stages`, with at most `depth` batches in flight.
+    """Maps batches from the host through stages on a device, with the transfers overlapped.
 
-    A batch is an array, or any nest of dicts, tuples, lists and dataclasses that holds some. What
-    is no array passes through. A stage takes the batch, queues work on the current stream, and
-    returns what the next stage takes. One with several parameters gets a tuple or a list spread
-    over them, and a dict by keyword. A model's parameters are those of its `forward`.
+    A stage takes a batch, queues work on the current stream, and returns what the next stage takes:
+    Buffers or another library's device arrays, in any containers. It is called as:
+
+    - `stage(*batch)`, for a tuple or a list with as many items as the stage has required
+      parameters, if that is more than one;
+    - `stage(**batch)`, for a mapping, if the stage has several parameters and the keys name the
+      required ones, or if it takes only keywords;
+    - `stage(batch)` otherwise.
+
+    A model's parameters are those of its `forward`, also through `graphed`, `torch.compile` and
+    other wrappers that only pass their arguments on.
+
+    A stage may return another library's array and write it again for the next batch. That batch
+    then waits for the later stages, and the download reads a copy that is made on the device.
 
     Args:
-        stages: Functions, models or graphed models.
-        depth: Everything overlaps once it is two more than the number of the stages' streams.
+        *stages: Plain functions, models or graphed models.
+        depth: The most batches in flight, and so in memory. Upload, stages and download all overlap
+            once it is two more than the number of the stages' streams.
         device: By default the current one.
-        progress: Shows a bar.
-        arrays: What the stages get. With "buffer" each has a stream of its own. With "torch" or
-            "cupy" they share one, which is that library's current stream too.
+        progress: Shows a bar. It needs the extra `progress`.
+        arrays: What the stages get. With `"buffer"` they get Buffers, and each has its own stream.
+            With `"torch"` or `"cupy"` they get arrays in that library's own memory, which they may
+            keep, and share one stream, which is current in the library too. CuPy needs a GPU.
     """
 
     __slots__ = ("_arrays", "_depth", "_device", "_progress", "_stages")
@@ -116,12 +128,49 @@ class Pipeline:
     def map(
         self, batches: Iterable[Any], *, progress: bool = False, timeout: float | None = None
     ) -> Generator[Any, None, None]:
-        """Yields each batch's result, lazily and in order, with NumPy arrays for you to keep.
+        """Yields each batch's result, lazily and in order.
 
-        A batch holds NumPy arrays or CPU tensors, of any size and layout, as a `DataLoader`'s does.
-        An iterator may refill one array: it is not advanced until the last batch has been read. An
-        exception comes after the results of all earlier batches, and names the batch and the
-        stage. `timeout` bounds each wait.
+        A batch is an array, or any nest of dicts, tuples, lists, named tuples, dataclasses and
+        other objects that holds some, and each batch may have its own shapes. The first stage gets
+        new containers of the same types. Other objects that hold arrays are rebuilt from their
+        attributes, without `__init__`. In them:
+
+        - a NumPy array or scalar, or what NumPy can view as one, becomes a device array in C order;
+        - so does a CPU tensor with any strides, detached. With `arrays="torch"`, channels-last and
+          a subclass of `Tensor` are kept;
+        - an array of objects is copied on the host, as is one of strings or times if the stages
+          take a framework's arrays;
+        - anything else, such as a string, a number or a path, passes through. But a batch that is
+          only a number, or a list of numbers, is uploaded as one array.
+
+        The last stage's output comes back in the same way, with a NumPy array in C order for each
+        device array. bfloat16 and float8 tensors keep their dtype if the extra `ml-dtypes` is
+        installed, and otherwise come as float32, which holds their values exactly. The arrays are
+        yours to keep, and a fork copies them. They lie in cached pinned memory until you hold
+        `depth + 1` results of one run, or 2 GiB or 1,024 of all runs. Further ones are copied out.
+
+        An exception comes after the results of all earlier batches. It keeps its type, and its
+        message or a note names the batch and the stage, counted from 0.
+
+        Closing the iterator waits for the queued work and frees everything. Dropping it does so
+        too, but waits a second at most, because Ctrl-C or `sys.exit` in your loop also drops it.
+        Ctrl-C in one of its own waits, and the interpreter's exit, wait for nothing.
+
+        Args:
+            batches: The source, which may be endless. It must not wait for a result, because the
+                pipeline is filled before it yields. An iterator is not advanced until its last
+                batch has been read, so it may refill one array. A list, tuple or array is read
+                ahead. No array is being read while your loop has a result.
+            progress: Shows a bar for this run.
+            timeout: The most seconds of each wait. A `TimeoutError` ends the run.
+
+        Raises:
+            TypeError: A batch holds no array, an array on a GPU, or a sparse, nested or quantized
+                tensor. Or a stage returned no device array. Or, with `arrays="buffer"`, a tensor is
+                bfloat16 or float8 and `ml-dtypes` is not installed.
+            ValueError: An array has masked items. Or, with `arrays="buffer"`, a tensor has
+                PyTorch's negative or conjugate bit.
+            CaptureError: The current stream is capturing.
         """
         start = self._starter("Pipeline.map", batches, timeout)
         bar = _progress_bar(progress or self._progress, batches)
@@ -136,7 +185,11 @@ class Pipeline:
         progress: bool = False,
         timeout: float | None = None,
     ) -> AsyncGenerator[Any, None]:
-        """Like `map`, under asyncio. Results keep coming while an asynchronous source is idle."""
+        """Like `map`, under asyncio.
+
+        It also takes an asynchronous source, and keeps yielding while that is idle. To stop it
+        early, wrap it in `contextlib.aclosing`. Cancelling it waits for nothing.
+        """
         start = self._starter("Pipeline.amap", batches, timeout)
         bar = _progress_bar(progress or self._progress, batches)
         return self._amap(start, _AsyncSource(batches), bar, timeout)

@@ -23,7 +23,11 @@ _recording: Profile | None = None
 
 
 class Profile:
-    """The record of one `with profile():` block. Its results wait for the work queued in it."""
+    """The record of one `with profile():` block.
+
+    Ask for its results after the block. They wait for the work that was queued in it, for at most
+    their `timeout` or else the profile's. In Jupyter it shows itself as a timeline and tables.
+    """
 
     def __init__(self, max_spans: int, timeout: float | None) -> None:
         self._max_spans = _arguments.clamp("profile", "max_spans", max_spans)
@@ -78,7 +82,7 @@ class Profile:
 
     @property
     def memory(self) -> tuple[MemorySample, ...]:
-        """The memory in use at the start, and after each allocation and free."""
+        """Bytes allocated and reserved, at the start and after each allocation and free."""
         return self._records[1]
 
     def summary(self, *, timeout: float | None = None) -> ProfileSummary:
@@ -88,7 +92,7 @@ class Profile:
     def export_chrome_trace(
         self, path: str | os.PathLike[str], *, timeout: float | None = None
     ) -> None:
-        """Writes a trace that Perfetto (ui.perfetto.dev) opens."""
+        """Writes a trace in Chrome's JSON format, which Perfetto (ui.perfetto.dev) opens."""
         name = os.fspath(path)
         text = _go.profile_trace(self._finished("Profile.export_chrome_trace", timeout))
         with open(name, "w", encoding="utf-8") as file:
@@ -103,7 +107,17 @@ class Profile:
         end_ms: float | None = None,
         timeout: float | None = None,
     ) -> Figure:
-        """Draws the timeline, or a part of it, and saves it in the format that `path` ends in."""
+        """Draws the timeline, and returns the matplotlib Figure. It needs the extra `plot`.
+
+        Compute has warm colours, copies cool ones, and waits are thin grey bars. Memory is below.
+
+        Args:
+            path: Saves it there too, in the format that the name ends in.
+            title: The figure's title.
+            start_ms: Leaves out what came earlier.
+            end_ms: Leaves out what came later.
+            timeout: The most seconds to wait for the recorded work.
+        """
         op = "Profile.plot"
         if title is not None:
             _arguments.require(op, "title", title, str)
@@ -150,8 +164,12 @@ def _save(figure: Figure, where: Any, **options: Any) -> None:
 def profile(*, max_spans: int = 100_000, timeout: float | None = None) -> Profile:
     """`with profile() as p:` records the work of every thread, stream and device.
 
-    It keeps the newest `max_spans` spans and as many memory samples, and counts the rest. Leaving
-    the block waits for nothing; `timeout` is how long the results wait, by default.
+    One profile records at a time. Leaving the block waits for nothing.
+
+    Args:
+        max_spans: It keeps this many of the newest spans, and as many memory samples. The summary,
+            the plot and the trace say how many were dropped, and no figure includes those.
+        timeout: The most seconds that its results wait, unless they are given their own.
     """
     return Profile(max_spans, timeout)
 
@@ -165,9 +183,15 @@ def _nvtx() -> ModuleType | None:
 
 
 def annotate(name: str) -> _interrupts.Block[None]:
-    """Names a range of the host's time, and the work queued in it. It also decorates functions.
+    """A `with` block or decorator that names a range of a profile's timeline.
 
-    Where NVIDIA's `nvtx` package is installed, it is an NVTX range too, with or without a profile.
+    It gives a span of kind `"annotation"` on the host, and on each stream one of kind `"annotated"`
+    from the first to the last work queued in it. It leaves out the work of other threads that
+    annotate, but does not tell apart the asyncio tasks of one thread. In a coroutine or a generator
+    use `with`, because the decorator covers only the call that creates it.
+
+    Where NVIDIA's `nvtx` package is installed, it is also an NVTX range for Nsight Systems, with or
+    without a profile.
     """
     if callable(name):
         raise TypeError('annotate: name must be of type str; to decorate, write @annotate("name")')

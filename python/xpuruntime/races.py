@@ -27,13 +27,22 @@ def unordered() -> _interrupts.Block[None]:
 
 
 def check_races(enabled: bool = True) -> _interrupts.Block[None]:
-    """Raises `RaceError` where an access is queued that nothing orders against an earlier one.
+    """A `with` block or decorator in which a call that would get an added wait raises instead.
 
-    It judges order, not timing, so it also finds a race that went well. The refused call changes
-    nothing. It covers every thread and device, and knows only what was queued while it was on.
+    The `RaceError` names both accesses and their lines, and the refused call changes nothing. The
+    check judges calls and never progress, so it also finds a conflict with work that has finished.
+    It covers every thread and device, and knows only what was queued while it was on.
+    `XPURUNTIME_CHECK_RACES=1` switches it on for a whole process.
 
-    Blocks nest, and the newest decides. `check_races(False)` suspends the check, and is
-    `unordered()` for the calling thread or task.
+    In a capture, a node is judged against the other branches, unless `parallel=True` made them. A
+    graph that was captured with the check off is judged at its first replay with it on.
+
+    An allocation remembers about 8,000 distinct accesses that the host has not waited for. The
+    older half then counts as finished, which bounds memory and can only hide a race.
+
+    Args:
+        enabled: Blocks nest, and the newest decides. `False` suspends the check, and is
+            `unordered()` for the calling thread or task.
     """
     if callable(enabled):
         raise TypeError("check_races: enabled must be a bool; to decorate, write @check_races()")

@@ -25,16 +25,27 @@ _T = TypeVar("_T")
 
 
 class StreamPoolStats(NamedTuple):
-    """A pool at one moment."""
+    """A `StreamPool` at one moment.
+
+    Attributes:
+        size: How many streams it has, not counting spares.
+        peak_size: The most that it has had.
+        busy: How many of them have unfinished work.
+        outstanding: For each stream, the operations that are not known to have finished.
+        requests: How many times a stream has been handed out, by `get` or to a task.
+        grown: How many streams it has added.
+        shrunk: How many streams it has dropped.
+        waiting: The calls of `submit` that have no stream yet.
+    """
 
     size: int
     peak_size: int
-    busy: int  # streams with unfinished work
-    outstanding: list[int]  # for each stream, the operations not known to have finished
-    requests: int  # streams handed out so far, by `get` or to a task
+    busy: int
+    outstanding: list[int]
+    requests: int
     grown: int
     shrunk: int
-    waiting: int  # calls of `submit` that have no stream yet
+    waiting: int
 
 
 class _Submission:
@@ -62,11 +73,20 @@ def _call(stream: Stream, start: Event, caller: Caller, fn: Callable[..., Any], 
 
 
 class StreamPool(_core.Handle):
-    """Non-blocking streams of one priority, chosen by the work that each has yet to finish.
+    """Non-blocking streams of one priority, for independent tasks of unknown length.
 
-    While all are busy it grows toward `max_size`. A stream beyond `size` goes again after
-    `idle_time` seconds without work. Leaving `with pool:` waits for the work, closes the pool,
-    and raises the first exception of a task that has not been retrieved.
+    Leaving `with pool:` waits for the work and closes the pool. It then raises the exception of the
+    earliest task whose future was not asked for its result or exception, and logs any others. After
+    an exception in the block it waits for nothing.
+
+    A pool chooses by the work that is running, so using it in a capture raises `CaptureError`.
+
+    Args:
+        size: How many streams it always has.
+        max_size: How many it may grow to while all are busy, at most 1,024. By default `size`.
+        priority: The priority of its streams, as for `Stream`.
+        device: By default the current one.
+        idle_time: The seconds without work after which a stream beyond `size` is dropped.
     """
 
     __slots__ = (
@@ -119,17 +139,42 @@ class StreamPool(_core.Handle):
         return self.stats().size
 
     def get(self) -> Stream:
-        """Returns the least loaded stream, ordered after what is queued on the current one."""
+        """Returns the stream with the fewest unfinished operations, without waiting.
+
+        The stream follows what is now queued on the current one. It stays the pool's, so ask again
+        for the next piece of work. For tasks of microseconds this is faster than `submit`, whose
+        hand-over takes a round trip through the host.
+        """
         after = self._callers_stream("StreamPool.get")
         with self._lock:
             return self._stream(_go.get_pool_stream(self._id, after._id))
 
     def submit(self, fn: Callable[..., _T], /, *args: Any) -> Future[_T]:
-        """Calls `fn` with an idle stream current. The future resolves when its work is done.
+        """Calls `fn(*args)` on this thread, with an idle stream current.
 
-        If no stream is idle it waits for one, so that no task is queued behind a long one. Where
-        that wait might never end, as behind a closed gate, it takes a spare stream instead. The
-        work starts after what is now queued on the current stream.
+        The task's work starts after what is now queued on the caller's stream. `fn` has been called
+        when `submit` returns, so you may then refill, write or free whatever it used.
+
+        Nothing says how long a kernel will take, so a task is not queued behind another. If no
+        stream is idle, `submit` waits for one and answers Ctrl-C. On a GPU that keeps a core busy
+        for up to 2 ms after each task starts. In a coroutine, call it through `asyncio.to_thread`.
+
+        Where the wait might never end, the task gets a spare stream, which `size` and `max_size` do
+        not count. Once 32 spares are busy, tasks share them. A spare is taken:
+
+        - at once, if every busy stream belongs to a task that is being called, as when one task
+          submits another;
+        - 20 ms after the last task started, if the streams may be behind a closed gate, an
+          unordered kernel or a kernel with a `volatile` parameter;
+        - otherwise after 10 s, doubled for each spare that is busy.
+
+        Returns:
+            A future that resolves when the task's device work is done, with `fn`'s result, its
+            exception or the device's fault. It is running from the start, and cannot be cancelled.
+
+        Raises:
+            TypeError: `fn` is an `async` function or a generator, whose body a call would not run.
+            ClosedError: The pool is closed.
         """
         from xpuruntime import _completion, _futures
 
@@ -201,7 +246,7 @@ class StreamPool(_core.Handle):
                 self.close()
 
     def stats(self) -> StreamPoolStats:
-        """Measures the pool."""
+        """Returns the pool's size, load and counts at this moment."""
         reply = _go.stream_pool_stats(self._id)
         with self._lock:
             self._drop_retired()
@@ -209,7 +254,12 @@ class StreamPool(_core.Handle):
         return StreamPoolStats(*_native.fields({**reply, **waiting}, StreamPoolStats._fields))
 
     def synchronize(self, timeout: float | None = None) -> None:
-        """Waits for every task submitted so far, and for all work and callbacks on its streams."""
+        """Waits for every task submitted so far, and for all work and callbacks on its streams.
+
+        Raises:
+            TimeoutError: `timeout` seconds have passed. The work goes on.
+            XpuRuntimeError: One of the pool's own tasks made the call.
+        """
         from xpuruntime import _completion, _futures
 
         op = "StreamPool.synchronize"

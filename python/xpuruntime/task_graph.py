@@ -30,7 +30,11 @@ class Task(Generic[_T]):
 
     @property
     def result(self) -> _T:
-        """What its function returned in the latest run. The device may still be working on it."""
+        """What its function returned in the latest run. The device may still be working on it.
+
+        Raises:
+            XpuRuntimeError: The task has not run, or it or a task before it raised.
+        """
         if self._result is _NO_RESULT:
             raise XpuRuntimeError(
                 f"Task.result: {self!r} has not run, or it or a task before it raised; "
@@ -61,7 +65,8 @@ def _log_failure(task: Task[Any]) -> None:
 class TaskGraph(_core.Handle):
     """Functions that queue work, each after those it depends on and beside all the others.
 
-    Dependencies become events, so a run never waits on the host and can be captured.
+    Dependencies become events, so a run can be captured, and the host waits only where a stream is
+    full. `len()` gives the number of tasks.
     """
 
     __slots__ = ("_in_use", "_running", "_sides", "_tasks")
@@ -77,9 +82,15 @@ class TaskGraph(_core.Handle):
     def add(
         self, fn: Callable[..., _T], /, *args: Any, after: Task[Any] | Iterable[Task[Any]] = ()
     ) -> Task[_T]:
-        """Adds a call of `fn`, whose work follows that of the tasks in `after`.
+        """Adds a call of `fn(*args)`, and returns its Task.
 
-        An argument that is a Task is a dependency too, and `fn` gets its result.
+        Args:
+            fn: A plain function that queues work on the current stream.
+            *args: An argument that is a Task is a dependency, and `fn` gets its result.
+            after: Further tasks whose work this one's follows.
+
+        Raises:
+            ValueError: A dependency belongs to another graph.
         """
         op = "TaskGraph.add"
         _arguments.require_function(op, "fn", fn)
@@ -98,11 +109,19 @@ class TaskGraph(_core.Handle):
             return self._tasks[-1]
 
     def run(self, stream: Stream | None = None) -> None:
-        """Calls every task after those it depends on, each with a stream of its own current.
+        """Calls every task, each with a stream current.
 
-        Their work starts after what is queued on `stream`, and `stream` then follows all of it.
-        A task that raises stops only its dependants; the first exception is raised at the end,
-        and any others are logged.
+        The calls go level by level, so that every chain starts at once: first the tasks that depend
+        on none, in the order they were added, then those that depend only on these, and so on. A
+        chain stays on one stream, and a dependency that others imply gets no wait. Independent
+        tasks run side by side on up to 32 streams, `stream` among them.
+
+        A task that raises stops only its dependants. The others run and every stream is joined.
+        The first exception is then raised, and any others are logged.
+
+        Args:
+            stream: The tasks' work starts after what is queued there, and it then follows all of
+                theirs. By default the current stream.
         """
         op = "TaskGraph.run"
         home = _core.current_stream() if stream is None else stream

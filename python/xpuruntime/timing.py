@@ -22,7 +22,12 @@ _IN_FLIGHT = 3
 
 
 class Benchmark(NamedTuple):
-    """The milliseconds of each call: on the device, and on the host until the call returned."""
+    """What `benchmark` measured.
+
+    Attributes:
+        device_ms: The milliseconds of each call's work on the device.
+        host_ms: The milliseconds until each call returned.
+    """
 
     device_ms: tuple[float, ...]
     host_ms: tuple[float, ...]
@@ -59,7 +64,7 @@ class Benchmark(NamedTuple):
 
     @property
     def host_median_ms(self) -> float:
-        """The median time on the host. Close to `median_ms`, the host is what limits the rate."""
+        """The host's median time. If it is near `median_ms` the host is the limit: use a graph."""
         return float(np.median(self.host_ms))
 
     def __repr__(self) -> str:
@@ -86,11 +91,21 @@ def benchmark(
     stream: Stream | None = None,
     timeout: float | None = None,
 ) -> Benchmark:
-    """Calls `fn(*args)` many times, with `stream` current, and times each call with events.
+    """Calls `fn(*args)` many times, and times each call on the device and on the host.
 
-    By default it warms up for 25 ms after the first call, and repeats for about 0.2 s: 5 to 1,000
-    times. Work on other streams counts only if `fn` has this one wait for it. `timeout` bounds
-    each wait for the device.
+    Each call lies between two events on the stream, so work on other streams counts only if `fn`
+    makes that one wait for it. Caches stay warm between calls.
+
+    Args:
+        fn: A plain function that queues work.
+        *args: Its arguments.
+        warmup: How many calls come first, untimed. By default one, and then calls for 25 ms.
+        repeats: How many calls are timed. By default calls for about 0.2 s: 5 to 1,000.
+        stream: Is current during the calls. By default the current stream.
+        timeout: The most seconds of each wait for the device.
+
+    Raises:
+        CaptureError: The stream is capturing.
     """
     _arguments.require_function("benchmark", "fn", fn)
     warmup, repeats = _count("warmup", warmup, 0), _count("repeats", repeats, 1)

@@ -11,9 +11,17 @@ from xpuruntime._profiler.units import NANOSECONDS_IN_MS
 class Span(NamedTuple):
     """Something that took time.
 
-    `kind` is "kernel", "copy", "fill", "replay", "wait", "annotation" (a range on the host) or
-    "annotated" (the work that one stream was given in such a range). A copy's `name` is its
-    direction. On the host, `device` is None and `stream` names a thread.
+    Attributes:
+        kind: `"kernel"`, `"copy"`, `"fill"`, `"replay"`, `"wait"`, `"annotation"` (a range on the
+            host) or `"annotated"` (the work that one stream was given in such a range).
+        name: For a copy it is the direction, where pinned memory counts as the host. For a wait
+            that the runtime added, it names the two operations.
+        device: `None` on the host.
+        stream: The stream's name, or on the host a thread's.
+        stream_id: Tells apart streams with one name.
+        start_ms: Milliseconds from the start of the profile.
+        end_ms: The same for its end.
+        nbytes: The size of a copy or a fill.
     """
 
     kind: str

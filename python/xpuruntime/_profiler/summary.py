@@ -45,11 +45,17 @@ class StreamSummary(NamedTuple):
 
 
 class ProfileSummary:
-    """What a profile adds up to. Printing it gives tables.
+    """What a profile adds up to. Printing it gives tables, and `summary[name]` a row of `names`.
 
-    `duration_ms` runs from the start of the first work to the end of the last. `overlap` is the
-    share of `copying_ms` in which a kernel or a replay ran too. `dropped_spans` and
-    `dropped_samples` count the oldest entries, which are in none of the figures.
+    Attributes:
+        names: For each kind and name, the count, total, mean and percentiles of its durations.
+        copies: For each direction, the bytes, and `gb_per_s` over the time in which any copy ran.
+        streams: For each stream, its `busy_share` of `duration_ms`. Waiting is not busy.
+        duration_ms: From the start of the first work to the end of the last.
+        copying_ms: The time in which any copy ran.
+        overlap: The share of `copying_ms` in which a kernel or a replay ran too.
+        dropped_spans: How many of the oldest spans were dropped. No figure includes them.
+        dropped_samples: The same for memory samples.
     """
 
     def __init__(self, reply: _go.Summary) -> None:

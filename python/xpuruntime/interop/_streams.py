@@ -43,10 +43,15 @@ def _make_current(library: Framework, stream: Stream) -> contextlib.AbstractCont
 
 @_interrupts.contextmanager
 def share_stream(stream: Stream) -> Generator[Stream]:
-    """Makes `stream` and its device current here, and in PyTorch and CuPy if they are imported.
+    """A `with` block in which `stream` and its device are current here and in PyTorch and CuPy.
 
-    Triton follows PyTorch. Those libraries keep the current stream for each thread, so do not
-    `await` inside: a second task that enters meanwhile gets an error.
+    It concerns those of them that are imported, and Triton follows PyTorch. The stream's handle
+    stays valid until exit, as after reading `Stream.handle`.
+
+    Those libraries keep one current stream for each thread, so do not `await` inside the block.
+
+    Raises:
+        XpuRuntimeError: Another asyncio task of this thread is inside such a block.
     """
     _arguments.require("share_stream", "stream", stream, Stream)
     task, tasks = _current_task(), _sharers.tasks
