@@ -1,4 +1,9 @@
-"""Times a graph against one with branches, on the program's own calls, and keeps the faster."""
+"""Times a graph against one with branches, on the program's own calls, and keeps the faster.
+
+The second graph is captured in place of a run, at the fourth replay. The next twelve calls take
+turns between the two, timed by events that nothing waits for. A module in training is charged its
+launches' time on the host too, which is longer with branches.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,14 @@
 
 Each number in the runs' logs is fitted with a formula of the lengths. The formulas then say what
 each test of a size would answer in another call.
+
+In those runs the sizes of tensors are a subclass of `int` that notes how it is used. Sizes that are
+passed as shapes, added or multiplied leave only the shortest lengths to test: 1, and those within
+reach of a constant index or slice. A comparison leaves the lengths that would get another answer,
+and any other use each value of that size. Every length is tested if shapes are not products of the
+lengths, as after a strided convolution, or if the function runs code that hides its sizes:
+TorchScript, `torch.compile`, an extension, another graphed function, or PyTorch's fused attention
+modules.
 """
 
 from __future__ import annotations

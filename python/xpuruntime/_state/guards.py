@@ -1,6 +1,11 @@
 """A snapshot in the form that `cgo/python/guards.c` checks, which keeps no object of the program's.
 
 Objects are compared by their contents, so an equal one may take another's place.
+
+Two things that the check and the tracer use have no public counterpart in CPython.
+`_PyObject_GetDictPtr` says where an object keeps its dict, and asking for the dict itself would add
+a fifth to a half to a check. The thread state's `c_profilefunc` and `c_profileobj` let the tracer
+pass events on to a profiler that is written in C, and put it back afterwards.
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""Which modules, types and C functions hold none of the program's state, or reach outside it."""
+"""Which modules, types and C functions hold none of the program's state, or reach outside it.
+
+The caches of a runtime, such as ours, NumPy's or Triton's, change on every call, and no result
+depends on them. Any extension that is not known here might keep state, so a function that calls one
+is captured twice, and the digests of the two graphs are compared.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Tells a capture's changes, which are undone, from those that other threads make meanwhile."""
+"""Tells a capture's changes, which are undone, from those that other threads make meanwhile.
+
+A dict watcher says who wrote an entry, and the tracer which other containers the code could have
+written. An effect that another thread has built on cannot be undone at all.
+"""
 
 from __future__ import annotations
 

@@ -8,4 +8,10 @@
 // what it has gained is flushed into a child graph before each node of our own.
 //
 // Methods that the public package only forwards are documented there.
+//
+// There is a driver capture only while a stream of the capture is exported, or PyTorch or CuPy is
+// in use. It is relaxed, and begins on a non-blocking origin stream that the exported ones join. If
+// it gains nothing, the result is a plain graph. CuPy, Triton and compiled code tell nobody which
+// arrays they use, so the addresses in their nodes' parameters are read (digest.go), and Python
+// finds and keeps the arrays that those point into.
 package graph

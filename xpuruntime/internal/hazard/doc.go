@@ -9,4 +9,14 @@
 // polling has learnt is kept apart, on the timelines. It spares waits, but never changes a verdict.
 //
 // Nothing here locks. The callers make one call at a time.
+//
+// # Waits and the legacy stream
+//
+// A wait that stands for order takes stamps, and enters them itself. An added wait enters no clock
+// while races are checked, since a verdict must not depend on timing.
+//
+// The legacy stream would put every blocking stream into every other's clock. Its operations are
+// counted as barriers instead, and a stamp says between which two it lies. A reader-writer lock in
+// package queue keeps that count in step with the order in which the driver hears of calls from
+// several threads.
 package hazard

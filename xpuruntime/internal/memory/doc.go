@@ -11,4 +11,18 @@
 // allocation whose offsets they all use.
 //
 // Methods that the public package only forwards are documented there.
+//
+// # Bare addresses
+//
+// Work that may reach memory by a bare address writes an imaginary allocation, in which each buffer
+// whose address has been read has one byte. Work that lists such a buffer reads its byte, and the
+// usual rule orders the rest (addresses.go).
+//
+// # Imports
+//
+// An import is an allocation with an owner. Go only says when the owner may go, and C releases it,
+// since that may run Python. An import or export carries a bit for each library that has a current
+// stream. Go cannot read those streams, so it refuses work on such memory until C has asked the
+// frameworks and calls again (cgo/python/libraries.c). Where C expects that, it asks first. The
+// answer, like unordered(), travels in place of the stream's id.
 package memory

@@ -1,4 +1,9 @@
-"""The graph of one backward pass through a captured call."""
+"""The graph of one backward pass through a captured call.
+
+Each is captured right after its forward graph, in the same pool, so it reuses the activations that
+it frees. Results and gradients are copied out at once, so their blocks go back to the pool for
+later graphs to share.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""How the program differentiates a function's results, which plain calls show."""
+"""How the program differentiates a function's results, which plain calls show.
+
+Which results get a gradient, and in which layout, decides the backward graph. Zeros for an unused
+result would turn an infinity into NaN, and give its parameters a gradient where eager gives none.
+"""
 
 from __future__ import annotations
 

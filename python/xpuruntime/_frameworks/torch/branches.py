@@ -2,6 +2,11 @@
 
 It takes streams, and not just edges, because PyTorch's allocator and cuBLAS keep apart by stream
 what an operation takes for itself, which no schema shows.
+
+There are up to 12, which are joined before any work that PyTorch does not tell of. A tensor that
+another stream uses is held until its own stream follows that use anyway, so reuse adds no edge.
+Streams are added until they take half as much memory as the graph and the function's arrays, or an
+eighth in training, but at least 24 MiB.
 """
 
 from __future__ import annotations

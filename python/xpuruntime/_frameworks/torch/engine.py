@@ -1,4 +1,12 @@
-"""Stands in for autograd's engine, to see the backward passes of a traced run and of a capture."""
+"""Stands in for autograd's engine, to see the backward passes of a traced run and of a capture.
+
+A capture cannot use autograd's engine as it is. The node that adds to a parameter's `grad` runs on
+the stream on which it was made, and lives as long as any earlier loss does, so it would tie the
+capture to the default stream. It also carries the hooks of `DistributedDataParallel`, which must
+run once in each real pass. So a captured pass runs on the capturing thread, a hook takes each
+gradient on its way to such a node, and an exception ends the pass when only those are left
+(`history`). In a whole step we then add to `grad` ourselves.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,11 @@
 """Wraps the few of PyTorch's functions that must know of a capture, and that offer no hook.
 
 Each wrapper goes in when it is first needed, and otherwise only passes the call on.
+
+CUDA fails a wait for the whole device during any thread's capture, and the capture too, so those
+take turns. The generator's state, in a capture, is the graph's own count of draws. Nobody but
+PyTorch can hold one of its FFT plans or cuBLAS workspaces, so a graph must learn when its own may
+be gone.
 """
 
 from __future__ import annotations
