@@ -94,6 +94,7 @@ def test_a_batch_that_overlaps_another_argument_is_not_padded():
         x = ints(1, 2)
         rows, result = executor(x, x[1:])
         assert (rows, listed(result), listed(x)) == (2, [4], [2, 3])
+    assert "with no padding, because a batch is broadcast, or shares bytes" in executor.explain()
 
 
 def test_graph_only_refuses_a_batch_beyond_the_buckets():

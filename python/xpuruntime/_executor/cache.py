@@ -51,6 +51,10 @@ _TOO_MANY = Cause(
     "the backward passes of several earlier calls were still to come",
     "graph the loop that makes those calls",
 )
+_UNMOVABLE = Cause(
+    "a batch is broadcast, or shares bytes with an argument that is not padded in the same way",
+    "pass a copy of it",
+)
 _PAD = "give pad_value or batch_outputs, if the function is written for padding"
 _PAD_AXES = "pass a mask, give the pad_value that is harmless, or leave that axis out of buckets"
 
@@ -441,6 +445,8 @@ class Cache:
         self.table.add(entry)
         if why is not None and self.capture_count > 1:
             self._journal.note(_AGAIN, why)
+        if call.unmovable:
+            self._journal.note("got a graph with no padding", located(_UNMOVABLE))
         if entry.recording.disentangle(call):
             return self._record(self._attempt(call, budget), None)
         for framework in entry.recording.frameworks if call.device.kind == "cuda" else ():

@@ -68,6 +68,7 @@ class Call:
     exact: frozenset[int] = frozenset()
     _kept: tuple[int, ...] = ()  # the containers that are used in place
     asked = False  # it came from `.capture`
+    unmovable = False  # its batch cannot be padded, for the way in which it shares bytes
 
     def __init__(
         self, fn: Callable[..., Any], args: Any, kwargs: Any, roles: Roles, stream: Stream
@@ -312,7 +313,7 @@ class Call:
             if first.in_place:
                 layout.append((first.leaf, first.span))
             if self.bucket and not _can_pad(group):
-                self.exact = frozenset(range(len(self.bucket)))
+                self.exact, self.unmovable = frozenset(range(len(self.bucket))), True
         if self.bucket:
             layout += self._pad_shapes()
         if self.containers:
