@@ -32,33 +32,56 @@ class GraphExecutor(Generic[Result]):
     cannot be captured, runs directly with one warning. So do calls that no graph fits, silently,
     while graphs are not being used again. `explain()` says why.
 
-    Given a `torch.nn.Module`, it is a Module too, whose other attributes are the original's. Under
-    autograd it replays a graph of the backward pass as well, and `fn` may be a whole training step.
+    Given a `torch.nn.Module`, it is a Module too, whose other attributes are the original's, and
+    positions and names are those of its `forward`. Under autograd it replays a graph of the
+    backward pass as well, and `fn` may be a whole training step.
 
-    As a method, each instance has graphs and counts of its own, and positions leave out `self`.
+    As a method, each instance has graphs and counts of its own, which go when it does, and
+    positions leave out `self`. Inside another capture, `fn` is simply recorded into that, with
+    padding only if it is declared. Python's garbage collector is paused during a call that
+    captures.
 
     Args:
-        fn: A function or a model that queues work on the current stream. Buffers, tensors and CuPy
-            arrays go in and out in any nest of containers.
+        fn: A function or a model that queues work on the current stream, or on streams that it
+            forks from that. Buffers, tensors and CuPy arrays go in and out in any nest of tuples,
+            lists, dicts, dataclasses, `SimpleNamespace`s and whatever PyTorch's pytree knows.
+            Timing events that it records time every call. Any other event that it records orders
+            only its own streams.
         mode: "direct" only calls `fn`. "graph_only" raises `CaptureError` unless `capture` has
-            seen a like call, with the same state.
+            seen a like call, with the same state. Its graphs are never evicted for memory.
         static_args: Positions or names of arguments to use in place, such as weights. Each
-            address gets its own graph.
+            address gets its own graph, which goes when the array does. One that only borrows its
+            memory, as from `asbuffer`, is kept until its graph is evicted.
         buckets: Sizes to pad the first axis of the batch up to, or a dict of such sizes by axis. A
-            larger batch calls `fn`, and a function whose results padding would change gets a graph
-            for each shape.
+            negative axis counts from the end of each array. A larger batch calls `fn`, and a
+            function whose results padding would change gets a graph for each shape. So does a
+            batch that is broadcast along a padded axis, or shares bytes with an argument that is
+            not padded in the same way. With several axes, a larger bucket's graph serves a call
+            until the work wasted on that call's bucket adds up to 100 replays.
         batch_args: Positions or names of the arguments to pad. None is every array, static ones
             aside, that is as long as the first on an axis. If only the first axis is padded, and
-            that is declared with one value, it is the first argument.
-        batch_outputs: Positions or names of the results to cut back, or a dict of the padded axes
-            that each one's axes follow. It declares that `fn` is written for padding, which is then
-            not tested. None learns them from a plain call.
+            that is declared with one value, it is the first argument that holds an array.
+        batch_outputs: Positions, keys or field names of the results to cut back, on the same axes
+            as the arguments. Or a dict of the padded axis that each axis of each result follows,
+            as in `{"hidden": (0, 1), "pooled": (0,), "attentions": (0, None, 1, 1)}`. It declares
+            that `fn` is written for padding: nothing is tested, `fn` always sees padding, and each
+            call takes its own bucket. None learns the axes from a plain call.
         pad_value: What the padding holds, by default 0: one value, one for each of `batch_args`, or
-            a dict of them by position or name. It declares such padding harmless.
+            a dict of them by position or name. It declares such padding harmless. If only the
+            first axis is padded, nothing is tested, and every result is cut back on that axis.
+            Otherwise results are compared only until their axes are known. With gradients or
+            random numbers only their shapes are, so a result must not flatten a padded axis.
         max_graphs: How many graphs to keep. The least recently used goes first.
         copy_outputs: If false, a result is valid only until the next call.
         parallel: Whether independent work overlaps. None times both ways on early replays, and
-            keeps the faster.
+            keeps the faster. Later graphs, and all that have buckets, try that only after 256
+            replays. With "graph_only", `capture` makes both.
+
+    Raises:
+        TypeError: `fn` is async or a generator; or, from a call, `buckets` has no device array
+            to pad.
+        ValueError: From a call: `batch_args` differ in length, or padding is declared and a
+            result lacks a padded axis.
     """
 
     # All that the state of a function which calls this one includes of it.
@@ -120,7 +143,12 @@ class GraphExecutor(Generic[Result]):
     def capture(self, /, *args: Any, **kwargs: Any) -> Result:
         """Makes a call that may capture, and returns its result.
 
-        It does so in "graph_only" mode too, and however many graphs have gone unused.
+        It does so in "graph_only" mode too, and however many graphs have gone unused, so use it to
+        warm up many shapes.
+
+        Raises:
+            CaptureError: The current stream is capturing. Or the mode is "graph_only" and `fn`
+                cannot be replayed, though that run has had its effect.
         """
         result: Result = _entry()(self._cache, self._fn, args, kwargs, True)
         return result
@@ -142,7 +170,7 @@ class GraphExecutor(Generic[Result]):
 
     @property
     def replay_count(self) -> int:
-        """How many calls were replays."""
+        """How many calls a graph served, but for any that made it as a first call does."""
         return self._cache.replay_count
 
     @property
