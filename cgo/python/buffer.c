@@ -130,8 +130,9 @@ PyTypeObject BufferType = {
         (PyMethodDef[]){
             {"free", (PyCFunction)buffer_free, METH_NOARGS,
              "free($self, /)\n--\n\n"
-             "Closes this buffer, and its views if it made the allocation. It never waits.\n\n"
-             "Queued work, graphs and host views keep the memory until they are done with it."},
+             "Closes this buffer, and its views too if it is the one that was allocated.\n\n"
+             "It does not wait for queued work, and may be called twice. That work, graphs, host\n"
+             "views and other libraries keep the memory until they are done with it."},
             FAST_METHOD(
                 "__dlpack__", buffer_dlpack,
                 "__dlpack__($self, /, *, stream=None, max_version=None, dl_device=None, copy=None)\n--\n\n"
@@ -155,8 +156,12 @@ PyTypeObject BufferType = {
             {"size", (getter)buffer_size, NULL, "The number of items."},
             {"nbytes", (getter)buffer_nbytes, NULL, "The size in bytes."},
             {"kind", (getter)buffer_kind, NULL, "\"device\", \"pinned\" or \"managed\"."},
-            {"dtype", (getter)buffer_dtype, NULL, "The numpy.dtype of its items."},
-            {"ptr", (getter)buffer_ptr, NULL, "The address of its first byte."},
+            {"dtype", (getter)buffer_dtype, NULL,
+             "The numpy.dtype of its items. bfloat16 and float8 need the extra `ml-dtypes`."},
+            {"ptr", (getter)buffer_ptr, NULL,
+             "The address of its first byte.\n\n"
+             "An address does not keep the buffer alive. Keep the buffer until the work that uses the\n"
+             "address is queued, or list it in that work's `reads` or `writes`."},
             {"_is_variable", (getter)buffer_is_variable},
             {"_family", (getter)buffer_family},
             {"_closed", (getter)buffer_closed},

@@ -44,12 +44,15 @@ PyTypeObject EventType = {
         (PyMethodDef[]){
             FAST_METHOD("record", event_record,
                         "record($self, /, stream=None)\n--\n\n"
-                        "Marks the work queued so far on `stream`, by default its device's current one."),
+                        "Marks the work queued so far on `stream`, by default its device's current one.\n\n"
+                        "Recording again moves the mark. Waits that are already queued keep the old one."),
             {"query", (PyCFunction)event_query, METH_NOARGS,
              "query($self, /)\n--\n\n"
              "Returns whether the marked work is done. An event that was never recorded is."},
             FAST_METHOD("synchronize", event_synchronize,
-                        "synchronize($self, /, timeout=None)\n--\n\nWaits for the marked work."),
+                        "synchronize($self, /, timeout=None)\n--\n\n"
+                        "Waits for the marked work, but for no callback.\n\n"
+                        "After `timeout` seconds it raises `TimeoutError`."),
             {0},
         },
 };

@@ -42,8 +42,14 @@ PyTypeObject GraphType = {
         (PyMethodDef[]){
             FAST_METHOD("replay", graph_replay,
                         "replay($self, /, stream=None, *, timeout=None)\n--\n\n"
-                        "Queues the graph: by default on the stream given at creation, else the current one.\n\n"
-                        "Inside another capture it becomes part of that graph."),
+                        "Queues the graph's work. Replays of one graph run one after another, on any streams.\n\n"
+                        "Inside another capture the nodes are copied into that graph. They share this one's\n"
+                        "buffers and `Param`s, and a later `replace` on this one does not reach them.\n\n"
+                        "Args:\n"
+                        "    stream: By default the one given at creation, else the current one.\n"
+                        "    timeout: The most seconds to wait for room in a full stream.\n\n"
+                        "Raises:\n"
+                        "    CaptureError: The graph is not ready."),
             FAST_METHOD("_launch", graph_launch, "The part of replay that Go does."),
             {"_launch_as", (PyCFunction)graph_launch_as, METH_VARARGS, "That, for the result of `ordering`."},
             {0},

@@ -70,9 +70,19 @@ static PyObject *new_array(const char *op, bool zero, PyObject *a[MAX_PARAMETERS
 
 FUNCTION(empty, FAST,
          "empty($module, /, shape, dtype='float32', *, kind='device', device=None, stream=None, timeout=None)\n--\n\n"
-         "Returns a Buffer, on the stream's device, whose contents are not set.\n\n"
-         "`kind` is \"device\", \"pinned\" or \"managed\". `device` stands for its current stream.\n"
-         "It waits only when memory is short, for work that still uses freed blocks.") {
+         "Returns a new Buffer whose contents are arbitrary.\n\n"
+         "It waits only when memory is short, or when its stream has run far ahead of those that\n"
+         "use its buffers.\n\n"
+         "Args:\n"
+         "    shape: An int, or a sequence of up to 64.\n"
+         "    dtype: What `numpy.dtype` takes. bfloat16 and float8 need the extra `ml-dtypes`.\n"
+         "    kind: \"device\", or \"pinned\" or \"managed\", which the host can reach too.\n"
+         "    device: Stands for that device's current stream.\n"
+         "    stream: The stream to allocate for; by default the current one. Any stream may use\n"
+         "        the buffer.\n"
+         "    timeout: The most seconds to wait.\n\n"
+         "Raises:\n"
+         "    OutOfMemoryError: The memory or `MemoryManager.limit` ran out.") {
     UNPACK("empty", 1, 2, "shape", "dtype", "kind", "stream", "timeout", "device");
     return new_array(parameters.op, false, a);
 }
@@ -116,7 +126,8 @@ PyTypeObject MemoryManagerType = {
         (PyMethodDef[]){
             FAST_METHOD("allocate", manager_allocate,
                         "allocate($self, /, nbytes, *, kind='device', stream=None, zero=False, timeout=None)\n--\n\n"
-                        "Returns a uint8 Buffer. `stream` is by default this device's current one."),
+                        "Returns a Buffer of `nbytes` items of uint8, as `empty` does or, with `zero`, `zeros`.\n\n"
+                        "`stream` is by default this device's current one."),
             {0},
         },
 };

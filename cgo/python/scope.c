@@ -111,8 +111,8 @@ Handle *resolve_stream(const char *op, PyObject *stream, PyObject *device) {
 
 FUNCTION(current_stream, FAST,
          "current_stream($module, /, device=None)\n--\n\n"
-         "Returns the stream of the innermost `with`, else the default stream.\n\n"
-         "With a device, only that device's streams count.") {
+         "Returns the stream of the innermost `with` in this thread or task, else the default stream.\n\n"
+         "With a `device`, only that device's streams count.") {
     UNPACK("current_stream", 0, 1, "device");
     OWNED PyObject *device = NULL;
     if (given(a[0]) && !(device = (PyObject *)resolve_device(a[0]))) return NULL;

@@ -110,40 +110,88 @@ static PyObject *stream_is_capturing(Handle *self, void *unused) {
 
 static PyMethodDef methods[] = {
     {"query", (PyCFunction)stream_query, METH_NOARGS,
-     "query($self, /)\n--\n\nReturns whether all the work queued so far is done."},
+     "query($self, /)\n--\n\n"
+     "Returns whether all the work queued so far is done, without waiting."},
     FAST_METHOD("synchronize", stream_synchronize,
-                "synchronize($self, /, timeout=None)\n--\n\nWaits for the work and the callbacks queued so far."),
+                "synchronize($self, /, timeout=None)\n--\n\n"
+                "Waits for the work and the `when_done` callbacks queued so far.\n\n"
+                "Like every wait, it lets other threads run and answers Ctrl-C.\n\n"
+                "Raises:\n"
+                "    TimeoutError: `timeout` seconds have passed. The work goes on, and you may wait again.\n"
+                "    CudaError: A kernel on this device has faulted.\n"
+                "    CaptureError: The stream is capturing, or this thread is and its mode is not \"relaxed\"."),
     FAST_METHOD("_wait_for_work", stream_wait_for_work, "Like synchronize, but not for callbacks."),
     FAST_METHOD("record_event", stream_record_event,
                 "record_event($self, /, event=None)\n--\n\n"
                 "Records `event`, or a new one, after the work queued so far, and returns it."),
     FAST_METHOD("wait_event", stream_wait_event,
                 "wait_event($self, /, event)\n--\n\n"
-                "Makes later work wait for the event's latest record."),
+                "Makes later work wait, on the device, for the event's latest record.\n\n"
+                "The event may be of any device. The host waits only while another thread is copying an\n"
+                "array on this stream."),
     FAST_METHOD("wait_stream", stream_wait_stream,
                 "wait_stream($self, /, other)\n--\n\n"
-                "Makes later work wait for what `other` has queued so far."),
+                "Makes later work wait for what `other`, of any device, has queued so far.\n\n"
+                "A stream that waits for a capturing one joins that capture."),
     FAST_METHOD("wait_gate", stream_wait_gate,
-                "wait_gate($self, /, gate)\n--\n\nHolds later work back until the gate opens."),
+                "wait_gate($self, /, gate)\n--\n\n"
+                "Holds later work back until the gate opens.\n\n"
+                "Raises:\n"
+                "    CaptureError: The stream is capturing. Wait on the gate before the replay instead."),
     FAST_METHOD("launch", stream_launch,
                 "launch($self, kernel, grid, block, /, *args, shared_mem=0, cooperative=None, cluster=None, "
                 "reads=(), writes=(), timeout=None)\n--\n\n"
-                "Queues a kernel. Its own signature checks and converts `args`.\n\n"
-                "`grid` and `block` are an int or up to three, and `shared_mem` is in bytes. `reads`\n"
-                "and `writes` list Buffers that the kernel reaches without being handed them.\n\n"
-                "A `cooperative` launch has all its blocks resident at once, and None chooses it if the\n"
-                "kernel synchronizes its grid. `cluster` is the blocks in each cluster, and divides `grid`."),
+                "Queues a kernel.\n\n"
+                "Args:\n"
+                "    kernel: The Kernel to run.\n"
+                "    grid: The blocks, as an int or a tuple of up to three. With a 0 nothing runs, though\n"
+                "        the arguments are checked.\n"
+                "    block: The threads of each block, likewise.\n"
+                "    *args: Buffers, other libraries' arrays, numbers, `Param`s and so on, which the\n"
+                "        kernel's signature checks and converts. A `const T*` counts as a read of its\n"
+                "        buffer, and any other pointer as a write.\n"
+                "    shared_mem: Bytes of dynamic shared memory, up to `Device.max_shared_memory`.\n"
+                "    cooperative: Whether all the blocks must be resident at once. None chooses that if\n"
+                "        the kernel synchronizes its grid.\n"
+                "    cluster: The blocks in each cluster, which must divide `grid`.\n"
+                "    reads: Buffers that the kernel only reads, and reaches by an address in an integer,\n"
+                "        a struct or a table. Listing them keeps them alive and lets more work overlap.\n"
+                "    writes: Those that it may write.\n"
+                "    timeout: The most seconds to wait for room in a full stream.\n\n"
+                "Raises:\n"
+                "    TypeError: An argument does not match its parameter, or their number is wrong.\n"
+                "    OverflowError: A number does not fit its parameter.\n"
+                "    ValueError: A size is out of range, or a buffer is misaligned or on another device."),
     FAST_METHOD("fill", stream_fill,
                 "fill($self, /, buffer, value, *, timeout=None)\n--\n\n"
-                "Queues setting every item to `value`, which must fit the buffer's dtype."),
+                "Queues setting every item of a Buffer, or of another library's array, to `value`.\n\n"
+                "A number is converted as a kernel's argument is, so it must fit the dtype."),
     FAST_METHOD("copy", stream_copy,
                 "copy($self, /, dst, src, *, dst_region=None, src_region=None, timeout=None)\n--\n\n"
-                "Copies between Buffers, of any device, and NumPy arrays of equal shape and dtype.\n\n"
-                "A region has slices, integers and `...`. Between Buffers the copy is only queued. From an\n"
-                "array the call returns once the array may be changed; into one, once the data is there.\n"
-                "Another library's array counts as a Buffer, unless a GPU's stream gets one in host memory."),
+                "Copies between Buffers, of any kind and device, and NumPy arrays of any layout.\n\n"
+                "Between Buffers the copy is only queued. From an array, the call returns once the array\n"
+                "may be changed again; into an array, once it holds the data. Those two take their turn in\n"
+                "the stream, so they may wait for its earlier work, and they cannot be captured. Go through\n"
+                "a pinned Buffer to avoid both.\n\n"
+                "Another library's array counts as a Buffer, unless a GPU's stream gets one in host memory.\n\n"
+                "Args:\n"
+                "    dst: Where to write.\n"
+                "    src: What to read. The two regions have one shape and dtype, and share no byte.\n"
+                "    dst_region: The part of `dst` to write, as a NumPy index of slices, integers and\n"
+                "        `...`, such as `np.s_[..., -1]`. It need not be contiguous. A Buffer's steps\n"
+                "        must be positive.\n"
+                "    src_region: The same for `src`.\n"
+                "    timeout: The most seconds to wait. A copy of an array that is cut short may have\n"
+                "        moved some of its bytes.\n\n"
+                "Raises:\n"
+                "    TypeError: The dtypes differ. A copy converts nothing.\n"
+                "    ValueError: The shapes differ, the regions overlap, or an array has masked items."),
     {"close", (PyCFunction)stream_close, METH_NOARGS,
-     "close($self, /)\n--\n\nGives the stream up without waiting. Its queued work still runs."},
+     "close($self, /)\n--\n\n"
+     "Releases the stream, as dropping it does. Its queued work still runs, and is not waited for.\n\n"
+     "It may be called twice, and the default stream ignores it.\n\n"
+     "Raises:\n"
+     "    CaptureError: The stream is capturing."},
     {"__enter__", (PyCFunction)stream_enter, METH_NOARGS, NULL},
     {"__exit__", (PyCFunction)(void (*)(void))scope_exit, METH_FASTCALL, NULL},
     {0},

@@ -99,10 +99,20 @@ def to_device(
     stream: Stream | None = None,
     timeout: float | None = None,
 ) -> Buffer:
-    """Returns a new Buffer with the contents of anything that `numpy.asarray` takes.
+    """Returns a new Buffer in device memory with a copy of an array.
 
-    Any layout and byte order will do. It returns once the array may be changed, and work on
-    other streams waits for the upload by itself.
+    It returns once the array may be changed. Work on any stream waits for the upload by itself.
+
+    Args:
+        array: Anything that `numpy.asarray` takes, in any layout and byte order.
+        dtype: The type to convert to; by default the array's.
+        device: Stands for that device's current stream.
+        stream: The stream that uploads; by default the current one.
+        timeout: The most seconds to wait for memory and for the stream's earlier work.
+
+    Raises:
+        ValueError: The array has masked items.
+        CaptureError: The stream is capturing.
     """
     if device is not None:
         stream = _core.stream_on("to_device", stream, device)

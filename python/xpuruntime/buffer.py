@@ -35,8 +35,16 @@ class _HostView(_core.Handle):
 class Buffer(_core.Buffer):
     """A C-contiguous array in device, pinned or managed memory.
 
-    Make one with `empty`, `zeros`, `to_device` or `MemoryManager.allocate`. Indexing, `view` and
-    `reshape` give views of the same memory, which goes back to the cache with the last of them.
+    Make one with `empty`, `zeros`, their `_like` forms, `to_device`, `asbuffer` or
+    `MemoryManager.allocate`. It has no arithmetic or item assignment: use a kernel, `Stream.fill`
+    or `Stream.copy`. `bool(buffer)` raises, so that no wait is hidden.
+
+    Indexing, iteration, `view` and `reshape` give views, as in NumPy, but an index must select
+    contiguous items. The memory goes back to the cache with the last view, and a buffer may be
+    dropped at any moment, even while queued work uses it.
+
+    Other libraries take it with no copy through `__dlpack__` and, on a GPU,
+    `__cuda_array_interface__`. A pickle holds its contents, and loads on any device.
     """
 
     __slots__ = ()
@@ -52,7 +60,12 @@ class Buffer(_core.Buffer):
         return _go.is_read_only(self._id)
 
     def numpy(self, *, timeout: float | None = None) -> NDArray[Any]:
-        """Waits for the writes queued on these bytes, on any stream, and returns a copy."""
+        """Waits for the writes queued on these bytes, on any stream, and returns a copy.
+
+        Raises:
+            TimeoutError: `timeout` seconds have passed.
+            CaptureError: An open capture uses the buffer, or a graph that made it has not run yet.
+        """
         array = np.empty(self.shape, self.dtype)
         _core.read_into("Buffer.numpy", self, array, timeout)
         return array
@@ -68,8 +81,20 @@ class Buffer(_core.Buffer):
     def host_view(self, *, timeout: float | None = None) -> NDArray[Any]:
         """Waits for all work queued on these bytes, and returns a NumPy view of them.
 
-        The memory must be pinned or managed. The view keeps it, even after `free()`. Each use of
-        the view waits for the later work that it conflicts with.
+        The view keeps the memory, even after `free()`. Each use of it, or of a slice of it, waits
+        for the queued work that conflicts with the items used. That covers indexing, assignment,
+        iteration, operators, NumPy's functions and methods, printing, pickling, and the moment at
+        which `memoryview` or a file takes the bytes. `flat`, and one item of a structured array,
+        count as writes. Ctrl-C ends such a wait, which has no timeout. Results that are computed
+        from the view are plain arrays.
+
+        C code that takes the memory without asking the view cannot be made to wait:
+        `np.asarray(view)`, `np.array(view)`, `plain[:] = view`, `plain[view]`, NumPy's random
+        generators, `torch.from_numpy` and other extensions. Give those a new `host_view()`.
+
+        Raises:
+            ValueError: The memory is neither pinned nor managed.
+            TimeoutError: `timeout` seconds have passed.
         """
         from xpuruntime._host_array import HostArray  # it needs NumPy
 

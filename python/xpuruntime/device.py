@@ -23,10 +23,19 @@ _opened: dict[str, Device] = {}
 @final
 @_interrupts.atomic_enter
 class Device(_core.Device):
-    """A GPU, or the CPU device. `with device:` makes it current.
+    """A GPU, or the CPU device. There is one object for each.
 
-    `spec` is "cuda", "cuda:1", "cpu", "cpu:1" or a CUDA index, and None is the current device.
-    There is one object for each device.
+    `with device:` makes it current in this thread or asyncio task, and in tasks started inside.
+    A `device` argument takes a Device or any `spec`, and None means the current one.
+
+    The default device is the first GPU, or the CPU device if there is no GPU or no driver.
+    `XPURUNTIME_DEVICE` overrides that. A driver that is installed but broken is an error.
+
+    Args:
+        spec: `"cuda"`, `"cuda:N"`, a GPU's number, `"cpu"`, or `"cpu:0"` to `"cpu:7"`.
+
+    Raises:
+        NoDeviceError: There is no such device, or no driver for it.
     """
 
     __slots__ = ("_callbacks", "_facts", "_memory")
@@ -63,7 +72,7 @@ class Device(_core.Device):
 
     @property
     def kind(self) -> Literal["cuda", "cpu"]:
-        """The backend that runs it."""
+        """The backend that runs it: `"cuda"` or `"cpu"`."""
         return "cuda" if self._facts["Kind"] == "cuda" else "cpu"
 
     @property
@@ -88,12 +97,12 @@ class Device(_core.Device):
 
     @property
     def priority_range(self) -> tuple[int, int]:
-        """The least and the most urgent stream priority."""
+        """The least and the most urgent stream priority, as a pair. Lower is more urgent."""
         return self._facts["Info"]["LeastPriority"], self._facts["Info"]["GreatestPriority"]
 
     @property
     def sm_count(self) -> int:
-        """The number of its multiprocessors, or cores."""
+        """The number of its multiprocessors or, on the CPU device, of its cores."""
         return self._facts["Info"]["Processors"]
 
     @property
@@ -108,13 +117,13 @@ class Device(_core.Device):
 
     @property
     def memory(self) -> MemoryManager:
-        """Its allocator."""
+        """Its caching allocator."""
         return self._memory
 
     def create_stream(
         self, priority: int = 0, non_blocking: bool = False, *, name: str | None = None
     ) -> Stream:
-        """Returns a new Stream on this device."""
+        """Returns a new stream on this device. The arguments are those of `Stream`."""
         return Stream(priority, non_blocking, device=self, name=name)
 
     def record_event(self, event: Event | None = None) -> Event:
@@ -122,9 +131,13 @@ class Device(_core.Device):
         return current_stream(self).record_event(event)
 
     def synchronize(self, timeout: float | None = None) -> None:
-        """Waits for all its work, and for the callbacks queued so far on its streams.
+        """Waits for all work on the device, and for the callbacks queued so far on its streams.
 
-        While another thread captures, it waits only for this runtime's work.
+        That includes other libraries' work, except while another thread is capturing.
+
+        Raises:
+            TimeoutError: `timeout` seconds have passed. The work goes on, and you may wait again.
+            CudaError: A kernel on this device has faulted.
         """
         op, device_id = "Device.synchronize", self._id
         if not self._callbacks:
@@ -147,7 +160,7 @@ class Device(_core.Device):
 
 
 def devices() -> list[Device]:
-    """Returns every GPU, and then the CPU device."""
+    """Returns every GPU, and then `cpu:0`."""
     return [Device(name) for name in _go.devices() or ()]
 
 

@@ -2,11 +2,24 @@
 
 
 class XpuRuntimeError(RuntimeError):
-    """The base of every error of the runtime."""
+    """The base of the runtime's own errors.
+
+    A message names the operation, the cause and the remedy. Bad arguments raise Python's
+    `TypeError`, `ValueError`, `OverflowError` or `IndexError` instead, and a wait that outlasts its
+    `timeout` raises `TimeoutError`.
+    """
 
 
 class CudaError(XpuRuntimeError):
-    """The driver refused a call, or a kernel faulted. `code` and `name` give the CUresult."""
+    """The driver refused a call, or a kernel faulted.
+
+    A refused call may be made again. After a kernel's fault the device is unusable until the
+    process restarts.
+
+    Attributes:
+        code: The `CUresult`, such as 700.
+        name: Its name, such as `"CUDA_ERROR_ILLEGAL_ADDRESS"`.
+    """
 
     def __init__(self, message: str = "", code: int = 0, name: str = "") -> None:
         super().__init__(message)
@@ -15,19 +28,25 @@ class CudaError(XpuRuntimeError):
 
 
 class OutOfMemoryError(XpuRuntimeError, MemoryError):
-    """A request could not be met, even after reclaiming the cache and collecting garbage."""
+    """The memory or `MemoryManager.limit` ran out, with the cache and garbage already reclaimed.
+
+    It is also a `MemoryError`. The runtime goes on working.
+    """
 
 
 class CaptureError(XpuRuntimeError):
-    """The call is illegal in a capture, or in the graph's present state."""
+    """The call is not allowed in a capture, or in the graph's present state.
+
+    A `GraphExecutor` in the mode `"graph_only"` also raises it for a call that has no graph.
+    """
 
 
 class CompileError(XpuRuntimeError):
-    """A kernel did not compile or load. The message holds the compiler's own lines."""
+    """Source did not build or load, or there is no compiler. The message quotes the compiler."""
 
 
 class CompileWarning(RuntimeWarning):
-    """A kernel compiled with warnings. The message holds the compiler's own lines."""
+    """A kernel compiled with warnings, which this quotes. A build from the cache repeats them."""
 
 
 class ClosedError(XpuRuntimeError):
@@ -39,8 +58,11 @@ class NoDeviceError(XpuRuntimeError):
 
 
 class ForkError(XpuRuntimeError):
-    """The process was forked after the runtime's first use."""
+    """This process was forked from one that had already used the runtime.
+
+    Start it with `spawn` or `forkserver`, or fork before the first use.
+    """
 
 
 class RaceError(XpuRuntimeError):
-    """Nothing orders two conflicting accesses to the same bytes."""
+    """Under `check_races`, nothing in the program orders two conflicting accesses."""

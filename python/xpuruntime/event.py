@@ -11,7 +11,13 @@ from xpuruntime import _arguments, _core, _go, _native
 class Event(_core.Event):
     """A mark in a stream's work, for other streams and the host to wait on.
 
-    With `enable_timing`, it also notes when the device reached it.
+    An event that was never recorded counts as done. `await event` waits like `synchronize`
+    without blocking the event loop. Streams that share a buffer need no event: use one to time
+    work, or to order work that shares no memory.
+
+    Args:
+        enable_timing: Whether it notes when the device reaches it, for `elapsed_time`.
+        device: The device on whose streams it is recorded; by default the current one.
     """
 
     __slots__ = ()
@@ -24,9 +30,10 @@ class Event(_core.Event):
         return _go.describe_event(self._id)["Timing"]
 
     def elapsed_time(self, end: Event, *, timeout: float | None = None) -> float:
-        """Waits for both timing events, and returns the milliseconds from this one to `end`.
+        """Waits for both events, and returns the milliseconds from this one to `end`.
 
-        Events in a graph give the time in its last replay.
+        Both must have `enable_timing` and have been recorded. Events that were recorded in a
+        capture give the time in the graph's latest replay.
         """
         op = "Event.elapsed_time"
         end_id = _arguments.require(op, "end", end, Event)._id
@@ -40,7 +47,7 @@ class Event(_core.Event):
             yield from _completion.ready(self).__await__()
 
     def close(self) -> None:
-        """Gives the event up. Waits that are already queued still hold."""
+        """Releases the event, as dropping it does. Waits that are already queued still hold."""
         self._close()
 
     @_native.safe_repr
@@ -52,8 +59,9 @@ class Event(_core.Event):
 class Gate(_core.Handle):
     """Holds back the streams that wait on it, which makes "still running" repeatable in tests.
 
-    Dropping it opens it, and so does exit. Make kernels first: CUDA cannot load one while a
-    stream waits on a closed gate.
+    One gate can hold any number of streams, of any devices: see `Stream.wait_gate`. It opens once
+    and stays open. Dropping it opens it, and so does exit, so keep it in a variable. Make kernels
+    first, because CUDA cannot load one while a stream waits on a closed gate.
     """
 
     __slots__ = ()

@@ -24,7 +24,14 @@ if TYPE_CHECKING:
 
 
 class GraphState(enum.Enum):
-    """Where a GraphCapture stands. It is EXECUTING while a replay is in flight."""
+    """Where a `GraphCapture` stands. `reset` and `close` work in every state.
+
+    Attributes:
+        UNINITIALIZED: New, reset, or after a failed capture. It can begin a capture.
+        CAPTURING: Recording. It allows `if_`, `while_` and `end_capture`.
+        READY: Captured. It allows `replay`, `replace`, `nodes`, `edges` and `to_dot`.
+        EXECUTING: Ready, with a replay in flight.
+    """
 
     UNINITIALIZED = enum.auto()
     CAPTURING = enum.auto()
@@ -33,7 +40,15 @@ class GraphState(enum.Enum):
 
 
 class GraphNode(NamedTuple):
-    """One operation of a graph. `parent` is the index of the if or while around it, if any."""
+    """One operation of a graph.
+
+    Attributes:
+        kind: `"kernel"`, `"copy"`, `"fill"`, `"event"`, `"if"`, `"while"`, or `"foreign"` for
+            another library's work.
+        name: What it is called, such as the kernel's name.
+        detail: Its sizes, as text.
+        parent: The index of the `if_` or `while_` around it, or None.
+    """
 
     kind: Literal["kernel", "copy", "fill", "event", "if", "while", "foreign"]
     name: str
@@ -58,7 +73,15 @@ class Lap(NamedTuple):
 
 
 class Param(_core.Param):
-    """A scalar kernel argument that may change. A replay uses its `value` as of the call."""
+    """A scalar kernel argument whose `value` may change between the replays of a graph.
+
+    Pass it to `Stream.launch` in place of a number. A replay uses the value as of its call, and
+    one that is already queued keeps the value that it was given. If the value does not fit a
+    kernel that takes it, `replay` raises `TypeError` or `OverflowError` and queues nothing.
+
+    Args:
+        value: A Python or NumPy number.
+    """
 
     __slots__ = ()
 
@@ -72,7 +95,11 @@ class Param(_core.Param):
 
 
 class GraphPool(_core.Handle):
-    """Memory that several graphs share for their temporaries. Their replays never overlap."""
+    """Memory that several graphs share for their temporaries.
+
+    Graphs that are made with the same `pool=` need only as much as the largest of them. In return,
+    their replays never overlap.
+    """
 
     __slots__ = ()
 
@@ -86,13 +113,24 @@ class GraphPool(_core.Handle):
 class GraphCapture(_core.Graph):
     """Records the work queued inside `with graph:`, without running it, for `replay`.
 
-    It captures on `stream`, or on a private one on `device`. In the modes "thread_local" and
-    "global" the capturing thread may not query or wait for anything, and only it may end the
-    capture; "relaxed" lifts that for what is outside the capture. `parallel=True` keeps only the
-    ordering that the reads and writes need. The graph keeps alive all that it captured.
+    The capturing stream is current inside the block. The work of PyTorch, CuPy and Triton is
+    captured too, and so is whatever another library queues on the stream's `handle`. The graph
+    keeps alive every buffer and module that it uses, even after `free()`.
 
-    The work of PyTorch, CuPy and Triton inside the block is captured too, and so is whatever
-    another library queues on the stream's `handle`.
+    An illegal call raises `CaptureError` at its own line and leaves the capture as it was. An
+    exception that leaves the block discards the capture. In Jupyter a graph shows as a picture,
+    drawn by the `dot` on the `PATH` or else by the Graphviz of the extra `plot`. With neither, or
+    if the layout takes over 10 seconds, it gives a warning and its `repr`.
+
+    Args:
+        stream: The stream to capture, which cannot be the default stream. By default the graph
+            makes a private one.
+        mode: In `"thread_local"` and `"global"`, which act alike, the capturing thread may not
+            wait for or query anything, and only it may end the capture. `"relaxed"` lets any
+            thread end it, and allows waits and queries for what is outside the capture.
+        parallel: If true, nodes keep only the order that their reads and writes need.
+        pool: Shares the memory of temporaries with the other graphs of that `GraphPool`.
+        device: The device of the private stream; by default the current one.
     """
 
     __slots__ = (
@@ -152,11 +190,15 @@ class GraphCapture(_core.Graph):
 
     @property
     def is_ready(self) -> bool:
-        """Whether it can be replayed."""
+        """Whether it can be replayed, which is in the states `READY` and `EXECUTING`."""
         return self.state in (GraphState.READY, GraphState.EXECUTING)
 
     def begin_capture(self) -> None:
-        """Starts capturing, and makes the stream current until the capture ends."""
+        """Starts capturing, as `with graph:` does. The stream is current until the capture ends.
+
+        Raises:
+            CaptureError: The graph is not `UNINITIALIZED`, or its stream is already capturing.
+        """
         self._begin()
 
     def _begin(self, pool: Pool | None = None, graphed: Graphed | None = None) -> None:
@@ -178,7 +220,15 @@ class GraphCapture(_core.Graph):
             raise
 
     def end_capture(self) -> None:
-        """Builds the graph. If that fails, the streams work and the graph is uninitialized."""
+        """Ends the capture and builds the graph.
+
+        If that fails, the streams work again and the graph is `UNINITIALIZED`. It gives a
+        `RuntimeWarning` if work went to a stream outside the capture, and so is not in the graph.
+
+        Raises:
+            CaptureError: Nothing was recorded, a stream that forked from the capture never joined
+                it again, or another thread began the capture and the mode is not `"relaxed"`.
+        """
         self._end()
 
     def _end(self) -> None:
@@ -299,21 +349,30 @@ class GraphCapture(_core.Graph):
         self._abort_if_open()
 
     def reset(self) -> None:
-        """Discards the graph, or an open capture, so that it can capture again."""
+        """Discards the graph, or an open capture, to capture again. Queued replays still run."""
         _go.reset_graph(self._id)
         self._restore_stream()
         self._own(None)
 
     def close(self) -> None:
-        """Gives up the graph and what it keeps alive. Replays already queued still run."""
+        """Releases the graph and what it keeps alive, for good. Queued replays still run."""
         self._close()
         self._restore_stream()
         self._own(None)
 
     def replace(self, buffers: Mapping[Buffer, Buffer]) -> None:
-        """Makes later replays use each value wherever they used its key, or a view of it.
+        """Points later replays at other buffers, by updating the graph in place.
 
-        All change at once, so a swap works. Each pair must match in shape, dtype, kind and device.
+        Replays that are already queued keep the old ones.
+
+        Args:
+            buffers: `{old: new, ...}`. The graph uses `new` wherever it used `old` or a view of it,
+                and lets go of `old`. All pairs change at once, so a swap works.
+
+        Raises:
+            ValueError: A pair differs in shape, dtype, kind or device; the graph does not use
+                `old`; a node uses more than `old`, or reaches it by address; or two of the graph's
+                buffers would come to share bytes, which its edges do not allow for.
         """
         op = "GraphCapture.replace"
         if not isinstance(buffers, Mapping):
@@ -326,11 +385,23 @@ class GraphCapture(_core.Graph):
         self._revision += 1
 
     def if_(self, flag: Buffer) -> contextlib.AbstractContextManager[None]:
-        """In a capture: the block's work runs only if `flag`, one int32, is not 0 on the device."""
+        """Returns a `with` block, for use in a capture, whose work runs only if `flag` is not 0.
+
+        The device reads the flag in each replay, and the host takes no part. The Python body runs
+        once. Blocks nest, and take the work of all the capture's streams. A timing event cannot be
+        recorded inside.
+
+        Args:
+            flag: A Buffer of one `int32`.
+        """
         return self._conditional("if_", flag)
 
     def while_(self, flag: Buffer) -> contextlib.AbstractContextManager[None]:
-        """Like `if_`, and the work repeats. `flag` is read before every turn, the first too."""
+        """Like `if_`, and the work repeats. `flag` is read before every turn, the first too.
+
+        Nothing can interrupt a loop whose flag never clears, so bound it in the kernel that sets
+        the flag.
+        """
         return self._conditional("while_", flag)
 
     def _conditional(self, name: str, flag: Buffer) -> contextlib.AbstractContextManager[None]:

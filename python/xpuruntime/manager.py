@@ -13,14 +13,23 @@ from xpuruntime.stream import Stream
 
 @dataclass
 class StreamConfig:
-    """The settings of a Stream."""
+    """The settings for `StreamManager.create_stream`.
+
+    Attributes:
+        priority: As for `Stream`: lower is more urgent.
+        non_blocking: Whether the stream is free of the default stream's ordering.
+    """
 
     priority: int = 0
     non_blocking: bool = False
 
 
 class StreamManager:
-    """Makes and uses streams, events and graphs on the current device, and keeps its streams."""
+    """The procedural form of `Stream`, `Event` and `GraphCapture`, on the current device.
+
+    Each method does what the method of the object does. The manager keeps the streams that it made
+    alive until they are closed.
+    """
 
     def __init__(self) -> None:
         self._lock = _interrupts.RLock()
@@ -34,7 +43,7 @@ class StreamManager:
             return list(self._streams)
 
     def create_stream(self, config: StreamConfig | None = None) -> Stream:
-        """Returns a new stream, which lives until it is destroyed or closed."""
+        """Returns a new `Stream`, which lives until it is destroyed or closed."""
         if config is None:
             config = StreamConfig()
         require("StreamManager.create_stream", "config", config, StreamConfig)
@@ -44,21 +53,21 @@ class StreamManager:
         return stream
 
     def destroy_stream(self, stream: Stream) -> None:
-        """Closes a stream."""
+        """Closes a stream, as `Stream.close` does."""
         require("StreamManager.destroy_stream", "stream", stream, Stream).close()
         with self._lock:
             self._streams.pop(stream, None)
 
     def create_event(self, enable_timing: bool = False) -> Event:
-        """Returns a new event."""
+        """Returns a new `Event`."""
         return Event(enable_timing)
 
     def destroy_event(self, event: Event) -> None:
-        """Closes an event."""
+        """Closes an event, as `Event.close` does."""
         require("StreamManager.destroy_event", "event", event, Event).close()
 
     def record_event(self, event: Event, stream: Stream | None) -> None:
-        """Records an event on a stream."""
+        """Records an event on a stream, or with None on its device's current one."""
         require("StreamManager.record_event", "event", event, Event).record(stream)
 
     def wait_event(self, stream: Stream, event: Event) -> None:
@@ -71,7 +80,7 @@ class StreamManager:
         return start.elapsed_time(end, timeout=timeout)
 
     def begin_capture(self, stream: Stream) -> GraphCapture:
-        """Starts capturing a stream's work, and returns the graph."""
+        """Starts capturing a stream's work, and returns the new `GraphCapture`."""
         capture = GraphCapture(stream)
         capture.begin_capture()
         return capture
@@ -81,11 +90,11 @@ class StreamManager:
         require("StreamManager.end_capture", "capture", capture, GraphCapture)._end()
 
     def launch_graph(self, capture: GraphCapture, stream: Stream | None) -> None:
-        """Replays a graph on a stream."""
+        """Replays a graph on a stream, as `GraphCapture.replay` does."""
         require("StreamManager.launch_graph", "capture", capture, GraphCapture).replay(stream)
 
     def destroy_graph(self, capture: GraphCapture) -> None:
-        """Closes a graph."""
+        """Closes a graph, as `GraphCapture.close` does."""
         require("StreamManager.destroy_graph", "capture", capture, GraphCapture).close()
 
     def __repr__(self) -> str:

@@ -21,7 +21,17 @@ _KINDS: tuple[MemoryKind, ...] = ("device", "pinned", "managed")
 
 
 class MemoryStats(NamedTuple):
-    """One kind of memory on one device. Sizes are bytes, and `allocated + cached == reserved`."""
+    """The use of one kind of memory on one device. Sizes are in bytes.
+
+    Attributes:
+        allocated: The blocks that buffers, graphs and host views hold.
+        cached: The rest of what is reserved, including freed blocks with unfinished work.
+        reserved: What the driver has given, which is `allocated + cached`.
+        peak_allocated: The highest `allocated` since `MemoryManager.reset_peak`.
+        peak_reserved: The highest `reserved` since then.
+        allocation_count: The number of blocks handed out.
+        deallocation_count: The number of blocks taken back.
+    """
 
     allocated: int
     cached: int
@@ -33,7 +43,15 @@ class MemoryStats(NamedTuple):
 
 
 class MemoryBlock(NamedTuple):
-    """A part of a segment. A `"pending"` one was freed, but queued work may still touch it."""
+    """A part of a `MemorySegment`.
+
+    Attributes:
+        address: Where it starts.
+        size: Its bytes, after rounding.
+        requested: The bytes that were asked for.
+        state: `"allocated"`, `"free"`, or `"pending"` if it was freed but queued work may still
+            touch it.
+    """
 
     address: int
     size: int
@@ -42,7 +60,14 @@ class MemoryBlock(NamedTuple):
 
 
 class MemorySegment(NamedTuple):
-    """A contiguous stretch of reserved memory, which its blocks tile in order."""
+    """A contiguous stretch of reserved memory.
+
+    Attributes:
+        kind: `"device"`, `"pinned"` or `"managed"`.
+        address: Where it starts.
+        size: Its bytes.
+        blocks: The blocks that tile it, in order.
+    """
 
     kind: MemoryKind
     address: int
@@ -51,7 +76,15 @@ class MemorySegment(NamedTuple):
 
 
 class TransferRate(NamedTuple):
-    """The speed of one staging setting, in GB/s each way. The `chosen` one is now in use."""
+    """The speed of one setting that `tune_transfers` tried.
+
+    Attributes:
+        chunk_bytes: The size of each transfer over the link.
+        threads: The threads that move the array through pinned memory.
+        upload: GB/s to the device.
+        download: GB/s from the device.
+        chosen: Whether this setting is now in use.
+    """
 
     chunk_bytes: int
     threads: int
@@ -62,7 +95,13 @@ class TransferRate(NamedTuple):
 
 @final
 class MemoryManager(_core.MemoryManager):
-    """A device's one caching allocator, for device, pinned and managed memory."""
+    """A device's caching allocator, for device, pinned and managed memory.
+
+    Each device has one: `MemoryManager(device)` is `device.memory`. Its `repr` sums up its use.
+
+    Args:
+        device: By default the current one.
+    """
 
     __slots__ = ()
 
@@ -88,18 +127,32 @@ class MemoryManager(_core.MemoryManager):
         buffer.free()
 
     def empty_cache(self, *, timeout: float | None = None) -> None:
-        """Gives all cached memory back, after waiting for work that still uses freed blocks."""
+        """Returns the cache of every kind, and the staging memory of copies, to the driver.
+
+        It waits for the work that still uses freed blocks. Memory goes back in whole pages and
+        segments, so what shares one with a live buffer stays cached. While a stream waits on a
+        closed `Gate` it returns at once, and the memory goes back after the last gate opens.
+        """
         _go.empty_cache(self._id, op="MemoryManager.empty_cache", timeout=timeout)
 
     def trim_cache(self, nbytes: int, *, timeout: float | None = None) -> None:
-        """Gives cached memory back until at most `nbytes` are left."""
+        """Like `empty_cache`, but stops once at most `nbytes` are cached, all kinds together.
+
+        It waits for the work on freed blocks only if idle memory is not enough.
+        """
         op = "MemoryManager.trim_cache"
         keep = _arguments.clamp(op, "nbytes", nbytes)
         _go.trim_cache(self._id, keep, op=op, timeout=timeout)
 
     @property
     def limit(self) -> int | None:
-        """The most device memory that it may reserve, in bytes, or None."""
+        """The most bytes of device and managed memory that it may reserve, or None. It can be set.
+
+        Pinned memory does not count, nor do CUDA's own context and loaded code. Lowering the limit
+        leaves live buffers alone, and the next allocation returns the cache. Where rounding up
+        would pass the limit, a request gets a segment of its exact size, which cannot merge with
+        other free memory. So a multiple of 2 MiB packs best.
+        """
         return _go.memory_limit(self._id)
 
     @limit.setter
@@ -112,16 +165,16 @@ class MemoryManager(_core.MemoryManager):
 
     @property
     def allocated_size(self) -> int:
-        """The bytes of device memory in use."""
+        """The bytes of device memory in use, which is `stats().allocated`."""
         return self.stats().allocated
 
     @property
     def cache_size(self) -> int:
-        """The bytes of device memory that are reserved but not in use."""
+        """The bytes of device memory that are kept for reuse, which is `stats().cached`."""
         return self.stats().cached
 
     def stats(self, kind: MemoryKind = "device") -> MemoryStats:
-        """Returns the sizes and counts for one kind of memory."""
+        """Returns the sizes and counts of `"device"`, `"pinned"` or `"managed"` memory."""
         number = _core.kind_number("MemoryManager.stats", kind)
         reply = _go.memory_stats(self._id, number)
         return MemoryStats(*_native.fields(reply, MemoryStats._fields))
@@ -189,7 +242,10 @@ def empty_like(
     stream: Stream | None = None,
     timeout: float | None = None,
 ) -> Buffer:
-    """Like `empty`, with the shape and dtype of `model`, and a Buffer's kind and device."""
+    """Like `empty`, with the shape and dtype of `model`, a Buffer or a NumPy array.
+
+    A Buffer also gives its kind and device. The other arguments override what the model gives.
+    """
     return empty(**_like("empty_like", model, dtype, kind, device, stream), timeout=timeout)
 
 
@@ -202,14 +258,20 @@ def zeros_like(
     stream: Stream | None = None,
     timeout: float | None = None,
 ) -> Buffer:
-    """Like `zeros`, with the shape and dtype of `model`, and a Buffer's kind and device."""
+    """Like `empty_like`, and queues setting every byte to zero."""
     return zeros(**_like("zeros_like", model, dtype, kind, device, stream), timeout=timeout)
 
 
 def tune_transfers(
     device: DeviceLike = None, *, timeout: float | None = None
 ) -> list[TransferRate]:
-    """Measures copies of arrays at several chunk sizes and thread counts, and applies the best."""
+    """Measures copies of arrays under several settings, and keeps the fastest for this process.
+
+    It tries chunk sizes, thread counts, and large uploads through and around the processor's cache.
+
+    Returns:
+        The speed of each setting.
+    """
     device_id = _core.resolve_device(device)._id
     rates = _go.tune_transfers(device_id, op="tune_transfers", timeout=timeout)
     return [TransferRate(*_native.fields(rate, TransferRate._fields)) for rate in rates or ()]

@@ -18,10 +18,13 @@ unordered_variable = ContextVar[tuple[str, object] | None]("xpuruntime.unordered
 
 
 def unordered() -> _interrupts.Block[None]:
-    """Work that this thread or task queues inside gets no wait for shared bytes, and causes none.
+    """Returns a `with` block whose work gets no wait for shared bytes, and causes none.
 
-    That is plain CUDA, for atomics and for kernels that share a buffer on purpose. Blocks nest,
-    and a task that is started inside one inherits it.
+    That is plain CUDA, for atomics and for kernels that share a buffer on purpose. It covers what
+    this thread or task queues, and blocks nest. A host view that is used inside waits for nothing.
+
+    The work still runs in its stream's order and keeps its memory alive, and `Buffer.numpy` and
+    `Buffer.host_view` still wait for it.
     """
     return _ordering("unordered")
 

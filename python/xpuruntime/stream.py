@@ -40,10 +40,22 @@ def _listed(name: str, arrays: Iterable[object]) -> list[object]:
 
 @_interrupts.atomic_enter
 class Stream(_core.Stream):
-    """A queue of work on one device. `with stream:` makes it, and its device, current.
+    """A queue of work on one device, which runs in the order in which it was queued.
 
-    A lower `priority` is more urgent, and one out of range is clamped. A `non_blocking` stream is
-    not ordered against the device's default stream.
+    Work also waits for earlier work on other streams that shares bytes with it, if either writes.
+
+    `with stream:` makes it and its device current in this thread or asyncio task, and in tasks
+    started inside. A `stream` argument left as None means the current one. `await stream` waits
+    like `synchronize` without blocking the event loop.
+
+    A stream holds about 1,000 unfinished operations. A call that finds it full waits for room, and
+    at its `timeout` raises `TimeoutError` and queues nothing.
+
+    Args:
+        priority: Lower is more urgent. It is clamped to `Device.priority_range`.
+        non_blocking: If true, the stream is not ordered against the device's default stream.
+        device: By default the current one.
+        name: Shown in errors and profiles.
     """
 
     __slots__ = ()
@@ -62,12 +74,17 @@ class Stream(_core.Stream):
 
     @property
     def name(self) -> str | None:
-        """The name given at creation."""
+        """The name given at creation, or None."""
         return _go.describe_stream(self._id)["Name"] or None
 
     @property
     def handle(self) -> int:
-        """The driver's handle. It is valid until exit, and after `close` may serve a new stream."""
+        """The `CUstream`, for other libraries.
+
+        It stays valid until exit, and after `close` may serve a later stream. Once it has been
+        read, other libraries' calls on it are taken to write every buffer whose `ptr` has been
+        read. `external` says what they really touch.
+        """
         return self._lend(for_user=True)
 
     def _handle_for_arrays(self) -> int:
@@ -86,10 +103,14 @@ class Stream(_core.Stream):
 
     @staticmethod
     def from_external(obj: object, *, device: DeviceLike = None) -> Stream:
-        """Returns a Stream that queues its work on another library's, and keeps `obj` alive.
+        """Returns a Stream that queues its work on another library's stream.
 
-        `obj` has `__cuda_stream__`, or is a raw handle that must outlive the result. It is on
-        `device`, by default the current one. `close()` leaves the other library's stream alone.
+        `close()` on the result leaves that stream alone.
+
+        Args:
+            obj: An object with `__cuda_stream__`, which the result keeps alive, or a raw handle,
+                which must outlive the result.
+            device: The device that the stream is on; by default the current one.
         """
         op, handle = "Stream.from_external", obj
         if (protocol := getattr(obj, "__cuda_stream__", None)) is not None:
@@ -127,10 +148,14 @@ class Stream(_core.Stream):
     def external(
         self, reads: Iterable[object] = (), writes: Iterable[object] = ()
     ) -> _interrupts.Block[int]:
-        """A `with` block for another library's calls on the handle that it gives.
+        """Returns a `with` block for another library's calls on this stream, which gives `handle`.
 
-        They count as one operation that reads and writes just these Buffers or arrays, in a capture
-        too. The handle is for use inside the block.
+        The calls count as one operation that touches only the listed memory, in a capture too.
+        Use the handle only inside the block.
+
+        Args:
+            reads: The Buffers, or other libraries' arrays, that the calls only read.
+            writes: Those that they may write.
         """
         return self._external(_listed("reads", reads), _listed("writes", writes))
 
@@ -163,17 +188,24 @@ class Stream(_core.Stream):
         return array.array("q", _core.ordering(self))
 
     def enqueue(self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
-        """Calls `fn` now, with this stream current, and returns its result."""
+        """Calls `fn(*args, **kwargs)` now, with this stream current, and returns its result.
+
+        Raises:
+            TypeError: `fn` is an async function or a generator, whose body would run later.
+        """
         _arguments.require_function("Stream.enqueue", "fn", fn)
         with self:
             return fn(*args, **kwargs)
 
     def when_done(self, fn: Callable[..., _T], /, *args: Any) -> Future[_T]:
-        """Runs `fn` after the work queued so far, without holding up later work.
+        """Calls `fn(*args)` once the work queued so far is done, without holding up later work.
 
-        Callbacks run one at a time, in order, on a Python thread, and may call the runtime. The
-        future gets `fn`'s result or exception, or the device's fault. `synchronize` and a normal
-        exit wait for it, and an exception that nobody retrieves is logged.
+        Callbacks run one at a time, in order, on a Python thread, and may call the runtime.
+        `synchronize` and a normal exit wait for them.
+
+        Returns:
+            A future that gets `fn`'s result or exception, or the device's fault. An exception that
+            nobody retrieves is logged.
         """
         from xpuruntime import _completion
 
@@ -209,7 +241,12 @@ class Stream(_core.Stream):
         return stream
 
     def prefetch(self, buffer: Buffer, to: Literal["device", "host"] = "device") -> None:
-        """Queues moving a buffer of managed memory to where it will be used next."""
+        """Queues moving managed memory to where it is used next, which changes only the speed.
+
+        Args:
+            buffer: A managed Buffer, or a view of one.
+            to: `"device"` or `"host"`.
+        """
         op = "Stream.prefetch"
         buffer_id = _arguments.require(op, "buffer", buffer, Buffer)._id
         if _arguments.require(op, "to", to, str) not in ("device", "host"):
