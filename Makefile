@@ -26,7 +26,7 @@ FRAMEWORK_TESTS = $(shell grep -l $(addprefix -e ,libraries $(FRAMEWORKS)) tests
 GPU_EXTRA := EXTRA=$(if $(DRIVER_CUDA),$(NVRTC_EXTRA))
 
 .PHONY: demo soak fuzz test test-go test-python test-frameworks framework-tests test-install \
-	test-versions test-oldest test-newest test-signals generate lint wheel wheels gpu-bundle clean
+	test-versions test-oldest test-newest test-signals generate lint docs wheel wheels gpu-bundle clean
 
 ## demo [FILE=path]: count the bytes of a file on the default device
 demo: $(VENV)/.built $(if $(DRIVER_CUDA),$(VENV)/.$(NVRTC_EXTRA))
@@ -102,6 +102,12 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+## docs: build the manual's site into build/site. A broken link or anchor is an error
+# The reference's signatures are formatted by the ruff that is on the PATH.
+docs: $(VENV)/.built $(VENV)/.docs
+	PATH="$(abspath $(BIN)):$$PATH" mkdocs build
+	@echo "To read it: $(PYTHON) -m http.server --bind localhost --directory build/site"
+
 ## wheel [PYTHON=python3.12]: build a wheel for that Python into dist/
 wheel:
 	$(PYTHON) -m pip wheel --no-deps --wheel-dir dist .
@@ -125,7 +131,7 @@ $(VENV)/.built: $(SOURCES) | $(BIN)/pip
 	@touch $@
 
 # An extra's packages, as the installed package lists them. Asking pip for ".[extra]" would build again.
-$(addprefix $(VENV)/.,dev test-frameworks cu12 cu13 nvcc): $(VENV)/.%: pyproject.toml | $(VENV)/.built
+$(addprefix $(VENV)/.,dev docs test-frameworks cu12 cu13 nvcc): $(VENV)/.%: pyproject.toml | $(VENV)/.built
 	$(BIN)/python -c 'from importlib.metadata import requires; print(*requires("xpuruntime"), sep="\n")' \
 		| sed -n 's/; *extra == "$*"$$//p' > $@.txt
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --requirement $@.txt

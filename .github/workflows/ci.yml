@@ -19,7 +19,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test, test-install, test-versions, test-frameworks]
+        target: [test, docs, test-install, test-versions, test-frameworks]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-go@v5

@@ -211,9 +211,15 @@ def empty(
     stream: xr.Stream | None = None,
     timeout: float | None = None,
 ) -> xr.Buffer: ...
-
-zeros = empty
-
+def zeros(
+    shape: _Shape,
+    dtype: DTypeLike = "float32",
+    *,
+    kind: MemoryKind = "device",
+    device: DeviceLike = None,
+    stream: xr.Stream | None = None,
+    timeout: float | None = None,
+) -> xr.Buffer: ...
 def stream_on(op: str, stream: xr.Stream | None, device: DeviceLike, /) -> xr.Stream: ...
 def asbuffer(obj: object, *, stream: xr.Stream | None = None) -> xr.Buffer: ...
 def try_import(op: str, array: object, stream: xr.Stream | None, /) -> xr.Buffer | None: ...

@@ -1,0 +1,29 @@
+"""A Griffe extension that gives the reference the docstrings which only the built package has.
+
+Griffe reads signatures from the source and from _core.pyi. The docstrings of the C module, and of
+properties that a function makes, are in neither.
+"""
+
+import inspect
+
+import griffe
+
+import xpuruntime as xr
+
+
+def fill(described, live):
+    has_own_text = inspect.isroutine(live) or inspect.isdatadescriptor(live)
+    text = live.__doc__ if has_own_text else None
+    is_filler = text and text.startswith("Alias for field")  # of a NamedTuple
+    if text and not is_filler and not described.docstring:
+        described.docstring = griffe.Docstring(text, parent=described, parser="google")
+
+
+class LiveDocstrings(griffe.Extension):
+    def on_package(self, *, pkg, **_):
+        for name in xr.__all__:
+            described, live = pkg[name], getattr(xr, name)
+            fill(described, live)
+            for member in described.all_members.values() if described.is_class else ():
+                if member.name != "__init__":
+                    fill(member, getattr(live, member.name, None))
