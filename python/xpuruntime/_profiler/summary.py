@@ -98,6 +98,10 @@ class ProfileSummary:
     def __iter__(self) -> Iterator[NameSummary]:
         return iter(self.names)
 
+    def _size_of(self, copies: CopySummary) -> str:
+        sizes: dict[int, str] = getattr(self, "_sizes", {})  # one pickled by 0.1.0 has none
+        return sizes.get(copies.nbytes) or _go.format_bytes(copies.nbytes)
+
     def _headline(self) -> str:
         if not self.duration_ms:
             return "No work ran"
@@ -122,7 +126,7 @@ class ProfileSummary:
             for times in [(n.total_ms, n.mean_ms, n.p50_ms, n.p90_ms, n.p99_ms, n.max_ms)]
         ]
         copies = [
-            [c.direction, f"{c.calls:,}", self._sizes[c.nbytes], f"{c.gb_per_s:.3g}"]
+            [c.direction, f"{c.calls:,}", self._size_of(c), f"{c.gb_per_s:.3g}"]
             for c in self.copies
         ]
         streams = [
