@@ -1,6 +1,22 @@
 """Streams, events, memory, kernels and graphs for CUDA, with a CPU device that runs the same code.
 
-Importing this package loads neither Go nor CUDA and starts no thread. The first use does.
+These rules hold for every name:
+
+- **Order.** A program gives the results that it would give if each call finished before the next
+  began. Work waits for earlier work that shares bytes with it, on any stream, if either may write.
+- **Devices.** Results and errors are alike on a GPU and on the CPU device, apart from rounding and
+  the order of atomics.
+- **Defaults.** A `stream` or `device` left as None is the current one. `with stream:` and
+  `with device:` change that for this thread or asyncio task, and for tasks started inside.
+- **Waits.** A call that may wait takes `timeout`, in seconds. It lets other threads run and answers
+  Ctrl-C. After a `TimeoutError`, you may make the call again.
+- **Lifetimes.** `close()` and `free()` do not wait for queued work, and may be called twice.
+  Dropping the last reference does the same, and is safe at any moment: memory lasts for as long as
+  queued work, a graph, a host view or another library needs it.
+- **Failure.** A call that raises has changed nothing, with two exceptions. An interrupted copy of
+  an array may have moved some bytes, and Ctrl-C may leave part of a call's work queued.
+- **Processes.** The import loads neither Go, CUDA nor NumPy and starts no thread, so you may import
+  and then fork. After the first use, start children with `spawn` or `forkserver`.
 """
 
 from xpuruntime import _core, interop

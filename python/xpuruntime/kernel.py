@@ -79,8 +79,19 @@ def _request(
 class Module(_core.Handle):
     """Kernels compiled together, which share `__device__` and `__constant__` variables.
 
-    `names` lists the kernels, such as "axpy" or "scale<float>", and `module[name]` gives one.
-    With none, it has every kernel that is not a template. A list of sources is linked.
+    `module[name]` gives a `Kernel`, and iterating gives the names. A build is kept in the kernel
+    cache on disk, and gives a `CompileWarning` if the compiler warned.
+
+    Args:
+        source: CUDA C++, which may have host code. A list of sources is linked.
+        *names: The kernels wanted, in C++, such as `"ns::scale<float>"`. With none, the module has
+            every kernel that is not a template.
+        options: Compiler options, spelled as for NVRTC, such as `"-DN=4"`.
+        device: The device to compile for; by default the current one.
+        timeout: The most seconds to wait for the compiler.
+
+    Raises:
+        CompileError: The source does not build or load, or there is no compiler.
     """
 
     __slots__ = ("_log", "_names", "_recipe", "_symbols")
@@ -107,7 +118,11 @@ class Module(_core.Handle):
         device: DeviceLike = None,
         timeout: float | None = None,
     ) -> Module:
-        """Compiles a .cu file as it is saved, and leaves its host code out. A list is linked."""
+        """Compiles a `.cu` file as it is saved, and leaves its host code out.
+
+        A list of paths is linked. Headers are found beside each file. The other arguments are those
+        of `Module`.
+        """
         op = "Module.from_file"
         units = (
             (_read(op, each, _core.MAX_SOURCE_BYTES), os.fsencode(_absolute(each)))
@@ -163,6 +178,7 @@ class Module(_core.Handle):
     )
 
     def __getitem__(self, name: str) -> Kernel:
+        """Returns one of its kernels, by a name that iterating over the module gives."""
         kernel = Kernel.__new__(Kernel)
         kernel._find(self, name)
         return kernel
@@ -209,7 +225,33 @@ class Module(_core.Handle):
 class Kernel(_core.Handle):
     """One `__global__` function, compiled from CUDA C++, for `Stream.launch`.
 
-    `name` may be a template's instance, such as "scale<float>", and needs no `extern "C"`.
+    It is `Module(source, name, ...)[name]`. The name is C++, such as `"ns::scale<float>"`, and the
+    kernel needs no `extern "C"`.
+
+    The compiler reports the type of each parameter, so a launch takes plain Python values:
+
+    | Parameter | Takes |
+    |---|---|
+    | `T*` | A Buffer or another library's array of `T`, or None |
+    | `void*` | The same, of any dtype |
+    | `char*` | The same, of `int8` or `uint8` |
+    | `T**` | The same, of `int64` or `uint64` |
+    | `float4*` and other vectors | The same, of the element type |
+    | `float2*`, `double2*` | Also complex items |
+    | A pointer to a struct | Bytes, plain numbers, or structured or complex items of its size |
+    | An integer, `bool` | A whole number that fits, such as `2`, `2.0` or `True` |
+    | `float`, `double`, `__half`, `__nv_bfloat16` | A real number, which is rounded to nearest |
+    | A vector | A tuple of its length |
+    | A struct | A NumPy structured scalar, a `ctypes` structure, union or array, or `bytes` |
+    | `float2`, `double2`, `cuComplex`, `cuda::std::complex` | Also a complex number |
+    | `const __grid_constant__ CUtensorMap` | A `TensorMap` |
+
+    NumPy scalars count as numbers, and a `Param` may stand for one. On the CPU device a pointer
+    also takes a NumPy array. A struct's value must have its size and padding, and a plain struct of
+    two `float` or two `double` takes a complex number too.
+
+    A number that does not fit, or would become infinite, is an `OverflowError`. A buffer that is
+    misaligned or on another device is a `ValueError`. Any other mismatch is a `TypeError`.
     """
 
     __slots__ = ("_module", "_name")
@@ -242,9 +284,17 @@ class Kernel(_core.Handle):
         device: DeviceLike = None,
         timeout: float | None = None,
     ) -> Kernel:
-        """Loads a kernel for a GPU from PTX or a cubin, in a file or as bytes.
+        """Loads a kernel for a GPU from PTX or a cubin.
 
-        `signature` is its C parameter list, such as "const float* x, float* y, int n".
+        Args:
+            path: The file's path, or its contents as bytes.
+            name: The kernel's name in that code.
+            signature: Its C parameter list, such as `"const float* x, float* y, int n"`.
+            device: By default the current one.
+            timeout: The most seconds to wait for the driver.
+
+        Raises:
+            CompileError: The code does not load, or the device is the CPU device.
         """
         op = "Kernel.load"
         image: _go.LoadRequest = {
@@ -278,7 +328,11 @@ class Kernel(_core.Handle):
 
     @property
     def attributes(self) -> Mapping[str, int]:
-        """What it needs of its module's device, under CuPy's keys."""
+        """What it needs of its module's device, under CuPy's keys.
+
+        Those are `num_regs` and `local_size_bytes` for each thread, the static `shared_size_bytes`,
+        `const_size_bytes` and `max_threads_per_block`.
+        """
         found = _go.kernel_attributes(self._id)
         return {
             "num_regs": found["Registers"],

@@ -15,10 +15,16 @@ _MOST_EXTENTS = 64  # enough for the runtime to see that there are too many
 
 @final
 class TensorMap(_core.Handle):
-    """A TMA descriptor, for a `const __grid_constant__ CUtensorMap` parameter.
+    """A TMA descriptor, for a kernel's `const __grid_constant__ CUtensorMap` parameter.
 
-    `box` is the shape of one copy, with its axes in the buffer's order. `swizzle` is 32, 64 or 128
-    bytes, and `fill` what lies outside the buffer reads as. A launch with it uses the buffer.
+    It keeps its buffer alive, and a launch with it counts as an access to that buffer.
+
+    Args:
+        buffer: A Buffer, or another library's array.
+        box: The shape of one copy, with its axes in the buffer's order.
+        swizzle: 32, 64 or 128: the bytes within which a row's 16-byte pieces are permuted in shared
+            memory.
+        fill: What lies outside the buffer reads as.
     """
 
     __slots__ = ("_box", "_buffer", "_fill", "_swizzle")

@@ -24,6 +24,10 @@ class LiveDocstrings(griffe.Extension):
         for name in xr.__all__:
             described, live = pkg[name], getattr(xr, name)
             fill(described, live)
-            for member in described.all_members.values() if described.is_class else ():
-                if member.name != "__init__":
-                    fill(member, getattr(live, member.name, None))
+            if not described.is_class:
+                continue
+            members = described.all_members
+            for member in members.keys() - {"__init__", "__new__"}:
+                fill(members[member], getattr(live, member, None))
+            if "__new__" in members and "__init__" not in members:  # which gives the signature
+                described.final_target.set_member("__init__", members["__new__"].final_target)

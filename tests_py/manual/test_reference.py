@@ -1,67 +1,66 @@
-"""docs/python-api.md names all that is public, and the signatures that it shows are real."""
+"""Everything public has a docstring, and a place in the reference that is generated from those."""
 
-import ast
+import importlib
 import inspect
 import re
 
 import pytest
+from libraries import require
 from support import ROOT
 
 import xpuruntime as xr
 
-PAGE = re.sub(r"(?ms)^```.*?^```$", "", (ROOT / "docs" / "python-api.md").read_text("utf-8"))
-SECTIONS = [re.findall(r"`([^`]+)`", section) for section in PAGE.split("\n## ")]
-PUBLIC = {name: getattr(module, name) for module in (xr, xr.interop) for name in module.__all__}
+PAGE = (ROOT / "docs" / "python-api.md").read_text("utf-8")
+LISTED = re.findall(r"^::: (xpuruntime\.\S+)$", PAGE, re.MULTILINE)
 
 
-def words_in(spans):
-    return set(re.findall(r"\w+", " ".join(spans)))
+def imported(module):
+    if module == "xpuruntime.dask":
+        require("distributed")
+    return importlib.import_module(module)
 
 
 def members_of(value):
-    """The public attributes of a class, less those of its bases in the standard library."""
+    """The public attributes of a class, less those of other packages' bases."""
     ours = [c for c in getattr(value, "__mro__", ()) if c.__module__.startswith("xpuruntime")]
     names = {name for c in ours for name in (*vars(c), *inspect.get_annotations(c))}
     return {name for name in names if not name.startswith("_")}
 
 
-@pytest.mark.parametrize("name", PUBLIC)
-def test_a_name_and_its_members_share_a_section(name):
-    wanted = {name} | members_of(PUBLIC[name])
-    sections = [words for words in map(words_in, SECTIONS) if name in words]
-    assert not min((wanted - words for words in sections), key=len, default=wanted)
+def is_documented(owner, name):
+    """Whether a member has a docstring, or its class's docstring describes it."""
+    member = getattr(owner, name, None)
+    if inspect.isroutine(member):
+        return bool(member.__doc__)
+    text = member.__doc__ if inspect.isdatadescriptor(member) else None
+    has_own = text and not text.startswith("Alias for field")  # a NamedTuple's filler
+    is_inherited = any(hasattr(base, name) for base in owner.__bases__ if is_foreign(base))
+    return has_own or is_inherited or re.search(rf"(?m)^ +{name}: |`{name}`", owner.__doc__)
 
 
-def test_every_environment_variable_is_listed():
+def is_foreign(base):
+    return base.__module__.partition(".")[0] not in ("xpuruntime", "builtins")
+
+
+@pytest.mark.parametrize("module", ["xpuruntime", "xpuruntime.interop", "xpuruntime.dask"])
+def test_every_public_name_is_in_the_reference(module):
+    names = imported(module).__all__
+    wanted = {f"{module}.{name}" for name in names if not inspect.ismodule(vars(xr).get(name))}
+    assert not wanted - set(LISTED), "add a line `::: NAME` to docs/python-api.md"
+
+
+@pytest.mark.parametrize("path", LISTED)
+def test_a_name_and_its_members_have_docstrings(path):
+    module, _, name = path.rpartition(".")
+    value = getattr(imported(module), name)
+    assert value.__doc__
+    assert not value.__doc__.startswith(f"{name}("), "that is the filler of a record"
+    assert not {member for member in members_of(value) if not is_documented(value, member)}
+
+
+def test_the_environment_variables_listed_are_those_read():
     sources = [*ROOT.glob("xpuruntime/**/*.go"), *ROOT.glob("python/**/*.py")]
     texts = [path.read_text("utf-8") for path in sources if not path.stem.endswith("_test")]
-    used = set(re.findall(r'"(XPURUNTIME_\w+)"', "".join(texts)))
-    assert "XPURUNTIME_DEVICE" in used
-    assert not used - set(re.findall(r"\w+", PAGE))
-
-
-def agrees(shown, function):
-    """Whether each parameter shown is the function's, with the same default."""
-    real = inspect.signature(function).parameters
-    names = [argument.arg for argument in (*shown.args, *shown.kwonlyargs)]
-    defaults = [None] * (len(shown.args) - len(shown.defaults)) + shown.defaults + shown.kw_defaults
-    return all(
-        name in real
-        and real[name].default == (ast.literal_eval(default) if default else real[name].empty)
-        for name, default in zip(names, defaults, strict=True)
-    )
-
-
-def test_the_signatures_are_real():
-    checked = 0
-    for spans in SECTIONS:
-        named = {name: PUBLIC[name] for name in words_in(spans) & PUBLIC.keys()}
-        for call in filter(None, (re.fullmatch(r"(\w*\.)?(\w+)\((.+)\)", s) for s in spans)):
-            owner, name, parameters = call.groups()
-            owners = [value for value in named.values() if name in members_of(value)]
-            functions = [getattr(each, name) for each in owners] if owner else [named.get(name)]
-            if owner == "." or any(functions):
-                shown = ast.parse(f"def f({parameters.replace('...', '')}): pass").body[0].args
-                assert any(agrees(shown, function) for function in functions), call[0]
-                checked += 1
-    assert checked > 40
+    read = set(re.findall(r'"(XPURUNTIME_\w+)"', "".join(texts)))
+    assert "XPURUNTIME_DEVICE" in read
+    assert sorted(re.findall(r"^\| `(XPURUNTIME_\w+)`", PAGE, re.MULTILINE)) == sorted(read)
