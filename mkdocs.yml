@@ -74,6 +74,7 @@ nav:
       - python-api.md
       - go-api.md
       - performance.md
+      - support.md
   - Project:
       - CHANGELOG.md
       - architecture.md

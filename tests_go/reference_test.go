@@ -27,53 +27,56 @@ func declarations(tree fs.FS) *doc.Package {
 	return must(doc.NewFromFiles(positions, files, modulePrefix+"xpuruntime"))
 }
 
-// passages returns the names in code spans of each part of the reference: a table's row with its
-// continuations, or a paragraph.
-func passages(page string) (all []map[string]bool) {
-	page = regexp.MustCompile("(?s)```.*?```").ReplaceAllString(page, "")
-	for _, passage := range regexp.MustCompile(`\n\n|\n\| [^|]`).Split(strings.ReplaceAll(page, "\n| `", "\n|  `"), -1) {
-		names := map[string]bool{}
-		for _, span := range regexp.MustCompile("`[^`]+`").FindAllString(passage, -1) {
-			for _, word := range regexp.MustCompile(`\w+`).FindAllString(span, -1) {
-				names[word], names[strings.ToUpper(word[:1])+word[1:]] = true, true // a variable names its type
-			}
-		}
-		all = append(all, names)
-	}
-	return all
-}
-
-func TestTheReferenceNamesEverythingExported(t *testing.T) {
-	defer reportPanic(t)
-	tree := sourceTree(t)
-	page, api := passages(string(must(fs.ReadFile(tree, "docs/go-api.md")))), declarations(tree)
-	expect := func(names ...string) {
-		if !slices.ContainsFunc(page, func(listed map[string]bool) bool {
-			return !slices.ContainsFunc(names, func(name string) bool { return !listed[name] })
-		}) {
-			t.Errorf("no row or paragraph of docs/go-api.md has %s", strings.Join(names, " with "))
-		}
-	}
+// comments returns the doc comment of each exported name, and of each method as "Type.Method".
+func comments(api *doc.Package) map[string]string {
+	all := map[string]string{}
 	values, funcs := slices.Concat(api.Consts, api.Vars), api.Funcs
 	for _, each := range api.Types {
-		expect(each.Name)
+		all[each.Name] = each.Doc
 		values, funcs = slices.Concat(values, each.Consts, each.Vars), slices.Concat(funcs, each.Funcs)
 		for _, method := range each.Methods {
 			if !slices.Contains([]string{"String", "Error", "Unwrap"}, method.Name) { // Go's own interfaces
-				expect(each.Name, method.Name)
+				all[each.Name+"."+method.Name] = method.Doc
 			}
 		}
 	}
 	for _, value := range values {
 		for _, name := range value.Names {
-			expect(name)
+			all[name] = value.Doc
 		}
 	}
 	for _, each := range funcs {
-		expect(each.Name)
+		all[each.Name] = each.Doc
 	}
-	if len(funcs) == 0 {
+	return all
+}
+
+func TestEverythingExportedHasADocComment(t *testing.T) {
+	defer reportPanic(t)
+	all := comments(declarations(sourceTree(t)))
+	if _, found := all["Stream.Launch"]; !found {
 		t.Error("found no names to check")
+	}
+	for name, comment := range all {
+		if comment == "" {
+			t.Errorf("%s has no doc comment", name)
+		}
+	}
+}
+
+func TestTheGoPageNamesOnlyWhatProgramsMayRelyOn(t *testing.T) {
+	defer reportPanic(t)
+	tree := sourceTree(t)
+	all := comments(declarations(tree))
+	_, guide, _ := strings.Cut(string(must(fs.ReadFile(tree, "docs/go-api.md"))), "## Where to start")
+	spans := regexp.MustCompile("`([\\w.]+)`").FindAllStringSubmatch(guide, -1)
+	if len(spans) == 0 {
+		t.Error("found no names to check")
+	}
+	for _, span := range spans {
+		if comment, found := all[span[1]]; !found || strings.Contains(comment, "For bindings.") {
+			t.Errorf("docs/go-api.md names %s, which is absent or for bindings", span[1])
+		}
 	}
 }
 

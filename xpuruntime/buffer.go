@@ -57,7 +57,7 @@ func (b *Buffer) Overlaps(other *Buffer) bool { return b.impl().Overlaps(other.i
 func (b *Buffer) Offset(other *Buffer) (int, bool) { return b.impl().Offset(other.impl()) }
 
 // Identity returns a number that no other allocation ever has, and the buffer's offset in it.
-// All memory of other libraries counts as one allocation.
+// All memory of other libraries counts as one allocation. For bindings.
 func (b *Buffer) Identity() (allocation uint64, offset int) { return b.impl().Identity() }
 
 // Free closes the buffer, and its views too if it is the one that was allocated. The memory is

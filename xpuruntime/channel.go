@@ -20,7 +20,7 @@ var (
 		"cannot repeat; take the slot first, and replay a graph while you hold it")
 )
 
-// Role is the end of a [Channel] that a turn is taken at.
+// Role is the end of a [Channel] that a turn is taken at. For bindings.
 type Role int
 
 // The two ends of a channel.
@@ -152,7 +152,7 @@ func (c *Channel) serve() {
 }
 
 // Turn is [Channel.Produce] or [Channel.Consume] taken step by step: a place among the waiters for a slot,
-// and then the slot. It is ended by Commit or Abort.
+// and then the slot. It is ended by Commit or Abort. For bindings.
 type Turn struct {
 	channel  *Channel
 	role     Role
@@ -164,7 +164,7 @@ type Turn struct {
 	begun bool
 }
 
-// Request joins the waiters for a slot that is to be used on s.
+// Request joins the waiters for a slot that is to be used on s. For bindings.
 func (c *Channel) Request(role Role, s *Stream) (*Turn, error) {
 	switch {
 	case role != Producing && role != Consuming:

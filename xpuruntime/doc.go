@@ -25,6 +25,18 @@
 // Every call that waits takes a context and returns its error unchanged. The object stays usable,
 // and the call may be made again.
 //
+// Calls that only queue work take no context, and block while the stream is [Stream.Full]. Where that
+// must be cancellable, call [Stream.WaitForRoom] first. Recording an event without timing needs no room.
+// The driver's own queue can fill sooner: see [DetachBlockedCalls].
+//
+// # Goroutines
+//
 // Every method may be called from any goroutine. Only [PipelineRun] and [TaskRun] take one caller at
 // a time, and a [GraphCapture] that is not relaxed must end on the goroutine that began it.
+//
+// # Names for bindings
+//
+// Another language's binding cannot block, or be called back, as freely as a Go program. A name whose
+// comment ends with "For bindings." exists for the Python package, as do the methods and constants of
+// such a type. Go programs do not need these names, and any release may change or remove them.
 package xpuruntime

@@ -73,5 +73,5 @@ func (s *Stream) WaitGate(gate *Gate) error {
 }
 
 // AnyGateClosed reports whether a stream of any device waits on a closed gate, so that a wait which
-// the user did not ask for might never end.
+// the user did not ask for might never end. For bindings.
 func AnyGateClosed() bool { return semaphore.AnyGateClosed() }

@@ -7,7 +7,7 @@ import (
 
 // PrepareExit ends the runtime's background calls to the driver for good. A program that embeds
 // this package and leaves through C's exit calls it first, because the driver's exit handlers
-// must not run beside them. A Go program has no need to.
+// must not run beside them. A Go program has no need to. For bindings.
 func PrepareExit() {
 	reclaim.StopBackgroundCalls()
 	StopCleanup()
@@ -15,5 +15,5 @@ func PrepareExit() {
 }
 
 // StopCleanup is the part of [PrepareExit] that leaves every call working: what is closed from now
-// on goes back to the driver only with the process.
+// on goes back to the driver only with the process. For bindings.
 func StopCleanup() { reclaim.Stop() }

@@ -24,7 +24,7 @@ type Consumer struct {
 	// Unordered says that its stream need not wait for that work.
 	Unordered bool
 	// Libraries, if not 0, names it in a [LibraryStreams]. Later work on the bytes is then ordered with
-	// its current stream, in place of Stream.
+	// its current stream, in place of Stream. This field and the next are for bindings.
 	Libraries uint8
 	// Current answers [ErrAskLibraries], as in a [LibraryStreams]. The consumer follows those that have the bytes.
 	Current *[8]uintptr
@@ -65,6 +65,7 @@ func (d *Device) ExternalStream(handle uintptr) (*Stream, error) {
 }
 
 // ExternalStreamForArrays is [Device.ExternalStream] for a library such as [Stream.HandleForArrays] serves.
+// For bindings.
 func (d *Device) ExternalStreamForArrays(handle uintptr) (*Stream, error) {
 	return asStream(d.impl().ExternalStream(handle))
 }
@@ -87,7 +88,7 @@ type ForeignArray struct {
 	// more: by [ReturnImports], or soon after in the background. It must not block.
 	Release func()
 
-	// Libraries is as in a [Consumer].
+	// Libraries is as in a [Consumer]. For bindings.
 	Libraries uint8
 }
 
@@ -124,7 +125,7 @@ func (s *Stream) Handle() (uintptr, error) {
 }
 
 // HandleForArrays is [Stream.Handle] for a library that works on its own arrays and on exports, and on no
-// bare [Buffer.Address].
+// bare [Buffer.Address]. For bindings.
 func (s *Stream) HandleForArrays() (uintptr, error) {
 	handle, err := submit.ExportHandle(s.impl())
 	return handle, fault.During("stream handle", err)
@@ -144,10 +145,10 @@ func (s *Stream) External(ctx context.Context, reads, writes []*Buffer, calls fu
 	return cmp.Or(calls(e.Handle()), e.End())
 }
 
-// External is [Stream.External] taken step by step.
+// External is [Stream.External] taken step by step. For bindings.
 type External submit.External
 
-// BeginExternal orders the stream for the other library's calls. The caller ends the result.
+// BeginExternal orders the stream for the other library's calls. The caller ends the result. For bindings.
 func (s *Stream) BeginExternal(ctx context.Context, reads, writes []*Buffer) (*External, error) {
 	e, err := submit.BeginExternal(ctx, s.impl(), implBuffers(reads), implBuffers(writes))
 	return (*External)(e), fault.During("external", err)
@@ -160,7 +161,7 @@ func (e *External) Handle() uintptr { return (*submit.External)(e).Handle() }
 func (e *External) End() error { return fault.During("external", (*submit.External)(e).End()) }
 
 // LibraryStreams gives the current streams of up to eight libraries, each of which a binding names by
-// a bit. Work on memory that one of them shares follows that stream, which then follows the work.
+// a bit. Work on memory that one of them shares follows that stream, which then follows the work. For bindings.
 type LibraryStreams struct {
 	// Current holds a CUstream of the work's device for each bit: 1 for the legacy stream, and 0 for none.
 	Current [8]uintptr
@@ -169,23 +170,23 @@ type LibraryStreams struct {
 }
 
 // ErrAskLibraries says that nothing was queued, because the work shares memory with a library that has
-// a current stream. Make the call again through [Stream.WithLibraries].
+// a current stream. Make the call again through [Stream.WithLibraries]. For bindings.
 var ErrAskLibraries = submit.ErrAskLibraries
 
-// WithLibraries returns a view of the stream whose work is ordered with those streams.
+// WithLibraries returns a view of the stream whose work is ordered with those streams. For bindings.
 func (s *Stream) WithLibraries(streams LibraryStreams) *Stream {
 	options := s.impl().Options()
 	options.Libraries = (*queue.LibraryStreams)(&streams)
 	return (*Stream)(s.impl().With(options))
 }
 
-// Libraries returns the bits of the libraries that share the buffer's bytes.
+// Libraries returns the bits of the libraries that share the buffer's bytes. For bindings.
 func (b *Buffer) Libraries() uint8 { return b.impl().Libraries() }
 
-// WaitForLibraries waits for those libraries' current streams. Call it before Read or HostView.
+// WaitForLibraries waits for those libraries' current streams. Call it before Read or HostView. For bindings.
 func (b *Buffer) WaitForLibraries(ctx context.Context, streams LibraryStreams) error {
 	return fault.During("read buffer", transfer.WaitForLibraries(ctx, b.impl(), (*queue.LibraryStreams)(&streams)))
 }
 
-// Lent reports whether other libraries may have the stream's handle.
+// Lent reports whether other libraries may have the stream's handle. For bindings.
 func (s *Stream) Lent() bool { return s.impl().Exported() }

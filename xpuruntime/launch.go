@@ -36,7 +36,7 @@ func UintArg(value uint64) Arg { return kernel.UintArg(value) }
 // FloatArg returns a number for a floating-point parameter of any width, or if it is whole for an integer.
 func FloatArg(value float64) Arg { return kernel.FloatArg(value) }
 
-// HugeIntArg returns an integer beyond 64 bits, which only a floating-point parameter takes.
+// HugeIntArg returns an integer beyond 64 bits, which only a floating-point parameter takes. For bindings.
 func HugeIntArg(approximately float64) Arg { return kernel.HugeIntArg(approximately) }
 
 // VectorArg returns a vector, such as a float4, of numbers.
@@ -52,7 +52,7 @@ func ParamArg(p *Param) Arg { return kernel.ParamArg(p.impl()) }
 func TensorMapArg(m *TensorMap) Arg { return kernel.TensorMapArg(m.impl()) }
 
 // UnsupportedArg stands for a value of a type that no parameter takes, so that a binding gets the
-// same error as for any other mismatch.
+// same error as for any other mismatch. For bindings.
 func UnsupportedArg(typeName string) Arg { return kernel.UnsupportedArg(typeName) }
 
 // NewParam returns a Param that holds a number.
@@ -134,6 +134,7 @@ type LaunchConfig struct {
 //   - for a vector such as float4, an array, a struct or a []any of numbers
 //   - for a complex number, float2 and double2 included, a complex64 or a complex128
 //   - for a struct, a struct or an array of numbers that is laid out alike, or a []byte of its size
+//   - for a CUtensorMap, a *[TensorMap]
 //   - for any of them, an [Arg]
 //
 // A launch whose grid has a 0 is checked like any other, and queues nothing.

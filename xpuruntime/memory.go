@@ -38,7 +38,7 @@ func (s *Stream) Allocate(ctx context.Context, spec BufferSpec) (*Buffer, error)
 }
 
 // AllocateCached is Allocate that never blocks: it returns nil, and no error, where Allocate would
-// have to call the driver.
+// have to call the driver. For bindings.
 func (s *Stream) AllocateCached(spec BufferSpec) (*Buffer, error) {
 	return asBuffer(memory.AllocateCached(s.impl(), spec.impl()))
 }

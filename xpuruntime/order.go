@@ -33,6 +33,7 @@ func CheckRaces(enabled bool) (restore func()) {
 }
 
 // SuspendRaceCheck is CheckRaces(false) that leaves work ordered: waits are added as with no check.
+// For bindings.
 func SuspendRaceCheck() (restore func()) { return order.Open(order.Waiting) }
 
 // CheckingRaces reports whether the race checker is on, even if it is suspended.

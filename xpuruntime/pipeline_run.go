@@ -17,7 +17,7 @@ const (
 
 var errPipelineStep = fault.New(ErrRuntime, "the call is out of turn; do what Next says")
 
-// PipelineConfig describes a run. Its fields are those of a [Pipeline], with the stages counted.
+// PipelineConfig describes a run. Its fields are those of a [Pipeline], with the stages counted. For bindings.
 type PipelineConfig struct {
 	Stages, Depth int
 	ReadAhead     bool
@@ -34,7 +34,7 @@ func (c PipelineConfig) Check() (err error) {
 	return fault.During("pipeline", err)
 }
 
-// PipelineStep is what a run needs its caller to do next.
+// PipelineStep is what a run needs its caller to do next. For bindings.
 type PipelineStep int
 
 // The steps of a run.
@@ -48,7 +48,7 @@ const (
 // PipelineRun is [Pipeline.Map] taken step by step, for a caller that calls the stages itself.
 // One goroutine uses it, and ends it with Close.
 //
-// The order of the steps does not depend on timing, so neither does the memory that a run needs.
+// The order of the steps does not depend on timing, so neither does the memory that a run needs. For bindings.
 type PipelineRun struct {
 	config   PipelineConfig
 	uploads  [2]*Stream // in turns, so that one starts before the last has left the link
@@ -64,7 +64,7 @@ type PipelineRun struct {
 	results keptResults
 }
 
-// StartPipeline begins a run on the device of after, behind what is queued there.
+// StartPipeline begins a run on the device of after, behind what is queued there. For bindings.
 func StartPipeline(after *Stream, config PipelineConfig) (*PipelineRun, error) {
 	err := config.Check()
 	switch {

@@ -114,7 +114,7 @@ func (g *TaskGraph) releaseSides() {
 }
 
 // TaskRun is [TaskGraph.Run] taken step by step, for a caller that calls the tasks itself.
-// One goroutine uses it, and ends it with Finish.
+// One goroutine uses it, and ends it with Finish. For bindings.
 type TaskRun struct {
 	graph   *TaskGraph // whose tasks and plan stay fixed meanwhile
 	streams []*Stream
@@ -127,7 +127,7 @@ type TaskRun struct {
 	over    bool
 }
 
-// Start begins a run after what is queued on s.
+// Start begins a run after what is queued on s. For bindings.
 func (g *TaskGraph) Start(s *Stream) (_ *TaskRun, err error) {
 	defer fault.Name("run task graph", &err)
 	g.mu.Lock()
