@@ -63,7 +63,7 @@ from xpuruntime.task_graph import Task, TaskGraph
 from xpuruntime.tensor_map import TensorMap
 from xpuruntime.timing import Benchmark, benchmark
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Benchmark",
