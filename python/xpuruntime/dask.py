@@ -42,7 +42,7 @@ sizeof.register(Buffer, lambda buffer: buffer.nbytes)  # for the cost of moving 
 class DevicePlugin(WorkerPlugin):
     """Gives each Dask worker process a default device, and a limit on what it allocates there.
 
-    Register it with `client.register_plugin`.
+    Register it with `client.register_plugin`. Its `name` there is `"xpuruntime"`.
 
     Args:
         devices: The workers of one host take these in turn, and one that replaces a dead worker

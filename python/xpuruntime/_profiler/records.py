@@ -40,7 +40,15 @@ class Span(NamedTuple):
 
 
 class MemorySample(NamedTuple):
-    """The bytes of one kind of memory from `time_ms` on."""
+    """The use of one kind of memory on one device, until the next sample.
+
+    Attributes:
+        time_ms: Milliseconds from the start of the profile.
+        device: The device's name, such as `"cuda:0"`.
+        kind: `"device"`, `"pinned"` or `"managed"`.
+        allocated: The bytes in use.
+        reserved: Those and the cache.
+    """
 
     time_ms: float
     device: str

@@ -10,7 +10,20 @@ from xpuruntime._profiler.units import NANOSECONDS_IN_MS, format_time, one_line
 
 
 class NameSummary(NamedTuple):
-    """The durations of the spans of one kind and name."""
+    """The durations of the spans of one kind and name.
+
+    Attributes:
+        kind: As in a `Span`.
+        name: As in a `Span`.
+        calls: How many spans there were.
+        total_ms: The sum of their durations.
+        mean_ms: The mean.
+        min_ms: The shortest.
+        p50_ms: The median.
+        p90_ms: The 90th percentile.
+        p99_ms: The 99th percentile.
+        max_ms: The longest.
+    """
 
     kind: str
     name: str
@@ -25,7 +38,15 @@ class NameSummary(NamedTuple):
 
 
 class CopySummary(NamedTuple):
-    """The copies of one direction. `time_ms` is how long any of them ran."""
+    """The copies of one direction.
+
+    Attributes:
+        direction: The `name` of their spans.
+        calls: How many there were.
+        nbytes: The sum of their sizes.
+        time_ms: How long any of them ran.
+        gb_per_s: The bandwidth over that time.
+    """
 
     direction: str
     calls: int
@@ -35,7 +56,15 @@ class CopySummary(NamedTuple):
 
 
 class StreamSummary(NamedTuple):
-    """How much of the profile's duration a stream worked. Waiting is not working."""
+    """How much one stream worked.
+
+    Attributes:
+        device: The name of its device.
+        stream: Its name.
+        stream_id: Tells apart streams with one name.
+        busy_ms: How long it worked, which leaves out waits.
+        busy_share: That as a share of the profile's duration.
+    """
 
     device: str
     stream: str
