@@ -420,3 +420,70 @@ def test_the_switch_turns_it_off(device, run_script):
     """
     for switch, edges in (("0", 0), (None, 2 * overlaps(device))):
         assert run_script(code, env={"XPURUNTIME_OVERLAP": switch}).stdout == f"3 {edges}\n"
+
+
+# Each does what a step does, and its last store comes long after its launch.
+UNUSUAL = {
+    "children": """
+        __global__ void unusual(const U* x, U* y, U c, int n) { plain<<<8, 128>>>(x, y, c, n); }""",
+    "tail launch": """
+        __global__ void unusual(const U* x, U* y, U c, int n) {
+            plain<<<8, 128, 0, cudaStreamTailLaunch>>>(x, y, c, n);
+        }""",
+    "cooperative": """
+        #include <cooperative_groups.h>
+        STEP(unusual) {
+            INDEX;
+            U value = 3 * y[i] + x[n - 1 - i] + c;
+            cooperative_groups::this_grid().sync();
+            y[i] = late(value);
+        }""",
+    "clusters": "STEP(unusual) { INDEX; y[i] = late(3 * y[i] + x[n - 1 - i] + c); }",
+}
+
+
+@pytest.mark.parametrize("kind", UNUSUAL)
+def test_a_kernel_waits_for_all_of_an_unusual_launch(on_gpu, kind):
+    if not overlaps(on_gpu):
+        pytest.skip("nothing overlaps here")
+    module, unusual = _module_on(str(on_gpu)), xr.Kernel(SOURCE + UNUSUAL[kind], "unusual")
+    shape = (1, 1) if kind in ("children", "tail launch") else (N // BLOCK, BLOCK)
+    load_variants(module)
+    hosts, (x, y) = arrays(2)
+
+    def run():
+        for _ in range(4):
+            cluster = 2 if kind == "clusters" else None
+            xr.current_stream().launch(unusual, *shape, x, y, 1, N, cluster=cluster)
+            step(module, "restricted", y, x, 1)
+
+    with xr.GraphCapture() as graph:
+        run()
+    for way in (run, graph.replay):
+        for _ in range(100):
+            way()
+            for _ in range(2):
+                host_chain(*hosts)
+        assert_same((x, y), hosts)
+    assert all(second % 2 == 1 for _, second in graph.programmatic_edges)
+
+
+def test_plain_launches_follow_uploads_replays_and_the_default_stream(device, module):
+    load_variants(module)
+    (hosts, buffers), rng = arrays(2), random.Random(0)
+    streams = [xr.current_stream(), xr.Stream(), xr.Stream(), xr.Stream(non_blocking=True)]
+    with xr.GraphCapture() as graph:
+        chain(module, "restricted", *buffers)
+    for turn in range(2000 if device.kind == "cuda" else 200):
+        with rng.choice(streams) as stream:
+            if turn % 5 == 0:
+                graph.replay(stream)
+                host_chain(*hosts)
+            elif turn % 7 == 0:
+                hosts[0][:8] = turn
+                stream.copy(buffers[0][:8], hosts[0][:8])
+            step(module, "restricted", *buffers, turn)
+            step(module, "read_only", *buffers[::-1], turn)
+        host_step(*hosts, turn)
+        host_step(*hosts[::-1], turn)
+    assert_same(buffers, hosts)
