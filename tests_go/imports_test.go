@@ -28,6 +28,7 @@ var layers = [][]string{
 	inside("dtype", "hazard"),
 	inside("pool", "staging", "stall"),
 	inside("driver/cuda", "driver/cpu", "driver/drivertest", "driver/faulty"),
+	inside("alarm", "gate"),
 	inside("queue"),
 	inside("callback", "profiler"),
 	inside("memory"),

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/gate"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
 )
@@ -12,7 +12,7 @@ import (
 // Gate holds up streams until the host opens it. It is for tests: it makes "still running"
 // repeatable. While a stream waits on a closed gate no kernel can be loaded, and memory goes back
 // to the driver only later.
-type Gate queue.Gate
+type Gate gate.Gate
 
 // Event marks a place in a stream. One that was never recorded has finished.
 type Event submit.Event

@@ -5,6 +5,7 @@ import (
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/extalloc"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/gate"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/graph"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernel"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
@@ -28,7 +29,7 @@ func implBuffers(buffers []*Buffer) []*memory.Buffer {
 func (v *HostView) impl() *transfer.HostView   { return (*transfer.HostView)(v) }
 func (b *Buffer) impl() *memory.Buffer         { return (*memory.Buffer)(b) }
 func (d *Device) impl() *queue.Device          { return (*queue.Device)(d) }
-func (g *Gate) impl() *queue.Gate              { return (*queue.Gate)(g) }
+func (g *Gate) impl() *gate.Gate               { return (*gate.Gate)(g) }
 func (e *Event) impl() *submit.Event           { return (*submit.Event)(e) }
 func (a *Account) impl() *extalloc.Account     { return (*extalloc.Account)(a) }
 func (p *GraphPool) impl() *graph.Pool         { return (*graph.Pool)(p) }

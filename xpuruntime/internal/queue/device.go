@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/alarm"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
@@ -22,7 +23,7 @@ type Device struct {
 	locals  locals
 	resume  func() // see OnUnblocked
 	legacy  *Stream
-	alarms  alarmPool
+	alarms  alarm.Pool
 	backlog deviceBacklog
 	broken  atomic.Pointer[fault.Error] // the fault that made the device unusable
 

@@ -33,9 +33,10 @@ func (d *Device) Handles() map[uintptr]*Queue { return d.handles }
 
 // Cached counts the streams and events that the device keeps for reuse.
 func (d *Device) Cached() (streams, events int) {
-	d.alarms.mu.Lock()
-	alarms := len(d.alarms.idle)
-	d.alarms.mu.Unlock()
+	alarms := d.takeIdleAlarms()
+	for _, alarm := range alarms {
+		d.PutAlarm(alarm)
+	}
 	lock.State.Lock()
 	defer lock.State.Unlock()
 	for _, q := range live.queues {
@@ -44,7 +45,7 @@ func (d *Device) Cached() (streams, events int) {
 			q.setLastLocked(nil)
 		}
 	}
-	return len(d.idleQueues), alarms + len(d.spareFences[0]) + len(d.spareFences[1])
+	return len(d.idleQueues), len(alarms) + len(d.spareFences[0]) + len(d.spareFences[1])
 }
 
 // Dismantle undoes NewDevice, which a program never needs to.
@@ -60,9 +61,14 @@ func (d *Device) Dismantle() {
 	for _, f := range fences {
 		f.event.Destroy()
 	}
-	d.alarms.mu.Lock()
-	defer d.alarms.mu.Unlock()
-	for _, alarm := range d.alarms.idle {
+	for _, alarm := range d.takeIdleAlarms() {
 		alarm.Destroy()
 	}
+}
+
+func (d *Device) takeIdleAlarms() (idle []driver.Event) {
+	for alarm := d.alarms.Take(d.raw, 0); alarm != nil; alarm = d.alarms.Take(d.raw, 0) {
+		idle = append(idle, alarm)
+	}
+	return idle
 }

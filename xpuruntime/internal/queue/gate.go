@@ -5,41 +5,16 @@ import (
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/gate"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/stall"
 )
 
 var errSynchronousGate = fault.New(fault.Runtime, "CUDA_LAUNCH_BLOCKING=1 makes each launch wait for its kernel, so a "+
 	"GPU's stream cannot wait for a closed gate, or for work that one may hold; open the gate first, or unset that variable")
 
-// Gate is what xpuruntime.Gate stands for.
-type Gate struct {
-	mu         lock.Mutex[lock.Gate]
-	open       bool
-	semaphores []driver.HostSemaphore
-}
-
-func (g *Gate) Open() {
-	defer stall.NoteOpen(g)
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.open = true
-	for _, raw := range g.semaphores {
-		signalSemaphore(raw)
-		semaphore.CountGates(-1)
-	}
-	g.semaphores = nil
-}
-
-func (g *Gate) IsOpen() bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.open
-}
-
-func (s *Stream) WaitGate(gate *Gate) error {
-	if gate == nil {
+func (s *Stream) WaitGate(g *gate.Gate) error {
+	if g == nil {
 		return fault.Nil("gate")
 	}
 	s = s.Routed()
@@ -56,7 +31,7 @@ func (s *Stream) WaitGate(gate *Gate) error {
 		return fault.New(fault.Capture, "a gate cannot be captured; wait on it before the replay instead")
 	case q.ForeignCapture():
 		return ErrForeignCapture
-	case gate.IsOpen():
+	case g.IsOpen():
 		return nil
 	case q.device.backlog.Synchronous:
 		return errSynchronousGate
@@ -73,22 +48,11 @@ func (s *Stream) WaitGate(gate *Gate) error {
 	})
 	if err == nil {
 		lock.State.Lock()
-		stall.NoteGateLocked(gate, q.TrackLocked().Foreign(q.Numbered()), q.legacy)
+		stall.NoteGateLocked(g, q.TrackLocked().Foreign(q.Numbered()), q.legacy)
 		lock.State.Unlock()
-		if gate.add(raw); gate.IsOpen() { // meanwhile
-			stall.NoteOpen(gate)
+		if g.OnOpen(func() { signalSemaphore(raw) }); g.IsOpen() { // meanwhile
+			stall.NoteOpen(g)
 		}
 	}
 	return q.Issue(err)
-}
-
-func (g *Gate) add(raw driver.HostSemaphore) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.open {
-		signalSemaphore(raw)
-		return
-	}
-	semaphore.CountGates(1)
-	g.semaphores = append(g.semaphores, raw)
 }
