@@ -18,7 +18,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from xpuruntime import _arguments, _core, _exit, _futures, _go, _interrupts
+from xpuruntime import _arguments, _core, _exit, _futures, _go, _interrupts, races
 from xpuruntime._futures import Future, Outcome
 from xpuruntime.errors import XpuRuntimeError
 
@@ -181,6 +181,8 @@ def when_done(stream: Stream, fn: Callable[..., _T], args: tuple[Any, ...]) -> F
     op = "Stream.when_done"
     _arguments.require_function(op, "fn", fn)
     inbox, future, context = start_callbacks(op), Future(fn), contextvars.copy_context()
+    if _core.is_unordered():  # the block may or may not have ended when `fn` runs
+        context.run(races.unordered_variable.set, None)
     waiting = [future]  # emptied, as `_futures.attempt` asks
 
     def receive(fault: BaseException | None) -> None:

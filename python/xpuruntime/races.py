@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Generator
 from contextvars import ContextVar
-from typing import Literal
+from types import FrameType
+from typing import Literal, NamedTuple
 
 from xpuruntime import _arguments, _core, _go, _interrupts, _native, _sites
 
@@ -13,8 +15,19 @@ _Ordering = Literal["unordered", "unchecked", "checked"]
 # So that the last thread to switch is the last to tell the C module.
 _switching = _interrupts.RLock()
 
-# None, or the reason and a mark. The C module reads it.
-unordered_variable = ContextVar[tuple[str, object] | None]("xpuruntime.unordered")
+_ENTERING = {"__enter__", "__aenter__", "enter_context", "enter_async_context"}
+_GENERATOR_FLAGS = 0x20 | 0x200  # CO_GENERATOR and CO_ASYNC_GENERATOR; `inspect` is slow to import
+
+
+class _Block(NamedTuple):
+    """One `with` block, as the C module reads it. A context that inherits it may outlive it."""
+
+    ordering: _Ordering
+    life: list[object]  # a mark and the enclosing generator's frame, or nothing once it has ended
+    outer: _Block | None
+
+
+unordered_variable = ContextVar[_Block | None]("xpuruntime.unordered")
 
 
 def unordered() -> _interrupts.Block[None]:
@@ -22,6 +35,9 @@ def unordered() -> _interrupts.Block[None]:
 
     That is plain CUDA, for atomics and for kernels that share a buffer on purpose. It covers what
     this thread or task queues, and blocks nest. A host view that is used inside waits for nothing.
+
+    An asyncio task that is started inside is unordered only until the block ends, and a `when_done`
+    callback never is. A generator that yields inside the block leaves its caller ordered.
 
     The work still runs in its stream's order and keeps its memory alive, and `Buffer.numpy` and
     `Buffer.host_view` still wait for it.
@@ -76,17 +92,43 @@ def _checking(enabled: bool, ordering: _Ordering) -> Generator[None]:
 
 @_interrupts.contextmanager
 def _ordering(wanted: _Ordering) -> Generator[None]:
-    """A check undoes what `check_races(False)` implies, and leaves `unordered()` in force."""
-    outer = unordered_variable.get(None)
+    outer, life = unordered_variable.get(None), list[object]()
+    while outer is not None and not outer.life:
+        outer = outer.outer
+    block = _Block(wanted, life, outer)
     try:
-        if outer is None or outer[0] != "unordered":
-            inner = None if wanted == "checked" else (wanted, _core.unordered_mark())
-            unordered_variable.set(inner)
+        if outer is not None or wanted != "checked":
+            life += _core.unordered_mark(), _enclosing_generator()
+            unordered_variable.set(block)
         yield
-        unordered_variable.set(outer)
+        _leave(block)
     except BaseException:  # not `finally`, which an interrupt could cut short
-        unordered_variable.set(outer)
+        _leave(block)
         raise
+
+
+def _leave(block: _Block) -> None:
+    block.life.clear()
+    if unordered_variable.get(None) is block:
+        unordered_variable.set(block.outer)
+
+
+def _enclosing_generator() -> FrameType | None:
+    """Returns the frame whose `with` is being entered, if it can yield inside that block.
+
+    A generator that an `__enter__` drives is a context manager, and passes the block on.
+    """
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        caller, yields = frame.f_back, frame.f_code.co_flags & _GENERATOR_FLAGS
+        if not _is_entering(frame) and not (yields and _is_entering(caller)):
+            return frame if yields else None
+        frame = caller
+    return None
+
+
+def _is_entering(frame: FrameType | None) -> bool:
+    return frame is not None and frame.f_code.co_name in _ENTERING
 
 
 def _follow_go() -> None:

@@ -101,6 +101,67 @@ def test_other_tasks_stay_ordered(held, gate):
     assert waits(other)
 
 
+@pytest.mark.parametrize("block", [xr.unordered, lambda: xr.check_races(False)])
+@pytest.mark.parametrize("outlives", [False, True])
+def test_a_task_inherits_the_block_until_it_ends(held, gate, block, outlives):
+    x, writer, other = held
+
+    async def fill():
+        other.fill(x, 2)
+
+    async def start():
+        with block():
+            task = asyncio.create_task(fill())
+            if not outlives:
+                await task
+        await task
+
+    hold(x, writer, gate)
+    asyncio.run(start())
+    assert waits(other) == outlives
+
+
+def test_a_callback_is_ordered(held, gate):
+    x, writer, other = held
+    hold(x, writer, gate)
+    with xr.unordered():
+        other.when_done(other.fill, x, 2).result(PATIENCE)
+    assert waits(other)
+
+
+@pytest.mark.parametrize("block", [xr.unordered, lambda: xr.check_races(False)])
+def test_a_generator_keeps_the_block_to_itself(held, gate, block):
+    x, writer, other = held
+
+    def fills():
+        with block():
+            while True:
+                yield other.fill(x, 2)
+
+    hold(x, writer, gate)
+    with contextlib.closing(fills()) as steps:
+        next(steps), next(steps)
+        other.synchronize(PATIENCE)
+        other.fill(x, 3)
+        assert waits(other)
+
+
+def test_a_context_manager_passes_the_block_on(held, gate):
+    x, writer, other = held
+
+    @contextlib.contextmanager
+    def wrapper():
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(xr.unordered())
+            yield
+
+    hold(x, writer, gate)
+    with wrapper():
+        other.fill(x, 2)
+    other.synchronize(PATIENCE)
+    assert not writer.query()
+
+
 def test_an_exception_ends_the_block(held, gate):
     x, writer, other = held
     with contextlib.suppress(KeyError), xr.unordered():
