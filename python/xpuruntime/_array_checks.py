@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
-from xpuruntime import _frameworks
+from xpuruntime import _core, _frameworks
 from xpuruntime._numpy import np
 
 if TYPE_CHECKING:
@@ -60,6 +60,8 @@ def check_for(kind: type) -> Callable[[str, Any], Any] | Literal[False] | None:
         return _check_mask
     if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):
         return _tensor_to_import
+    if issubclass(kind, _core.HostArrayBase):  # our work on it is ordered with no wait on the host
+        return lambda op, array: np.asarray(array)
     return None
 
 

@@ -243,6 +243,18 @@ class HostArray(_core.HostArrayBase, np.ndarray[Any, np.dtype[Any]]):
 
         return _call(run, func.__name__, _parameters(func, func.__name__), args, kwargs)
 
+    def _lend(self) -> NDArray[Any]:
+        """Precedes giving the memory to C code, which may read or write it."""
+        _access(self, not _sites.wanted, True)
+        return self.view(np.ndarray)
+
+    @property
+    def ctypes(self) -> Any:
+        return self._lend().ctypes
+
+    def __dlpack__(self, /, **options: Any) -> Any:
+        return self._lend().__dlpack__(**options)
+
     def _to_print(self) -> NDArray[Any]:
         with contextlib.suppress(RaceError):  # a report of that very race may print the array
             _access(self, False, True)
@@ -272,7 +284,7 @@ def _assignable(name: str) -> property:
 
     def get(self: HostArray) -> Any:
         if name == "flat":  # the iterator reads and writes unseen
-            _access(self, not _sites.wanted, True)
+            self._lend()
         return plain.__get__(self)
 
     def assign(self: HostArray, value: Any) -> None:

@@ -84,9 +84,9 @@ class Buffer(_core.Buffer):
         The view keeps the memory, even after `free()`. Each use of it, or of a slice of it, waits
         for the queued work that conflicts with the items used. That covers indexing, assignment,
         iteration, operators, NumPy's functions and methods, printing, pickling, and the moment at
-        which `memoryview` or a file takes the bytes. `flat`, and one item of a structured array,
-        count as writes. Ctrl-C ends such a wait, which has no timeout. Results that are computed
-        from the view are plain arrays.
+        which `memoryview`, a file, DLPack or `.ctypes` takes the bytes. The last two, `flat`, and
+        one item of a structured array count as writes. Ctrl-C ends such a wait, which has no
+        timeout. Results that are computed from the view are plain arrays.
 
         C code that takes the memory without asking the view cannot be made to wait:
         `np.asarray(view)`, `np.array(view)`, `plain[:] = view`, `plain[view]`, NumPy's random

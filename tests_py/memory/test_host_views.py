@@ -1,6 +1,7 @@
 """Arrays from `host_view()` are ordered with the work that is queued after they were taken."""
 
 import copy
+import ctypes
 import io
 import pickle
 
@@ -38,6 +39,7 @@ READS = {
     "repr": repr,
     "format": "{}".format,
     "bytes": bytes,
+    "dlpack": lambda v: np.from_dlpack(v).copy(),
     "scalar": lambda v: int(v[1, ...]),
     "view of a view": lambda v: np.reshape(v, (2, 2)).T[1, 0],
     "copying reshape": lambda v: v.reshape(2, 2).T.reshape(4),
@@ -63,6 +65,7 @@ WRITES = {
     "flat": lambda v: v.flat.__setitem__(1, 7),
     "real": lambda v: setattr(v, "real", 7),
     "field of an item": lambda v: v.view([("a", "i4")])[1].__setitem__("a", 7),
+    "ctypes": lambda v: ctypes.memset(v.ctypes.data, 1, 8),
     "readinto": lambda v: io.BytesIO(bytes(16)).readinto(v),
 }
 
@@ -115,6 +118,13 @@ def test_what_does_not_conflict_does_not_wait(shared, stream, gate):
         return view[2], view[::2].sum(), view[np.arange(4) != 1].tolist()
 
     assert at_once(use) == (0, 1, [1, 0, 1])
+
+
+def test_importing_a_view_waits_for_nothing(shared, stream, gate):
+    view = shared.host_view()
+    gate(stream)
+    stream.fill(shared, 7)
+    assert at_once(xr.asbuffer, view).shape == (4,)
 
 
 def test_unordered_and_volatile_work_is_not_waited_for(device, stream, gate):

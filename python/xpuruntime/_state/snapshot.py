@@ -322,7 +322,7 @@ class Snapshot(Walk):
         self._scan_instance_dict(node)
         node.add_probe("", values.read_bytes, values.write_bytes)
         if isinstance(value, np.ndarray):  # a kernel on the CPU device may be given its address
-            node.add_probe("", operator.attrgetter("ctypes.data"))
+            node.add_probe("", lambda array: array.__array_interface__["data"][0])
         return None
 
     def _scan_array(self, node: Node, library: Library) -> None:
