@@ -1,5 +1,7 @@
 """Work that reaches a buffer by its address is ordered like work that names it."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from support import PATIENCE, opening_soon
@@ -13,7 +15,11 @@ struct Target { long long pad; int* item; };
 __global__ void by_number(unsigned long long address) { *(int*)address = 7; }
 __global__ void by_field(Target target) { *target.item = 7; }
 __global__ void by_table(int** table) { *table[0] = 7; }
-__global__ void by_words(const unsigned long long* table) { *(int*)table[0] = 7; }"""
+__global__ void by_words(const unsigned long long* table) { *(int*)table[0] = 7; }
+__global__ void by_row(const unsigned long long* table, int row) { *(int*)table[row] = 7; }
+__global__ void by_end(unsigned long long end) { ((int*)end)[-1] = 7; }
+__global__ void store_number(unsigned long long address, unsigned long long* to) { *to = address; }
+__global__ void store_pointer(int* item, int** to) { *to = item; }"""
 TARGET = np.dtype([("pad", "i8"), ("item", "u8")])
 ARGUMENTS = {
     "by_number": lambda address: address,
@@ -117,3 +123,100 @@ def test_branches_get_an_edge_for_an_address_given_after_the_capture(
     stream.copy(table, np.uint64([x.ptr]))
     graph.replay()
     assert (list(graph.edges), seen.item()) == ([(0, 1)], 7)
+
+
+@pytest.fixture
+def module(device):
+    return xr.Module(SOURCE)
+
+
+def assert_waits_for(x, stream, gate, write):
+    """`write()` queues a write of 7 to the last item of `x`."""
+    x.device.synchronize(PATIENCE)
+    closed = gate(stream)
+    write()
+    with opening_soon(closed):
+        assert x.numpy()[-1] == 7
+
+
+@pytest.mark.parametrize("captured", [False, True])
+@pytest.mark.parametrize("items", [3, 1024], ids=["before a gap", "before a neighbour"])
+def test_an_address_just_past_the_end_counts(module, stream, gate, items, captured):
+    buffers = [xr.zeros(items, "int32") for _ in range(16)]
+    starts = {each.ptr for each in buffers}
+    x = next(each for each in buffers if (each.ptr + each.nbytes in starts) == (items == 1024))
+
+    def write():
+        stream.launch(module["by_end"], 1, 1, x.ptr + x.nbytes)
+
+    if captured:
+        with xr.GraphCapture(stream) as graph:
+            write()
+    assert_waits_for(x, stream, gate, graph.replay if captured else write)
+
+
+@pytest.mark.parametrize("how", ["upload", "strided", "pinned", "fill", "kernel"])
+def test_an_address_deep_in_a_table_of_integers_counts(module, stream, gate, how):
+    x, rows = xr.zeros(1, "int32"), 50_000
+    table, pinned = xr.zeros(rows, "uint64"), xr.zeros(rows, "uint64", kind="pinned")
+    pinned.host_view()[-1] = x.ptr
+    if how == "fill":
+        stream.fill(table[-1:], x.ptr)
+    elif how == "kernel":
+        stream.launch(module["store_number"], 1, 1, x.ptr, table[-1:])
+    else:
+        array = pinned.numpy()
+        stream.copy(table, {"upload": array, "strided": array.repeat(2)[::2]}.get(how, pinned))
+    by_row = module["by_row"]
+    assert_waits_for(x, stream, gate, lambda: stream.launch(by_row, 1, 1, table, rows - 1))
+
+
+@pytest.mark.parametrize("how", ["launch", "replay", "copy"])
+@pytest.mark.parametrize("kind", ["pinned", "managed"])
+def test_the_host_may_write_the_table_through_a_view(module, stream, gate, kind, how):
+    x, table = xr.zeros(1, "int32"), xr.zeros(1000, "uint64", kind=kind)
+    view, address, copied = table.host_view(), x.ptr, xr.zeros(1000, "uint64")
+
+    def write():
+        if how == "copy":
+            stream.copy(copied, table)
+        stream.launch(module["by_row"], 1, 1, copied if how == "copy" else table, 999)
+
+    with xr.GraphCapture(stream) as graph:  # while the table is still empty
+        write()
+    view[-1] = address
+    assert_waits_for(x, stream, gate, graph.replay if how == "replay" else write)
+
+
+@pytest.mark.parametrize("captured", [False, True])
+def test_a_kernel_may_build_the_table_from_its_arguments(module, stream, gate, captured):
+    x, table = xr.zeros(1, "int32"), xr.zeros(1, "uint64")
+    with xr.GraphCapture(stream) if captured else contextlib.nullcontext() as graph:
+        stream.launch(module["store_pointer"], 1, 1, x, table)
+    if captured:
+        graph.replay()
+    assert_waits_for(x, stream, gate, lambda: stream.launch(module["by_table"], 1, 1, table))
+
+
+@pytest.mark.parametrize("captured", [False, True])
+def test_a_list_that_omits_a_tables_target_is_not_trusted(module, stream, gate, captured):
+    x, y = xr.zeros(1, "int32"), xr.zeros(1, "int32")
+    table = xr.to_device([x.ptr, y.ptr], "uint64")
+
+    def write():
+        stream.launch(module["by_table"], 1, 1, table, reads=[y])
+
+    if captured:
+        with xr.GraphCapture(stream) as graph:
+            write()
+    assert_waits_for(x, stream, gate, graph.replay if captured else write)
+
+
+def test_a_complete_list_holds_up_no_other_work(module, stream, gate):
+    x, y, earlier = (xr.zeros(1, "int32") for _ in range(3))
+    table = xr.to_device([earlier.ptr] * 2, "uint64")
+    stream.copy(table, np.uint64([x.ptr, y.ptr]))
+    x.device.synchronize(PATIENCE)
+    gate(stream)
+    stream.launch(module["by_table"], 1, 1, table, reads=[y], writes=[x])
+    assert y.item(timeout=PATIENCE) == earlier.item(timeout=PATIENCE) == 0

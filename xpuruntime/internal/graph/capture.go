@@ -159,10 +159,13 @@ func (c *capture) RecordWork(q *queue.Queue, w *submit.Work) error {
 	if err := w.Operands.CheckOpenLocked(); err != nil || n == nil {
 		return err
 	}
-	w.Implied.AddPointedToLocked(w.Addresses, w.Operands)
+	w.FollowAddressesLocked()
 	n.addHidden(w.Implied...)
 	// A Param that holds an address may come to hold another.
 	n.unseen = w.ReachesUnseenLocked() || len(w.Params) > 0 && len(w.Implied) > 0
+	pointedTo := len(w.Implied)
+	w.Implied.AddEndsLocked(w.Addresses, w.Operands)
+	n.unseen = n.unseen || len(w.Implied) > pointedTo
 	n.origin, n.opaque, n.mayPoll = l.originLocked(), n.opaque || n.unseen, w.Volatile
 	if w.Unordered {
 		n.unorder()

@@ -64,6 +64,11 @@ func (g *Graph) refresh(q *queue.Queue) error {
 		}
 		g.addresses = kernel.AppendAddress(g.addresses, binding.value)
 	}
+	if memory.AddressChanges.Load() > 0 {
+		lock.State.Lock()
+		g.exe.MayBeTables.SearchHostWritesLocked()
+		lock.State.Unlock()
+	}
 	g.reviseEdges()
 	if len(g.overlaps.lacking) > 0 {
 		g.reviseOverlap()

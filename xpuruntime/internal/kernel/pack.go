@@ -3,6 +3,7 @@ package kernel
 import (
 	"encoding/binary"
 	"math"
+	"slices"
 	"strconv"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
@@ -66,6 +67,26 @@ func AppendAddresses(addresses []uintptr, argument []byte) []uintptr {
 		}
 	}
 	return addresses
+}
+
+// HasAddress reports whether any word of an item may be an address.
+func HasAddress(item []byte) bool { return len(AppendAddresses(nil, item)) > 0 }
+
+// NoteStoredLocked tells the call's buffers that their addresses may be stored, if the kernel can write to a
+// table of pointers.
+func (w *Call) NoteStoredLocked(operands memory.Operands) {
+	params := w.Kernel.parameters.Params
+	if !slices.ContainsFunc(params, func(p signature.Param) bool { return p.Scalar == signature.Address && !p.Const }) {
+		return
+	}
+	for _, o := range operands {
+		isData := func(p signature.Param) bool {
+			return p.Offset == int(o.Slot) && p.Pointer && p.Scalar != signature.Address && !p.Volatile
+		}
+		if o.Buffer != nil && slices.ContainsFunc(params, isData) {
+			o.Buffer.NoteStoredLocked()
+		}
+	}
 }
 
 func (k *Kernel) ArgumentError(index int, err error) error {

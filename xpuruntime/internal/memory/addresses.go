@@ -2,7 +2,6 @@ package memory
 
 import (
 	"cmp"
-	"encoding/binary"
 	"math"
 	"slices"
 	"sync/atomic"
@@ -10,7 +9,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hostmem"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/interval"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/reclaim"
@@ -54,6 +53,12 @@ func (m *Manager) allAddressedLocked() Operand {
 	return Operand{Memory: &m.unseen, Start: 1, Size: m.slots, Write: true, Mode: hazard.Possible}
 }
 
+// NoteStoredLocked says that a kernel may store the buffer's address, which is as if the program had read it.
+func (b *Buffer) NoteStoredLocked() {
+	b.memory.PinLocked()
+	b.noteAddressedLocked()
+}
+
 func (b *Buffer) noteAddressedLocked() {
 	b.PublishLocked()
 	a, all := b.memory.addressedPart(), b.memory.shared.whole
@@ -89,11 +94,37 @@ func (b *Buffer) noteAddressedLocked() {
 // MayBeAddress reports whether a number lies where memory does.
 func MayBeAddress(word uint64) bool { return word>>32 != 0 && word>>57 == 0 }
 
+// pointedToLocked returns the memory that an address lies in, or else that which it is the end of.
+func pointedToLocked(address uintptr) []*interval.Node[*Allocation] {
+	if inside := publishedAtLocked(address); len(inside) > 0 {
+		return inside
+	}
+	return publishedAtLocked(address - 1)
+}
+
+// AddEndsLocked adds a possible write of each allocation that ends at one of the addresses, where other
+// memory begins. The address may mean either, unless declared lists the latter. l has what they point to.
+func (l *Operands) AddEndsLocked(addresses []uintptr, declared Operands) {
+	for _, address := range addresses {
+		if slices.ContainsFunc(declared, func(o Operand) bool { return o.Slot == Hidden && o.Address() == address }) {
+			continue
+		}
+		for _, n := range publishedAtLocked(address - 1) {
+			known := func(o Operand) bool { return o.Memory == n.Value }
+			slot, addressed := n.Value.unseenLocked()
+			if addressed && n.End == int(address) && !slices.ContainsFunc(*l, known) && !slices.ContainsFunc(declared, known) {
+				slot.Write = true
+				*l = append(*l, slot)
+			}
+		}
+	}
+}
+
 // AddPointedToLocked adds, as writes, the allocations that addresses point into, but for those
 // that declared lists without a place among a kernel's arguments.
 func (l *Operands) AddPointedToLocked(addresses []uintptr, declared Operands) {
 	for _, address := range addresses {
-		for _, n := range publishedAtLocked(address) {
+		for _, n := range pointedToLocked(address) {
 			a, start, size := n.Value, n.Start-int(n.Value.address), n.End-n.Start
 			listed := func(o Operand) bool { // a module's variables are one allocation
 				return o.Memory == a && o.Slot == Hidden && o.Size != math.MaxInt &&
@@ -129,50 +160,6 @@ func (a *Allocation) AddressedLocked() bool {
 
 // AnyAddressedLocked reports whether the program has read the address of any of d's live memory.
 func AnyAddressedLocked(d *queue.Device) bool { return ManagerOf(d).addressed > 0 }
-
-// HoldAddressesLocked reports whether any operand was given the address of other memory.
-func (l Operands) HoldAddressesLocked() bool {
-	return slices.ContainsFunc(l, func(o Operand) bool { return o.Memory.holdsAddresses })
-}
-
-// TableProbe is how many bytes NoteContents looks at.
-const TableProbe = 512
-
-// NoteContents looks for addresses at the start of what is copied to the allocation, which makes it a
-// table of pointers whatever type a kernel takes it as.
-func (a *Allocation) NoteContents(data []byte) {
-	lock.State.Lock()
-	defer lock.State.Unlock()
-	a.noteContentsLocked(data)
-}
-
-// NoteCopyOf is NoteContents for a copy of a buffer: another table, or pinned memory that stages one.
-func (a *Allocation) NoteCopyOf(b *Buffer) {
-	lock.State.Lock()
-	defer lock.State.Unlock()
-	if from := b.memory; from.holdsAddresses {
-		a.becomeTableLocked()
-	} else if from.kind == driver.PinnedMemory && from.block != nil && !from.freed {
-		a.noteContentsLocked(hostmem.Bytes(b.Pointer(), b.bytes))
-	}
-}
-
-func (a *Allocation) noteContentsLocked(data []byte) {
-	const wordSize = 8
-	for at := 0; at+wordSize <= min(len(data), TableProbe); at += wordSize {
-		if word := binary.NativeEndian.Uint64(data[at:]); MayBeAddress(word) && len(publishedAtLocked(uintptr(word))) > 0 {
-			a.becomeTableLocked()
-			return
-		}
-	}
-}
-
-func (a *Allocation) becomeTableLocked() {
-	if !a.holdsAddresses {
-		a.holdsAddresses = true
-		AddressChanges.Add(1)
-	}
-}
 
 // HandOut says that other libraries may use known addresses on the stream, until it is closed.
 // None can on the CPU device. It returns the work that they must follow.

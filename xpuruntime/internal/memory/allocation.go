@@ -45,6 +45,7 @@ type Allocation struct {
 	captureAlloc   CaptureAlloc  // set while the capture that allocated it is open
 
 	unwritten *unwritten // set from then until it has the values that the capture is to give it
+	targets   targets    // set with holdsAddresses
 }
 
 func (a *Allocation) Device() *queue.Device       { return a.device }
@@ -145,6 +146,9 @@ func (a *Allocation) GiveBackLocked() {
 	}
 	lastUses = a.shadow.Free(lastUses, a.readyAt)
 	a.shared, a.readyAt, a.ready = nil, access.Point{}, hazard.Stamp{}
+	if a.holdsAddresses {
+		clear(a.targets)
+	}
 	if a.block != nil {
 		ManagerOf(a.device).pool.Free(a.block, lastUses)
 		a.block = nil

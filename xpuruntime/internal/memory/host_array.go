@@ -11,7 +11,7 @@ func OverlapsOnHost(host layout.Host, other layout.Device) bool {
 }
 
 // ArrayOperandLocked returns an array as an operand, if work has yet to end on its bytes or may: it lies
-// in a host view, or has been imported.
+// in a host view, or has been imported. A write is noted, since it may store addresses.
 func ArrayOperandLocked(host layout.Host, write bool) (o Operand, inUse bool) {
 	if host.Bytes() == 0 {
 		return o, false
@@ -19,6 +19,9 @@ func ArrayOperandLocked(host layout.Host, write bool) (o Operand, inUse bool) {
 	start, size := hostRange(host)
 	space := spaceOfLocked(start, size)
 	o = Operand{Memory: space, Start: int(start - space.address), Size: size, Write: write, Slot: Hidden}
+	if write {
+		space.noteHostWriteLocked(o.Start, size)
+	}
 	if len(o.NearLocked()) == 0 && (space.IsForeignSpace() || !space.AddressedLocked() && !space.SharedNow()) {
 		return o, false
 	}

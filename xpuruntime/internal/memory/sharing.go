@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"math"
 	"slices"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
@@ -23,6 +24,7 @@ type sharing struct {
 	// Of a space.
 	imports int
 	exports []*Export
+	written hostWrites
 
 	// Of an import.
 	whole     Operand
@@ -62,10 +64,12 @@ func (a *Allocation) Space() *Allocation {
 }
 
 // published finds, by address, the memory whose address is known outside the runtime. It is guarded by
-// lock.State, as is found, which is scratch.
+// lock.State, as are found, which is scratch, and the bounds of all that it has ever held.
 var (
 	published interval.Tree[*Allocation]
 	found     []*interval.Node[*Allocation]
+
+	publishedLow, publishedHigh = math.MaxInt, 0
 )
 
 func publishedAtLocked(address uintptr) []*interval.Node[*Allocation] {
@@ -95,6 +99,7 @@ func (a *Allocation) publishLocked(start uintptr, size int) {
 		entry := new(n)
 		entry.Tie, a.shared.entries = lastAllocationID, append(a.shared.entries, entry)
 		published.Insert(entry)
+		publishedLow, publishedHigh = min(publishedLow, n.Start), max(publishedHigh, n.End)
 	}
 }
 

@@ -32,6 +32,9 @@ func (a *Allocation) leftAloneLocked(q *queue.Queue, t *hazard.Track) bool {
 		return false
 	}
 	m := ManagerOf(a.device)
+	if a.shared.written.end > 0 && m.addressed > 0 {
+		return false
+	}
 	return a.shared.slot == 0 || m.unseen.contended == 0 && m.unseen.shadow.Quiet(t, false) &&
 		(len(m.handedOut) == 0 || len(m.handedOut) == 1 && m.handedOut[0].Queue() == q)
 }

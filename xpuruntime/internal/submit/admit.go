@@ -76,8 +76,9 @@ func (c *call) admitUnusualLocked(q *queue.Queue, w *Work) error {
 	op, operands := &w.op, w.touched()
 	op.Queue, op.Unordered, op.Waits = q, w.Unordered, nil
 	op.BeginLocked()
-	w.Implied.AddPointedToLocked(w.Addresses, w.Operands)
+	w.FollowAddressesLocked()
 	if !w.Unordered {
+		w.Implied.AddEndsLocked(w.Addresses, w.Operands)
 		w.Implied.AddUnseenLocked(q.Device(), operands, w.ReachesUnseenLocked())
 	}
 	var nodes []order.Node

@@ -68,7 +68,7 @@ func keepForTheirGraph(q *queue.Queue, capturer driver.Capturer, w *Work) error 
 	if err := w.Operands.CheckOpenLocked(); err != nil {
 		return err
 	}
-	w.Implied.AddPointedToLocked(w.Addresses, w.Operands)
+	w.FollowAddressesLocked()
 	for _, o := range slices.Concat(w.Operands, w.Implied) {
 		o.Memory.PinLocked()
 		state.capture.refs.Add(o.Memory)

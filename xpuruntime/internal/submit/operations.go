@@ -31,6 +31,9 @@ func Fill(s *queue.Stream, b *memory.Buffer, pattern []byte) error {
 	if err == nil {
 		err = fill(context.Background(), s, b, pattern, false)
 	}
+	if err == nil && memory.MayHoldAddresses(b.DType()) && kernel.HasAddress(pattern) {
+		b.NoteContents(pattern, true)
+	}
 	return fault.During("fill", err)
 }
 

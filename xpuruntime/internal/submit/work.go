@@ -106,7 +106,24 @@ func (w *Work) ReachesUnseenLocked() bool {
 	if w.Kind == ReplayWork {
 		return w.Graph.Unseen || w.Graph.MayBeTables.HoldAddressesLocked()
 	}
-	return w.Kind == KernelWork && w.Undeclared && (w.Tables || w.Operands.HoldAddressesLocked())
+	if w.Kind == KernelWork && !w.Undeclared {
+		return w.Operands.OmitTargetsLocked()
+	}
+	return w.Kind == KernelWork && (w.Tables || w.Operands.HoldAddressesLocked())
+}
+
+// FollowAddressesLocked adds to Implied what a kernel's arguments point into, and notes the addresses
+// that it may store.
+func (w *Work) FollowAddressesLocked() {
+	if w.Kind != KernelWork {
+		return
+	}
+	if w.Operands.SearchHostWritesLocked(); w.Tables {
+		w.NoteStoredLocked(w.Operands)
+	}
+	if w.Implied.AddPointedToLocked(w.Addresses, w.Operands); len(w.Implied) > 0 || w.Operands.HoldAddressesLocked() {
+		w.Operands.SpreadAddressesLocked()
+	}
 }
 
 // mayPoll reports whether the work may wait for something that the runtime knows nothing of.

@@ -15,7 +15,6 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/signature"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/staging"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
 )
@@ -96,8 +95,16 @@ func ToDevice(ctx context.Context, s *queue.Stream, src Array) (*memory.Buffer, 
 	return b, nil
 }
 
-func mayHoldAddresses(item dtype.Type) bool {
-	return item == dtype.Uint64 || item == dtype.Int64 || item.Scalar() == signature.Struct
+// noteAddresses tells a buffer of the addresses in an array that is copied to it.
+func noteAddresses(b *memory.Buffer, host layout.Host, whole bool) {
+	length := b.SearchLength(host.Bytes())
+	data, packed := host.Packed()
+	if !packed {
+		data = make([]byte, length)
+	}
+	if hostmem.Probe(data[:length]) == nil && (packed || layout.Gather(data, host, 0) == nil) {
+		b.NoteContents(data[:length], whole)
+	}
 }
 
 func CopyFromHost(ctx context.Context, s *queue.Stream, b *memory.Buffer, ranges []dtype.Range, src Array, initialises bool) error {
@@ -105,10 +112,8 @@ func CopyFromHost(ctx context.Context, s *queue.Stream, b *memory.Buffer, ranges
 	if err != nil {
 		return err
 	}
-	if mayHoldAddresses(src.DType) {
-		if data, _ := host.Packed(); data != nil && hostmem.Probe(data[:min(len(data), memory.TableProbe)]) == nil {
-			b.Allocation().NoteContents(data)
-		}
+	if memory.MayHoldAddresses(src.DType) && host.Bytes() > 0 {
+		noteAddresses(b, host, len(ranges) == 0)
 	}
 	array := arrayOperand(host, false)
 	inline := dst.Extent > 0 && dst.Extent <= driver.MaxInlineWrite && dst.Contiguous() &&

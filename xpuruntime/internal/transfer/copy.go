@@ -23,8 +23,8 @@ func CopyRegion(s *queue.Stream, dst *memory.Buffer, dstRegion []dtype.Range, sr
 	default:
 		err = copyStrided(s, dst, dstRegion, src, srcRegion)
 	}
-	if err == nil && mayHoldAddresses(src.DType()) {
-		dst.Allocation().NoteCopyOf(src)
+	if err == nil && memory.MayHoldAddresses(src.DType()) {
+		dst.NoteCopyOf(src, len(dstRegion) == 0)
 	}
 	return fault.During("copy", err)
 }

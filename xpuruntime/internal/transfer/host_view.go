@@ -109,7 +109,7 @@ func NewHostView(ctx context.Context, b *memory.Buffer) (*HostView, error) {
 		return nil, fault.During(fault.Spell("HostView", "host_view"), err)
 	}
 	lock.State.Lock()
-	b.PublishLocked()
+	b.NoteViewedLocked()
 	lock.State.Unlock()
 	return &HostView{memory: b.Allocation(), address: b.Pointer(), size: b.Bytes()}, nil
 }
