@@ -190,6 +190,45 @@ def graphed_function(rng, stream):
         expect(result.numpy(), mixed(array, times=2))
 
 
+class Layer:
+    """A model in small, with each kind of state that a graphed call must follow."""
+
+    def __init__(self, weights):
+        self.weights, self.a, self.options = weights, 1, {"times": 1}
+
+    def forward(self, x):
+        y = xr.empty((2, x.size), "uint32")
+        for _ in range(self.options["times"]):
+            x = mix(x, self.a)
+        xr.current_stream().copy(y[0], x)
+        mix(self.weights, self.a, out=y[1])
+        return y
+
+
+@job
+def graphed_function_whose_state_changes(rng, stream):
+    array, queue = numbers(rng, 400), in_turns(rng, stream)
+    layer, weights, checks = Layer(xr.to_device(array)), array, []
+    forward = xr.GraphExecutor(layer.forward, max_graphs=int(rng.integers(1, 5)))
+    for change in ["none", "none", *rng.choice(["none", "a", "times", "replace", "write"], 10)]:
+        if change == "a":
+            layer.a = int(rng.integers(3))
+        elif change == "times":
+            layer.options["times"] = int(rng.integers(1, 3))
+        elif change == "replace":
+            weights = ~weights
+            layer.weights = xr.to_device(weights)
+        elif change == "write":
+            weights = mixed(weights)
+            queue(mix, layer.weights, 1, layer.weights)
+        array = array + np.uint32(1)
+        wanted = [mixed(array, layer.a, layer.options["times"]), mixed(weights, layer.a)]
+        checks.append((queue(forward, xr.to_device(array)), wanted))
+    assert forward.replay_count, forward.explain()
+    for result, wanted in checks:
+        expect(result.numpy(), wanted)
+
+
 @job
 def callbacks_and_awaits(rng, stream):
     array = numbers(rng)
