@@ -28,6 +28,7 @@ plugins:
           paths: [python]
           options:
             allow_inspection: false
+            docstring_section_style: list
             extensions: [scripts/site/live_docstrings.py]
             filters: ["!^_", "^__(await|call|cuda_array_interface|cuda_stream|dlpack|getitem)__$"]
             heading_level: 3
@@ -40,6 +41,7 @@ plugins:
             show_labels: false
             show_root_full_path: false
             show_root_heading: true
+            show_root_members_full_path: true
             show_signature_annotations: true
             show_source: false
 

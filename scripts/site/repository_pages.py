@@ -11,6 +11,7 @@ from mkdocs.structure.files import File, InclusionLevel
 
 ROOT = Path(__file__).parents[2]
 LINK = re.compile(r"(?<=\]\()(?!\w+:)[^)#\s]+(?=[)#])")
+UNSEARCHED = "---\nsearch: { exclude: true }\n---\n"
 
 
 def relink(markdown, folder, sources):
@@ -39,6 +40,6 @@ def on_files(files, config):
         files.append(File.generated(config, path.name, content=content))
     for path in sources:
         code = (ROOT / path).read_text("utf-8")
-        content = f"# `{path}`\n\n````{path.suffix[1:]}\n{code}````\n"
+        content = f"{UNSEARCHED}# `{path}`\n\n````{path.suffix[1:]}\n{code}````\n"
         uri, unlisted = f"source/{path}.md", InclusionLevel.NOT_IN_NAV
         files.append(File.generated(config, uri, content=content, inclusion=unlisted))
