@@ -13,8 +13,14 @@ theme:
   font: false # the site asks no other host for anything
   features: [content.code.copy, navigation.footer, navigation.sections, search.highlight, toc.follow]
   palette:
-    - { media: "(prefers-color-scheme: light)", scheme: default, primary: teal }
-    - { media: "(prefers-color-scheme: dark)", scheme: slate, primary: teal }
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      primary: teal
+      toggle: { icon: material/brightness-7, name: Switch to dark mode }
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      primary: teal
+      toggle: { icon: material/brightness-4, name: Switch to light mode }
 
 hooks: [scripts/site/repository_pages.py]
 
