@@ -67,7 +67,8 @@ static inline int64_t integer_of(PyObject *result) {
     X(_exchange, import_ndarray) X(_exchange, import_cuda_array) X(_exchange, make_producer_wait) \
     X(_exchange, stream_owner) X(_exchange, clone) X(_exchange, watch_import_owners)            \
     X(_sites, sites) X(_sites, site_numbers) X(_sites, HIDDEN_PATHS) \
-    X(_frameworks, stream_reader) X(_frameworks, libraries_of) X(races, unordered_variable)
+    X(_frameworks, stream_reader) X(_frameworks, libraries_of) X(_frameworks, is_immutable) \
+    X(races, unordered_variable)
 
 /* The strings that hot calls look things up by. */
 #define EACH_NAME(X) \

@@ -127,6 +127,12 @@ static PyObject *import_refused(PyObject *array, Handle *stream) {
     return NULL;
 }
 
+static bool protect_immutable(PyObject *array, Contents *contents) {
+    OWNED PyObject *immutable = PyObject_CallOneArg(package.is_immutable, (PyObject *)Py_TYPE(array));
+    contents->read_only |= immutable == Py_True;
+    return immutable;
+}
+
 static PyObject *import_dlpack(const char *op, PyObject *array, PyObject *place, PyObject *chosen) {
     int64_t device[2], stream_value;
     Contents contents;
@@ -138,7 +144,8 @@ static PyObject *import_dlpack(const char *op, PyObject *array, PyObject *place,
     bool ready = libraries >= 0 && spare_producer(libraries, stream->device, &stream_value);
     PyObject *capsule = ready ? ask_for_capsule(array, stream_value) : NULL, *buffer = NULL;
     if (!capsule && PyErr_ExceptionMatches(PyExc_BufferError)) buffer = import_refused(array, stream);
-    else if (capsule && open_capsule(op, capsule, &contents) && check_same_device(op, contents.tensor, device))
+    else if (capsule && open_capsule(op, capsule, &contents) && check_same_device(op, contents.tensor, device) &&
+             (libraries || protect_immutable(array, &contents)))
         buffer = consume(capsule, &contents, stream, device[0], libraries);
     KEEPING_ERROR(Py_XDECREF(capsule)); /* a producer's destructor may run Python */
     return buffer;
@@ -179,8 +186,8 @@ FUNCTION(asbuffer, FAST,
          "`launch`, `copy` and `fill` call it for you. Every stream that uses the Buffer follows the\n"
          "producer's pending work. The array's memory is kept until the last Buffer, graph and queued\n"
          "operation is done with it. Imports that overlap, and our own memory coming back, count as\n"
-         "the same bytes for waits, overlap checks and graphs. An import of a read-only array refuses\n"
-         "writes. bfloat16 and the float8 types need the extra `ml-dtypes`.\n"
+         "the same bytes for waits, overlap checks and graphs. An import of a read-only array, or of JAX's,\n"
+         "refuses writes. bfloat16 and the float8 types need the extra `ml-dtypes`.\n"
          "\n"
          "The first import starts one daemon thread, which lets go of arrays whose work ends while the\n"
          "program makes no call.\n"

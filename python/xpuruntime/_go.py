@@ -221,6 +221,8 @@ def empty_cache(device: int, *, op: str = "", timeout: float | None = None) -> N
     call("EmptyCache", device, op=op, timeout=timeout)
 def trim_cache(device: int, keep: int, *, op: str = "", timeout: float | None = None) -> None:
     call("TrimCache", device, keep, op=op, timeout=timeout)
+def libraries_met(stream: int) -> int:
+    return call("LibrariesMet", stream)
 def wait_for_room(stream: int) -> int:
     return call("WaitForRoom", stream)
 def begin_external(receiver: Callable[[int], object], stream: int, operands: Sequence[Sequence[int]]) -> None:

@@ -74,7 +74,7 @@ class Channel(_core.Handle):
     def produce(self, stream: Stream | None = None, *, timeout: float | None = None) -> Turn:
         """For `with` or `async with`: waits for an empty slot, and gives its Buffer to fill.
 
-        Use the Buffer only inside the block. If the block raises, the slot stays empty.
+        If the block raises, the slot stays empty. The Buffer is closed at the end of the block.
 
         Args:
             stream: Is current in the block. By default the current stream.
@@ -89,7 +89,8 @@ class Channel(_core.Handle):
     def consume(self, stream: Stream | None = None, *, timeout: float | None = None) -> Turn:
         """For `with` or `async with`: waits for the oldest filled slot, and gives its Buffer.
 
-        Use the Buffer only inside the block. The slot becomes empty at its end, even if it raises.
+        At the end of the block the slot becomes empty, even after an exception, and the Buffer is
+        closed. Copy what you want to keep: a view of it would show the slot's later contents.
 
         Args:
             stream: Is current in the block. By default the current stream.
@@ -122,7 +123,16 @@ class Channel(_core.Handle):
 class Turn:
     """One use of a channel's slot. It joins the line when it is entered."""
 
-    __slots__ = ("_channel", "_consuming", "_op", "_place", "_scope", "_stream", "_timeout")
+    __slots__ = (
+        "_buffer",
+        "_channel",
+        "_consuming",
+        "_op",
+        "_place",
+        "_scope",
+        "_stream",
+        "_timeout",
+    )
 
     def __init__(
         self, channel: Channel, consuming: bool, stream: Stream | None, timeout: float | None
@@ -135,6 +145,7 @@ class Turn:
         self._channel, self._consuming, self._timeout = channel, consuming, timeout
         self._place: _core.Handle | None = None
         self._scope: _core.Scope | None = None
+        self._buffer: Buffer | None = None
 
     def _require_unused(self) -> None:
         if self._place is not None:
@@ -149,6 +160,7 @@ class Turn:
     def _begin(self, place: _core.Handle, timeout: float | None) -> Buffer:
         view = _go.begin_turn(place._id, op=self._op, timeout=timeout)
         buffer = _core.adopt_buffer(view, self._channel.device, self._channel._item_type)
+        self._buffer = buffer
         keep = functools.partial(setattr, self, "_scope")
         _interrupts.hand_to(keep, _core.make_current, self._stream)
         return buffer
@@ -156,6 +168,8 @@ class Turn:
     def _end(self, commit: bool) -> None:
         if self._scope is not None:
             self._scope.end()
+        if self._buffer is not None:
+            self._buffer.free()  # or a later use would meet another turn's data
         if self._place is not None:
             _go.end_turn(self._place._id, commit)
         self._place = None

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from xpuruntime import _arguments, _core, _exit, _go, _interrupts, _native
-from xpuruntime._frameworks.tasks import Caller, arrays_of
+from xpuruntime._frameworks.tasks import Caller, Usage
 from xpuruntime.errors import ClosedError, XpuRuntimeError
 from xpuruntime.event import Event
 from xpuruntime.stream import Stream
@@ -155,6 +155,11 @@ class StreamPool(_core.Handle):
         The task's work starts after what is now queued on the caller's stream. `fn` has been called
         when `submit` returns, so you may then refill, write or free whatever it used.
 
+        On a GPU, the caller's streams follow a task that may use PyTorch's or CuPy's arrays, so
+        such tasks take turns. That is one whose arguments, closure or named globals lead to such
+        an array, or to over 1,000 objects, or whose launches and copies touch one. Inside
+        `unordered()` they overlap, and you must leave their arrays alone until they are done.
+
         Nothing says how long a kernel will take, so a task is not queued behind another. If no
         stream is idle, `submit` waits for one and answers Ctrl-C. On a GPU that keeps a core busy
         for up to 2 ms after each task starts. In a coroutine, call it through `asyncio.to_thread`.
@@ -190,13 +195,13 @@ class StreamPool(_core.Handle):
         try:
             _exit.wait_for(future)
             stream = self._acquire(task)
-            if (caller := Caller(after)).libraries:
-                task.arrays = arrays_of(fn, args)
+            caller = Caller(after)
+            usage = Usage(caller, [stream], fn, *args)
+            task.arrays = usage.arrays
             run = contextvars.copy_context().run
             outcome = _futures.attempt(run, _call, stream, start, caller, fn, *args)
-            if caller.may_use(task.arrays) and not _core.is_unordered():
-                # A framework's next use of them cannot be seen. The future reports a fault.
-                with contextlib.suppress(XpuRuntimeError):
+            with contextlib.suppress(XpuRuntimeError):  # the future reports a fault
+                if usage.may_share() and not _core.is_unordered():
                     after.wait_stream(stream)
                     caller.follow(stream)
             self._watch(task, stream, outcome)

@@ -1,5 +1,6 @@
 """GraphCapture over the work of PyTorch, CuPy and Triton."""
 
+import asyncio
 import contextlib
 import gc
 import time
@@ -7,7 +8,7 @@ import time
 import pytest
 from framework_support import driver_fill, kernel, kinds, shift
 from libraries import require
-from support import KERNEL_SOURCE, in_thread
+from support import KERNEL_SOURCE, in_thread, opening_soon
 
 import xpuruntime as xr
 
@@ -369,6 +370,27 @@ def test_cuda_a_capture_of_theirs_takes_our_work_and_keeps_its_memory(torch):
         time.sleep(0.01)
 
 
+@pytest.mark.xpu_allow_races
+@pytest.mark.parametrize("side", [False, True])
+def test_cuda_our_work_is_ordered_with_the_replays_of_their_graph(torch, kernels, gate, side):
+    stream, other = xr.Stream(non_blocking=True), xr.Stream(non_blocking=True)
+    x, y, seen, sink = xr.zeros(1), xr.zeros(1), xr.zeros(1), xr.zeros(1)
+    theirs = torch.cuda.CUDAGraph()
+    stream.device.synchronize()
+    with torch.cuda.graph(theirs, stream=torch.cuda.ExternalStream(stream.handle)):
+        stream.launch(kernels.spin, 1, 1, sink, 10_000_000)
+        stream.launch(kernels.axpy, 1, 1, 1.0, x, y, 1)
+    with torch.cuda.stream(torch.cuda.Stream() if side else None):
+        with opening_soon(gate(other)):
+            other.fill(x, 7)
+            theirs.replay()
+        assert y.item() == 7
+        theirs.replay()
+        other.fill(x, 0)
+        other.copy(seen, y)
+        assert seen.item() == 14
+
+
 def test_work_on_host_tensors_is_refused(device):
     torch = require("torch")
     x, buffer = torch.ones(4), xr.zeros(4)
@@ -381,6 +403,30 @@ def test_work_on_host_tensors_is_refused(device):
             graph.stream.fill(buffer, 1)
         assert (x + 1).tolist() == [2] * 4
         assert kinds(graph) == ["fill"]
+
+
+def test_another_asyncio_tasks_work_is_refused_and_not_recorded(device):
+    torch = require("torch")
+    x, buffer = torch.ones(4, device=device.kind), xr.zeros(4)
+
+    async def add():
+        x.add_(1)
+
+    async def flatten():
+        return x.view(4)
+
+    async def main():
+        other = asyncio.create_task(add())
+        with xr.GraphCapture() as graph:
+            graph.stream.fill(buffer, 1)
+            with pytest.raises(xr.CaptureError, match="another asyncio task is capturing"):
+                await other
+            await asyncio.create_task(flatten())  # one that starts inside is part of the capture
+        await asyncio.create_task(add())
+        return graph
+
+    assert kinds(asyncio.run(main())) == ["fill"]
+    assert x.tolist() == [2] * 4
 
 
 def test_captures_may_end_in_any_order_and_on_any_thread(device):

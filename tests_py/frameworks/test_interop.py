@@ -325,6 +325,49 @@ def test_host_tensors_beside_a_gpu(device, stream, kernels):
 
 
 @gpu_only
+@pytest.mark.parametrize("call", ["download", "upload", "launch", "replay"])
+def test_a_call_returns_when_it_is_done_with_a_pinned_tensor(device, stream, kernels, call):
+    pinned = require("torch").zeros(1, dtype=require("torch").int32).pin_memory()
+    buffer, sink = xr.to_device([7], "int32"), xr.zeros(1)
+    with xr.GraphCapture(stream) as graph:
+        stream.launch(kernels.store, 1, 1, pinned, 7)
+    stream.launch(kernels.spin, 1, 1, sink, 20_000_000)
+    if call == "upload":
+        stream.copy(buffer, pinned)
+        pinned[0] = 7
+        assert buffer.item() == 0
+    elif call == "download":
+        stream.copy(pinned, buffer)
+    elif call == "launch":
+        stream.launch(kernels.store, 1, 1, pinned, 7)
+    else:
+        graph.replay()
+    assert pinned.item() == 7
+
+
+@gpu_only
+def test_an_unordered_copy_of_a_pinned_tensor_is_only_queued(device, stream, kernels):
+    pinned, buffer, sink = require("torch").ones(1).pin_memory(), xr.zeros(1), xr.zeros(1)
+    stream.copy(buffer, pinned)
+    stream.launch(kernels.spin, 1, 1, sink, 200_000_000)
+    with xr.unordered():
+        stream.copy(buffer, pinned)
+    assert not stream.query()
+
+
+def test_an_array_of_jax_is_never_written(device, kernels):
+    if device.kind == "cuda":
+        array = require("jax").numpy.ones(4)
+    else:  # a stand-in, which DLPack calls writable
+        array = np.ones(4, "float32").view(type("Array", (np.ndarray,), {"__module__": "jaxlib"}))
+    total = xr.zeros(4)
+    xr.current_stream().launch(kernels.axpy, 1, 4, 2.0, array, total, 4)
+    with pytest.raises(ValueError, match="read-only"):
+        xr.current_stream().launch(kernels.axpy, 1, 4, 2.0, total, array, 4)
+    assert (array.tolist(), total.numpy().tolist()) == ([1] * 4, [2] * 4)
+
+
+@gpu_only
 def test_managed_memory_goes_to_cupy_and_back(device):
     cupy = require("cupy")
     buffer = xr.zeros(4, kind="managed")

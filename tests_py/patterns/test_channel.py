@@ -32,6 +32,20 @@ def test_back_pressure_order_and_timeouts(device):
     assert [get(channel), get(channel)] == [2, 4]
 
 
+def test_a_buffer_that_is_kept_never_shows_another_turns_data(device):
+    channel = xr.Channel(1, "int32", slots=1)
+    with channel.produce() as filled:
+        xr.current_stream().fill(filled, 1)
+    with pytest.raises(xr.ClosedError):
+        xr.current_stream().fill(filled, 9)
+    with channel.consume() as kept:
+        assert kept.item() == 1
+    put(channel, 2)
+    with pytest.raises(xr.ClosedError):
+        kept.item()
+    assert get(channel) == 2
+
+
 def test_a_consumer_follows_the_producers_work(stream, gate):
     channel, reader = xr.Channel(1, "int32"), xr.Stream(non_blocking=True)
     seen = xr.zeros(1, "int32", stream=reader)

@@ -15,6 +15,7 @@ numba      Numba
 registry   which libraries are imported, and whose an array is
 session    one capture's dealings with all of them
 streams    orders a graphed call with the libraries' own current streams
+reach      finds the arrays that a call can reach
 tasks      has them work on the stream of a task or a stage
 """
 
@@ -27,7 +28,8 @@ NAMES = ("torch", "cupy")  # in the order of their bits, as in the C module
 
 # An unknown type may wrap either framework's array, or be a library's that uses the legacy stream.
 _ANY_LIBRARY = 0b111
-_WITHOUT_CURRENT_STREAM = ("numpy", "jax", "jaxlib")
+_JAX = ("jax", "jaxlib")
+_WITHOUT_CURRENT_STREAM = ("numpy", *_JAX)
 
 # Told of each stream whose handle is read, once there has been a session.
 on_handle_read: Callable[[Any], None] | None = None
@@ -40,16 +42,34 @@ def bit_of(name: str) -> int:
     return 1 << NAMES.index(name)
 
 
+def _packages_of(kind: type) -> list[str]:
+    return [str(base.__module__).partition(".")[0] for base in kind.__mro__]
+
+
 @functools.lru_cache(maxsize=256)
 def libraries_of(kind: type) -> int:
     """Returns the bits of the libraries whose current streams may work on arrays of a type."""
-    for base in kind.__mro__:
-        package = str(base.__module__).partition(".")[0]
+    for package in _packages_of(kind):
         if package in NAMES:
             return bit_of(package)
         if package in _WITHOUT_CURRENT_STREAM:
             return 0
     return _ANY_LIBRARY
+
+
+@functools.lru_cache(maxsize=256)
+def is_immutable(kind: type) -> bool:
+    """Says whether arrays of a type must never change, even if DLPack is not told so."""
+    return any(package in _JAX for package in _packages_of(kind))
+
+
+def current_task() -> object:
+    """Returns the running asyncio task, or None. A framework's settings cover all of a thread's."""
+    asyncio = sys.modules.get("asyncio")
+    try:
+        return asyncio and asyncio.current_task()
+    except RuntimeError:  # no loop is running
+        return None
 
 
 def stream_reader(name: str) -> Callable[[int], Any] | None:

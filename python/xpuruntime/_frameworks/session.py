@@ -7,6 +7,7 @@ that the user's stream stays as it was, and the legacy stream stays usable besid
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import ctypes
 import dataclasses
 import re
@@ -98,6 +99,8 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+# The graphs whose captures this asyncio task began, or was started in.
+_begun: contextvars.ContextVar[tuple[int, ...]] = contextvars.ContextVar("captures", default=())
 _open: weakref.WeakSet[Session] = weakref.WeakSet()
 _open_lock = _interrupts.RLock()
 # Settings belong to a thread. If it ends first, collecting them would undo those of another.
@@ -122,6 +125,7 @@ class Session:
         self._nested: list[KeepAlive] = []
         self._finished = False
         self._peers, self._owner = _thread.sessions, threading.get_ident()
+        self._in_task = _frameworks.current_task() is not None
         self._stack = contextlib.ExitStack()
         self._addresses = Addresses()
         self._digest: list[object] = []
@@ -132,6 +136,9 @@ class Session:
 
     def start(self) -> None:
         _take_down_finished()
+        if self._in_task:
+            own = (each.graph_id for each in self._peers if each.graph_id in _begun.get())
+            _begun.set((*own, self.graph_id))
         self._peers.append(self)
         _frameworks.on_handle_read, _frameworks.on_import = _handle_was_read, _was_imported
         with _open_lock:
@@ -168,6 +175,15 @@ class Session:
     def watching(self) -> bool:
         """Whether the frameworks' work on its thread is this capture's."""
         return next((s for s in reversed(self._peers) if not s._finished), None) is self
+
+    def refuse_other_tasks(self, op: object) -> None:
+        """Their work would be recorded, where they expect it to run."""
+        mine = not self._in_task or self.graph_id in _begun.get()
+        if not mine and threading.get_ident() == self._owner:
+            raise CaptureError(
+                f"{op}: another asyncio task is capturing a graph on this thread, and would record "
+                "this operation; do not await inside a capture"
+            )
 
     def size(self) -> int:
         return _go.foreign_operations(self.graph_id)

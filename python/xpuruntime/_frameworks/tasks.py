@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import gc
-import itertools
-import types
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Generator, Sequence
 from typing import Any
 
 from xpuruntime import _go, _interrupts
@@ -15,9 +12,6 @@ from xpuruntime._frameworks import imported
 from xpuruntime._frameworks.library import LEGACY, Framework, handle_of
 from xpuruntime._frameworks.registry import loaded
 from xpuruntime.stream import Stream
-
-# How far `arrays_of` looks, and at how many objects on each level.
-_DEPTH, _WIDTH = 5, 256
 
 
 @functools.lru_cache(maxsize=256)
@@ -60,14 +54,6 @@ class Caller:
         for theirs in self._streams:
             theirs.wait_stream(stream)
 
-    def may_use(self, arrays: list[object]) -> bool:
-        """Says whether the frameworks' later work on their streams could touch any of these."""
-        return any(
-            isinstance(array, each.array_type) and each.is_on_gpu(array)
-            for each in self.libraries
-            for array in arrays
-        )
-
     def on(self, stream: Stream) -> contextlib.AbstractContextManager[object]:
         """Makes a stream current, in the frameworks too."""
         return self._shared(stream) if self.libraries else stream
@@ -81,31 +67,33 @@ class Caller:
             yield
 
 
-def arrays_of(fn: Callable[..., Any], args: tuple[Any, ...]) -> list[object]:
-    """Returns the frameworks' arrays that a call is handed or names.
+class Usage:
+    """Whether functions that are about to work on `streams` use arrays that their caller has too.
 
-    Their allocators give an array's memory out again as soon as it is dropped, whatever another
-    stream has yet to do with it.
+    A framework's next use of such an array cannot be seen, and its allocator gives the memory out
+    again as soon as it is dropped. So the caller's streams must follow that work.
     """
-    arrays: list[object] = []
-    level, kinds = [fn, *args], tuple(each.array_type for each in loaded())
-    for _ in range(_DEPTH):
-        inside: list[object] = []
-        for value in level:
-            if issubclass(type(value), kinds):
-                arrays.append(value)
-            else:
-                inside += itertools.islice(_contents(value), _WIDTH)
-        level = inside[:_WIDTH]
-    return arrays
 
+    __slots__ = ("_met", "_reached", "_streams", "arrays")
 
-def _contents(value: object) -> Iterable[object]:
-    if isinstance(value, types.FunctionType):
-        named = map(value.__globals__.get, value.__code__.co_names)
-        return [*(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__, *named]
-    if isinstance(value, (list, tuple)):
-        return value[:_WIDTH]
-    if isinstance(value, (type, types.ModuleType)):
-        return ()
-    return gc.get_referents(value)
+    def __init__(self, caller: Caller, streams: Sequence[Stream], *roots: object) -> None:
+        self.arrays: list[object] = []  # to keep until the work is done
+        self._streams = streams if caller.libraries else ()
+        self._met, self._reached = self._count_met(), False
+        if caller.libraries:
+            from xpuruntime._frameworks.reach import Reach
+
+            reach = Reach(roots)
+            self.arrays = reach.arrays
+            self._reached = not reach.complete or any(
+                isinstance(array, each.array_type) and each.is_on_gpu(array)
+                for each in caller.libraries
+                for array in reach.arrays
+            )
+
+    def _count_met(self) -> int:
+        return sum(_go.libraries_met(stream._id) for stream in self._streams)
+
+    def may_share(self) -> bool:
+        """Ask after the calls. Our own operations tell exactly, as of a Buffer over a tensor."""
+        return self._reached or self._count_met() != self._met

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xpuruntime import _core, _go
 from xpuruntime._dtypes import ItemType, array_type_id
-from xpuruntime._frameworks.tasks import Caller
+from xpuruntime._frameworks.tasks import Caller, Usage
 from xpuruntime.errors import ForkError
 from xpuruntime.stream import Stream
 
@@ -60,6 +60,7 @@ class Run(_core.Handle):
         self._uploading: collections.deque[tuple[_Form, list[Upload]]] = collections.deque()
         self._staged: collections.deque[_Form] = collections.deque()
         self._failure: Exception | None = None
+        self._shares = arrays.framework is not None  # the stages use arrays that the caller has
         # A framework does not say what its work touches, so only one stream keeps that in order.
         stream_count = 1 if arrays.framework else len(stages)
         run = _go.start_pipeline(after._id, stream_count, depth, read_ahead)
@@ -125,6 +126,9 @@ class Run(_core.Handle):
         first = self._streams[0]  # which the others follow
         caller = Caller(first)
         caller.lead(first)
+        usage = (
+            None if self._shares else Usage(caller, self._streams, *(s.fn for s in self._stages))
+        )
         try:
             for index, stage in enumerate(self._stages):
                 with caller.on(self._streams[min(index, len(self._streams) - 1)]):
@@ -135,8 +139,10 @@ class Run(_core.Handle):
                     value = self._pass(self._call(stage, value), index == len(self._stages) - 1)
         finally:
             value = None  # a traceback keeps this frame
-            if self._arrays.framework:  # the caller may change or drop what the stages use
-                caller.follow(first)
+            self._shares = usage is None or (usage.may_share() and not _core.is_unordered())
+            # The caller may change or drop them. The next batch follows it, and so all stages.
+            for stream in self._streams if self._shares else ():
+                caller.follow(stream)
 
     def _call(self, stage: Stage, value: object) -> object:
         try:

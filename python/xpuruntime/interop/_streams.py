@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 import threading
 from collections.abc import Generator
 
 from xpuruntime import _arguments, _interrupts
+from xpuruntime._frameworks import current_task
 from xpuruntime._frameworks.library import LEGACY, Framework
 from xpuruntime._frameworks.registry import loaded
 from xpuruntime.errors import XpuRuntimeError
@@ -24,14 +24,6 @@ class _Sharers(threading.local):
 
 
 _sharers = _Sharers()
-
-
-def _current_task() -> object:
-    asyncio = sys.modules.get("asyncio")
-    try:
-        return asyncio and asyncio.current_task()
-    except RuntimeError:  # no loop is running
-        return None
 
 
 def _make_current(library: Framework, stream: Stream) -> contextlib.AbstractContextManager[object]:
@@ -54,7 +46,7 @@ def share_stream(stream: Stream) -> Generator[Stream]:
         XpuRuntimeError: Another asyncio task of this thread is inside such a block.
     """
     _arguments.require("share_stream", "stream", stream, Stream)
-    task, tasks = _current_task(), _sharers.tasks
+    task, tasks = current_task(), _sharers.tasks
     if any(other is not None and other is not task for other in tasks):
         raise XpuRuntimeError(
             "share_stream: another asyncio task is sharing a stream on this thread, and PyTorch "

@@ -2,11 +2,14 @@ package bind
 
 import (
 	"context"
+	"math"
 	"sync/atomic"
 	"time"
 
 	xr "github.com/xpuruntime/xpuruntime/xpuruntime"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/order"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
 )
 
 // A function that queues work takes the address of an ordering in place of a stream's id.
@@ -24,6 +27,13 @@ func (o *ordering) libraries() xr.LibraryStreams {
 		given.Current[bit] = uintptr(handle)
 	}
 	return given
+}
+
+func init() { submit.ReplayingLibraries = math.MaxUint8 }
+
+// LibrariesMet returns a count that grows whenever a stream is given work on a framework's memory.
+func LibrariesMet(stream int64) int64 {
+	return submit.LibrariesMet((*queue.Stream)(streams.get(stream)).Queue())
 }
 
 // orderedStream returns the stream that an id or an ordering names.

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 )
@@ -47,7 +48,7 @@ func (l *Libraries) AddLocked(o *Operand) {
 		return
 	}
 	if s := a.shared.stream; a.parent != nil && (o.Write || !a.readOnly) {
-		l.Current, l.Host = l.Current|a.shared.libraries, l.Host || s == nil && a.device.HostAccessible()
+		l.Current, l.Host = l.Current|a.shared.libraries, l.Host || s == nil && a.device.HostAccessible() || a.kind == driver.PinnedMemory
 		if a.shared.libraries == 0 && s != nil && !s.Closed() && s.Queue().IsExternal() {
 			l.Add(s.Queue(), 0)
 		}

@@ -143,9 +143,24 @@ type Export struct {
 func (b *Buffer) AddExportLocked(e *Export) {
 	e.Operand = Operand{Memory: b.memory, Start: b.offset, Size: b.bytes, Write: !b.memory.readOnly}
 	b.PublishLocked()
-	b.memory.RefLocked()
 	b.exposeLocked()
-	space := b.memory.Space().shared
+	e.addLocked()
+}
+
+// ShareLocked has later work on the operand's bytes ordered with some libraries' current streams, until
+// the export is removed.
+func (o *Operand) ShareLocked(libraries uint8) *Export {
+	e := &Export{Operand: Operand{Memory: o.Memory, Start: o.Start, Size: o.Size, Write: o.Write}, Libraries: libraries}
+	if a := o.Memory; a.parent == nil {
+		a.publishLocked(a.address, a.size)
+	}
+	e.addLocked()
+	return e
+}
+
+func (e *Export) addLocked() {
+	e.Memory.RefLocked()
+	space := e.Memory.Space().shared
 	e.place, space.exports = len(space.exports), append(space.exports, e)
 }
 

@@ -19,11 +19,16 @@ var (
 		"the work still queued on a new buffer; synchronize before that capture")
 )
 
-// A externalCapture is what our work in another library's graph needs, for as long as that graph exists.
-// Its map is guarded by lock.State.
+// ReplayingLibraries has a bit for each library on whose current stream such a graph may be replayed. Only
+// a binding, which can answer ErrAskLibraries, sets it.
+var ReplayingLibraries uint8
+
+// An externalCapture is what our work in another library's graph needs, for as long as that graph exists.
+// Its maps are guarded by lock.State.
 type externalCapture struct {
-	graph driver.ForeignGraph
-	refs  memory.RefSet
+	graph  driver.ForeignGraph
+	refs   memory.RefSet
+	shared map[access.Access]*memory.Export // which order our later work with its replays
 }
 
 // queueInExternalCapture gives w to the capture that another library has open on the queue. We will not hear
@@ -57,7 +62,7 @@ func keepForTheirGraph(q *queue.Queue, capturer driver.Capturer, w *Work) error 
 		if err != nil {
 			return q.Device().Note(err)
 		}
-		state.capture = &externalCapture{theirs, memory.RefSet{}}
+		state.capture = &externalCapture{theirs, memory.RefSet{}, map[access.Access]*memory.Export{}}
 		reclaim.Defer(q.Device(), state.capture.end)
 	}
 	lock.State.Lock()
@@ -72,6 +77,9 @@ func keepForTheirGraph(q *queue.Queue, capturer driver.Capturer, w *Work) error 
 	for _, o := range slices.Concat(w.Operands, w.Implied) {
 		o.Memory.PinLocked()
 		state.capture.refs.Add(o.Memory)
+		if shared := state.capture.shared; ReplayingLibraries != 0 && !o.Memory.IsCode() && shared[o.Access()] == nil {
+			shared[o.Access()] = o.ShareLocked(ReplayingLibraries)
+		}
 	}
 	w.Operands.NoteWritesLocked() // we will not hear when they happen
 	return nil
@@ -83,8 +91,12 @@ func (s *externalCapture) end() bool {
 		return false
 	}
 	lock.State.Lock()
-	defer lock.State.Unlock()
+	shared := s.shared
 	s.refs.Release()
-	s.refs = nil
+	s.refs, s.shared = nil, nil
+	lock.State.Unlock()
+	for _, e := range shared {
+		e.Remove(access.Point{})
+	}
 	return true
 }

@@ -23,6 +23,9 @@ func (c *call) meetLocked(q *queue.Queue, w *Work, l *memory.Libraries) error {
 	if given != nil && !w.Unordered {
 		l.Current |= given.Also
 	}
+	if l.Current != 0 && given.Current != [8]uintptr{} {
+		queueStates.Of(q).met.Add(1)
+	}
 	blocking := !q.NonBlocking()
 	for bit := range 8 {
 		if mask := uint8(1) << bit; l.Current&mask != 0 {
@@ -45,6 +48,9 @@ func (c *call) meetLocked(q *queue.Queue, w *Work, l *memory.Libraries) error {
 	}
 	return nil
 }
+
+// LibrariesMet returns a count that grows whenever q is given work on memory of a library that has a current stream.
+func LibrariesMet(q *queue.Queue) int64 { return queueStates.Of(q).met.Load() }
 
 const legacyHandle = 1
 

@@ -61,6 +61,7 @@ type Work struct {
 type queueState struct {
 	work          Work                          // scratch, so that queueing allocates nothing
 	leading       atomic.Pointer[chan struct{}] // see leadLater; needs no lock
+	met           atomic.Int64                  // see LibrariesMet; needs no lock
 	lastUnordered uint64                        // the number of the last unordered work that may poll
 	capture       *externalCapture              // in the last capture that another library made there
 }

@@ -134,6 +134,7 @@ class Recorder(Mode):
         if facts.ignored or not session.watching():
             return call_through(op, args, kwargs)
         check_version("capture")
+        session.refuse_other_tasks(op)
         if any(kind is not torch.Tensor for kind in types):
             return NotImplemented  # the subclass goes first, and its own operations come back here
         if facts.may_copy:
