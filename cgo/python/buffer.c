@@ -136,7 +136,14 @@ PyTypeObject BufferType = {
             FAST_METHOD(
                 "__dlpack__", buffer_dlpack,
                 "__dlpack__($self, /, *, stream=None, max_version=None, dl_device=None, copy=None)\n--\n\n"
-                "Returns a DLPack capsule, and makes the consumer's `stream` wait for the work on these bytes."),
+                "Returns a DLPack capsule, and makes the consumer's `stream` wait for the work on these bytes.\n\n"
+                "Args:\n"
+                "    stream: A handle, which must outlive the consumer's array; CuPy's is kept for you. 0, 1 and 2\n"
+                "        order the legacy stream, and with it each thread's default one. So does None, which\n"
+                "        waits on the host for memory that the host can read. -1 orders nothing.\n"
+                "    max_version: The newest DLPack version that the consumer reads.\n"
+                "    dl_device: `(1, 0)` asks for the bytes on the host, which copies a GPU's.\n"
+                "    copy: If true, the capsule holds a copy."),
             {"__dlpack_device__", (PyCFunction)buffer_dlpack_device, METH_NOARGS,
              "__dlpack_device__($self, /)\n--\n\nReturns DLPack's device type and index."},
             {"_export_in_place", (PyCFunction)buffer_export_in_place, METH_NOARGS,

@@ -36,6 +36,13 @@ class GraphExecutor(Generic[Result]):
     positions and names are those of its `forward`. Under autograd it replays a graph of the
     backward pass as well, and `fn` may be a whole training step.
 
+    A call follows our current stream and each framework's, and they all then follow it. Like
+    tensors also agree in the order of their axes in memory, in `requires_grad`, and in the
+    conjugate and negative bits. Some are used in place, as if static: a `Parameter`, a tensor that
+    is pinned or has attributes, hooks or a gradient, and arrays of two libraries that overlap. A
+    graph of PyTorch's operations alone copies back the arguments that they write, and any other
+    graph of a framework's work copies back all.
+
     As a method, each instance has graphs and counts of its own, which go when it does, and
     positions leave out `self`. Inside another capture, `fn` is simply recorded into that, with
     padding only if it is declared. Python's garbage collector is paused during a call that

@@ -373,6 +373,7 @@ class GraphCapture(_core.Graph):
             ValueError: A pair differs in shape, dtype, kind or device; the graph does not use
                 `old`; a node uses more than `old`, or reaches it by address; or two of the graph's
                 buffers would come to share bytes, which its edges do not allow for.
+            CaptureError: The graph holds another library's work.
         """
         op = "GraphCapture.replace"
         if not isinstance(buffers, Mapping):

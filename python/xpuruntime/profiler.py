@@ -166,6 +166,10 @@ def profile(*, max_spans: int = 100_000, timeout: float | None = None) -> Profil
 
     One profile records at a time. Leaving the block waits for nothing.
 
+    On a busy stream one operation's end is the next one's start, so each costs one event. An idle
+    stream, the default stream and one whose handle was read get a start event too, which keeps
+    gaps and other libraries' work out of the span.
+
     Args:
         max_spans: It keeps this many of the newest spans, and as many memory samples. The summary,
             the plot and the trace say how many were dropped, and no figure includes those.

@@ -53,6 +53,16 @@ def check_races(enabled: bool = True) -> _interrupts.Block[None]:
     It covers every thread and device, and knows only what was queued while it was on.
     `XPURUNTIME_CHECK_RACES=1` switches it on for a whole process.
 
+    Two accesses are ordered, directly or through others, by:
+
+    - one stream, `wait_event`, `wait_stream`, and the default stream's rule for blocking streams;
+    - a host wait that covered the earlier one: `synchronize`, `elapsed_time`, a true `query`,
+      `await`, a callback, a pool's future, a graph seen `READY` again, `numpy`, `item`,
+      `host_view` or a copy to an array. `numpy` and `item` do not wait for readers;
+    - the making of a buffer, as by `zeros` or `to_device`, and the reuse of freed memory;
+    - being replays of one graph, or of one `GraphPool`;
+    - the waits of channels, task graphs, pipelines and DLPack.
+
     In a capture, a node is judged against the other branches, unless `parallel=True` made them. A
     graph that was captured with the check off is judged at its first replay with it on.
 

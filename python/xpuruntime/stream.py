@@ -200,19 +200,31 @@ class Stream(_core.Stream):
     def when_done(self, fn: Callable[..., _T], /, *args: Any) -> Future[_T]:
         """Calls `fn(*args)` once the work queued so far is done, without holding up later work.
 
-        Callbacks run one at a time, in order, on a Python thread, and may call the runtime.
-        `synchronize` and a normal exit wait for them.
+        Callbacks run on one Python thread, each stream's in order, with the current stream of
+        whoever queued them. They may call the runtime, but one that waits for another's future
+        raises. A normal exit waits for them, and so does `synchronize` on a stream, a device or a
+        pool, unless a callback makes that call. An event, `query` and `Buffer.numpy` do not.
 
         Returns:
             A future that gets `fn`'s result or exception, or the device's fault. An exception that
-            nobody retrieves is logged.
+            nobody retrieves goes to the logger `xpuruntime`, when the future is dropped or at exit.
+
+        Raises:
+            TypeError: `fn` is an async function or a generator, whose body a call would not run.
+            CaptureError: The stream is capturing.
         """
         from xpuruntime import _completion
 
         return _completion.when_done(self, fn, args)
 
     def __await__(self) -> Generator[Any, None, None]:
-        """Waits like `synchronize`. Cancelling the wait leaves work and callbacks as they are."""
+        """Waits like `synchronize`. Cancelling the wait leaves work and callbacks as they are.
+
+        Only each stream's first wait is watched. On a GPU, up to two such waits spin for their
+        first millisecond. After 5 ms, up to eight get an interrupt, unless they are behind a gate
+        or follow a very short wait. The others are polled: one ends about 2% late and 8 ms at
+        most, and that grows with their number.
+        """
         from xpuruntime import _completion
 
         yield from _completion.stream_ready(self).__await__()

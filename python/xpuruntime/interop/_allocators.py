@@ -33,6 +33,11 @@ def use_allocator(library: Literal["torch", "cupy", "numba"]) -> None:
     graphs keep their private pools until the last graph goes. CuPy's keep their temporaries until
     `empty_cache()`, or until CuPy runs out.
 
+    Before the pool grows, it asks the driver whether the whole device is idle, if that could free
+    a block for another stream. That would end a capture with an error, so it does not ask during
+    ours, PyTorch's, or one on a stream that has a block or whose handle was read. During those,
+    and while a gate is closed, freed blocks stay with their streams.
+
     For PyTorch, the call starts its CUDA state. A stream that it allocates on must never be
     destroyed, which holds for its own and for ours. In `torch.cuda` and `torch.accelerator`:
 
