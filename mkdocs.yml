@@ -74,6 +74,7 @@ nav:
       - framework-graphs.md
       - interop.md
       - concurrency.md
+      - processes.md
       - debugging.md
       - gates.md
       - cpu-device.md

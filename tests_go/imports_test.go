@@ -19,11 +19,11 @@ const internal = "xpuruntime/internal/"
 
 // layers lists every package from the bottom up. Each imports only from the layers before its own.
 var layers = [][]string{
-	{"cgo/cuda", "cgo/cpu", "cgo/caller", "cgo/environ"},
+	{"cgo/cuda", "cgo/cpu", "cgo/caller", "cgo/environ", "cgo/forkclose"},
 	inside("access", "fault", "lock", "xslices", "interval", "site", "workers", "freelist", "arena", "schedule", "dot", "timeline", "cheaders", "codescan", "ptx"),
 	inside("signature", "hostmem", "subprocess", "deps", "idtable", "reclaim", "flight", "cpukernel/ptx"),
 	inside("cpukernel/rewrite"),
-	inside("driver", "kernelcache", "semaphore"),
+	inside("driver", "ipc", "kernelcache", "semaphore"),
 	inside("layout", "cpukernel", "toolkit"),
 	inside("dtype", "hazard"),
 	inside("pool", "staging", "stall"),
@@ -36,6 +36,7 @@ var layers = [][]string{
 	inside("kernel", "order", "extalloc"),
 	inside("submit"),
 	inside("transfer", "graph"),
+	inside("share"),
 	{"xpuruntime"},
 	inside("bind", "bind/generate"),
 	{"tests_go"},

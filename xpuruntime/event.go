@@ -6,6 +6,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/gate"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/semaphore"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/share"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
 )
 
@@ -21,12 +22,18 @@ type Event submit.Event
 type EventConfig struct {
 	// Timing lets the event be used in [Event.ElapsedTime].
 	Timing bool
+	// Interprocess gives the event an [Event.IPCHandle]. It then has no timing, and cannot be captured.
+	Interprocess bool
 }
 
 // NewEvent returns an event for the device's streams.
 func (d *Device) NewEvent(config EventConfig) (*Event, error) {
 	if err := d.impl().Failure(); err != nil {
 		return nil, fault.During("create event", err)
+	}
+	if config.Interprocess {
+		e, err := share.NewEvent(d.impl(), config.Timing)
+		return (*Event)(e), fault.During("create event", err)
 	}
 	return new(Event(submit.MakeEvent(d.impl(), config.Timing))), nil
 }
@@ -36,6 +43,9 @@ func (e *Event) Device() *Device { return (*Device)(e.impl().Device()) }
 
 // Timing reports whether the event measures time.
 func (e *Event) Timing() bool { return e.impl().Timing() }
+
+// Interprocess reports whether other processes can have the event.
+func (e *Event) Interprocess() bool { return e.impl().Interprocess() }
 
 // Closed reports whether the event has been closed.
 func (e *Event) Closed() bool { return e.impl().Closed() }

@@ -10,6 +10,7 @@ typedef uintptr_t Handle;
 enum {
   STATUS_OK = 0,
   STATUS_INVALID_VALUE = 1,
+  STATUS_OUT_OF_MEMORY = 2,
   STATUS_INVALID_CONTEXT = 201,
   STATUS_NEEDS_NEWER_DRIVER = 36,
   STATUS_CAPTURE_INVALIDATED = 901,
@@ -32,6 +33,8 @@ enum {
   POINTER_IS_MANAGED = 8,
   POINTER_DEVICE_ORDINAL = 9,
   ALLOCATION_PINNED = 1,
+  HANDLE_DESCRIPTOR = 1,
+  DEVICE_HAS_DESCRIPTORS = 103,
   LOCATION_DEVICE = 1,
   ACCESS_READ_WRITE = 3,
   TENSOR_NOT_INTERLEAVED = 0,
@@ -133,6 +136,7 @@ typedef struct { _Alignas(128) uint64_t opaque[16]; } TensorMap;
   X(cuGetErrorString, int, const char**)                                                       \
   X(cuDeviceGetCount, int*)                                                                    \
   X(cuDeviceGet, int*, int)                                                                    \
+  X(cuDeviceGetUuid_v2, char*, int)                                                            \
   X(cuDeviceGetName, char*, int, int)                                                          \
   X(cuDeviceGetAttribute, int*, int, int)                                                      \
   X(cuDeviceTotalMem_v2, size_t*, int)                                                         \
@@ -159,6 +163,9 @@ typedef struct { _Alignas(128) uint64_t opaque[16]; } TensorMap;
   X(cuEventQuery, Handle)                                                                      \
   X(cuMemGetAllocationGranularity, size_t*, const AllocationParams*, int)                      \
   X(cuMemCreate, Handle*, size_t, const AllocationParams*, uint64_t)                           \
+  X(cuMemRetainAllocationHandle, Handle*, Handle)                                              \
+  X(cuMemExportToShareableHandle, int*, Handle, int, uint64_t)                                 \
+  X(cuMemImportFromShareableHandle, Handle*, intptr_t, int)                                    \
   X(cuMemRelease, Handle)                                                                      \
   X(cuMemMap, Handle, size_t, size_t, Handle, uint64_t)                                        \
   X(cuMemSetAccess, Handle, size_t, const AccessParams*, size_t)                               \

@@ -13,11 +13,21 @@ static Result page_size(Handle context, int device) {
   int status = GUARDED(context, CU(cuMemGetAllocationGranularity)(&size, &params, 0));
   return (Result){status, size};
 }
+// A piece that other processes can be given needs no descriptor until then.
+static int create_piece(Handle* piece, size_t size, AllocationParams params) {
+  int shares = 0;
+  CU(cuDeviceGetAttribute)(&shares, DEVICE_HAS_DESCRIPTORS, params.device);
+  params.handle_types = shares ? HANDLE_DESCRIPTOR : 0;
+  int status = CU(cuMemCreate)(piece, size, &params, 0);
+  if (status == STATUS_OK || status == STATUS_OUT_OF_MEMORY || !shares) return status;
+  params.handle_types = 0;
+  return CU(cuMemCreate)(piece, size, &params, 0);
+}
 static int create_and_map(int device, Handle address, size_t size) {
   AllocationParams params = on_device(device);
   AccessParams access = {LOCATION_DEVICE, device, ACCESS_READ_WRITE};
   Handle piece;
-  TRY(CU(cuMemCreate)(&piece, size, &params, 0));
+  TRY(create_piece(&piece, size, params));
   int status = CU(cuMemMap)(address, size, 0, piece, 0);
   if (status == STATUS_OK) {
     status = CU(cuMemSetAccess)(address, size, &access, 1);

@@ -65,7 +65,7 @@ static inline int64_t integer_of(PyObject *result) {
     X(_dtypes, as_count) X(_transfer, copy) X(_shortage, release_memory) X(_array_checks, check_for)                 \
     X(_dtypes, dlpack_item_type) X(_exchange, stream_for_array)     \
     X(_exchange, import_ndarray) X(_exchange, import_cuda_array) X(_exchange, make_producer_wait) \
-    X(_exchange, stream_owner) X(_exchange, clone) X(_exchange, watch_import_owners)            \
+    X(_exchange, meet_torch) X(_exchange, stream_owner) X(_exchange, clone) X(_exchange, watch_import_owners)            \
     X(_sites, sites) X(_sites, site_numbers) X(_sites, HIDDEN_PATHS) \
     X(_frameworks, stream_reader) X(_frameworks, libraries_of) X(_frameworks, is_immutable) \
     X(races, unordered_variable)

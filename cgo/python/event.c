@@ -2,11 +2,13 @@
 #include "core.h"
 
 static PyObject *event_init(Handle *self, FAST_ARGS) {
-    UNPACK("Event", 0, 1, "enable_timing", "device");
+    UNPACK("Event", 0, 1, "enable_timing", "device", "interprocess");
     int timing = strict_flag("Event", "enable_timing", a[0]);
-    if (timing < 0) return NULL;
+    int shared = timing < 0 ? -1 : strict_flag("Event", "interprocess", a[2]);
+    if (shared < 0) return NULL;
     OWNED Handle *device = resolve_device(a[1]);
-    return device ? none_from(adopt(self, WITHOUT_GIL(go.NewEvent(device->id, timing)), (PyObject *)device)) : NULL;
+    return device ? none_from(adopt(self, WITHOUT_GIL(go.NewEvent(device->id, timing, shared)), (PyObject *)device))
+                  : NULL;
 }
 
 PyObject *event_construct(PyObject *type, PyObject *const *args, size_t nargsf, PyObject *kwnames) {
@@ -38,7 +40,7 @@ static PyObject *event_synchronize(Handle *self, FAST_ARGS) {
 
 PyTypeObject EventType = {
     HANDLE_TYPE("Event", Handle),
-    .tp_doc = "Event(enable_timing=False, *, device=None)\n--\n\n",
+    .tp_doc = "Event(enable_timing=False, *, device=None, interprocess=False)\n--\n\n",
     .tp_init = event_init_slot,
     .tp_methods =
         (PyMethodDef[]){

@@ -37,9 +37,18 @@ static void destroy_capsule(PyObject *capsule) {
         end_export(PyCapsule_GetPointer(capsule, name));
 }
 
+/* PyTorch may make a tensor of any export, and must know by then how to send it to another process. */
+static bool meet_torch(void) {
+    static bool met;
+    if (met || !PyDict_GetItem(PyImport_GetModuleDict(), interned.torch)) return true;
+    OWNED PyObject *answer = PyObject_CallNoArgs(package.meet_torch);
+    met = answer == Py_True;
+    return answer != NULL;
+}
+
 /* Most exports have nothing to wait for, and keep the GIL. */
 static int64_t open_export(Handle *buffer, int64_t stream, int64_t libraries, go_export_facts *facts) {
-    if (libraries < 0) return -1;
+    if (libraries < 0 || !meet_torch()) return -1;
     go_ordering ordering;
     int64_t given = 0, status = go.Export(buffer->id, stream, libraries, 0, ADDRESS(facts), 0);
     while (status == GO_STATUS_PENDING || status == GO_STATUS_ASK) {

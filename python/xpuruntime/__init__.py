@@ -39,6 +39,7 @@ from xpuruntime.errors import (
 from xpuruntime.event import Event, Gate
 from xpuruntime.executor import GraphExecutor, graphed
 from xpuruntime.graph import GraphCapture, GraphNode, GraphPool, GraphState, Param
+from xpuruntime.ipc import IPCHandle, from_ipc
 from xpuruntime.kernel import Kernel, Module
 from xpuruntime.manager import StreamConfig, StreamManager
 from xpuruntime.memory import (
@@ -83,6 +84,7 @@ __all__ = [
     "GraphNode",
     "GraphPool",
     "GraphState",
+    "IPCHandle",
     "Kernel",
     "MemoryBlock",
     "MemoryManager",
@@ -115,6 +117,7 @@ __all__ = [
     "devices",
     "empty",
     "empty_like",
+    "from_ipc",
     "graphed",
     "interop",
     "profile",

@@ -153,6 +153,16 @@ def make_producer_wait(buffer: Buffer, stream: Stream) -> None:
         _go.wait_buffer(producer._id, buffer._id, op="Stream.launch", timeout=None)
 
 
+def meet_torch() -> bool:
+    """Teaches `torch.multiprocessing` our memory, and says whether it had been imported."""
+    if not hasattr(sys.modules.get("torch.multiprocessing"), "Queue"):
+        return False
+    from xpuruntime._frameworks.torch import processes
+
+    processes.install()
+    return True
+
+
 def stream_owner(handle: int) -> object:
     """Returns the object that keeps a consumer's stream alive, if it could go before the array.
 

@@ -1,18 +1,22 @@
-"""Makes a normal exit wait for callbacks and for pools' tasks.
+"""Makes a normal exit wait for callbacks, pools' tasks, and work that other processes await.
 
-A daemon thread resolves both. While any is unfinished, a *keeper*, which is no daemon, keeps the
-process alive. Python joins it before any `atexit` handler, and so does a child of multiprocessing.
+A daemon thread resolves the first two. While any is unfinished, a *keeper*, which is no daemon,
+keeps the process alive. Python joins it before any `atexit` handler, and so does a child of
+multiprocessing.
 """
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import contextvars
+import functools
 import sys
 import threading
 import time
 
 from xpuruntime import _go
+from xpuruntime.errors import CudaError, ForkError
 
 _LINGER = 0.05  # a keeper outlasts the work by up to this, so that steady work needs only one
 _POLL = 0.005
@@ -47,10 +51,11 @@ class _Keeper(threading.Thread):
                 _keepers.add(self)
 
 
-def _program_runs() -> bool:
+def _program_runs(besides: threading.Thread | None = None) -> bool:
     return any(
         thread.is_alive() and not thread.daemon and not isinstance(thread, _Keeper)
         for thread in threading.enumerate()
+        if thread is not besides
     )
 
 
@@ -81,12 +86,17 @@ def wait_for(work: object) -> None:
             keeper.watching.wait()
 
 
+def _interrupted() -> bool:
+    """Says whether Ctrl-C ended the script."""
+    interactive = hasattr(sys, "ps1")
+    return isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not interactive
+
+
 def _drain() -> None:
     global _exiting, stopped
     _exiting = True
-    interactive = hasattr(sys, "ps1")
-    if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not interactive:
-        stopped = True  # Ctrl-C ended the script
+    if _interrupted():
+        stopped = True
     while unfinished and not stopped:
         _go.open_gates()
         time.sleep(_POLL)
@@ -100,3 +110,21 @@ def finish() -> None:
             _drain()
     finally:
         stopped = True
+
+
+@functools.cache
+def wait_for_shared_work() -> None:
+    """Has exit wait for the writes and records that other processes would lose."""
+    atexit.register(_finish_shared_work)
+    # A child of multiprocessing may run no `atexit` handler. `concurrent.futures` uses this too.
+    with contextlib.suppress(RuntimeError):  # it is past that point
+        threading._register_atexit(_finish_shared_work)  # type: ignore[attr-defined]
+
+
+def _finish_shared_work() -> None:
+    main = threading.main_thread()
+    if _program_runs(besides=main) or _interrupted():
+        return
+    with contextlib.suppress(ForkError, CudaError):  # the work is the parent's, or is lost
+        _go.open_gates()
+        _go.finish_shared_work(op="exit", timeout=None)

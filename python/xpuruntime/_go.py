@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     OpenDeviceReply = TypedDict("OpenDeviceReply", {"ID": int, "Kind": str, "Index": int, "Info": Info})
     Finding = TypedDict("Finding", {"Topic": str, "Found": str, "Problem": str})
     Rate = TypedDict("Rate", {"ChunkBytes": int, "Threads": int, "Upload": float, "Download": float, "Chosen": bool})
-    DescribeEventReply = TypedDict("DescribeEventReply", {"Timing": bool, "Closed": bool})
+    DescribeEventReply = TypedDict("DescribeEventReply", {"Timing": bool, "Interprocess": bool, "Closed": bool})
     LocatedUse = TypedDict("LocatedUse", {"Allocation": int, "Start": int, "End": int, "Write": bool, "Hidden": bool, "Address": int})
     ForeignArguments = TypedDict("ForeignArguments", {"Pointers": list[int] | None, "Embedded": list[int] | None, "Digest": int, "Unreadable": bool})
     Node = TypedDict("Node", {"Kind": str, "Name": str, "Detail": str, "Parent": int})
@@ -179,6 +179,20 @@ def next_finished(id: int) -> int:
     return call("NextFinished", id)
 def end_watch(id: int, number: int) -> None:
     call("EndWatch", id, number)
+def buffer_handle(buffer: int, keep: int, given: int, *, op: str, timeout: float | None) -> str:
+    return take_reply(wait("BufferHandle", op, timeout, buffer, keep, given))
+def event_handle(event: int) -> str:
+    return take_reply(call("EventHandle", event))
+def handle_device(handle: str, *, op: str = "", timeout: float | None = None) -> str:
+    return take_reply(call("HandleDevice", handle, op=op, timeout=timeout))
+def open_buffer_handle(handle: str, item_type: int, *, op: str = "", timeout: float | None = None) -> int:
+    return call("OpenBufferHandle", handle, item_type, op=op, timeout=timeout)
+def open_event_handle(handle: str, *, op: str = "", timeout: float | None = None) -> int:
+    return call("OpenEventHandle", handle, op=op, timeout=timeout)
+def in_buffer(address: int, size: int) -> bool:
+    return call("InBuffer", address, size) != 0
+def finish_shared_work(*, op: str, timeout: float | None) -> None:
+    wait("FinishSharedWork", op, timeout)
 def compile(device: int, source: CompileRequest, *, op: str = "", timeout: float | None = None) -> int:
     return call("Compile", device, dumps(source), op=op, timeout=timeout)
 def load(device: int, image: LoadRequest, *, op: str = "", timeout: float | None = None) -> int:

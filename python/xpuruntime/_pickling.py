@@ -1,8 +1,8 @@
-"""The pickled form of Buffers, Modules, Kernels, Pipelines, GraphExecutors and Devices.
+"""The pickled form of Buffers, Modules, Kernels, Pipelines, GraphExecutors, Devices and IPCHandles.
 
-All but a Device land on the loader's current device. Every record starts with the format's version,
-which rises whenever a record's fields change, unless by one more at the end, with a default.
-Pickles name `load`, so it stays.
+All but the last two land on the loader's current device. Every record starts with the format's
+version, which rises whenever a record's fields change, unless by one more at the end, with a
+default. Pickles name `load`, so it stays.
 """
 
 from __future__ import annotations
@@ -55,7 +55,7 @@ def _refusing_subclass(kind: type) -> type:
     return type(kind.__name__, (kind,), {"__slots__": (), "__getattribute__": refuse})
 
 
-def _unusable(kind: type) -> object:
+def unusable(kind: type) -> object:
     """Returns an instance that raises ForkError at any use, as an inherited one would.
 
     A pool's worker dies of an error in unpickling its task, and the pool then waits for ever.
@@ -83,7 +83,9 @@ def load(version: int, record: str, *fields: Any) -> object:
         try:
             _core.check_fork()
         except ForkError:
-            return _unusable(kinds[record])
+            return unusable(kinds[record])
+    if record == "handle":
+        return xr.IPCHandle._of(*fields)
     if record == "device":
         return xr.Device(*fields)
     if record == "buffer":

@@ -12,6 +12,8 @@ from xpuruntime._numpy import np
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
+    from xpuruntime.ipc import IPCHandle
+
 
 class _HostView(_core.Handle):
     """The base of a NumPy view, which keeps the memory for as long as any array needs it."""
@@ -125,6 +127,25 @@ class Buffer(_core.Buffer):
     def reshape(self, shape: SupportsIndex | Sequence[int], *more: SupportsIndex) -> Buffer:
         """Returns a view with another shape, of which one extent may be -1."""
         return self._reshape((shape, *more) if more else shape)
+
+    def ipc_handle(self, *, keep: bool = False) -> IPCHandle[Buffer]:
+        """Returns a handle from which `from_ipc` makes a buffer of these bytes in another process.
+
+        That buffer's uses follow the work that is queued on them now. The first call may move the
+        allocation to pages of its own, so make it before `ptr` or another library has the address.
+
+        Args:
+            keep: Whether the memory lasts until the handle has been opened, even if this buffer
+                is dropped. If nobody opens it, that is until this process ends.
+
+        Raises:
+            ValueError: It is not device memory that this runtime allocated, or it shares a page
+                with other memory and its address has been given out.
+            CaptureError: This thread is capturing, or a capture made the buffer.
+        """
+        from xpuruntime import ipc
+
+        return ipc.export_buffer(self, keep)
 
     def _whole(self) -> Buffer:
         """Returns all the bytes of its allocation."""

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xpuruntime import _arguments, _core, _go, _native
+
+if TYPE_CHECKING:
+    from xpuruntime.ipc import IPCHandle
 
 
 class Event(_core.Event):
@@ -18,6 +21,8 @@ class Event(_core.Event):
     Args:
         enable_timing: Whether it notes when the device reaches it, for `elapsed_time`.
         device: The device on whose streams it is recorded; by default the current one.
+        interprocess: Whether other processes can have it, through `ipc_handle`. It then has no
+            timing, and cannot be captured.
     """
 
     __slots__ = ()
@@ -28,6 +33,23 @@ class Event(_core.Event):
     def enable_timing(self) -> bool:
         """Whether `elapsed_time` can use it."""
         return _go.describe_event(self._id)["Timing"]
+
+    @property
+    def interprocess(self) -> bool:
+        """Whether other processes can have it."""
+        return _go.describe_event(self._id)["Interprocess"]
+
+    def ipc_handle(self) -> IPCHandle[Event]:
+        """Returns a handle from which `from_ipc` makes the same event in another process.
+
+        Any process that has the event may record it, and a wait is for the latest record.
+
+        Raises:
+            ValueError: The event was not made with `interprocess=True`.
+        """
+        from xpuruntime import ipc
+
+        return ipc.export_event(self)
 
     def elapsed_time(self, end: Event, *, timeout: float | None = None) -> float:
         """Waits for both events, and returns the milliseconds from this one to `end`.

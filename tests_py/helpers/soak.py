@@ -30,16 +30,23 @@ M_MMAP_THRESHOLD = -3
 
 # A median may rise by a tenth, or by this, from the second quarter of the run to the last.
 SLACK = {"resident MiB": 24, "reserved MiB": 32, "threads": 6, "descriptors": 6}
+SLACK |= {"peer's MiB": 24, "peer's descriptors": 6}
+
+
+def resident_mib(process):
+    with open(f"/proc/{process}/statm") as statm:
+        return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") / MIB
 
 
 def measure(device):
-    with open("/proc/self/statm") as statm:
-        resident = int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    peer = soak_work.peer(device).process.pid
     return {
-        "resident MiB": resident / MIB,
+        "resident MiB": resident_mib("self"),
         "reserved MiB": sum(device.memory.stats(kind).reserved for kind in KINDS) / MIB,
         "threads": len(os.listdir("/proc/self/task")),
         "descriptors": len(os.listdir("/proc/self/fd")),
+        "peer's MiB": resident_mib(peer),
+        "peer's descriptors": len(os.listdir(f"/proc/{peer}/fd")),
     }
 
 
@@ -124,6 +131,7 @@ def main():
         for name in soak_work.NAMES:
             soak_work.kernel(name)
         xr.Module(soak_work.SOURCE, *soak_work.NAMES)
+        soak_work.peer(device)
     seconds, stop = options.seconds or DEFAULT_SECONDS[device.kind], threading.Event()
     print(f"{options.threads} threads for {seconds:g} s on {device!r}", flush=True)
     workers = [Worker(device, (options.seed, i), stop) for i in range(options.threads)]
@@ -146,6 +154,8 @@ def main():
             problems += report_levels(samples)
         if left := still_reserved([device, xr.Device("cpu:1")]):
             problems.append(f"{left} bytes are still reserved at the end")
+        if code := soak_work.peer(device).finish():
+            problems.append(f"the other process ended with code {code}")
     print(*problems, "FAILED" if problems else "passed", sep="\n")
     return 1 if problems else 0
 

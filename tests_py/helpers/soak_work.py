@@ -6,6 +6,7 @@ import functools
 import threading
 
 import numpy as np
+from peer import Peer
 
 import xpuruntime as xr
 
@@ -36,6 +37,25 @@ def job(function):
 @functools.cache
 def kernel(name):
     return xr.Kernel(SOURCE, name)
+
+
+PEER_TURN = threading.Lock()
+PEER_CODE = """
+def copy_and_clear(*handles):
+    x, event = map(xr.from_ipc, handles)
+    y, stream = xr.empty_like(x), xr.current_stream()
+    stream.copy(y, x)
+    stream.fill(x, 0)
+    event.record()
+    return y.ipc_handle(keep=True)
+"""
+
+
+@functools.cache
+def peer(device):
+    made = Peer(device)
+    made.run(PEER_CODE)
+    return made
 
 
 def expect(found, wanted):
@@ -302,6 +322,20 @@ def exchanged_arrays(rng, stream):
     stream.copy(pinned, mix(xr.asbuffer(x)))
     x.free()
     expect(np.from_dlpack(pinned), mixed(array, times=2))
+
+
+@job
+def shared_with_another_process(rng, stream):
+    array, event = numbers(rng, 1 << 20), xr.Event(interprocess=True)
+    x = mix(xr.to_device(array))
+    handles = [x.ipc_handle(), event.ipc_handle()]
+    with PEER_TURN:
+        theirs = peer(stream.device).run("copy_and_clear(*handles)", handles=handles)
+    stream.wait_event(event)
+    y = xr.from_ipc(theirs)
+    expect(mix(x).numpy(), mixed(np.zeros_like(array)))
+    x.free()
+    expect(mix(y).numpy(), mixed(array, times=2))
 
 
 @job

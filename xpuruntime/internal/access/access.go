@@ -5,6 +5,9 @@ import "sync/atomic"
 // Span is the half-open range of addresses [Start, End).
 type Span struct{ Start, End uintptr }
 
+// Size returns the span's bytes.
+func (s Span) Size() int64 { return int64(s.End - s.Start) }
+
 // Overlaps reports whether the spans share a byte.
 func (s Span) Overlaps(other Span) bool {
 	return max(s.Start, other.Start) < min(s.End, other.End)

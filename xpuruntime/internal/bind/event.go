@@ -9,14 +9,14 @@ import (
 // NewEvent returns the id of a new event.
 //
 //bind:entry
-func NewEvent(device, timing int64) int64 {
-	return events.made(devices.get(device).NewEvent(xr.EventConfig{Timing: timing != 0}))
+func NewEvent(device, timing, interprocess int64) int64 {
+	return events.made(devices.get(device).NewEvent(xr.EventConfig{Timing: timing != 0, Interprocess: interprocess != 0}))
 }
 
 // DescribeEvent replies with an event's setting and state.
 func DescribeEvent(event int64) int64 {
 	e := events.get(event)
-	return reply(struct{ Timing, Closed bool }{e.Timing(), e.Closed()}, nil)
+	return reply(struct{ Timing, Interprocess, Closed bool }{e.Timing(), e.Interprocess(), e.Closed()}, nil)
 }
 
 // QueryEvent returns 1 if the work before the event is done.

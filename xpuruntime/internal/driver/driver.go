@@ -130,4 +130,7 @@ type Backend struct {
 	Name  string
 	Count func() (int, error)
 	Open  func(index int) (Device, error)
+
+	// Identify returns what a device is called in every process, without opening it.
+	Identify func(index int) (string, error)
 }

@@ -28,6 +28,8 @@ type program struct {
 	overlaps overlaps
 	exe      submit.Executable
 
+	moves uint64 // memory.Moves when the nodes were last bound
+
 	arenaSize int
 	arenaAt   uintptr // where the arena lay when the nodes were last bound
 	moved     bool    // operands have moved since then
@@ -110,8 +112,13 @@ func (g *Graph) refFootprint() {
 	var keys []key
 	ranges, listed := map[key]memory.Operands{}, map[*memory.Allocation]bool{}
 	g.exe.MayBeTables = nil
+	var fixed []*memory.Allocation
+	foreign := foreignSize(g.nodes) > 0
 	for n := range walk(g.nodes) {
 		for _, o := range n.operands {
+			if foreign || n.kernel != nil && o.Slot == memory.Hidden {
+				fixed = append(fixed, o.Memory)
+			}
 			if n.undeclared && !listed[o.Memory] {
 				listed[o.Memory], g.exe.MayBeTables = true, append(g.exe.MayBeTables, o)
 			}
@@ -130,7 +137,10 @@ func (g *Graph) refFootprint() {
 	lock.State.Lock()
 	defer lock.State.Unlock()
 	for i := range footprint {
-		footprint[i].Memory.RefLocked()
+		footprint[i].Memory.RefForGraphLocked()
+	}
+	for _, a := range fixed {
+		a.FixLocked()
 	}
 	g.releaseFootprintLocked()
 	g.exe.Footprint = footprint
@@ -158,7 +168,7 @@ func appendMerged(footprint, operands memory.Operands, gaps bool) memory.Operand
 // releaseFootprintLocked drops the footprint's references.
 func (g *Graph) releaseFootprintLocked() {
 	for i := range g.exe.Footprint {
-		g.exe.Footprint[i].Memory.UnrefLocked()
+		g.exe.Footprint[i].Memory.UnrefForGraphLocked()
 	}
 }
 

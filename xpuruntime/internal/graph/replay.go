@@ -26,15 +26,24 @@ func (g *Graph) Replay(s *queue.Stream) error {
 	if s.Device() != g.Device() {
 		return fault.WrongDevice("the graph", g.Device(), s.Device())
 	}
-	if err := g.refresh(s.Queue()); err != nil {
-		return err
+	for {
+		if err := g.refresh(s.Queue()); err != nil {
+			return err
+		}
+		g.exe.After = g.pool.last
+		if err := submit.Submit(context.Background(), s, g.describeReplay); err != submit.ErrDescribeAgain {
+			return err
+		}
 	}
-	g.exe.After = g.pool.last
-	return submit.Submit(context.Background(), s, func(w *submit.Work) error {
-		w.Kind, w.Graph = submit.ReplayWork, &g.exe
-		w.Volatile, w.Addresses = g.volatile, append(w.Addresses, g.addresses...)
-		return nil
-	})
+}
+
+func (g *Graph) describeReplay(w *submit.Work) error {
+	if g.moves != memory.Moves.Load() {
+		return submit.ErrDescribeAgain
+	}
+	w.Kind, w.Graph = submit.ReplayWork, &g.exe
+	w.Volatile, w.Addresses = g.volatile, append(w.Addresses, g.addresses...)
+	return nil
 }
 
 // refresh brings the executable graph up to date with its Params, its arena and any replacements.
@@ -46,6 +55,9 @@ func (g *Graph) refresh(q *queue.Queue) error {
 		if g.arenaAt != g.pool.arena.Address() {
 			g.arenaAt, g.moved = g.pool.arena.Address(), true
 		}
+	}
+	if moves := memory.Moves.Load(); g.moves != moves {
+		g.moves, g.moved = moves, true
 	}
 	if g.moved {
 		if err := g.rebindNodes(); err != nil {

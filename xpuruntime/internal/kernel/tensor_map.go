@@ -17,6 +17,7 @@ import (
 // TensorMap is what xpuruntime.TensorMap stands for.
 type TensorMap struct {
 	buffer  *memory.Buffer
+	address uintptr // that is encoded
 	encoded driver.TensorMap
 }
 
@@ -48,8 +49,8 @@ func NewTensorMap(b *memory.Buffer, box []int, swizzle int, fillNaN bool) (_ *Te
 	if !ok {
 		return nil, fault.New(fault.Value, "%s has no tensor maps", b.Device())
 	}
-	m := &TensorMap{buffer: b}
-	if err := b.Device().Note(mapper.EncodeTensorMap(&m.encoded, b.Pointer(), &tiling)); err != nil {
+	m := &TensorMap{buffer: b, address: b.Pointer()}
+	if err := b.Device().Note(mapper.EncodeTensorMap(&m.encoded, m.address, &tiling)); err != nil {
 		return nil, err
 	}
 	return m, nil
@@ -117,6 +118,9 @@ func (w *Call) packTensorMap(operands *memory.Operands, d *queue.Device, p *sign
 		o.Mode = hazard.Possible
 	}
 	copy(w.Launch.Args[p.Offset:], m.encoded[:])
+	if o.Address() != m.address { // sharing has moved the buffer
+		return w.Kernel.Repack(w.Launch.Args, o, d)
+	}
 	return nil
 }
 

@@ -33,9 +33,11 @@ type Allocation struct {
 	freed          bool  // by its owner, or by the last handle
 	exposed        bool  // its address or its bytes are known outside a capture, so it cannot move
 	holdsAddresses bool  // it was given the address of other memory
+	fixed          bool  // a graph has its address where that cannot be changed
 	contended      uint8 // how many more of its uses get a fence at once
 	handles        int32 // open Buffers
 	refs           int32 // graphs, host views and reads in progress
+	graphRefs      int32 // those of finished graphs
 	id             uint64
 	block          *pool.Block
 	readyAt        access.Point  // work that every stream must follow before it uses the memory
@@ -137,14 +139,21 @@ var lastUses []access.Point
 // unloaded after that work.
 func (a *Allocation) GiveBackLocked() {
 	lastUses = lastUses[:0]
+	var across *interprocess
 	if a.shared != nil {
-		lastUses = a.unpublishLocked(lastUses)
+		lastUses, across = a.unpublishLocked(lastUses), a.shared.interprocess
 	}
 	if a.parent != nil {
 		a.startReturnLocked(lastUses)
 		return
 	}
+	if across != nil {
+		across.ended()
+	}
 	lastUses = a.shadow.Free(lastUses, a.readyAt)
+	if across != nil {
+		a.giveBackSharedLocked(across, lastUses)
+	}
 	a.shared, a.readyAt, a.ready = nil, access.Point{}, hazard.Stamp{}
 	if a.holdsAddresses {
 		clear(a.targets)

@@ -17,7 +17,7 @@ func ArrayOperandLocked(host layout.Host, write bool) (o Operand, inUse bool) {
 		return o, false
 	}
 	start, size := hostRange(host)
-	space := spaceOfLocked(start, size)
+	space := SpaceOfLocked(start, size)
 	o = Operand{Memory: space, Start: int(start - space.address), Size: size, Write: write, Slot: Hidden}
 	if write {
 		space.noteHostWriteLocked(o.Start, size)

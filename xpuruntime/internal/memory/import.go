@@ -55,7 +55,7 @@ func Import(ctx context.Context, s *queue.Stream, array *ForeignArray) (*Buffer,
 
 	lock.State.Lock()
 	defer lock.State.Unlock()
-	home := spaceOfLocked(array.Address, size)
+	home := SpaceOfLocked(array.Address, size)
 	alloc.parent, alloc.address = home, home.address
 	if size > 0 {
 		b.offset = int(array.Address - home.address)

@@ -3,6 +3,7 @@ package memory
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
@@ -19,6 +20,8 @@ type Manager struct {
 	pool    *pool.Pool
 	staging *staging.Engine
 	addresses
+
+	retiring atomic.Bool // the reclaimer has a release for the pool's retired blocks
 }
 
 func (m *Manager) Pool() *pool.Pool         { return m.pool }

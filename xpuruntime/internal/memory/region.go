@@ -24,6 +24,8 @@ type Region struct {
 	Buffer *Buffer
 	layout.Strided
 	Start, Extent int // the bytes of the allocation from its first item to the end of its last
+
+	base uintptr // see Hold
 }
 
 // Region selects ranges of the leading axes, and all of the others.
@@ -70,8 +72,15 @@ func (r Region) Operand(write bool) Operand {
 	return Operand{Memory: r.Buffer.memory, Start: r.Start, Size: r.Extent, Write: write, Items: sparse(r.Strided), Buffer: r.Buffer}
 }
 
+// Hold ties the region to where its allocation lies now. Host work calls it as it is described, since the
+// allocation may have a new address before the work's turn.
+func (r *Region) Hold() { r.base = r.Buffer.memory.address }
+
 func (r Region) OnDevice() layout.Device {
-	return layout.Device{Address: r.Buffer.memory.address + uintptr(r.Start), Strided: r.Strided}
+	if r.base == 0 {
+		r.Hold()
+	}
+	return layout.Device{Address: r.base + uintptr(r.Start), Strided: r.Strided}
 }
 
 func (r Region) Upload(ctx context.Context, src layout.Host) error {

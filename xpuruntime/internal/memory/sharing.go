@@ -26,6 +26,8 @@ type sharing struct {
 	exports []*Export
 	written hostWrites
 
+	interprocess *interprocess // set once other processes may map it
+
 	// Of an import.
 	whole     Operand
 	libraries uint8
@@ -36,7 +38,7 @@ type sharing struct {
 
 // inUse reports whether another library can reach the memory now. s may be nil.
 func (s *sharing) inUse() bool {
-	return s != nil && (s.whole.Memory != nil || s.imports+len(s.exports) > 0)
+	return s != nil && (s.whole.Memory != nil || s.imports+len(s.exports) > 0 || s.interprocess != nil)
 }
 
 // SharedNow reports whether another library has the memory, as an import or an export.
@@ -119,8 +121,8 @@ func (a *Allocation) unpublishLocked(points []access.Point) []access.Point {
 	return points
 }
 
-// spaceOfLocked returns the space that holds a range of addresses.
-func spaceOfLocked(address uintptr, size int) *Allocation {
+// SpaceOfLocked returns the space that holds a range of addresses.
+func SpaceOfLocked(address uintptr, size int) *Allocation {
 	for _, n := range publishedAtLocked(address) {
 		if size > 0 && n.Value.parent == nil && int(address)+size <= n.End {
 			return n.Value

@@ -28,7 +28,7 @@ func (l Operands) PlainLocked(q *queue.Queue, t *hazard.Track, at *hazard.Stamp)
 // leftAloneLocked reports whether memory that is known outside is ours, and can be reached by no other
 // library and no unseen work but on q.
 func (a *Allocation) leftAloneLocked(q *queue.Queue, t *hazard.Track) bool {
-	if a.parent != nil || len(a.shared.exports) > 0 {
+	if a.parent != nil || len(a.shared.exports) > 0 || a.shared.interprocess != nil {
 		return false
 	}
 	m := ManagerOf(a.device)

@@ -209,6 +209,11 @@ func (p *Pool) pendingPoints(kinds kindSet, pick func(a, b uint64) uint64) (poin
 			points = append(points, access.Point{Timeline: c.timeline, Seq: seq})
 		}
 	}
+	for i := 0; i < len(p.retired) && kinds.has(driver.DeviceMemory); i++ {
+		for _, point := range p.retired[i].pending {
+			points = access.Latest(points, point)
+		}
+	}
 	return points
 }
 

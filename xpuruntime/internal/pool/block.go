@@ -72,6 +72,7 @@ type region struct {
 	heap   *heap
 	first  *Block
 	mapped bool
+	shared bool          // it is one block, from AllocateShared
 	pieces []access.Span // of a mapped region, in order
 }
 

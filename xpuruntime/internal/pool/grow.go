@@ -159,7 +159,7 @@ func (p *Pool) claimHole(gap *Block, size int64) *Block {
 func (p *Pool) mapPieces(start uintptr, size, pieceSize int64) (pieces []access.Span, err error) {
 	for end := start + uintptr(size); start < end; start += uintptr(pieceSize) {
 		piece := access.Span{Start: start, End: min(start+uintptr(pieceSize), end)}
-		if err := p.memory.Map(piece.Start, sizeOf(piece)); err != nil {
+		if err := p.memory.Map(piece.Start, piece.Size()); err != nil {
 			return pieces, err
 		}
 		pieces = append(pieces, piece)
@@ -206,8 +206,6 @@ func (p *Pool) makeHole(b *Block) {
 }
 
 func (p *Pool) forgetHole(b *Block) { p.holes = xslices.Without(p.holes, b) }
-
-func sizeOf(span access.Span) int64 { return int64(span.End - span.Start) }
 
 // available returns how much more memory of a kind the device, or for pinned memory the host, has.
 func (p *Pool) available(kind driver.MemoryKind) (int64, error) {

@@ -48,6 +48,7 @@ type Pool struct {
 	caches  cacheSet
 	recent  *Block // the last block freed, until anything else happens
 	spare   []*Block
+	retired []retired
 	stats   [kindCount]Stats
 	growing [kindCount]int64 // bytes that the driver is being asked for
 	settled int64            // how often a block's work was found to have finished

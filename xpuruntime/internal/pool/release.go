@@ -85,6 +85,7 @@ func (p *Pool) trim(ctx context.Context, keep int64) (bool, error) {
 // reports false if a semaphore is unsignaled. The driver may wait for the whole device and cannot be
 // interrupted, so its calls are made on a goroutine that outlives a cancelled ctx.
 func (p *Pool) release(ctx context.Context, kinds kindSet, keep int64) (bool, error) {
+	p.pollRetired()
 	select {
 	case p.releasing <- struct{}{}:
 	case <-ctx.Done():
@@ -101,6 +102,7 @@ func (p *Pool) release(ctx context.Context, kinds kindSet, keep int64) (bool, er
 
 // releaseNow returns the first error. Memory that the driver would not take stays cached.
 func (p *Pool) releaseNow(kinds kindSet, keep int64) (first error) {
+	first = p.releaseRetiredNow()
 	for _, b := range p.chooseLeaving(kinds, keep) {
 		r := b.region
 		var err error
@@ -132,7 +134,7 @@ func (p *Pool) chooseLeaving(kinds kindSet, keep int64) (chosen []*Block) {
 				spans := b.returnable()
 				from := len(spans)
 				for ; from > 0 && excess > 0; from-- {
-					excess -= sizeOf(spans[from-1])
+					excess -= spans[from-1].Size()
 				}
 				if from < len(spans) {
 					chosen = append(chosen, p.setAside(b, spans[from:])...)
@@ -147,7 +149,7 @@ func (p *Pool) chooseLeaving(kinds kindSet, keep int64) (chosen []*Block) {
 func (b *Block) returnable() []access.Span {
 	r := b.region
 	if !r.mapped {
-		if b.Size == sizeOf(r.Span) {
+		if b.Size == r.Size() {
 			return []access.Span{r.Span}
 		}
 		return nil
@@ -166,7 +168,7 @@ func (p *Pool) setAside(b *Block, spans []access.Span) (blocks []*Block) {
 		p.merge(p.splitFront(b, head), idle)
 	}
 	for _, span := range spans {
-		part := p.splitFront(b, sizeOf(span))
+		part := p.splitFront(b, span.Size())
 		part.state = leaving
 		blocks = append(blocks, part)
 	}
@@ -183,8 +185,7 @@ func (p *Pool) forget(b *Block) {
 	r := b.region
 	p.noteReserved(r.heap.kind, -b.Size)
 	if r.mapped {
-		at := r.pieceFrom(b.Address)
-		r.pieces = slices.Delete(r.pieces, at, at+1)
+		r.pieces = slices.Delete(r.pieces, r.pieceFrom(b.Address), r.pieceFrom(b.end()))
 		p.makeHole(b)
 		return
 	}

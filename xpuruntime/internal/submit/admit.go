@@ -61,7 +61,7 @@ func (c *call) admit(q *queue.Queue, w *Work) error {
 	q.NumberWorkLocked(w.kernelNames())
 	track.Commit(&op.Stamp)
 	if w.Initialises {
-		operands[0].Memory.SetReadyLocked(&op.Stamp)
+		w.initialiseLocked()
 	}
 	if queue.AnyCaptureOpen() && w.Kind != prefetchWork {
 		queue.NoteEscapedWorkLocked()
@@ -69,8 +69,14 @@ func (c *call) admit(q *queue.Queue, w *Work) error {
 	return nil
 }
 
+func (w *Work) initialiseLocked() {
+	if w.Operands[0].Memory.SetReadyLocked(&w.op.Stamp); w.takeover != nil {
+		w.takeover.Commit(&w.op.Stamp)
+	}
+}
+
 func (c *call) admitUnusualLocked(q *queue.Queue, w *Work) error {
-	if err := cmp.Or(w.Operands.CheckOpenLocked(), w.checkValuesLocked()); err != nil {
+	if err := cmp.Or(w.Operands.CheckOpenLocked(), w.checkValuesLocked(), c.checkCurrentLocked(q, w)); err != nil {
 		return err
 	}
 	op, operands := &w.op, w.touched()
@@ -80,6 +86,9 @@ func (c *call) admitUnusualLocked(q *queue.Queue, w *Work) error {
 	if !w.Unordered {
 		w.Implied.AddEndsLocked(w.Addresses, w.Operands)
 		w.Implied.AddUnseenLocked(q.Device(), operands, w.ReachesUnseenLocked())
+	}
+	if w.takeover != nil {
+		w.followAllUsesLocked()
 	}
 	var nodes []order.Node
 	if w.Kind == ReplayWork {

@@ -36,6 +36,10 @@ func (e *Event) WhenDone(fn func(error)) (cancel func() bool, err error) {
 	if fn == nil {
 		return nil, fault.During(op, fault.Nil("callback"))
 	}
+	if r := e.latestIfOther(); r != nil {
+		cancel, err = r.whenDone(reporting(nil, op, fn))
+		return cancel, fault.During(op, err)
+	}
 	f, work, err := e.pendingFence(nil)
 	named := reporting(work, op, fn)
 	if f != nil {

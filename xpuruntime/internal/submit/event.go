@@ -17,7 +17,8 @@ var errEventClosed = fault.New(fault.Closed, "the event is closed; make a new on
 type Event struct {
 	device *queue.Device
 	timing bool
-	closed atomic.Bool // set under lock.State
+	shared *interprocessEvent // or nil
+	closed atomic.Bool        // set under lock.State
 
 	// Guarded by lock.State.
 	fence    *queue.Fence   // what waits wait for
@@ -46,7 +47,9 @@ func (e *Event) Close() {
 	lock.State.Lock()
 	defer lock.State.Unlock()
 	e.setLocked(nil, nil)
-	e.closed.Store(true)
+	if !e.closed.Swap(true) && e.shared != nil {
+		e.shared.records.Release()
+	}
 }
 
 // setLocked replaces the event's record.
@@ -90,6 +93,10 @@ func (e *Event) NoteReplayLocked(end, clock *queue.Fence, stamp *hazard.Stamp) {
 }
 
 func (e *Event) Query() (bool, error) {
+	if r := e.latestIfOther(); r != nil {
+		done, err := r.query()
+		return done, fault.During("query event", err)
+	}
 	var few [1]hazard.Stamp
 	f, work, err := e.pendingFence(few[:0])
 	done := err == nil
@@ -104,6 +111,9 @@ func (e *Event) Query() (bool, error) {
 }
 
 func (e *Event) Synchronize(ctx context.Context) error {
+	if r := e.latestIfOther(); r != nil {
+		return fault.During("synchronize event", r.wait(ctx))
+	}
 	var few [1]hazard.Stamp
 	f, work, err := e.pendingFence(few[:0])
 	if f != nil {

@@ -32,6 +32,9 @@ func Record(s *queue.Stream, event *Event) error {
 	if event == nil {
 		return fault.Nil("event")
 	}
+	if event.shared != nil {
+		return recordInterprocess(s, event)
+	}
 	return record(s, event, event)
 }
 
@@ -103,6 +106,11 @@ func WaitEvent(s *queue.Stream, event *Event) error {
 	s = s.Routed()
 	if event == nil {
 		return fault.Nil("event")
+	}
+	if event.shared != nil {
+		if handled, err := waitInterprocess(s, event); handled {
+			return err
+		}
 	}
 	q := s.Queue()
 	q.LockPastHostOp()

@@ -40,6 +40,9 @@ type Work struct {
 	// Initialises says that the first operand is a new buffer, which other streams must not use
 	// before this is done.
 	Initialises bool
+	takeover    *Takeover
+
+	Label string // names work that is no kernel, where its kind does not
 
 	kernel.Call // of KernelWork
 
@@ -63,6 +66,7 @@ type queueState struct {
 	leading       atomic.Pointer[chan struct{}] // see leadLater; needs no lock
 	met           atomic.Int64                  // see LibrariesMet; needs no lock
 	lastUnordered uint64                        // the number of the last unordered work that may poll
+	moves         uint64                        // memory.Moves at the last look; guarded by lock.State too
 	capture       *externalCapture              // in the last capture that another library made there
 }
 
@@ -85,6 +89,7 @@ func (w *Work) end(q *queue.Queue) {
 	w.Initialises, w.Opaque, w.Tables, w.Volatile, w.wantsFence = false, false, false, false, false
 	if w.Kind != KernelWork {
 		w.Copies, w.Data, w.Graph, w.Background, w.Started = w.Copies[:0], nil, nil, nil, nil
+		w.takeover, w.Label = nil, ""
 	}
 	q.Unlock()
 }
@@ -164,6 +169,12 @@ func (w *Work) span() timeline.Span {
 		span.Kind = timeline.Replay
 		return span
 	}
+	if w.Label == OtherProcess {
+		span.Kind = timeline.Wait
+	}
+	if w.Label != "" {
+		return span
+	}
 	first := &w.Operands[0]
 	if span.Bytes = int64(first.Size); first.Items != nil {
 		span.Bytes = int64(first.Items.Bytes())
@@ -185,16 +196,18 @@ func (w *Work) span() timeline.Span {
 
 // name says what the work is, for people.
 func (w *Work) name() string {
-	switch w.Kind {
-	case KernelWork:
+	switch {
+	case w.Kind == KernelWork:
 		return w.Kernel.Name()
-	case FillWork:
+	case w.Label != "":
+		return w.Label
+	case w.Kind == FillWork:
 		return "fill"
-	case prefetchWork:
+	case w.Kind == prefetchWork:
 		return "prefetch"
-	case ReplayWork:
+	case w.Kind == ReplayWork:
 		return w.Graph.Name
-	case externalWork:
+	case w.Kind == externalWork:
 		return "an external call"
 	}
 	return "copy"

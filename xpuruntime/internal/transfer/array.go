@@ -119,7 +119,7 @@ func CopyFromHost(ctx context.Context, s *queue.Stream, b *memory.Buffer, ranges
 	inline := dst.Extent > 0 && dst.Extent <= driver.MaxInlineWrite && dst.Contiguous() &&
 		b.Kind() == driver.DeviceMemory && b.Device() == s.Queue().Device() && array == nil
 	if !inline {
-		return takeTurn(ctx, s, dst.Operand(true), array, func(ctx context.Context) error { return dst.Upload(ctx, host) })
+		return takeTurn(ctx, s, &dst, true, array, func(ctx context.Context) error { return dst.Upload(ctx, host) })
 	}
 	err = submit.Submit(ctx, s, func(w *submit.Work) error {
 		w.Kind, w.Initialises = submit.WriteWork, initialises
@@ -139,7 +139,7 @@ func CopyFromHost(ctx context.Context, s *queue.Stream, b *memory.Buffer, ranges
 func CopyToHost(ctx context.Context, s *queue.Stream, dst Array, src *memory.Buffer, srcRegion []dtype.Range) error {
 	host, r, err := dst.pair(src, srcRegion, false)
 	if err == nil {
-		err = takeTurn(ctx, s, r.Operand(false), arrayOperand(host, true), func(ctx context.Context) error { return r.Download(ctx, host) })
+		err = takeTurn(ctx, s, &r, false, arrayOperand(host, true), func(ctx context.Context) error { return r.Download(ctx, host) })
 	}
 	return fault.During("copy", err)
 }
@@ -155,9 +155,11 @@ func arrayOperand(host layout.Host, write bool) memory.Operands {
 }
 
 // takeTurn runs transfer on the caller's thread, after the stream's earlier work and before its later.
-func takeTurn(ctx context.Context, s *queue.Stream, o memory.Operand, array memory.Operands, transfer func(context.Context) error) error {
+func takeTurn(ctx context.Context, s *queue.Stream, r *memory.Region, write bool, array memory.Operands, transfer func(context.Context) error) error {
 	var h submit.StartedHostOp
+	o := r.Operand(write)
 	err := submit.Submit(ctx, s, func(w *submit.Work) error {
+		r.Hold()
 		w.Kind, w.Started, w.Staged = submit.HostWork, &h, o.Memory.Staged()
 		w.Operands, w.Implied = append(w.Operands, o), append(w.Implied, array...)
 		return nil

@@ -75,13 +75,10 @@ func copyStrided(s *queue.Stream, dstBuffer *memory.Buffer, dstRanges []dtype.Ra
 	if dst.Extent > 0 && dstBuffer.Overlaps(srcBuffer) && layout.Overlap(dst.OnDevice(), src.OnDevice()) {
 		return errOverlap
 	}
-	var copies []driver.Copy
 	var onHost func(context.Context) error
 	staged := false
 	switch device := s.Queue().Device(); {
-	case dst.Extent == 0:
-	case device.Reaches(dstBuffer.Device()) && device.Reaches(srcBuffer.Device()):
-		copies = layout.Copies(dst.OnDevice(), src.OnDevice())
+	case dst.Extent == 0 || device.Reaches(dstBuffer.Device()) && device.Reaches(srcBuffer.Device()):
 	case src.HostAccessible():
 		onHost = func(ctx context.Context) error { return dst.Upload(ctx, src.OnHost()) }
 		staged = dstBuffer.Allocation().Staged()
@@ -97,9 +94,12 @@ func copyStrided(s *queue.Stream, dstBuffer *memory.Buffer, dstRanges []dtype.Ra
 		return bounceCopy(s, dst, src)
 	}
 	return submit.Submit(context.Background(), s, func(w *submit.Work) error {
-		w.Kind, w.Copies = submit.CopyWork, append(w.Copies, copies...)
-		if onHost != nil {
+		dst.Hold()
+		src.Hold()
+		if w.Kind = submit.CopyWork; onHost != nil {
 			w.Kind, w.Background, w.Staged = submit.HostWork, onHost, staged && !onGPU
+		} else if dst.Extent > 0 {
+			w.Copies = append(w.Copies, layout.Copies(dst.OnDevice(), src.OnDevice())...)
 		}
 		w.Operands = append(w.Operands, dst.Operand(true), src.Operand(false))
 		return nil

@@ -151,3 +151,36 @@ func (e *Export) end(lastUse access.Point) {
 }
 
 func (e *Export) Address() uintptr { return e.use.Address() }
+
+// AllWork returns the last work of each stream on the buffer's bytes, other libraries' too. current is as
+// in a Consumer, or nil if no library has them.
+func AllWork(ctx context.Context, b *memory.Buffer, current *[8]uintptr) (work []access.Point, err error) {
+	lock.State.Lock()
+	work = access.Latest(work, b.Allocation().ReadyAtLocked())
+	for _, s := range b.PendingLocked(nil, true) {
+		work = access.Latest(work, s.Point())
+	}
+	queues := append(new(b.Operand(true)).ForeignQueuesLocked(), b.Allocation().HandedOutLocked(b.Device().SharedWithLibraries())...)
+	lock.State.Unlock()
+	addForeign := func(q *queue.Queue) error {
+		p, err := q.ForeignPoint(ctx)
+		work = access.Latest(work, p)
+		return err
+	}
+	for _, q := range queues {
+		if !q.Use() { // given back meanwhile, behind a mark
+			work = access.Latest(work, q.Newest())
+			continue
+		}
+		if !q.Capturing() && !q.ForeignCapture() {
+			err = addForeign(q)
+		}
+		if q.Unuse(); err != nil {
+			return nil, err
+		}
+	}
+	if current != nil {
+		err = eachLibrary(b.Device(), b.Libraries(), current, addForeign)
+	}
+	return work, err
+}

@@ -35,8 +35,8 @@ def _manager_class(cuda: Any) -> type:
 
         def get_ipc_handle(self, memory: Any) -> Any:
             raise XpuRuntimeError(
-                "get_ipc_handle: xpuruntime's memory cannot be shared between processes; "
-                "leave Numba its own allocator"
+                "get_ipc_handle: Numba cannot share xpuruntime's memory between processes; "
+                "use Buffer.ipc_handle, or leave Numba its own allocator"
             )
 
     return Manager

@@ -16,6 +16,7 @@ dispatch      sees each operation of a capture
 capture       its side of one capture: the random numbers and what to keep
 settings      its switches, and which of its modules hold the program's state
 exchange      tensors of any layout and dtype, to and from NumPy's arrays and Buffers
+processes     sends tensors that view Buffers to other processes
 sizes         hands a run sizes that tell how they are used
 library       its arrays, streams and memory, behind the common interface
 module        a Module that stands for another

@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from xpuruntime import _core
-from xpuruntime._frameworks.torch import check_version
+from xpuruntime._frameworks.torch import check_version, processes
 from xpuruntime._frameworks.torch.allocator_classes import Classes
 from xpuruntime._frameworks.torch.allocator_queries import Queries
 from xpuruntime.errors import XpuRuntimeError
@@ -55,6 +55,7 @@ def install(torch: Any) -> None:
     queries = Queries(torch, classes)
     change_allocator(torch, classes)
     queries.install()
+    processes.install()
 
 
 def is_ours() -> bool:

@@ -16,7 +16,7 @@ import (
 const Count = 8
 
 // Backend opens them, for testing programs that use several GPUs too.
-var Backend = &driver.Backend{Name: "cpu", Count: func() (int, error) { return Count, nil }, Open: Open}
+var Backend = &driver.Backend{Name: "cpu", Count: func() (int, error) { return Count, nil }, Open: Open, Identify: identify}
 
 type device struct {
 	cpukernel.Compiler

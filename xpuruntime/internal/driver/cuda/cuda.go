@@ -60,7 +60,7 @@ var Count = sync.OnceValues(func() (int, error) {
 })
 
 // Backend opens GPUs.
-var Backend = &driver.Backend{Name: "cuda", Count: Count, Open: Open}
+var Backend = &driver.Backend{Name: "cuda", Count: Count, Open: Open, Identify: identify}
 
 var opened = struct {
 	sync.Mutex
