@@ -30,37 +30,38 @@ enum {
 // NVRTC would make a device variable of each static constant.
 #define XPU_CODE(code) enum : unsigned long long { xpu_code = code }
 
-template <int xpu_Scalar, int xpu_Lanes = 1> struct xpu_is { XPU_CODE(xpu_Scalar | xpu_Lanes << 5); };
+// Every build parses some 70 of these, and a common base class would cost it an instantiation for each.
+#define XPU_IS(scalar, lanes) { XPU_CODE(scalar + (lanes << 5)); }
 
-template <class xpu_T, bool = __is_enum(xpu_T)> struct xpu_kind : xpu_is<xpu_struct> {};
+template <class xpu_T, bool = __is_enum(xpu_T)> struct xpu_kind XPU_IS(xpu_struct, 1);
 template <class xpu_T> struct xpu_underlying { typedef __underlying_type(xpu_T) xpu_type; };
 template <class xpu_T> struct xpu_kind<xpu_T, true> : xpu_kind<typename xpu_underlying<xpu_T>::xpu_type> {};
-template <class xpu_T> struct xpu_kind<xpu_T*, false> : xpu_is<xpu_address> {};
+template <class xpu_T> struct xpu_kind<xpu_T*, false> XPU_IS(xpu_address, 1);
 
-#define XPU_KIND(type, ...) template <> struct xpu_kind<type, false> : xpu_is<__VA_ARGS__> {};
-XPU_KIND(void, xpu_void)
-XPU_KIND(bool, xpu_bool)
-XPU_KIND(char, xpu_char)
-XPU_KIND(signed char, xpu_i8)
-XPU_KIND(unsigned char, xpu_u8)
-XPU_KIND(short, xpu_i16)
-XPU_KIND(unsigned short, xpu_u16)
-XPU_KIND(char16_t, xpu_u16)
-XPU_KIND(int, xpu_i32)
-XPU_KIND(unsigned, xpu_u32)
-XPU_KIND(char32_t, xpu_u32)
-XPU_KIND(long, xpu_i64)
-XPU_KIND(unsigned long, xpu_u64)
-XPU_KIND(long long, xpu_i64)
-XPU_KIND(unsigned long long, xpu_u64)
-XPU_KIND(float, xpu_f32)
-XPU_KIND(double, xpu_f64)
+#define XPU_KIND(type, scalar, lanes) template <> struct xpu_kind<type, false> XPU_IS(scalar, lanes);
+XPU_KIND(void, xpu_void, 1)
+XPU_KIND(bool, xpu_bool, 1)
+XPU_KIND(char, xpu_char, 1)
+XPU_KIND(signed char, xpu_i8, 1)
+XPU_KIND(unsigned char, xpu_u8, 1)
+XPU_KIND(short, xpu_i16, 1)
+XPU_KIND(unsigned short, xpu_u16, 1)
+XPU_KIND(char16_t, xpu_u16, 1)
+XPU_KIND(int, xpu_i32, 1)
+XPU_KIND(unsigned, xpu_u32, 1)
+XPU_KIND(char32_t, xpu_u32, 1)
+XPU_KIND(long, xpu_i64, 1)
+XPU_KIND(unsigned long, xpu_u64, 1)
+XPU_KIND(long long, xpu_i64, 1)
+XPU_KIND(unsigned long long, xpu_u64, 1)
+XPU_KIND(float, xpu_f32, 1)
+XPU_KIND(double, xpu_f64, 1)
 
 // "struct name" finds CUDA's type if it was declared, and otherwise makes an unused one here.
 // Declaring it globally again would hide it from the user's templates in NVRTC.
-XPU_KIND(struct __half, xpu_f16)
+XPU_KIND(struct __half, xpu_f16, 1)
 XPU_KIND(struct __half2, xpu_f16, 2)
-XPU_KIND(struct __nv_bfloat16, xpu_bf16)
+XPU_KIND(struct __nv_bfloat16, xpu_bf16, 1)
 XPU_KIND(struct __nv_bfloat162, xpu_bf16, 2)
 XPU_KIND(struct dim3, xpu_u32, 3)
 #define XPU_VECTOR(name, scalar, lanes) XPU_KIND(struct name, scalar, lanes)
@@ -90,6 +91,7 @@ XPU_WIDE_VECTORS(double, xpu_f64)
 #undef XPU_VECTORS
 #undef XPU_VECTOR
 #undef XPU_KIND
+#undef XPU_IS
 
 template <class xpu_T, class = void> struct xpu_layout { XPU_CODE(1ull << 10); };
 template <class xpu_T> struct xpu_layout<xpu_T, decltype(void(sizeof(xpu_T)))> {

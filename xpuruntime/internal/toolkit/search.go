@@ -2,6 +2,7 @@ package toolkit
 
 import (
 	"cmp"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -126,8 +127,14 @@ var versionMacro = regexp.MustCompile(`#define\s+CUDART_VERSION\s+(\d+)`)
 
 // headerMajor returns the major version of the CUDA headers in dir, or 0 if it has none.
 func headerMajor(dir string) int {
-	header, _ := os.ReadFile(filepath.Join(dir, versionHeader))
-	match := versionMacro.FindSubmatch(header)
+	file, err := os.Open(filepath.Join(dir, versionHeader))
+	if err != nil {
+		return 0
+	}
+	defer file.Close()
+	start := make([]byte, 32<<10) // each build asks, and the macro follows the licence in a file of 600 kB
+	n, _ := io.ReadFull(file, start)
+	match := versionMacro.FindSubmatch(start[:n])
 	if match == nil {
 		return 0
 	}
