@@ -56,13 +56,13 @@ func (b *builder) preprocessAlone(u *unit) (string, error) {
 
 // preprocessHosted starts again whenever it comes upon a header that needs a stand-in.
 func (b *builder) preprocessHosted(u *unit) (string, error) {
+	// Those that the source itself names need no run to find, which takes seconds if PyTorch's are installed.
+	if _, err := b.addStandIns(includedBy(u.Code)); err != nil {
+		return "", err
+	}
 	for {
 		trace, said, err := b.run(b.preprocessorFlags(u), []string{"-dI", "-include", preambleFile, u.file})
-		headers := []string{missingHeader(said)}
-		for _, line := range includeLine.FindAllStringSubmatch(trace, -1) {
-			headers = append(headers, line[1])
-		}
-		added, writeErr := b.addStandIns(headers)
+		added, writeErr := b.addStandIns(append(includedBy(trace), missingHeader(said)))
 		switch {
 		case writeErr != nil:
 			return "", writeErr
@@ -75,6 +75,13 @@ func (b *builder) preprocessHosted(u *unit) (string, error) {
 		b.preprocessorLog += said
 		return includeLine.ReplaceAllString(trace, ""), err
 	}
+}
+
+func includedBy(text string) (headers []string) {
+	for _, line := range includeLine.FindAllStringSubmatch(text, -1) {
+		headers = append(headers, line[1])
+	}
+	return headers
 }
 
 // withoutUnusedSections spares the compiler each part of the built-in headers that lies between
