@@ -86,6 +86,8 @@ def starting_objects():
             objects += [device, device.memory, stream, xr.Event(True), xr.Channel(4, "int32")]
             objects += [xr.zeros(4, "int32", kind=kind) for kind in ("device", *KINDS)]
             objects += [stream.record_event(xr.Event(True)) for _ in range(3)]
+            shared = xr.zeros(4, "int32"), xr.Event(interprocess=True)
+            objects += [*shared, *(each.ipc_handle() for each in shared)]
             objects += [xr.zeros(4, "int32"), xr.zeros(1, "int32")]
             with xr.GraphCapture(stream) as graph:
                 stream.fill(objects[-1], 0)
@@ -143,6 +145,8 @@ class Misuse(stateful.RuleBasedStateMachine):
             returned.set()
             opener.join()
         outcomes[label]["accepted"] += 1
+        if isinstance(result, xr.IPCHandle) and kwargs.get("keep"):
+            xr.from_ipc(result)  # until then it holds the memory
         is_ours = type(result).__module__.startswith("xpuruntime")
         if is_ours or hasattr(result, "__enter__") or hasattr(result, "send"):
             self.objects.append(result)

@@ -356,7 +356,10 @@ def test_a_thousand_exports_leave_memory_and_descriptors_level(mortal, peer):
 def test_the_gpu_gets_its_memory_back(device, peer):
     """More than the GPU has is handed over, so other programs' use of it cannot hide a leak."""
     size = device.total_memory // 64
+    if device.free_memory < 32 * size:
+        pytest.skip("other programs have over half of the GPU's memory")
     for _ in range(70):
+        assert device.free_memory > 8 * size
         x = xr.empty(size, "uint8")
         peer.run("x = xr.from_ipc(handle)", handle=x.ipc_handle())
         peer.run("xr.current_stream().fill(x[-1:], 1); x[-1].item()")
