@@ -77,6 +77,7 @@ nav:
       - processes.md
       - debugging.md
       - gates.md
+      - devices.md
       - cpu-device.md
       - robustness.md
   - Reference:

@@ -42,7 +42,7 @@ func TestDeviceFacts(t *testing.T) {
 	onEachDevice(t, func(f *fixture) {
 		info, free := f.device.Info(), must(f.device.FreeMemory())
 		if info.Name == "" || info.Processors < 1 || info.Major < 5 || info.MaxSharedMemory < 48<<10 ||
-			info.GreatestPriority >= info.LeastPriority || free <= 0 || free > info.TotalMemory {
+			free <= 0 || free > info.TotalMemory {
 			f.Errorf("implausible facts: %+v with %d bytes free", info, free)
 		}
 		want(f, "the manager's device", f.device.Memory().Device(), f.device)

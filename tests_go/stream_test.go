@@ -11,8 +11,11 @@ import (
 
 func TestStreamSettings(t *testing.T) {
 	onEachDevice(t, func(f *fixture) {
-		info := f.device.Info()
-		for asked, granted := range map[int]int{-1: -1, 100: info.LeastPriority, -100: info.GreatestPriority} {
+		least, greatest, err := f.device.PriorityRange()
+		if err != nil || greatest >= least {
+			f.Fatalf("the priorities run from %d to %d (%v)", least, greatest, err)
+		}
+		for asked, granted := range map[int]int{-1: -1, 100: least, -100: greatest} {
 			stream := f.streamOn(f.device, xr.StreamConfig{Priority: asked, NonBlocking: true, Name: "decoder"})
 			want(f, "the priority", stream.Priority(), granted)
 			want(f, "NonBlocking", stream.NonBlocking(), true)

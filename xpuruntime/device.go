@@ -28,6 +28,38 @@ func (d *Device) Index() int { return d.impl().Index() }
 // Info returns the facts about the device.
 func (d *Device) Info() DeviceInfo { return d.impl().Info() }
 
+// PriorityRange returns the least and the most urgent stream priority; lower is more urgent. A GPU tells
+// only once it is open.
+func (d *Device) PriorityRange() (least, greatest int, err error) {
+	least, greatest, err = d.impl().Raw().PriorityRange()
+	return least, greatest, fault.During("priority range", err)
+}
+
+// CanAccessPeer reports whether d addresses other's memory, so that copies between the two avoid the host.
+// The runtime enables that itself, once both are in use.
+func (d *Device) CanAccessPeer(other *Device) bool {
+	if other == nil || other == d || !d.impl().Reaches(other.impl()) {
+		return false
+	}
+	return d.impl().Context() == nil || d.impl().Context().CanAccessPeer(other.impl().Raw())
+}
+
+// PushContext makes a GPU current on the calling thread, for another library's calls, until PopContext.
+// The goroutine must be locked to its thread. On the CPU device both do nothing. For bindings.
+func (d *Device) PushContext() error {
+	if gpu := d.impl().Context(); gpu != nil {
+		return fault.During("push context", gpu.PushContext())
+	}
+	return nil
+}
+
+// PopContext undoes a PushContext that succeeded. For bindings.
+func (d *Device) PopContext() {
+	if gpu := d.impl().Context(); gpu != nil {
+		gpu.PopContext()
+	}
+}
+
 // FreeMemory returns the bytes that the driver could still provide. The cache is not among them.
 func (d *Device) FreeMemory() (int64, error) {
 	free, err := d.impl().Raw().Available()

@@ -30,16 +30,27 @@ var opened = struct {
 //
 // The empty spec is the default device: the one in XPURUNTIME_DEVICE, else cuda:0, else the CPU
 // where there is no driver or no GPU. A driver that is present but broken is an error.
+//
+// A GPU gets its context at its first use, which is where one that is taken fails. Only the default
+// device of a machine with one GPU gets it here.
 func OpenDevice(spec string) (*Device, error) {
 	name, err := resolveDevice(spec)
 	if err != nil {
 		return nil, fault.During("open device", err)
 	}
 	device, err := name.open()
-	return device, fault.During("open device", err)
+	if err == nil && spec == "" && name.backend == cuda.Backend {
+		if gpus, _ := cuda.Count(); gpus == 1 {
+			err = device.impl().Context().Open()
+		}
+	}
+	if err != nil {
+		return nil, fault.During("open device", err)
+	}
+	return device, nil
 }
 
-// Devices returns every GPU, then the first CPU device.
+// Devices returns every GPU, then the first CPU device. It makes no context.
 func Devices() ([]*Device, error) {
 	gpus, err := cuda.Count()
 	if err != nil && !errors.Is(err, ErrNoDevice) {

@@ -32,7 +32,7 @@ func (m *MemoryManager) Lend(ctx context.Context, size int64, to Borrower) (uint
 }
 
 // UseLoanOn notes that the memory that [MemoryManager.Lend] gave at address is also used on a
-// stream that is never destroyed. Any other address is ignored.
+// stream that is never destroyed, of any device. Any other address is ignored.
 func UseLoanOn(address, stream uintptr) error { return extalloc.UseLoanOn(address, stream) }
 
 // TakeBack ends a loan. Its memory is not reused before the work now queued on the whole device has

@@ -167,6 +167,8 @@ type LibraryStreams struct {
 	Current [8]uintptr
 	// Also names the libraries whose arrays the work touches besides its buffers, as a graph of theirs does.
 	Also uint8
+	// Peers is Current for other GPUs whose memory the work touches, by index. One that is absent has its legacy stream.
+	Peers map[int][8]uintptr
 }
 
 // ErrAskLibraries says that nothing was queued, because the work shares memory with a library that has

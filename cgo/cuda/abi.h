@@ -13,7 +13,9 @@ enum {
   STATUS_OUT_OF_MEMORY = 2,
   STATUS_INVALID_CONTEXT = 201,
   STATUS_NEEDS_NEWER_DRIVER = 36,
+  STATUS_PEER_ALREADY_ENABLED = 704,
   STATUS_CAPTURE_INVALIDATED = 901,
+  STATUS_LIMIT = 4096,  // above every status, and below every handle of a context
   STREAM_LEGACY = 1,
   STREAM_NON_BLOCKING = 1,
   EVENT_BLOCKING_SYNC = 1,
@@ -32,6 +34,7 @@ enum {
   POINTER_DEVICE_POINTER = 3,
   POINTER_IS_MANAGED = 8,
   POINTER_DEVICE_ORDINAL = 9,
+  POINTER_ACCESS_FLAGS = 16,
   ALLOCATION_PINNED = 1,
   HANDLE_DESCRIPTOR = 1,
   DEVICE_HAS_DESCRIPTORS = 103,
@@ -119,7 +122,7 @@ typedef struct {
 typedef struct {
   int allocation_type, handle_types, location_type, device;
   Handle win32_metadata;
-  unsigned char flags[8];
+  unsigned char compression, rdma_capable, reserved[6];
 } AllocationParams;
 
 typedef struct { int location_type, device, access; } AccessParams;
@@ -141,6 +144,9 @@ typedef struct { _Alignas(128) uint64_t opaque[16]; } TensorMap;
   X(cuDeviceGetAttribute, int*, int, int)                                                      \
   X(cuDeviceTotalMem_v2, size_t*, int)                                                         \
   X(cuDevicePrimaryCtxRetain, Handle*, int)                                                    \
+  X(cuDevicePrimaryCtxGetState, int, unsigned*, int*)                                          \
+  X(cuDeviceCanAccessPeer, int*, int, int)                                                     \
+  X(cuCtxEnablePeerAccess, Handle, unsigned)                                                   \
   X(cuCtxGetCurrent, Handle*)                                                                  \
   X(cuCtxPushCurrent_v2, Handle)                                                               \
   X(cuCtxPopCurrent_v2, Handle*)                                                               \

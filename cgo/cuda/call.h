@@ -28,12 +28,15 @@ typedef struct {
     if (failure != STATUS_OK) return failure; \
   } while (0)
 
-// IN_CONTEXT evaluates a status with the context current.
+// A context that the driver would not open is its status, with which every call in it fails.
+#define PUSH(context) ((context) < STATUS_LIMIT ? (int)(context) : CU(cuCtxPushCurrent_v2)(context))
+
+// IN_CONTEXT evaluates a status with the context current. With 0 the thread keeps whichever it has.
 #define IN_CONTEXT(context, call)                                                   \
   ({                                                                                \
     Handle found = 0;                                                               \
-    CU(cuCtxGetCurrent)(&found);                                                    \
-    int outcome = found == (context) ? STATUS_OK : CU(cuCtxPushCurrent_v2)(context); \
+    if (context) CU(cuCtxGetCurrent)(&found);                                       \
+    int outcome = found == (context) ? STATUS_OK : PUSH(context);                   \
     if (outcome == STATUS_OK) {                                                     \
       outcome = (call);                                                             \
       if (found != (context)) CU(cuCtxPopCurrent_v2)(&found);                       \

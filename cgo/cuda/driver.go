@@ -45,6 +45,7 @@ const (
 	StubLibrary      Status = 34
 	NeedsNewerDriver Status = C.STATUS_NEEDS_NEWER_DRIVER // also for an optional function that is absent
 	NoDevice         Status = 100
+	InvalidHandle    Status = 400
 	NotFound         Status = 500
 	NotReady         Status = 600
 	AssertFailed     Status = 710
@@ -107,6 +108,7 @@ const (
 	ConcurrentManagedAccess Attribute = 89
 	MaxSharedMemoryOptIn    Attribute = 97
 	VirtualMemory           Attribute = 102
+	MappedRDMA              Attribute = 110
 	TensorMaps              Attribute = 127
 )
 
@@ -116,11 +118,25 @@ func (d Device) Attribute(a Attribute) int { return int(C.device_attribute(C.int
 // Context is a CUcontext.
 type Context uintptr
 
-// RetainPrimaryContext returns the context that all libraries in the process share.
-func (d Device) RetainPrimaryContext() (Context, Status) {
+// NoContext is for the calls that need none.
+const NoContext Context = 0
+
+// RetainPrimaryContext returns the context that all libraries in the process share. If the driver
+// refuses, every call in the result fails for the same reason.
+func (d Device) RetainPrimaryContext() Context {
 	var context C.Handle
-	status := Status(C.retain_context(C.int(d), &context))
-	return Context(context), status
+	if status := C.retain_context(C.int(d), &context); Status(status) != OK {
+		return Context(status)
+	}
+	return Context(context)
+}
+
+// Status says why the driver would not open the context.
+func (c Context) Status() Status {
+	if c < C.STATUS_LIMIT {
+		return Status(c)
+	}
+	return OK
 }
 
 // PriorityRange returns the least and the most urgent stream priority.

@@ -80,7 +80,8 @@ static int build(Handle context, const Step* steps, size_t count, Handle* edges,
   for (const Step* step = steps; step < steps + count; step++) {
     Handle* after = step->edge_count ? edges + step->first_edge : NULL;
     for (size_t i = 0; i < step->edge_count; i++) after[i] = built[after[i]].handle;
-    TRY(add_step(context, step->parent < 0 ? *graph : built[step->parent].body, step, after, args, offsets, built));
+    Handle parent = step->parent < 0 ? *graph : built[step->parent].body;
+    TRY(IN_CONTEXT(step->context, add_step(step->context ?: context, parent, step, after, args, offsets, built)));
   }
   return CU(cuGraphInstantiateWithFlags)(executable, *graph, 0);
 }
@@ -110,7 +111,8 @@ static int update_step(Handle context, Handle executable, const Step* step, unsi
 
 static int update(Handle context, Handle executable, const Step* steps, size_t count, unsigned char* args,
                   const uint32_t* offsets, const Built* built) {
-  for (size_t i = 0; i < count; i++) TRY(update_step(context, executable, &steps[i], args, offsets, built));
+  for (const Step* step = steps; step < steps + count; step++)
+    TRY(IN_CONTEXT(step->context, update_step(step->context ?: context, executable, step, args, offsets, built)));
   return STATUS_OK;
 }
 

@@ -24,7 +24,8 @@ const (
 
 // Step is one piece of work for the driver. Only the fields of its Kind are read.
 type Step struct {
-	Kind StepKind
+	Kind    StepKind
+	Context Context // where it runs, unless that is the graph's
 
 	Function     Function
 	Grid, Block  [3]uint32
@@ -69,13 +70,12 @@ func (p *Plan) Add(step *Step, parent int, after ...int) int {
 // Set appends new values for the step with this index in a built graph.
 func (p *Plan) Set(index int, step *Step) {
 	s := C.Step{
-		kind: C.int(step.Kind), index: C.int(index), condition: C.int(step.Condition),
+		kind: C.int(step.Kind), context: C.Handle(step.Context), index: C.int(index), condition: C.int(step.Condition),
 		object: C.Handle(step.Function), shared_memory: C.unsigned(step.SharedMemory), grouping: step.Grouping.params(),
 		first_arg: C.size_t(len(p.args)), arg_size: C.size_t(len(step.Args)),
 		first_offset: C.size_t(len(p.offsets)), offset_count: C.size_t(len(step.Offsets)),
 		copy: step.Copy.params(), fill: step.Memset.params(),
 	}
-	s.copy.dst.context, s.copy.src.context = 0, 0 // a copy node takes none
 	if step.Kind == EventStep {
 		s.object = C.Handle(step.Event)
 	} else if step.Kind == ChildStep {

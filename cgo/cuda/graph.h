@@ -18,9 +18,10 @@ enum {
 
 typedef struct {
   int kind;
-  int index;      // its place in the array of Built
-  int parent;     // the conditional step whose body holds it, or -1
-  int condition;  // the STEP_CONDITION of a setter or a conditional step
+  int index;       // its place in the array of Built
+  int parent;      // the conditional step whose body holds it, or -1
+  int condition;   // the STEP_CONDITION of a setter or a conditional step
+  Handle context;  // where it runs, or 0 for the graph's
   size_t first_edge, edge_count;
   _Bool programmatic;  // of a kernel's only edge
 

@@ -23,8 +23,9 @@ static int create_piece(Handle* piece, size_t size, AllocationParams params) {
   params.handle_types = 0;
   return CU(cuMemCreate)(piece, size, &params, 0);
 }
-static int create_and_map(int device, Handle address, size_t size) {
+static int create_and_map(int device, Handle address, size_t size, _Bool rdma) {
   AllocationParams params = on_device(device);
+  params.rdma_capable = rdma;
   AccessParams access = {LOCATION_DEVICE, device, ACCESS_READ_WRITE};
   Handle piece;
   TRY(create_piece(&piece, size, params));
@@ -36,8 +37,8 @@ static int create_and_map(int device, Handle address, size_t size) {
   CU(cuMemRelease)(piece);  // the mapping keeps the memory, and unmapping frees it
   return status;
 }
-static int map_piece(Handle context, int device, Handle address, size_t size) {
-  return GUARDED(context, create_and_map(device, address, size));
+static int map_piece(Handle context, int device, Handle address, size_t size, _Bool rdma) {
+  return GUARDED(context, create_and_map(device, address, size, rdma));
 }
 
 typedef struct {
@@ -112,9 +113,10 @@ func (c Context) Unreserve(address uintptr, size int64) Status {
 	return Status(C.guarded_cuMemAddressFree(C.Handle(c), C.Handle(address), C.size_t(size)))
 }
 
-// Map puts new memory of d behind reserved addresses, for d to read and write.
-func (c Context) Map(d Device, address uintptr, size int64) Status {
-	return Status(C.map_piece(C.Handle(c), C.int(d), C.Handle(address), C.size_t(size)))
+// Map puts new memory of d behind reserved addresses, for d to read and write. With rdma, a network
+// card may too.
+func (c Context) Map(d Device, address uintptr, size int64, rdma bool) Status {
+	return Status(C.map_piece(C.Handle(c), C.int(d), C.Handle(address), C.size_t(size), C._Bool(rdma)))
 }
 
 // Unmap frees what one Map made.

@@ -5,10 +5,10 @@ package cuda
 
 #include "call.h"
 
-static _Bool is_current(Handle context) {
+static _Bool any_current(void) {
   Handle current = 0;
   CU(cuCtxGetCurrent)(&current);
-  return current == context;
+  return current != 0;
 }
 */
 import "C"
@@ -31,5 +31,5 @@ func ReadSettings() Settings {
 	}
 }
 
-// IsCurrent reports whether c is the calling thread's context.
-func (c Context) IsCurrent() bool { return bool(C.is_current(C.Handle(c))) }
+// AnyContextCurrent reports whether the calling thread has a context.
+func AnyContextCurrent() bool { return bool(C.any_current()) }

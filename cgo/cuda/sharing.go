@@ -29,10 +29,6 @@ static int import_at(Handle address, size_t size, int fd) {
 static int import_piece(Handle context, Handle address, size_t size, int fd) {
   return GUARDED(context, import_at(address, size, fd));
 }
-static int open_to(Handle context, int device, Handle address, size_t size) {
-  AccessParams access = {LOCATION_DEVICE, device, ACCESS_READ_WRITE};
-  return GUARDED(context, CU(cuMemSetAccess)(address, size, &access, 1));
-}
 */
 import "C"
 
@@ -57,9 +53,4 @@ func (c Context) ExportPiece(address uintptr) (int, Status) {
 // ImportPiece puts a descriptor's memory behind reserved addresses, for Unmap. No device can use it yet.
 func (c Context) ImportPiece(address uintptr, size int64, fd int) Status {
 	return Status(C.import_piece(C.Handle(c), C.Handle(address), C.size_t(size), C.int(fd)))
-}
-
-// OpenTo lets d read and write whole pieces.
-func (c Context) OpenTo(d Device, address uintptr, size int64) Status {
-	return Status(C.open_to(C.Handle(c), C.int(d), C.Handle(address), C.size_t(size)))
 }

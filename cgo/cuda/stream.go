@@ -84,14 +84,14 @@ static int launch_by_address(Handle context, Handle stream, Handle function, con
 static int write_bytes(Handle context, Handle stream, Handle dst, const unsigned char* data, size_t size) {
   return GUARDED(context, CU(cuMemcpyHtoDAsync_v2)(dst, data, size, stream));
 }
-static int queue_copy(Handle stream, const CopyParams* p) {
-  int linear = p->height == 1 && p->depth == 1, peer = p->src.context != 0;
+static int queue_copy(Handle stream, const CopyParams* p, _Bool with_host) {
+  int linear = p->height == 1 && p->depth == 1 && !with_host, peer = p->src.context != 0;
   if (!linear) return peer ? CU(cuMemcpy3DPeerAsync)(p, stream) : CU(cuMemcpy3DAsync_v2)(p, stream);
   if (!peer) return CU(cuMemcpyAsync)(p->dst.address, p->src.address, p->width, stream);
   return CU(cuMemcpyPeerAsync)(p->dst.address, p->dst.context, p->src.address, p->src.context, p->width, stream);
 }
-static int copy_memory(Handle context, Handle stream, const CopyParams* params) {
-  return IN_CONTEXT(context, queue_copy(stream, params));
+static int copy_memory(Handle context, Handle stream, const CopyParams* params, _Bool with_host) {
+  return IN_CONTEXT(context, queue_copy(stream, params, with_host));
 }
 static int set_memory(Handle context, Handle stream, MemsetParams p) {
   return IN_CONTEXT(context,
@@ -201,10 +201,12 @@ func (c Context) Write(s Stream, dst uintptr, data []byte) Status {
 }
 
 // Copy describes a copy for the driver's copy engines. Each side has RowPitch bytes from row to
-// row and SliceRows rows from slice to slice. The contexts are set only between two devices.
+// row and SliceRows rows from slice to slice. The contexts are set only for a stream's copy of another
+// device's memory. A graph's node takes none.
 type Copy struct {
 	Dst, Src             CopySide
 	Width, Height, Depth int64
+	PeerAndHost          bool // the contexts are set, and one side is no device's memory
 }
 
 // CopySide is the source or the destination of a Copy.
@@ -231,7 +233,7 @@ func (c *Copy) params() C.CopyParams {
 // Copy queues a copy.
 func (c Context) Copy(s Stream, copy *Copy) Status {
 	params := copy.params()
-	return Status(C.copy_memory(C.Handle(c), C.Handle(s), &params))
+	return Status(C.copy_memory(C.Handle(c), C.Handle(s), &params, C._Bool(copy.PeerAndHost)))
 }
 
 // Memset describes Count elements of Size 1, 2 or 4 bytes, at an address aligned to that size.

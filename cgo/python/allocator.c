@@ -138,6 +138,22 @@ HOOK void xpuruntime_torch_largest_block(void *allocator, int8_t device, size_t 
     *size = Py_MAX(room, 0);
 }
 
+/* Between GPUs without peer access, only the call that names both can copy mapped memory. */
+static struct {
+    int (*plain)(void *allocator, void *dst, int to, const void *src, int from, size_t size, void *stream, bool peers);
+    int (*by_devices)(void *dst, int to, const void *src, int from, size_t size, void *stream);
+} copies;
+
+HOOK void xpuruntime_torch_copy_with(void *plain, void *by_devices) {
+    copies.plain = plain, copies.by_devices = by_devices;
+}
+
+HOOK int xpuruntime_torch_copy(void *allocator, void *dst, int to, const void *src, int from, size_t size, void *stream,
+                               bool peers) {
+    if (peers || to == from) return copies.plain(allocator, dst, to, src, from, size, stream, peers);
+    return copies.by_devices(dst, to, src, from, size, stream);
+}
+
 /* c10::DataPtr, a std::vector of them, and CUDACachingAllocator::CheckpointDelta. */
 typedef struct {
     void *data, *deleter, *context;

@@ -68,7 +68,7 @@ static inline int64_t integer_of(PyObject *result) {
     X(_exchange, meet_torch) X(_exchange, stream_owner) X(_exchange, clone) X(_exchange, watch_import_owners)            \
     X(_sites, sites) X(_sites, site_numbers) X(_sites, HIDDEN_PATHS) \
     X(_frameworks, stream_reader) X(_frameworks, libraries_of) X(_frameworks, is_immutable) \
-    X(races, unordered_variable)
+    X(_frameworks, dlpack_on_gpu) X(races, unordered_variable)
 
 /* The strings that hot calls look things up by. */
 #define EACH_NAME(X) \

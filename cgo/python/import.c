@@ -94,15 +94,35 @@ static PyObject *import_capsule(const char *op, PyObject *capsule, PyObject *cho
     return consume(capsule, &contents, stream, device[0], any_library(stream->device));
 }
 
-static PyObject *ask_for_capsule(PyObject *array, int64_t stream_value) {
+/* args holds a place, the array and the keywords' values. gpu is the index of one to make PyTorch's, or NULL. */
+static PyObject *call_dlpack(PyObject **args, PyObject *keywords, PyObject *gpu) {
+    if (!(args[0] = gpu)) return PyObject_VectorcallMethod(interned.__dlpack__, args + 1, 1, keywords);
+    return PyObject_Vectorcall(package.dlpack_on_gpu, args, 2, keywords);
+}
+
+static PyObject *ask_for_capsule(PyObject *array, int64_t stream_value, PyObject *gpu) {
     if (stream_value == GO_PRODUCER_UNORDERED) stream_value = GO_DL_UNORDERED;
     OWNED PyObject *stream = stream_value == GO_DL_NO_STREAM ? Py_NewRef(Py_None) : PyLong_FromLongLong(stream_value);
     if (!stream) return NULL;
-    PyObject *args[] = {array, stream, our_version};
-    PyObject *capsule = PyObject_VectorcallMethod(interned.__dlpack__, args, 1, all_keywords);
+    PyObject *args[] = {NULL, array, stream, our_version};
+    PyObject *capsule = call_dlpack(args, all_keywords, gpu);
     if (capsule || !PyErr_ExceptionMatches(PyExc_TypeError)) return capsule;
     PyErr_Clear(); /* a producer from before DLPack 1.0 */
-    return PyObject_VectorcallMethod(interned.__dlpack__, args, 1, stream_keyword);
+    return call_dlpack(args, stream_keyword, gpu);
+}
+
+/* A producer orders the stream that it is given after its current one on the current GPU. */
+static PyObject *ask_on_device(PyObject *array, int64_t stream_value, PyObject *device) {
+    static int64_t gpus;
+    int index = stream_value == GO_DL_NO_STREAM ? -1 : gpu_index(device);
+    if (index >= 0 && UNLIKELY(gpus <= 0) && (gpus = checked(go.CountGPUs())) < 0) return NULL;
+    if (index < 0 || gpus == 1) return ask_for_capsule(array, stream_value, NULL);
+    int64_t id = ((Handle *)device)->id;
+    OWNED PyObject *gpu = PyLong_FromLong(index);
+    if (!gpu || checked(go.PushContext(id)) < 0) return NULL;
+    PyObject *capsule = ask_for_capsule(array, stream_value, gpu);
+    ignore(go.PopContext(id));
+    return capsule;
 }
 
 /* PyTorch says that a tensor is pinned only when asked, and not in the capsule. */
@@ -142,7 +162,7 @@ static PyObject *import_dlpack(const char *op, PyObject *array, PyObject *place,
         return NULL;
     int64_t libraries = libraries_of_producer(array, stream->device);
     bool ready = libraries >= 0 && spare_producer(libraries, stream->device, &stream_value);
-    PyObject *capsule = ready ? ask_for_capsule(array, stream_value) : NULL, *buffer = NULL;
+    PyObject *capsule = ready ? ask_on_device(array, stream_value, stream->device) : NULL, *buffer = NULL;
     if (!capsule && PyErr_ExceptionMatches(PyExc_BufferError)) buffer = import_refused(array, stream);
     else if (capsule && open_capsule(op, capsule, &contents) && check_same_device(op, contents.tensor, device) &&
              (libraries || protect_immutable(array, &contents)))

@@ -3,9 +3,16 @@
 
 #define LEGACY_PLACE 2 /* the libraries before it are the package's `_frameworks.NAMES` */
 
+#define MAX_PEERS (int)(Py_ARRAY_LENGTH(((go_ordering *)0)->on_peers) / LEGACY_PLACE)
+
+static uint64_t gpus_met; /* a bit for each whose memory a library may share */
+
 int gpu_index(PyObject *device) {
     Device *d = (Device *)device;
-    if (UNLIKELY(!d->place)) d->place = go.GPUIndex(d->handle.id) + 1;
+    if (UNLIKELY(!d->place)) {
+        d->place = go.GPUIndex(d->handle.id) + 1;
+        if (d->place >= 2 && d->place - 2 < MAX_PEERS) gpus_met |= 1 << (d->place - 2);
+    }
     return (int)d->place - 2;
 }
 
@@ -34,6 +41,10 @@ int64_t order_with_libraries(go_ordering *ordering, Handle *stream, int64_t also
     for (int place = 0; place < LEGACY_PLACE; place++)
         if ((ordering->current[place] = current_handle(place, index)) < 0) return -1;
     ordering->current[LEGACY_PLACE] = GO_DL_LEGACY;
+    ordering->peers = index < MAX_PEERS ? gpus_met & ~(1 << index) : gpus_met;
+    for (int peer = 0; ordering->peers >> peer; peer++)
+        for (int place = 0; ordering->peers >> peer & 1 && place < LEGACY_PLACE; place++)
+            if ((ordering->on_peers[peer * LEGACY_PLACE + place] = current_handle(place, peer)) < 0) return -1;
     return ADDRESS(ordering);
 }
 

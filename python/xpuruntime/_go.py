@@ -13,7 +13,7 @@ from xpuruntime._native import acquire, call, take_reply
 
 if TYPE_CHECKING:
     Field = TypedDict("Field", {"Offset": int, "Size": int})
-    Info = TypedDict("Info", {"Name": str, "TotalMemory": int, "Processors": int, "Major": int, "Minor": int, "LeastPriority": int, "GreatestPriority": int, "MaxSharedMemory": int, "HostAccessible": bool})
+    Info = TypedDict("Info", {"Name": str, "TotalMemory": int, "Processors": int, "Major": int, "Minor": int, "MaxSharedMemory": int, "HostAccessible": bool, "ExclusiveManagedMemory": bool})
     OpenDeviceReply = TypedDict("OpenDeviceReply", {"ID": int, "Kind": str, "Index": int, "Info": Info})
     Finding = TypedDict("Finding", {"Topic": str, "Found": str, "Problem": str})
     Rate = TypedDict("Rate", {"ChunkBytes": int, "Threads": int, "Upload": float, "Download": float, "Chosen": bool})
@@ -79,6 +79,10 @@ def diagnose(*, op: str = "", timeout: float | None = None) -> list[Finding] | N
     return take_reply(call("Diagnose", op=op, timeout=timeout))
 def default_stream(device: int) -> int:
     return call("DefaultStream", device)
+def priority_range(device: int, *, op: str = "", timeout: float | None = None) -> list[int] | None:
+    return take_reply(call("PriorityRange", device, op=op, timeout=timeout))
+def can_access_peer(device: int, other: int) -> bool:
+    return call("CanAccessPeer", device, other) != 0
 def free_memory(device: int) -> int:
     return call("FreeMemory", device)
 def synchronize_device(device: int, *, op: str, timeout: float | None) -> None:

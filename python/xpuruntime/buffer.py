@@ -95,7 +95,8 @@ class Buffer(_core.Buffer):
         generators, `torch.from_numpy` and other extensions. Give those a new `host_view()`.
 
         Raises:
-            ValueError: The memory is neither pinned nor managed.
+            ValueError: The memory is neither pinned nor managed. Or it is managed, on a system
+                such as WSL2, where the host may touch none while any kernel runs.
             TimeoutError: `timeout` seconds have passed.
         """
         from xpuruntime._host_array import HostArray  # it needs NumPy

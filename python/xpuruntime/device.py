@@ -30,6 +30,7 @@ class Device(_core.Device):
 
     The default device is the first GPU, or the CPU device if there is no GPU or no driver.
     `XPURUNTIME_DEVICE` overrides that. A driver that is installed but broken is an error.
+    A GPU gets its context at its first use.
 
     Args:
         spec: `"cuda"`, `"cuda:N"`, a GPU's number, `"cpu"`, or `"cpu:0"` to `"cpu:7"`.
@@ -98,7 +99,8 @@ class Device(_core.Device):
     @property
     def priority_range(self) -> tuple[int, int]:
         """The least and the most urgent stream priority, as a pair. Lower is more urgent."""
-        return self._facts["Info"]["LeastPriority"], self._facts["Info"]["GreatestPriority"]
+        least, greatest = _go.priority_range(self._id) or (0, 0)
+        return least, greatest
 
     @property
     def sm_count(self) -> int:
@@ -119,6 +121,13 @@ class Device(_core.Device):
     def memory(self) -> MemoryManager:
         """Its caching allocator."""
         return self._memory
+
+    def can_access_peer(self, other: DeviceLike) -> bool:
+        """Returns whether copies between this device and another avoid the host.
+
+        The runtime enables that itself, once both are in use.
+        """
+        return _go.can_access_peer(self._id, Device(other)._id)
 
     def create_stream(
         self, priority: int = 0, non_blocking: bool = False, *, name: str | None = None
@@ -160,7 +169,7 @@ class Device(_core.Device):
 
 
 def devices() -> list[Device]:
-    """Returns every GPU, and then `cpu:0`."""
+    """Returns every GPU, and then `cpu:0`. It opens none of them."""
     return [Device(name) for name in _go.devices() or ()]
 
 

@@ -20,6 +20,7 @@ PROMISED_OUTPUT = re.compile(r"^\s*(?:print|fmt\.Println)\(.*\) +(?:#|//) (.*)$"
 # What an example is given, what it must print, and what it needs. Any other only has to succeed.
 EXAMPLES = {
     "dask_pipeline": ("", "matches NumPy", "distributed"),
+    "halo_exchange": ("--size 67 --steps 10", "matches NumPy", ""),
     "torch_inference": ("--layers 2", "every batch matches eager PyTorch", "torch"),
 }
 # Other test files run these.

@@ -79,6 +79,15 @@ def stream_reader(name: str) -> Callable[[int], Any] | None:
     return getattr(sys.modules.get("cupy.cuda"), "get_current_stream", None)
 
 
+def dlpack_on_gpu(index: int, array: Any, **options: Any) -> Any:
+    """Asks for a capsule with that GPU current in PyTorch, which may not follow the driver's."""
+    cuda = sys.modules.get("torch.cuda")
+    if cuda is None or not cuda.is_initialized() or cuda.current_device() == index:
+        return array.__dlpack__(**options)
+    with cuda.device(index):
+        return array.__dlpack__(**options)
+
+
 def imported() -> tuple[str, ...]:
     """Returns the names of the frameworks that the user has imported."""
     return tuple([name for name in NAMES if sys.modules.get(name) is not None])

@@ -54,6 +54,20 @@ func DefaultStream(device int64) int64 {
 	return streams.add(devices.get(device).DefaultStream())
 }
 
+// PriorityRange starts a job that replies with the least and the most urgent stream priority.
+func PriorityRange(device int64) int64 {
+	d := devices.get(device)
+	return startJob(false, func(context.Context) int64 {
+		least, greatest, err := d.PriorityRange()
+		return reply([]int{least, greatest}, err)
+	})
+}
+
+// CanAccessPeer returns 1 if a device addresses another's memory.
+func CanAccessPeer(device, other int64) int64 {
+	return truth(devices.get(device).CanAccessPeer(devices.get(other)), nil)
+}
+
 // FreeMemory returns the bytes that the device has free.
 func FreeMemory(device int64) int64 {
 	return number(devices.get(device).FreeMemory())

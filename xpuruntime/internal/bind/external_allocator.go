@@ -36,6 +36,9 @@ func openAllocator(index int64) *externalAllocator {
 	if err != nil {
 		panic(err)
 	}
+	if index >= 0 {
+		_, _ = xr.Devices() // RecordExternalUse may meet a stream of any; one that cannot be listed has none
+	}
 	externalAllocators[byte(index)].CompareAndSwap(nil, &externalAllocator{d.Memory(), d.Memory().NewAccount()})
 	return externalAllocators[byte(index)].Load()
 }

@@ -3,6 +3,7 @@ package bind
 import (
 	"context"
 	"math"
+	"math/bits"
 	"sync/atomic"
 	"time"
 
@@ -19,12 +20,21 @@ type ordering struct {
 	stream, unordered int64
 	asked, also       int64 // asked says that current is filled in
 	current           [8]int64
+	peers             int64 // a bit for each other GPU for which onPeers has PyTorch's and CuPy's streams
+	onPeers           [32]int64
 }
 
 func (o *ordering) libraries() xr.LibraryStreams {
 	given := xr.LibraryStreams{Also: uint8(o.also)}
 	for bit, handle := range o.current {
 		given.Current[bit] = uintptr(handle)
+	}
+	for peers := uint64(o.peers); peers != 0; peers &= peers - 1 {
+		if given.Peers == nil {
+			given.Peers = map[int][8]uintptr{}
+		}
+		index := bits.TrailingZeros64(peers)
+		given.Peers[index] = [8]uintptr{uintptr(o.onPeers[2*index]), uintptr(o.onPeers[2*index+1]), dlLegacy}
 	}
 	return given
 }
@@ -75,6 +85,24 @@ func GPUIndex(device int64) int64 {
 	}
 	return 0
 }
+
+// CountGPUs returns how many there are.
+//
+//bind:entry
+func CountGPUs() int64 {
+	all, err := xr.Devices()
+	return number(int64(len(all)-1), err)
+}
+
+// PushContext makes a GPU the thread's for other libraries, until PopContext.
+//
+//bind:entry
+func PushContext(device int64) int64 { return statusOf(devices.get(device).PushContext()) }
+
+// PopContext undoes PushContext.
+//
+//bind:entry
+func PopContext(device int64) { devices.get(device).PopContext() }
 
 // WaitForRoom waits until queueing work on a stream will not block.
 func WaitForRoom(stream int64) int64 {

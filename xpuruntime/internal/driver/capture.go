@@ -26,8 +26,8 @@ type ForeignGraph interface {
 // makes one call at a time on it, and no call on those streams until Finish. While a device has a
 // driver capture, Device.Synchronize does not wait.
 type DriverCapture interface {
-	// Join adds a stream.
-	Join(s Stream) error
+	// Join adds a stream of any device of the backend.
+	Join(s Stream, of Device) error
 
 	// Size returns the number of operations recorded so far.
 	Size() (int, error)

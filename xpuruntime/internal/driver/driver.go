@@ -14,14 +14,14 @@ type Info struct {
 	// Major and Minor are the compute capability that kernels are compiled for.
 	Major, Minor int
 
-	// LeastPriority and GreatestPriority bound stream priorities; lower is more urgent.
-	LeastPriority, GreatestPriority int
-
 	// MaxSharedMemory is the most shared memory that one block can have, static and dynamic.
 	MaxSharedMemory int
 
 	// HostAccessible says that the host can read and write device memory directly.
 	HostAccessible bool
+
+	// ExclusiveManagedMemory says that the host may touch no managed memory while any kernel runs, as under WSL2.
+	ExclusiveManagedMemory bool
 }
 
 // Device is one GPU, or one CPU device.
@@ -30,6 +30,8 @@ type Device interface {
 	Compiler
 
 	Info() Info
+	// PriorityRange bounds stream priorities; lower is more urgent.
+	PriorityRange() (least, greatest int, err error)
 
 	// LegacyStream returns the default stream. Each operation on it, event records and waits
 	// included, follows all earlier work of blocking streams and precedes their later work.

@@ -63,6 +63,8 @@ const (
 // Node is one step of a graph. Only the fields of its Kind are set.
 type Node struct {
 	Kind NodeKind
+	// Device, unless nil, is another of the backend, which runs the node. A Body is on its node's device.
+	Device Device
 	// ID numbers the nodes of a graph from 0, bodies included, each parent before its body.
 	ID int
 	// After lists the nodes that must finish first, as distinct earlier indices in the same slice.

@@ -1,6 +1,7 @@
 package extalloc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -19,10 +20,11 @@ import (
 // held across a wait.
 var shared = struct {
 	lock.Mutex[lock.ExternalAllocator]
-	lasting     map[deviceStream]*queue.Queue // has a user for good, so that a free needs no fence
+	lasting     map[deviceStream]*queue.Queue    // has a user for good, so that a free needs no fence
+	owners      map[deviceStream][]*queue.Device // see ownersOf
 	pools       []*foreignPool
 	allocations map[uintptr]allocation // by address
-}{lasting: map[deviceStream]*queue.Queue{}, allocations: map[uintptr]allocation{}}
+}{lasting: map[deviceStream]*queue.Queue{}, owners: map[deviceStream][]*queue.Device{}, allocations: map[uintptr]allocation{}}
 
 type deviceStream struct {
 	device *queue.Device
@@ -165,12 +167,47 @@ func UseLoanOn(address, stream uintptr) error {
 	if !live {
 		return nil
 	}
-	q, err := borrowerQueue(l.timeline.queue.Device(), Borrower{Stream: stream, Lasting: true})
-	if err == nil && (q != l.timeline.queue || !l.timeline.twin) && !slices.Contains(l.others, q) {
-		l.others = append(l.others, q)
-		shared.allocations[address] = l
+	var err error
+	for _, d := range ownersOf(l.timeline.queue.Device(), stream) {
+		q, refusal := borrowerQueue(d, Borrower{Stream: stream, Lasting: true})
+		if err = cmp.Or(err, refusal); refusal == nil && (q != l.timeline.queue || !l.timeline.twin) && !slices.Contains(l.others, q) {
+			l.others = append(l.others, q)
+			shared.allocations[address] = l
+		}
 	}
 	return fault.During(fault.Spell("UseLoanOn", "record_stream"), err)
+}
+
+// findOwners returns the devices that another library's stream may be on, where it names none and d is the
+// likeliest. The handle of a default stream is that of every device.
+func findOwners(d *queue.Device, handle uintptr) []*queue.Device {
+	if d.Context() != nil {
+		d.Context().AdmitPeers()
+	}
+	all := append([]*queue.Device{d}, slices.DeleteFunc(queue.AllDevices(), func(other *queue.Device) bool { return other == d || !other.Reaches(d) })...)
+	if handle <= queue.LastDefaultHandle || len(all) == 1 {
+		return all
+	}
+	for i, other := range all {
+		if interop, ok := other.Raw().(driver.Interop); ok {
+			if raw, err := interop.ImportStream(handle); err == nil && !raw.Elsewhere && !raw.ForeignCapture() {
+				return all[i : i+1]
+			}
+		}
+	}
+	return all[:1] // any device can fence a stream of an unknown context
+}
+
+// ownersOf is findOwners for a lasting stream, of which it asks only once. The caller holds shared.
+func ownersOf(d *queue.Device, stream uintptr) []*queue.Device {
+	if stream <= queue.LastDefaultHandle {
+		return findOwners(d, stream)
+	}
+	key := deviceStream{d, stream}
+	if shared.owners[key] == nil {
+		shared.owners[key] = findOwners(d, stream)
+	}
+	return shared.owners[key]
 }
 
 func TakeBack(address uintptr) {

@@ -159,6 +159,10 @@ func (c *capture) RecordWork(q *queue.Queue, w *submit.Work) error {
 	if err := w.Operands.CheckOpenLocked(); err != nil || n == nil {
 		return err
 	}
+	n.device = q.Device()
+	if err := c.checkBody(n); err != nil {
+		return err
+	}
 	w.FollowAddressesLocked()
 	n.addHidden(w.Implied...)
 	// A Param that holds an address may come to hold another.
@@ -182,6 +186,15 @@ func (c *capture) RecordWork(q *queue.Queue, w *submit.Work) error {
 	return nil
 }
 
+// checkBody says why n cannot be part of the open conditional, if there is one.
+func (c *capture) checkBody(n *node) error {
+	if c.body == nil || n.device == c.body.device {
+		return nil
+	}
+	return fault.New(fault.Capture, "the body of if_ or while_ runs on %s alone, as CUDA requires; queue the work of %s outside it",
+		c.body.device, n.device)
+}
+
 // RecordEvent implements submit.Recorder.
 func (c *capture) RecordEvent(q *queue.Queue, event *submit.Event) error {
 	if err := c.Flush(); err != nil {
@@ -197,7 +210,7 @@ func (c *capture) RecordEvent(q *queue.Queue, event *submit.Event) error {
 		if c.body != nil {
 			return errTimingInBody
 		}
-		l.appendLocked(&node{step: driver.Node{Kind: driver.EventNode}, event: event, opaque: true})
+		l.appendLocked(&node{step: driver.Node{Kind: driver.EventNode}, device: q.Device(), event: event, opaque: true})
 	}
 	event.RecordInLocked(c.Capture, &place{c, l.tail})
 	return nil
@@ -211,8 +224,9 @@ func (p *place) JoinLocked(q *queue.Queue) error {
 		return fault.New(fault.Capture, "the streams are in two different captures; end one first")
 	case q.Legacy():
 		return fault.New(fault.Capture, "the default stream cannot join a capture; use another stream")
-	case q.Device() != p.capture.Device():
-		return fault.WrongDevice("the capture", p.capture.Device(), q.Device())
+	case !q.Device().Reaches(p.capture.Device()):
+		return fault.New(fault.Value, "the capture is on %s, and a stream of %s cannot join it; a graph spans only devices of one kind",
+			p.capture.Device(), q.Device())
 	case l == nil:
 		l = &captureStream{capture: p.capture, queue: q}
 		p.capture.streams = append(p.capture.streams, l)

@@ -29,7 +29,7 @@ func (g *Graph) BeginBody(kind driver.NodeKind, flag *memory.Buffer) error {
 	case flag.Pointer()%uintptr(dtype.Int32.Size()) != 0:
 		return memory.ErrMisaligned(dtype.Int32.Size())
 	}
-	n := &node{step: driver.Node{Kind: kind, Flag: flag.Pointer()}}
+	n := &node{step: driver.Node{Kind: kind, Flag: flag.Pointer()}, device: g.Device()}
 	n.setOperands([]memory.Operand{{Memory: flag.Allocation(), Start: flag.Start(), Size: flag.Bytes(), Buffer: flag, Align: int32(dtype.Int32.Size())}})
 	c := g.capture
 	c.addLocked(n)

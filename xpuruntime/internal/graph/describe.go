@@ -64,7 +64,7 @@ func (g *Graph) LocatedUses() ([]LocatedUse, error) {
 	seen := map[LocatedUse]bool{}
 	for n := range walk(g.nodes) {
 		for _, o := range n.operands {
-			if o.Size == 0 || n.step.Kind == driver.ForeignNode && o.Memory.IsCode() || o.Memory == g.pool.arena {
+			if o.Size == 0 || n.step.Kind == driver.ForeignNode && o.Memory.IsCode() || g.pool.holds(o.Memory) {
 				continue
 			}
 			unseen := (n.step.Kind == driver.KernelNode || n.step.Kind == driver.ForeignNode) && o.Slot == memory.Hidden

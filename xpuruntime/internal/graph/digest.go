@@ -83,7 +83,7 @@ func (g *Graph) Digest() (uint64, error) {
 			if n.step.Kind == driver.KernelNode && o.Slot != memory.Hidden {
 				clear(n.kernel.AddressBytes(numbers, &o))
 			}
-			if o.Memory != g.pool.arena && !o.Memory.SharedNow() {
+			if !g.pool.holds(o.Memory) && !o.Memory.SharedNow() {
 				maphash.WriteComparable(&digest, o.Start)
 			}
 		}

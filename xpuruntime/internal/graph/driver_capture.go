@@ -66,7 +66,7 @@ func (c *capture) Share(q *queue.Queue) error {
 	if err := c.claim(q); err != nil {
 		return err
 	}
-	return c.spoil(f.raw.Join(q.Raw()))
+	return c.spoil(f.raw.Join(q.Raw(), q.Device().Raw()))
 }
 
 // claim keeps the runtime's own calls off q's driver stream from now on, so its earlier work is
@@ -102,7 +102,7 @@ func (c *capture) beginDriverCapture(origin driver.Stream) {
 	}
 	f.raw, f.flushed = raw, 0
 	for _, q := range f.queues {
-		c.spoil(raw.Join(q.Raw()))
+		c.spoil(raw.Join(q.Raw(), q.Device().Raw()))
 	}
 }
 
@@ -156,7 +156,7 @@ func (c *capture) flush(declared memory.Operands) error {
 		f.code.RefLocked()
 	}
 	f.children.all = append(f.children.all, child)
-	n := &node{step: driver.Node{Kind: driver.ForeignNode, ChildGraph: child}, origin: c.streams[0].originLocked()}
+	n := &node{step: driver.Node{Kind: driver.ForeignNode, ChildGraph: child}, device: c.Device(), origin: c.streams[0].originLocked()}
 	n.setOperands([]memory.Operand{{Memory: f.code, Size: 1, Mode: hazard.Possible, Slot: memory.Hidden}})
 	if n.opaque, n.unseen = declared == nil, declared == nil; n.unseen {
 		declared.AddPointedToLocked(addresses, nil)
@@ -179,7 +179,7 @@ func (c *capture) foreignAddresses() (addresses []uintptr) {
 	first := f.flushed
 	f.flushed, _ = f.raw.Size()
 	lock.State.Lock()
-	wanted := memory.AnyAddressedLocked(c.Device())
+	wanted := slices.ContainsFunc(f.queues, func(q *queue.Queue) bool { return memory.AnyAddressedLocked(q.Device()) })
 	lock.State.Unlock()
 	if !wanted || first == f.flushed {
 		return nil
@@ -226,7 +226,7 @@ func (c *capture) finishForeign(keep bool) error {
 
 // NoteExposedLocked implements memory.Recorder.
 func (c *capture) NoteExposedLocked(a *memory.Allocation) {
-	if c.Device() != a.Device() || slices.Contains(c.foreign.exposed, a) {
+	if !c.Device().Reaches(a.Device()) || slices.Contains(c.foreign.exposed, a) {
 		return
 	}
 	if _, ok := c.Device().Raw().(driver.Capturer); !ok {

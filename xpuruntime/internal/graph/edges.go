@@ -15,7 +15,7 @@ import (
 
 // edges works out the order of a finished capture's nodes.
 type edges struct {
-	arena    *memory.Allocation
+	pool     *Pool
 	parallel bool // only conflicts order them
 	forked   bool // they were queued on several streams, whose conflicts need edges too
 
@@ -30,7 +30,7 @@ const unseenAt = 1 << 63
 // settleEdges gives each node the edges that the driver is told, unless one is left that nothing awaits.
 func (g *Graph) settleEdges(c *capture) error {
 	e := &g.edges
-	*e = edges{arena: g.pool.arena, parallel: g.config.Parallel, forked: len(c.streams) > 1,
+	*e = edges{pool: g.pool, parallel: g.config.Parallel, forked: len(c.streams) > 1,
 		addressed: map[*memory.Allocation]bool{}, places: map[*memory.Allocation]uintptr{}}
 	lock.State.Lock()
 	for _, o := range g.exe.Footprint {
@@ -118,7 +118,7 @@ func (e *edges) accesses(list []access.Access, n *node) []access.Access {
 		switch {
 		case !o.Memory.IsCode():
 			// The streams' own order knows nothing of the memory that temporaries share.
-			if conflicts || e.parallel || o.Memory == e.arena {
+			if conflicts || e.parallel || e.pool.holds(o.Memory) {
 				list = append(list, o.Access())
 			}
 		case conflicts:
@@ -182,7 +182,7 @@ func (e *edges) order(nodes []*node) (all []access.Access, opaque bool) {
 
 // withoutConflicts returns the edges that siblings would have by their streams and their temporaries alone.
 func (e *edges) withoutConflicts(nodes []*node) [][]int {
-	plain, steps := edges{arena: e.arena}, make([]deps.Step, len(nodes))
+	plain, steps := edges{pool: e.pool}, make([]deps.Step, len(nodes))
 	for i, n := range nodes {
 		steps[i].After = n.step.After
 		for each := range walk(nodes[i : i+1]) {

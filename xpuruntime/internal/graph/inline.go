@@ -22,9 +22,15 @@ func (c *capture) inline(q *queue.Queue, g *Graph, unordered bool) error {
 	if c.body != nil && len(g.timed) > 0 {
 		return errTimingInBody
 	}
-	scratch := memory.NewUnowned(c.Device(), g.arenaSize, nil)
-	copies := copyNodes(g.nodes, nil, g.pool.arena, scratch)
+	scratch := map[*memory.Allocation]*memory.Allocation{}
+	for _, use := range g.arenas {
+		scratch[use.memory] = memory.NewUnowned(use.memory.Device(), use.size, nil)
+	}
+	copies := copyNodes(g.nodes, nil, scratch)
 	for n := range walk(copies) {
+		if err := c.checkBody(n); err != nil {
+			return err
+		}
 		if unordered {
 			n.unorder()
 		}
@@ -32,8 +38,8 @@ func (c *capture) inline(q *queue.Queue, g *Graph, unordered bool) error {
 	if err := l.judgeInlined(copies); err != nil {
 		return err
 	}
-	if g.arenaSize > 0 {
-		l.addAlloc(scratch)
+	for _, use := range g.arenas {
+		l.addAlloc(scratch[use.memory])
 	}
 	followed := make([]bool, len(copies))
 	for _, n := range copies {
@@ -57,12 +63,14 @@ func (c *capture) inline(q *queue.Queue, g *Graph, unordered bool) error {
 			l.tail = append(l.tail, n)
 		}
 	}
-	scratch.SettleLocked()
+	for _, use := range g.arenas {
+		scratch[use.memory].SettleLocked()
+	}
 	return nil
 }
 
-// copyNodes copies nodes into parent's body, with scratch in place of their arena.
-func copyNodes(nodes []*node, parent *node, arena, scratch *memory.Allocation) []*node {
+// copyNodes copies nodes into parent's body, with scratch in place of their arenas.
+func copyNodes(nodes []*node, parent *node, scratch map[*memory.Allocation]*memory.Allocation) []*node {
 	copies := make([]*node, len(nodes))
 	for i, original := range nodes {
 		n := *original
@@ -70,11 +78,11 @@ func copyNodes(nodes []*node, parent *node, arena, scratch *memory.Allocation) [
 		n.step.After, n.operands, n.bound = slices.Clone(n.step.After), slices.Clone(n.operands), slices.Clone(n.bound)
 		n.unshare()
 		for j := range n.operands {
-			if n.operands[j].Memory == arena {
-				n.operands[j].Memory = scratch
+			if own := scratch[n.operands[j].Memory]; own != nil {
+				n.operands[j].Memory = own
 			}
 		}
-		n.body = copyNodes(original.body, &n, arena, scratch)
+		n.body = copyNodes(original.body, &n, scratch)
 		copies[i] = &n
 	}
 	return copies

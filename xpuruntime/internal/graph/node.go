@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"strings"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dot"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
@@ -18,8 +19,9 @@ import (
 
 // A node is one recorded operation of a graph.
 type node struct {
-	// step is what the driver is given. ID, the edges and Body are filled in when the capture ends.
-	step driver.Node
+	// step is what the driver is given. ID, Device, the edges and Body are filled in when the capture ends.
+	step   driver.Node
+	device *queue.Device // which runs it
 
 	ordered []int // the edges that the program asked for, without those that conflicts added
 
@@ -118,7 +120,7 @@ func (n *node) unorder() {
 }
 
 // rebind brings step up to date with where the operands now lie, and reports whether any had moved.
-func (n *node) rebind(d *queue.Device) (moved bool, err error) {
+func (n *node) rebind() (moved bool, err error) {
 	for i := range n.operands {
 		o := &n.operands[i]
 		address := o.Address()
@@ -128,7 +130,7 @@ func (n *node) rebind(d *queue.Device) (moved bool, err error) {
 		switch n.step.Kind {
 		case driver.KernelNode:
 			if o.Slot != memory.Hidden {
-				if err := n.kernel.Repack(n.step.Launch.Args, o, d); err != nil {
+				if err := n.kernel.Repack(n.step.Launch.Args, o, n.device); err != nil {
 					return moved, err
 				}
 			}
@@ -170,6 +172,14 @@ func (n *node) topLevel() *node {
 }
 
 func (n *node) describe() dot.Node {
+	described := n.describeWork()
+	if n.step.Device != nil {
+		described.Detail = strings.TrimPrefix(described.Detail+", on "+n.device.String(), ", ")
+	}
+	return described
+}
+
+func (n *node) describeWork() dot.Node {
 	described := dot.Node{Parent: -1}
 	if n.parent != nil {
 		described.Parent = n.parent.step.ID

@@ -20,7 +20,7 @@ type overlaps struct {
 // With patience, it first waits a little for the others.
 func (g *Graph) planOverlap(patience bool) {
 	wanted := map[*node]driver.Variant{}
-	chooseVariants(g.nodes, g.Device().Info().Processors, wanted)
+	chooseVariants(g.nodes, wanted)
 	var (
 		variants []*overlap.Variant
 		loops    []*node
@@ -29,7 +29,7 @@ func (g *Graph) planOverlap(patience bool) {
 	for n := range walk(g.nodes) {
 		if which, ok := wanted[n]; ok {
 			variants = append(variants, n.overlap.Variant(which))
-		} else if mayUnroll(n) {
+		} else if n.device == g.Device() && mayUnroll(n) {
 			variants, loops = append(variants, g.variantsToUnroll(n)...), append(loops, n)
 		}
 		count++
@@ -78,10 +78,10 @@ func (g *Graph) siblings(n *node) []*node {
 
 func (n *node) suitsVariants() bool { return n.overlap.Suits(&n.step.Launch, n.operands) }
 
-// soleKernelBefore returns the node that n follows, if that is its only one, and a plain kernel launch.
+// soleKernelBefore returns the node that n follows, if that is its only one, and a plain launch on its device.
 func soleKernelBefore(n *node, siblings []*node) *node {
 	if len(n.step.After) == 1 {
-		if before := siblings[n.step.After[0]]; before.step.Kind == driver.KernelNode && before.step.Launch.Plain() {
+		if before := siblings[n.step.After[0]]; before.step.Kind == driver.KernelNode && before.step.Launch.Plain() && before.device == n.device {
 			return before
 		}
 	}
@@ -89,10 +89,10 @@ func soleKernelBefore(n *node, siblings []*node) *node {
 }
 
 // chooseVariants says which variant each of some siblings, and of the nodes of their bodies, should run as.
-func chooseVariants(nodes []*node, processors int, wanted map[*node]driver.Variant) {
+func chooseVariants(nodes []*node, wanted map[*node]driver.Variant) {
 	early := map[*node]uint64{} // the blocks of each one's dependents
 	for _, n := range nodes {
-		chooseVariants(n.body, processors, wanted)
+		chooseVariants(n.body, wanted)
 		if before := soleKernelBefore(n, nodes); before != nil && n.suitsVariants() {
 			wanted[n] = driver.Waiting
 			early[before] += n.step.Launch.Blocks()
@@ -103,8 +103,9 @@ func chooseVariants(nodes []*node, processors int, wanted map[*node]driver.Varia
 	}
 	// Blocks that are placed early stay where they are, so each must find a multiprocessor of its own, beside
 	// those of the other branches. Behind a kernel that polls they could keep out the work that it waits for.
-	room := uint64(processors / width(nodes))
+	chains := width(nodes)
 	for n, dependents := range early {
+		room := uint64(n.device.Info().Processors / chains)
 		if !n.mayPoll && n.suitsVariants() && n.step.Launch.Blocks()+dependents <= room {
 			wanted[n] = driver.Releasing
 		}

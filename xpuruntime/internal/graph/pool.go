@@ -2,6 +2,7 @@ package graph
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
@@ -17,9 +18,9 @@ type Pool struct {
 	device atomic.Pointer[queue.Device]
 
 	// mu guards the fields below, and is the lock of each graph in the pool.
-	mu    lock.Mutex[lock.GraphPool]
-	arena *memory.Allocation // grows by moving, so graphs check its address before a replay
-	last  hazard.Stamp       // the last replay of any of the graphs
+	mu     lock.Mutex[lock.GraphPool]
+	arenas []*memory.Allocation // one for each device. They grow by moving, so graphs check before a replay
+	last   hazard.Stamp         // the last replay of any of the graphs
 }
 
 func (p *Pool) bind(d *queue.Device) error {
@@ -29,17 +30,29 @@ func (p *Pool) bind(d *queue.Device) error {
 	return nil
 }
 
-// reserve makes the arena at least size bytes, for first use on q. The caller holds mu.
-func (p *Pool) reserve(ctx context.Context, q *queue.Queue, size int) error {
-	if p.arena == nil {
-		p.arena = memory.NewUnowned(q.Device(), 0, nil)
+// holds reports whether memory is an arena of the pool, which may be nil. The caller holds mu.
+func (p *Pool) holds(a *memory.Allocation) bool { return p != nil && slices.Contains(p.arenas, a) }
+
+// arenaOn returns the device's arena. The caller holds mu.
+func (p *Pool) arenaOn(d *queue.Device) *memory.Allocation {
+	if i := slices.IndexFunc(p.arenas, func(a *memory.Allocation) bool { return a.Device() == d }); i >= 0 {
+		return p.arenas[i]
 	}
-	if size == 0 || p.arena.HasBlock() && p.arena.Size() >= size {
+	p.arenas = append(p.arenas, memory.NewUnowned(d, 0, nil))
+	return p.arenas[len(p.arenas)-1]
+}
+
+// reserve makes an arena at least size bytes, for first use by a replay on q. The caller holds its pool's lock.
+func reserve(ctx context.Context, arena *memory.Allocation, q *queue.Queue, size int) error {
+	if size == 0 || arena.HasBlock() && arena.Size() >= size {
 		return nil
+	}
+	if q.Device() != arena.Device() {
+		q = arena.Device().LegacyQueue() // the replay waits for what the block inherits there
 	}
 	// It holds nothing between replays, so the old block can go first and be part of the new.
 	lock.State.Lock()
-	p.arena.GiveBackLocked()
+	arena.GiveBackLocked()
 	lock.State.Unlock()
 	block, err := memory.TakeBlock(ctx, q, driver.DeviceMemory, size)
 	if err != nil {
@@ -47,6 +60,6 @@ func (p *Pool) reserve(ctx context.Context, q *queue.Queue, size int) error {
 	}
 	lock.State.Lock()
 	defer lock.State.Unlock()
-	p.arena.Adopt(block, size)
+	arena.Adopt(block, size)
 	return nil
 }

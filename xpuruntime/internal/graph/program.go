@@ -30,9 +30,8 @@ type program struct {
 
 	moves uint64 // memory.Moves when the nodes were last bound
 
-	arenaSize int
-	arenaAt   uintptr // where the arena lay when the nodes were last bound
-	moved     bool    // operands have moved since then
+	arenas []arenaUse
+	moved  bool // operands have moved since the nodes were last bound
 
 	params []*paramBinding
 	timed  []*node
@@ -42,6 +41,13 @@ type program struct {
 	addresses []uintptr // the values of its Params that may be some
 
 	branchesJudged bool // the race checker found its nodes in order
+}
+
+// An arenaUse is what a program needs of one device's arena.
+type arenaUse struct {
+	memory *memory.Allocation
+	size   int
+	at     uintptr // where it lay when the nodes were last bound
 }
 
 // A paramBinding is a Param, the value of it that the nodes hold, and those nodes.
@@ -54,23 +60,25 @@ type paramBinding struct {
 // build turns a stopped capture into the graph's program. On failure the caller discards what
 // was made. The caller holds the graph's lock.
 func (g *Graph) build(c *capture) error {
-	places, lifetimes := c.temporaries()
-	offsets, arenaSize := arena.Plan(lifetimes)
-	if err := g.pool.reserve(context.Background(), c.streams[0].queue, int(arenaSize)); err != nil {
+	places, err := g.placeTemporaries(c)
+	if err != nil {
 		return err
 	}
-	g.nodes, g.arenaSize, g.arenaAt = c.nodes, int(arenaSize), g.pool.arena.Address()
+	g.nodes = c.nodes
 	id := 0
 	for n := range walk(g.nodes) {
-		n.step.ID = id
+		n.step.ID, n.step.Device = id, nil
 		id++
+		if n.device != g.Device() {
+			n.step.Device, g.exe.Elsewhere = n.device.Raw(), xslices.Distinct(append(g.exe.Elsewhere, n.device))
+		}
 		for i := range n.operands {
 			o := &n.operands[i]
 			if place, temporary := places[o.Memory]; temporary {
-				o.Memory, o.Start = g.pool.arena, int(offsets[place])+o.Start
+				o.Memory, o.Start = place.Memory, place.Start+o.Start
 			}
 		}
-		if _, err := n.rebind(g.Device()); err != nil {
+		if _, err := n.rebind(); err != nil {
 			return err
 		}
 	}
@@ -84,6 +92,26 @@ func (g *Graph) build(c *capture) error {
 		return err
 	}
 	return g.instantiate(true)
+}
+
+// placeTemporaries reserves the arenas, and returns where each temporary starts in one.
+func (g *Graph) placeTemporaries(c *capture) (map[*memory.Allocation]memory.Operand, error) {
+	places := map[*memory.Allocation]memory.Operand{}
+	for _, t := range c.temporaries() {
+		offsets, size := arena.Plan(t.lifetimes)
+		room := g.pool.arenaOn(t.device)
+		if err := reserve(context.Background(), room, c.streams[0].queue, int(size)); err != nil {
+			return nil, err
+		}
+		lock.State.Lock()
+		c.refs.Add(room) // in case the next one fails
+		lock.State.Unlock()
+		g.arenas = append(g.arenas, arenaUse{room, int(size), room.Address()})
+		for i, temporary := range t.memory {
+			places[temporary] = memory.Operand{Memory: room, Start: int(offsets[i])}
+		}
+	}
+	return places, nil
 }
 
 // summarise fills in what streams know of the graph without its nodes.
@@ -132,7 +160,7 @@ func (g *Graph) refFootprint() {
 	}
 	footprint := make(memory.Operands, 0, len(keys))
 	for _, k := range keys {
-		footprint = appendMerged(footprint, ranges[k], k.memory == g.pool.arena)
+		footprint = appendMerged(footprint, ranges[k], g.pool.holds(k.memory))
 	}
 	lock.State.Lock()
 	defer lock.State.Unlock()
@@ -190,7 +218,7 @@ func (g *Graph) bindParams() {
 func (g *Graph) takeClocks() (err error) {
 	for _, n := range g.nodes {
 		if n.event != nil {
-			if n.clock, err = g.Device().TakeFence(true); err != nil {
+			if n.clock, err = n.device.TakeFence(true); err != nil {
 				return err
 			}
 			n.step.Event = n.clock.Event()

@@ -40,7 +40,7 @@ func (g *Graph) JudgedLocked() (operands memory.Operands, nodes []order.Node, er
 	}
 	for n := range walk(g.nodes) {
 		for _, o := range n.operands {
-			unjudged := n.origin.unjudged || o.Memory == g.pool.arena
+			unjudged := n.origin.unjudged || g.pool.holds(o.Memory)
 			operands, nodes = append(operands, o), append(nodes, order.Node{Name: n.accessName(), Site: n.origin.site, Unjudged: unjudged})
 		}
 	}

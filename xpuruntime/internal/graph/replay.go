@@ -48,12 +48,13 @@ func (g *Graph) describeReplay(w *submit.Work) error {
 
 // refresh brings the executable graph up to date with its Params, its arena and any replacements.
 func (g *Graph) refresh(q *queue.Queue) error {
-	if g.arenaSize > 0 {
-		if err := g.pool.reserve(context.Background(), q, g.arenaSize); err != nil {
+	for i := range g.arenas {
+		use := &g.arenas[i]
+		if err := reserve(context.Background(), use.memory, q, use.size); err != nil {
 			return err
 		}
-		if g.arenaAt != g.pool.arena.Address() {
-			g.arenaAt, g.moved = g.pool.arena.Address(), true
+		if use.at != use.memory.Address() {
+			use.at, g.moved = use.memory.Address(), true
 		}
 	}
 	if moves := memory.Moves.Load(); g.moves != moves {
@@ -117,7 +118,7 @@ func (g *Graph) markStale(n *node) {
 
 func (g *Graph) rebindNodes() error {
 	for n := range walk(g.nodes) {
-		moved, err := n.rebind(g.Device())
+		moved, err := n.rebind()
 		if moved {
 			g.markStale(n)
 		}
@@ -157,6 +158,9 @@ func (g *Graph) setParam(binding *paramBinding, value kernel.Arg) error {
 // Replayed implements submit.Replayable.
 func (g *Graph) Replayed(q *queue.Queue, replay *hazard.Stamp) error {
 	g.lastReplay, g.pool.last = *replay, *replay
+	for _, d := range g.exe.Elsewhere {
+		d.NoteReplay(replay.Point())
+	}
 	if len(g.timed) == 0 {
 		return nil
 	}

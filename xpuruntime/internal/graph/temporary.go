@@ -77,41 +77,51 @@ func (d *captureAlloc) lifetime() arena.Temporary {
 	return t
 }
 
-// temporaries returns the capture's temporaries so far, each with its place in the list of when they need memory.
-func (c *capture) temporaries() (places map[*memory.Allocation]int, lifetimes []arena.Temporary) {
-	places = map[*memory.Allocation]int{}
+// temporaries are those of a capture on one device, and when each needs memory.
+type temporaries struct {
+	device    *queue.Device
+	memory    []*memory.Allocation
+	lifetimes []arena.Temporary
+}
+
+// temporaries returns the capture's so far.
+func (c *capture) temporaries() (all []temporaries) {
 	for _, d := range c.allocs {
-		if d.temporary {
-			places[d.memory] = len(lifetimes)
-			lifetimes = append(lifetimes, d.lifetime())
+		if !d.temporary {
+			continue
 		}
+		i := slices.IndexFunc(all, func(t temporaries) bool { return t.device == d.memory.Device() })
+		if i < 0 {
+			i, all = len(all), append(all, temporaries{device: d.memory.Device()})
+		}
+		all[i].memory, all[i].lifetimes = append(all[i].memory, d.memory), append(all[i].lifetimes, d.lifetime())
 	}
-	return places, lifetimes
+	return all
 }
 
 func (g *Graph) ReserveTemporaries(ctx context.Context) error {
 	g.pool.mu.Lock()
 	defer g.pool.mu.Unlock()
-	var lifetimes []arena.Temporary
+	var all []temporaries
 	lock.State.Lock()
 	c := g.capture
 	if c != nil && c.body == nil {
-		_, lifetimes = c.temporaries()
+		all = c.temporaries()
 	}
 	lock.State.Unlock()
-	if len(lifetimes) == 0 {
-		return nil
-	}
-	_, size := arena.Plan(lifetimes)
-	if err := g.pool.reserve(ctx, g.stream.Queue(), int(size)); err != nil {
-		return fault.During("end capture", err)
-	}
-	lock.State.Lock()
-	defer lock.State.Unlock()
-	if !c.OpenLocked() {
-		g.pool.arena.SettleLocked()
-	} else {
-		c.refs.Add(g.pool.arena)
+	for _, t := range all {
+		_, size := arena.Plan(t.lifetimes)
+		room := g.pool.arenaOn(t.device)
+		if err := reserve(ctx, room, g.stream.Queue(), int(size)); err != nil {
+			return fault.During("end capture", err)
+		}
+		lock.State.Lock()
+		if !c.OpenLocked() {
+			room.SettleLocked()
+		} else {
+			c.refs.Add(room)
+		}
+		lock.State.Unlock()
 	}
 	return nil
 }

@@ -14,9 +14,30 @@ const foreignWork = "another library's work"
 
 // Libraries is where others may work on an operation's bytes, besides the runtime.
 type Libraries struct {
-	Current uint8     // a bit for each library whose current stream does
-	Streams []Foreign // streams that do
-	Host    bool      // the host does, with no call to us
+	Current uint8           // a bit for each library whose current stream does
+	Streams []Foreign       // streams that do
+	Host    bool            // the host does, with no call to us
+	Peers   []PeerLibraries // Current, for memory of other GPUs than the operation's
+}
+
+// PeerLibraries has a bit for each library that works on memory of a device, on its current stream there.
+type PeerLibraries struct {
+	Device  *queue.Device
+	Current uint8
+}
+
+// HasStreams reports whether any of that is on a stream.
+func (l *Libraries) HasStreams() bool { return l.Current != 0 || len(l.Streams)+len(l.Peers) > 0 }
+
+// addCurrent adds the libraries that have a's bytes, for an operation on d.
+func (l *Libraries) addCurrent(libraries uint8, a *Allocation, d *queue.Device) {
+	if a.device == d || a.kind != driver.DeviceMemory || !d.Reaches(a.device) {
+		l.Current |= libraries
+	} else if i := slices.IndexFunc(l.Peers, func(p PeerLibraries) bool { return p.Device == a.device }); i >= 0 {
+		l.Peers[i].Current |= libraries
+	} else if libraries != 0 {
+		l.Peers = append(l.Peers, PeerLibraries{a.device, libraries})
+	}
 }
 
 // A Foreign is a stream that another library works on.
@@ -36,8 +57,8 @@ func (l *Libraries) Add(q *queue.Queue, handle uintptr) {
 	}
 }
 
-// AddLocked adds those that have the operand's bytes, and may conflict with it.
-func (l *Libraries) AddLocked(o *Operand) {
+// AddLocked adds those that have the operand's bytes, and may conflict with its use on d.
+func (l *Libraries) AddLocked(o *Operand, d *queue.Device) {
 	a := o.Memory
 	if a.device != nil && a == &ManagerOf(a.device).unseen {
 		for _, s := range ManagerOf(a.device).handedOut {
@@ -48,14 +69,16 @@ func (l *Libraries) AddLocked(o *Operand) {
 		return
 	}
 	if s := a.shared.stream; a.parent != nil && (o.Write || !a.readOnly) {
-		l.Current, l.Host = l.Current|a.shared.libraries, l.Host || s == nil && a.device.HostAccessible() || a.kind == driver.PinnedMemory
+		l.addCurrent(a.shared.libraries, a, d)
+		l.Host = l.Host || s == nil && a.device.HostAccessible() || a.kind == driver.PinnedMemory
 		if a.shared.libraries == 0 && s != nil && !s.Closed() && s.Queue().IsExternal() {
 			l.Add(s.Queue(), 0)
 		}
 	}
 	for _, e := range a.Space().shared.exports {
 		if (e.Write || o.Write) && access.RangesOverlap(e.Start, e.Size, o.Start, o.Size) {
-			if l.Current, l.Host = l.Current|e.Libraries, l.Host || e.Host; e.Libraries == 0 && e.Handle != 0 {
+			l.addCurrent(e.Libraries, a, d)
+			if l.Host = l.Host || e.Host; e.Libraries == 0 && e.Handle != 0 {
 				l.Add(e.Queue, e.Handle)
 			}
 		}

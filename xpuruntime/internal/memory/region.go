@@ -98,8 +98,11 @@ func (a *Allocation) Staged() bool {
 	return a.kind != driver.PinnedMemory && !a.device.HostAccessible()
 }
 
-func (r Region) HostAccessible() bool {
-	return r.Buffer.Kind() != driver.DeviceMemory || r.Buffer.Device().HostAccessible()
+func (r Region) HostAccessible() bool { return r.Buffer.memory.HostAccessible() }
+
+// HostAccessible reports whether the host may touch the memory, once the work on it has finished.
+func (a *Allocation) HostAccessible() bool {
+	return !a.Staged() || a.kind == driver.ManagedMemory && !a.device.Info().ExclusiveManagedMemory
 }
 
 // OnHost returns a host-accessible region as an array.

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/alarm"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
@@ -19,6 +20,7 @@ type Device struct {
 	kind    string // of backend
 	index   int
 	raw     driver.Device
+	context driver.ContextDevice // raw, or nil
 	info    driver.Info
 	locals  locals
 	resume  func() // see OnUnblocked
@@ -35,15 +37,20 @@ type Device struct {
 	order          hazard.Device
 	handles        map[uintptr]*Queue // the streams that are exported or external
 	idleQueues     []*Queue
-	retiredHandles []*Queue    // those that were exported, and have no open Stream
-	spareFences    [2][]*Fence // without and with timing
+	retiredHandles []*Queue       // those that were exported, and have no open Stream
+	spareFences    [2][]*Fence    // without and with timing
+	replays        []access.Point // see NoteReplay
 }
 
 func (d *Device) Raw() driver.Device { return d.raw }
 
+// Context returns the driver's device if it has a context, and else nil.
+func (d *Device) Context() driver.ContextDevice { return d.context }
+
 // NewDevice returns the runtime's state for a device that a backend has opened.
 func NewDevice(kind string, index int, raw driver.Device) *Device {
 	d := &Device{kind: kind, index: index, raw: raw, info: raw.Info(), resume: func() {}}
+	d.context, _ = raw.(driver.ContextDevice)
 	d.backlog.init(raw)
 	d.legacy = newQueue(d, raw.LegacyStream(), class{legacy: true}).serve("default")
 	d.handles = map[uintptr]*Queue{d.LegacyQueue().raw.Handle(): d.LegacyQueue()}
@@ -71,13 +78,25 @@ func (d *Device) Synchronize(ctx context.Context) error {
 		return errWaitInCapture
 	}
 	lock.State.Lock()
-	work := d.order.Ends(nil)
+	work, replays := d.order.Ends(nil), slices.Clone(d.replays)
 	lock.State.Unlock()
+	for _, replay := range replays {
+		if err := WaitFor(ctx, replay); err != nil {
+			return err
+		}
+	}
 	err := d.synchronize(ctx)
 	if err == nil {
 		Seen(slices.DeleteFunc(work, func(s hazard.Stamp) bool { return !s.Point().Done() })...)
 	}
 	return err
+}
+
+// NoteReplay has Synchronize wait for a replay on another device's stream, some of whose nodes run on this one.
+func (d *Device) NoteReplay(p access.Point) {
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	d.replays = access.Latest(slices.DeleteFunc(d.replays, access.Point.Done), p)
 }
 
 func (d *Device) synchronize(ctx context.Context) error {

@@ -25,7 +25,7 @@ func All() []*Queue {
 func AllDevices() []*Device {
 	lock.State.Lock()
 	defer lock.State.Unlock()
-	return slices.Clone(live.devices)
+	return slices.DeleteFunc(slices.Clone(live.devices), func(d *Device) bool { return d.context != nil && !d.context.Opened() })
 }
 
 // Queues returns the device's queues.

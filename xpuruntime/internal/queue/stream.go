@@ -42,6 +42,7 @@ type Options struct {
 type LibraryStreams struct {
 	Current [8]uintptr
 	Also    uint8
+	Peers   map[int][8]uintptr
 }
 
 // With returns a view of the stream that has other options.
@@ -64,8 +65,11 @@ func (s *Stream) Queue() *Queue    { return s.queue }
 func (s *Stream) Number() int      { return s.number }
 
 func (d *Device) NewStream(config StreamConfig) (*Stream, error) {
-	priority := min(max(config.Priority, d.info.GreatestPriority), d.info.LeastPriority)
-	q, err := d.takeQueue(class{priority: priority, nonBlocking: config.NonBlocking})
+	least, greatest, err := d.raw.PriorityRange()
+	if err != nil {
+		return nil, fault.During("create stream", err)
+	}
+	q, err := d.takeQueue(class{priority: min(max(config.Priority, greatest), least), nonBlocking: config.NonBlocking})
 	if err != nil {
 		return nil, fault.During("create stream", err)
 	}

@@ -85,7 +85,13 @@ func (c *call) admitUnusualLocked(q *queue.Queue, w *Work) error {
 	w.FollowAddressesLocked()
 	if !w.Unordered {
 		w.Implied.AddEndsLocked(w.Addresses, w.Operands)
-		w.Implied.AddUnseenLocked(q.Device(), operands, w.ReachesUnseenLocked())
+		anything := w.ReachesUnseenLocked()
+		w.Implied.AddUnseenLocked(q.Device(), operands, anything)
+		if anything && w.Kind == ReplayWork {
+			for _, d := range w.Graph.Elsewhere {
+				w.Implied.AddUnseenLocked(d, nil, true)
+			}
+		}
 	}
 	if w.takeover != nil {
 		w.followAllUsesLocked()
@@ -118,7 +124,7 @@ func (c *call) admitUnusualLocked(q *queue.Queue, w *Work) error {
 	for o := range all {
 		op.AfterLocked(o.Memory.ReadyAtLocked(), o.Memory.ReadyLocked())
 		if !w.Unordered && o.Mode != hazard.Unordered {
-			libraries.AddLocked(o)
+			libraries.AddLocked(o, q.Device())
 		}
 	}
 	if err := c.meetLocked(q, w, &libraries); err != nil {

@@ -17,7 +17,7 @@ import (
 // meetLocked returns errMustWait until q has been made to follow the libraries that need it.
 func (c *call) meetLocked(q *queue.Queue, w *Work, l *memory.Libraries) error {
 	given := c.options.Libraries
-	if given == nil && l.Current != 0 {
+	if given == nil && (l.Current != 0 || len(l.Peers) > 0) {
 		return ErrAskLibraries
 	}
 	if given != nil && !w.Unordered {
@@ -38,7 +38,7 @@ func (c *call) meetLocked(q *queue.Queue, w *Work, l *memory.Libraries) error {
 		other := f.Queue
 		return other == q || other.Device() == q.Device() && !f.PerThread && blocking && !other.NonBlocking() && (q.Legacy() || other.Legacy())
 	})
-	streams := l.Current != 0 || len(l.Streams) > 0
+	streams := l.HasStreams()
 	if !streams && !l.Host {
 		return nil
 	}
@@ -71,9 +71,12 @@ func (c *call) eachLibrary(d *queue.Device, do func(*queue.Queue) error) error {
 			}
 		}
 	}
-	for bit := range 8 {
-		if l.Current>>bit&1 != 0 {
-			other, err := d.UseHandle(c.options.Libraries.Current[bit], false)
+	withCurrent := func(d *queue.Device, libraries uint8, handles *[8]uintptr) error {
+		for bit, handle := range handles {
+			if libraries>>bit&1 == 0 || handle == 0 {
+				continue
+			}
+			other, err := d.UseHandle(handle, false)
 			if err == nil {
 				err = with(other)
 			}
@@ -81,12 +84,25 @@ func (c *call) eachLibrary(d *queue.Device, do func(*queue.Queue) error) error {
 				return err
 			}
 		}
+		return nil
 	}
-	return nil
+	for _, peer := range l.Peers {
+		handles, given := c.options.Libraries.Peers[peer.Device.Index()]
+		for bit := 0; !given && bit < len(handles); bit++ {
+			handles[bit] = min(c.options.Libraries.Current[bit], legacyHandle)
+		}
+		if err := withCurrent(peer.Device, peer.Current, &handles); err != nil {
+			return err
+		}
+	}
+	if l.Current == 0 {
+		return nil
+	}
+	return withCurrent(d, l.Current, &c.options.Libraries.Current)
 }
 
 func (c *call) followLibraries(ctx context.Context, q *queue.Queue) error {
-	if l := &c.rest.libraries; c.rest.met || l.Current == 0 && len(l.Streams) == 0 {
+	if l := &c.rest.libraries; c.rest.met || !l.HasStreams() {
 		return nil
 	}
 	c.rest.met = true

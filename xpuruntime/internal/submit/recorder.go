@@ -52,7 +52,8 @@ type Executable struct {
 	KernelNames string // for the flight log
 	Load        uint64 // of one replay
 	Width       int
-	Opaque      bool // it may touch more than its footprint
+	Opaque      bool            // it may touch more than its footprint
+	Elsewhere   []*queue.Device // the other devices that run some of its nodes
 
 	Unseen bool // that may be whatever has a known address
 

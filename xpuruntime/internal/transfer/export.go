@@ -52,6 +52,9 @@ func NewExport(ctx context.Context, b *memory.Buffer, to Consumer) (e *Export, e
 		}
 		defer b.Allocation().Unref()
 	}
+	if gpu := b.Device().Context(); gpu != nil {
+		gpu.AdmitPeers() // the consumer may copy it to a GPU that only it has used
+	}
 	e = &Export{}
 	if to.Stream != 0 {
 		if e.use.Queue, err = b.Device().UseHandle(to.Stream, false); err != nil {

@@ -52,6 +52,11 @@ func acquireForHost(ctx context.Context, b *memory.Buffer, use hostUse) error {
 	alloc, readers := b.Allocation(), use != hostReads
 	lock.State.Lock()
 	err := b.CheckOpenLocked()
+	// No wait is long enough: any later launch, by any thread or library, would make the view fatal to touch.
+	if err == nil && use != hostReads && b.Kind() == driver.ManagedMemory && !alloc.HostAccessible() {
+		err = fault.New(fault.Value, "on this system the host may not touch managed memory while any kernel runs on %s; "+
+			"copy the buffer, or allocate pinned memory", b.Device())
+	}
 	if err == nil && b.UsedByOwnCaptureLocked() {
 		err = fault.New(fault.Capture, "the open capture uses this buffer, and its work has not run; "+
 			"use it from the host before the capture, or between replays")

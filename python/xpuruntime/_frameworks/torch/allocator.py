@@ -45,7 +45,7 @@ def install(torch: Any) -> None:
         )
     # Earlier builds have another std::string, so the hooks could not throw OutOfMemoryError.
     check_version("use_allocator", "2.7")
-    classes = Classes()
+    classes = Classes(several_gpus=torch.cuda.device_count() > 1)
     torch.cuda.init()  # its own allocator then knows the caps that were set, by any means
     if _is_too_late(torch.cuda):
         raise XpuRuntimeError(

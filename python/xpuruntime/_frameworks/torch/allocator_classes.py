@@ -43,6 +43,8 @@ _METHODS = {
     "restore_pool": "22setCheckpointPoolStateEaSt10shared_ptr"
     "IN3c104cuda20CUDACachingAllocator14AllocatorStateEE",
 }
+# Replaced only where there are several GPUs.
+_COPY_METHOD = "11memcpyAsyncEPviPKvimP11CUstream_stb"
 
 _Table = ctypes.c_void_p * 96  # generous: 2.16 has about 60 methods
 _HEADER_BYTES = 16  # an object points past the offset and the type that start its table
@@ -56,7 +58,7 @@ def _address(library: ctypes.CDLL, symbol: str) -> int:
 class Classes:
     """Finds all that it needs as it is made, so an unknown PyTorch is left as it was."""
 
-    def __init__(self) -> None:
+    def __init__(self, several_gpus: bool = False) -> None:
         try:
             torch = ctypes.CDLL("libtorch_python.so", os.RTLD_NOLOAD)  # and all that it links
             addresses = [_address(torch, symbol) for symbol in _SYMBOLS]
@@ -79,6 +81,12 @@ class Classes:
         _native.load()
         _core.prepare_torch_hooks(addresses)
         self.hooks = ctypes.CDLL(_core.__file__)
+        if several_gpus:
+            with contextlib.suppress(AttributeError, ValueError):
+                plain = _address(torch, f"_ZN{_PLUGGABLE}{_COPY_METHOD}")
+                calls = plain, _address(torch, "cudaMemcpyPeerAsync")
+                self.hooks.xpuruntime_torch_copy_with(*map(ctypes.c_void_p, calls))
+                self._places["copy"] = table.index(plain)
 
     def hook(self, name: str) -> int:
         return _address(self.hooks, f"xpuruntime_torch_{name}")
@@ -102,7 +110,7 @@ class Classes:
             yield
         finally:
             undo()
-        self._override("largest_block", "restore_pool")
+        self._override(*self._places.keys() - {"not_initialized"})
         self._register(_DEVICE_TYPE_CUDA, self._current, 0)  # for torch.accelerator
 
     @contextlib.contextmanager

@@ -41,13 +41,12 @@ func Open(index int) (driver.Device, error) {
 	d := &device{
 		failed: make(chan struct{}),
 		info: driver.Info{
-			Name:             hostmem.ProcessorName(),
-			TotalMemory:      total,
-			Processors:       cpukernel.Workers(),
-			Major:            9,
-			GreatestPriority: -5,
-			MaxSharedMemory:  cpukernel.MaxSharedMemory,
-			HostAccessible:   true,
+			Name:            hostmem.ProcessorName(),
+			TotalMemory:     total,
+			Processors:      cpukernel.Workers(),
+			Major:           9,
+			MaxSharedMemory: cpukernel.MaxSharedMemory,
+			HostAccessible:  true,
 		},
 	}
 	d.legacy = newStream(d, false)
@@ -55,6 +54,8 @@ func Open(index int) (driver.Device, error) {
 }
 
 func (d *device) Info() driver.Info { return d.info }
+
+func (d *device) PriorityRange() (least, greatest int, err error) { return 0, -5, nil }
 
 func (d *device) LegacyStream() driver.Stream { return d.legacy }
 
@@ -108,7 +109,11 @@ func (d *device) launch(l *driver.Launch) {
 		failure = *known
 	}
 	failure.Sticky = true
-	if d.failure.CompareAndSwap(nil, &failure) {
+	d.fail(&failure)
+}
+
+func (d *device) fail(failure *fault.Error) {
+	if d.failure.CompareAndSwap(nil, failure) {
 		close(d.failed)
 	}
 }

@@ -187,12 +187,21 @@ func (g *graph) runTask(t *task) {
 		t.passed.advance()
 		return
 	}
-	if g.device.err() != nil {
+	runner := g.device
+	if node.Device != nil {
+		runner = node.Device.(*device)
+		defer func() { // a fault there fails the replay too
+			if failure := runner.failure.Load(); failure != nil {
+				g.device.fail(failure)
+			}
+		}()
+	}
+	if g.device.err() != nil || runner.err() != nil {
 		return
 	}
 	switch node.Kind {
 	case driver.KernelNode:
-		g.device.launch(&node.Launch)
+		runner.launch(&node.Launch)
 	case driver.CopyNode:
 		for i := range node.Copies {
 			copyPitched(&node.Copies[i])

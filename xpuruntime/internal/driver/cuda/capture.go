@@ -14,8 +14,8 @@ type driverCapture struct {
 	device     *device
 	origin     cu.Stream
 	ownsOrigin bool
-	link       *event // carries the forks and joins
-	joined     []cu.Stream
+	links      map[*device]*event // carry the forks and joins; a stream takes only its own device's
+	joined     []stream
 
 	seen     map[cu.Node]bool
 	children []*childGraph
@@ -38,22 +38,20 @@ func (g *childGraph) Destroy() {
 }
 
 func (d *device) BeginCapture(origin driver.Stream) (driver.DriverCapture, error) {
-	link, err := d.NewEvent(false)
-	if err != nil {
+	c := &driverCapture{device: d, links: map[*device]*event{}, seen: map[cu.Node]bool{}}
+	if err := c.extendTo(d); err != nil {
 		return nil, err
 	}
-	c := &driverCapture{device: d, link: link.(*event), seen: map[cu.Node]bool{}}
-	d.countCaptures(1)
 	status := cu.OK
 	if origin != nil {
 		c.origin = cu.Stream(origin.Handle())
 	} else {
-		c.origin, status = d.context.NewStream(0, true)
+		c.origin, status = d.context().NewStream(0, true)
 		c.ownsOrigin = status == cu.OK
 	}
 	if status == cu.OK {
-		if begun, _ := d.context.IsCapturing(c.origin); !begun {
-			status = d.context.BeginCapture(c.origin)
+		if begun, _ := d.context().IsCapturing(c.origin); !begun {
+			status = d.context().BeginCapture(c.origin)
 		}
 	}
 	if status != cu.OK {
@@ -66,12 +64,12 @@ func (d *device) BeginCapture(origin driver.Stream) (driver.DriverCapture, error
 func (d *device) BeginEmptyCapture(s driver.Stream) error {
 	handle := cu.Stream(s.Handle())
 	var template cu.Template
-	status := d.context.BeginCapture(handle)
+	status := d.context().BeginCapture(handle)
 	if status == cu.OK {
-		template, status = d.context.Captured(handle)
+		template, status = d.context().Captured(handle)
 	}
 	if status == cu.OK {
-		status = d.context.CaptureEmptyNode(handle, template)
+		status = d.context().CaptureEmptyNode(handle, template)
 	}
 	return check(status, "beginning an empty capture")
 }
@@ -82,41 +80,62 @@ func (d *device) countCaptures(change int) {
 	d.captures += change
 }
 
-func (c *driverCapture) release() {
-	c.link.Destroy()
-	if c.ownsOrigin {
-		c.device.context.DestroyStream(c.origin)
+// extendTo readies the capture for streams of d.
+func (c *driverCapture) extendTo(d *device) error {
+	if c.links[d] != nil {
+		return nil
 	}
-	c.device.countCaptures(-1)
+	link, err := d.NewEvent(false)
+	if err == nil {
+		c.links[d] = link.(*event)
+		d.countCaptures(1)
+	}
+	return err
+}
+
+func (c *driverCapture) release() {
+	if c.ownsOrigin {
+		c.device.context().DestroyStream(c.origin)
+	}
+	for d, link := range c.links {
+		link.Destroy()
+		d.countCaptures(-1)
+	}
 }
 
 // order makes the later work of one stream follow the earlier work of another.
-func (c *driverCapture) order(first, then cu.Stream) cu.Status {
-	if status := c.device.context.Record(first, c.link.handle); status != cu.OK {
+func (c *driverCapture) order(first, then stream) cu.Status {
+	link := c.links[first.device].handle
+	if status := first.context().Record(first.handle, link); status != cu.OK {
 		return status
 	}
-	return c.device.context.WaitEvent(then, c.link.handle)
+	return then.context().WaitEvent(then.handle, link)
 }
 
-func (c *driverCapture) Join(s driver.Stream) error {
-	handle := cu.Stream(s.Handle())
-	if handle == c.origin {
+func (c *driverCapture) originStream() stream { return stream{device: c.device, handle: c.origin} }
+
+func (c *driverCapture) Join(s driver.Stream, of driver.Device) error {
+	joining := stream{device: of.(*device), handle: cu.Stream(s.Handle())}
+	if joining.handle == c.origin {
 		return nil
+	}
+	if err := c.extendTo(joining.device); err != nil {
+		return err
 	}
 	// Once the capture is spoiled, a record on its origin stream could no longer be told from a real one.
 	if _, err := c.Size(); err != nil {
 		return err
 	}
-	status := c.order(c.origin, handle)
+	status := c.order(c.originStream(), joining)
 	if status == cu.OK {
-		c.joined = append(c.joined, handle)
+		c.joined = append(c.joined, joining)
 	}
 	return captureError(status)
 }
 
 func (c *driverCapture) look() (template cu.Template, size int, status cu.Status) {
-	if template, status = c.device.context.Captured(c.origin); status == cu.OK {
-		size, status = c.device.context.CountNodes(template)
+	if template, status = c.device.context().Captured(c.origin); status == cu.OK {
+		size, status = c.device.context().CountNodes(template)
 	}
 	return template, size, status
 }
@@ -127,11 +146,11 @@ func (c *driverCapture) Size() (int, error) {
 }
 
 func (c *driverCapture) Arguments(first int) ([][]byte, bool, error) {
-	template, status := c.device.context.Captured(c.origin)
+	template, status := c.device.context().Captured(c.origin)
 	if status != cu.OK {
 		return nil, false, captureError(status)
 	}
-	arguments, status := c.device.context.TemplateArguments(template, first)
+	arguments, status := c.device.context().TemplateArguments(template, first)
 	return arguments, status == cu.OK, nil
 }
 
@@ -140,11 +159,11 @@ func (c *driverCapture) Flush() (driver.ChildGraph, error) {
 	if status != cu.OK || size == len(c.seen) {
 		return nil, captureError(status)
 	}
-	nodes, status := c.device.context.Nodes(template, size)
+	nodes, status := c.device.context().Nodes(template, size)
 	if status != cu.OK {
 		return nil, captureError(status)
 	}
-	child := &childGraph{context: c.device.context}
+	child := &childGraph{context: c.device.context()}
 	for _, node := range nodes {
 		if !c.seen[node] {
 			c.seen[node], child.nodes = true, append(child.nodes, node)
@@ -157,9 +176,9 @@ func (c *driverCapture) Flush() (driver.ChildGraph, error) {
 
 func (c *driverCapture) Finish(keep bool) error {
 	defer c.release()
-	context := c.device.context
+	context := c.device.context()
 	for _, joined := range c.joined {
-		c.order(joined, c.origin) // a failure shows in the end of the capture
+		c.order(joined, c.originStream()) // a failure shows in the end of the capture
 	}
 	whole, status := context.EndCapture(c.origin)
 	if status != cu.OK {

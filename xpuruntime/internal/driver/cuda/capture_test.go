@@ -108,7 +108,7 @@ func TestACaptureReadsEachOperationOnceAndInOrderOnWhateverStream(t *testing.T) 
 	capture, err := r.BeginCapture(r.stream)
 	must(t, err)
 	defer func() { must(t, capture.Finish(false)) }()
-	must(t, capture.Join(other))
+	must(t, capture.Join(other, r.device))
 	streams, count := []driver.Stream{r.stream, other}, 0
 	for _, round := range [][]int{{0}, {0, 0, 0}, {1}, {1, 1}, {0, 1, 0}, {}, {1, 0}, make([]int, 300), {0}} {
 		first := count

@@ -14,44 +14,32 @@ const (
 	inBody
 )
 
-// copySteps appends the steps of a copy, which may run in any order.
-func (d *device) copySteps(steps []cu.Step, c *driver.Copy, where setting) ([]cu.Step, error) {
-	dst, src, status := d.context.Locate(c.Dst.Address, c.Src.Address)
-	if status != cu.OK {
+// copySteps appends the steps of a copy, which must run in order. Only a graph has a relay.
+func (d *device) copySteps(steps []cu.Step, c *driver.Copy, where setting, via *relay) ([]cu.Step, error) {
+	dst, src, status := d.context().Locate(c.Dst.Address, c.Src.Address)
+	switch {
+	case status != cu.OK:
 		return nil, check(status, "preparing a copy")
+	case dst.Residence == cu.OnDevice && dst.Index != d.index, src.Residence == cu.OnDevice && src.Index != d.index:
+		return d.peerCopySteps(steps, c, dst, src, where, via)
 	}
-	if d.copiesByKernel(dst, src, c.Height > 1 || c.Depth > 1, where) {
-		_, kernel, err := d.transferKernels()
-		return append(steps, d.copyKernelStep(kernel, c)), err
-	}
+	return d.directCopySteps(steps, c, copiesByKernel(dst, src, c, where))
+}
 
-	first := len(steps)
-	steps = engineSteps(steps, *c, d.maxPitch)
-	if dst.Residence == cu.OnDevice && src.Residence == cu.OnDevice && dst.Index != src.Index {
-		// Without the contexts the driver cannot reach mapped memory of another device.
-		to, err := open(dst.Index)
-		if err != nil {
-			return nil, err
-		}
-		from, err := open(src.Index)
-		if err != nil {
-			return nil, err
-		}
-		for i := first; i < len(steps); i++ {
-			steps[i].Copy.Dst.Context, steps[i].Copy.Src.Context = to.context, from.context
-		}
+// directCopySteps is copySteps between places that d addresses.
+func (d *device) directCopySteps(steps []cu.Step, c *driver.Copy, byKernel bool) ([]cu.Step, error) {
+	if !byKernel {
+		return engineSteps(steps, *c, d.maxPitch), nil
 	}
-	return steps, nil
+	_, kernel, err := d.transferKernels()
+	return append(steps, d.copyKernelStep(kernel, c)), err
 }
 
 // copiesByKernel chooses between xpu_copy and the copy engines, which leave the multiprocessors free.
-func (d *device) copiesByKernel(dst, src cu.Place, pitched bool, where setting) bool {
-	for _, place := range [...]cu.Place{dst, src} {
-		if place.Residence == cu.Ordinary || place.Residence == cu.OnDevice && place.Index != d.index {
-			return false // out of a kernel's reach
-		}
-	}
+func copiesByKernel(dst, src cu.Place, c *driver.Copy, where setting) bool {
 	switch {
+	case dst.Residence == cu.Ordinary || src.Residence == cu.Ordinary:
+		return false // out of a kernel's reach
 	case where == onStream && unsignaled.Load() > 0:
 		return true // streams share the engines' few queues, so a held copy would hold up unrelated ones
 	case dst.Residence == cu.Managed || src.Residence == cu.Managed:
@@ -60,7 +48,7 @@ func (d *device) copiesByKernel(dst, src cu.Place, pitched bool, where setting) 
 		return true // the driver would wait for the stream, and copy on the calling thread
 	}
 	// The engines are slow on short rows, and a graph cannot update their pitched copies.
-	return pitched && (where == inBody || dst.Residence == src.Residence)
+	return (c.Height > 1 || c.Depth > 1) && (where == inBody || dst.Residence == src.Residence)
 }
 
 func (d *device) copyKernelStep(kernel cu.Function, c *driver.Copy) cu.Step {

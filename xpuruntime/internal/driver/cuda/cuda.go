@@ -67,7 +67,7 @@ var opened = struct {
 	byIndex map[int]*device
 }{byIndex: map[int]*device{}}
 
-// Open returns the GPU with this index, the same value each time.
+// Open returns the GPU with this index, the same value each time. It makes no context.
 func Open(index int) (driver.Device, error) {
 	d, err := open(index)
 	if err != nil {

@@ -87,7 +87,7 @@ func (d *device) finished(status cu.Status, doing string) (bool, error) {
 	case cu.NotReady:
 		return false, nil
 	case cu.AssertFailed:
-		d.context.Synchronize() // which prints the assert's message, and has nothing left to wait for
+		d.context().Synchronize() // which prints the assert's message, and has nothing left to wait for
 	}
 	return status == cu.OK, check(status, doing)
 }

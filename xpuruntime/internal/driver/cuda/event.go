@@ -25,7 +25,7 @@ func (d *device) NewEvent(timing bool) (driver.Event, error) {
 }
 
 func (d *device) newEvent(flags cu.EventFlags) (driver.Event, error) {
-	handle, status := d.context.NewEvent(flags)
+	handle, status := d.context().NewEvent(flags)
 	if status != cu.OK {
 		return nil, check(status, "creating an event")
 	}
@@ -33,9 +33,9 @@ func (d *device) newEvent(flags cu.EventFlags) (driver.Event, error) {
 }
 
 func (e *event) Query() (bool, error) {
-	status := e.device.context.QueryEvent(e.handle)
+	status := e.device.context().QueryEvent(e.handle)
 	if status == cu.OK && e.device.prints.Load() {
-		status = e.device.context.FlushOutput(e.handle)
+		status = e.device.context().FlushOutput(e.handle)
 	}
 	return e.device.finished(status, "waiting for the GPU")
 }
@@ -69,8 +69,8 @@ func pauseAfter(waited time.Duration) time.Duration {
 }
 
 func (e *event) Since(start driver.Event) (float64, error) {
-	milliseconds, status := e.device.context.Elapsed(start.(*event).handle, e.handle)
+	milliseconds, status := e.device.context().Elapsed(start.(*event).handle, e.handle)
 	return milliseconds, check(status, "reading the time between events")
 }
 
-func (e *event) Destroy() { e.device.context.DestroyEvent(e.handle) }
+func (e *event) Destroy() { e.device.context().DestroyEvent(e.handle) }

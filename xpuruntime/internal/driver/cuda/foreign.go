@@ -14,13 +14,13 @@ func (d *device) ImportStream(handle uintptr) (driver.ForeignStream, error) {
 	if !couldBeHandle(handle) {
 		return driver.ForeignStream{}, fault.New(fault.Value, "%#x is not a CUDA stream; pass the handle of a live one", handle)
 	}
-	s := &stream{d, d.context, cu.Stream(handle)}
+	s := &stream{d, d.context(), cu.Stream(handle)}
 	if s.ForeignCapture() {
 		return driver.ForeignStream{Stream: s, NonBlocking: true}, nil // a question could spoil the capture
 	}
-	facts, status := d.context.DescribeStream(s.handle)
+	facts, status := d.context().DescribeStream(s.handle)
 	return driver.ForeignStream{
-		Stream: s, Priority: facts.Priority, NonBlocking: facts.NonBlocking, Elsewhere: facts.Context != d.context,
+		Stream: s, Priority: facts.Priority, NonBlocking: facts.NonBlocking, Elsewhere: facts.Context != d.context(),
 	}, check(status, "asking about another library's stream")
 }
 
@@ -32,7 +32,11 @@ func couldBeHandle(handle uintptr) bool {
 }
 
 func (d *device) Locate(address uintptr) (driver.MemoryKind, int, error) {
-	place, _, status := d.context.Locate(address, address)
+	// Another GPU's memory is no reason to open this one.
+	place, _, status := cu.Context(d.primary.Load()).Locate(address, address)
+	if !d.Opened() && place.Residence != cu.OnDevice {
+		place, _, status = d.context().Locate(address, address)
+	}
 	switch {
 	case status != cu.OK:
 		return 0, 0, check(status, "asking where an address lies")
@@ -44,4 +48,31 @@ func (d *device) Locate(address uintptr) (driver.MemoryKind, int, error) {
 		return driver.ManagedMemory, d.index, nil
 	}
 	return 0, 0, fault.New(fault.Value, "CUDA has no memory at %#x; pass an array that is alive and on a GPU", address)
+}
+
+// recordAcrossContexts records e behind another library's stream, which takes only events of its own
+// context. A wait may cross contexts, so a stream of ours passes the record on.
+func (s *stream) recordAcrossContexts(e *event) cu.Status {
+	ours := e.device.context()
+	facts, status := ours.DescribeStream(s.handle)
+	if status != cu.OK || facts.Context == ours {
+		return cu.InvalidHandle
+	}
+	theirs, status := facts.Context.NewEvent(cu.PlainEvent)
+	if status != cu.OK {
+		return status
+	}
+	defer facts.Context.DestroyEvent(theirs)
+	between, status := ours.NewStream(0, true)
+	if status != cu.OK {
+		return status
+	}
+	defer ours.DestroyStream(between)
+	if status = facts.Context.Record(s.handle, theirs); status == cu.OK {
+		status = ours.WaitEvent(between, theirs)
+	}
+	if status == cu.OK {
+		status = ours.Record(between, e.handle)
+	}
+	return status
 }

@@ -14,14 +14,14 @@ type foreignGraph struct {
 func (d *device) WatchGraph(s driver.Stream) (driver.ForeignGraph, error) {
 	handle := cu.Stream(s.Handle())
 	var watch *cu.Watch
-	template, status := d.context.Captured(handle)
+	template, status := d.context().Captured(handle)
 	if status == cu.OK {
-		watch, status = d.context.WatchTemplate(template)
+		watch, status = d.context().WatchTemplate(template)
 	}
 	if status != cu.OK {
 		return nil, check(status, "joining another library's capture")
 	}
-	return &foreignGraph{d.context, d.context.CaptureID(handle), watch}, nil
+	return &foreignGraph{d.context(), d.context().CaptureID(handle), watch}, nil
 }
 
 func (g *foreignGraph) IsCapturing(s driver.Stream) bool {

@@ -22,26 +22,57 @@ type builtNode struct {
 	inBody    bool
 	condition int
 	steps     []builtStep
+	relay     relay
 }
 
 type builtStep struct {
-	index int
-	kind  cu.StepKind
+	index   int
+	kind    cu.StepKind
+	context cu.Context
 }
 
-func (d *device) NewGraph(nodes []driver.Node) (driver.Graph, error) {
+func (d *device) NewGraph(nodes []driver.Node) (_ driver.Graph, err error) {
 	b := graphBuilder{device: d}
+	defer func() {
+		if err != nil {
+			d.freeRelays(b.nodes)
+		}
+	}()
 	if _, err := b.addAll(nodes, cu.TopLevel, nil); err != nil {
 		return nil, err
 	}
 	if err := d.takeSlots(b.chains); err != nil {
 		return nil, err
 	}
-	handle, status := d.context.BuildGraph(&b.plan)
+	handle, status := d.context().BuildGraph(&b.plan)
 	if status != cu.OK {
 		return nil, buildError(status, nodes)
 	}
 	return &graph{device: d, handle: handle, nodes: b.nodes}, nil
+}
+
+func (d *device) freeRelays(nodes []builtNode) {
+	for i := range nodes {
+		nodes[i].relay.free(d)
+	}
+}
+
+// contextOf returns where a node runs, unless that is on its graph's device.
+func contextOf(node *driver.Node) cu.Context {
+	if node.Device == nil {
+		return cu.NoContext
+	}
+	return node.Device.(*device).context()
+}
+
+// stepsOf is nodeSteps on the node's own device.
+func (d *device) stepsOf(steps []cu.Step, node *driver.Node, built *builtNode) ([]cu.Step, error) {
+	if node.Device == nil {
+		return d.nodeSteps(steps, node, built)
+	}
+	d, first := node.Device.(*device), len(steps)
+	steps, err := d.nodeSteps(steps, node, built)
+	return d.claim(steps, first), err
 }
 
 // nodeSteps appends the steps that hold a node's addresses and arguments. Those of a conditional
@@ -65,7 +96,7 @@ func (d *device) nodeSteps(steps []cu.Step, node *driver.Node, built *builtNode)
 			where = inBody
 		}
 		for i := 0; i < len(node.Copies) && err == nil; i++ {
-			steps, err = d.copySteps(steps, &node.Copies[i], where)
+			steps, err = d.copySteps(steps, &node.Copies[i], where, &built.relay)
 		}
 		return steps, err
 	case driver.FillNode:
@@ -91,7 +122,7 @@ func (g *graph) Update(nodes []*driver.Node) (bool, error) {
 	g.changes.Reset()
 	for _, node := range nodes {
 		built := &g.nodes[node.ID]
-		steps, err := g.device.nodeSteps(g.steps[:0], node, built)
+		steps, err := g.device.stepsOf(g.steps[:0], node, built)
 		if err != nil {
 			return false, err
 		}
@@ -100,21 +131,24 @@ func (g *graph) Update(nodes []*driver.Node) (bool, error) {
 			return false, nil
 		}
 		for i, old := range built.steps {
-			if steps[i].Kind != old.kind {
+			if steps[i].Kind != old.kind || steps[i].Context != old.context {
 				return false, nil
 			}
 			g.changes.Set(old.index, &steps[i])
 		}
 	}
 	clear(g.steps) // they point to the caller's bytes
-	status := g.device.context.UpdateGraph(g.handle, &g.changes)
+	status := g.device.context().UpdateGraph(g.handle, &g.changes)
 	if status != cu.OK && meaningOf(status).sticky {
 		return false, check(status, "updating a graph")
 	}
 	return status == cu.OK, nil
 }
 
-func (g *graph) Destroy() { g.device.context.DestroyGraph(g.handle) }
+func (g *graph) Destroy() {
+	g.device.context().DestroyGraph(g.handle)
+	g.device.freeRelays(g.nodes)
+}
 
 // graphBuilder flattens nodes into a plan. Every node ends in exactly one step, so the plan has
 // about as many edges as the nodes have.
@@ -155,18 +189,24 @@ func (b *graphBuilder) addAll(nodes []driver.Node, parent int, wanted []int) (la
 // add adds a node after some steps, and returns the step that it ends in.
 func (b *graphBuilder) add(node *driver.Node, parent int, after []int) (end int, err error) {
 	conditional := node.Kind == driver.IfNode || node.Kind == driver.WhileNode
-	built := builtNode{inBody: parent != cu.TopLevel}
+	built, context := builtNode{inBody: parent != cu.TopLevel}, contextOf(node)
+	defer func() {
+		for len(b.nodes) <= node.ID {
+			b.nodes = append(b.nodes, builtNode{})
+		}
+		b.nodes[node.ID] = built
+	}()
 	if conditional {
-		built.condition = b.plan.Add(&cu.Step{Kind: cu.ConditionStep}, parent)
+		built.condition = b.plan.Add(&cu.Step{Kind: cu.ConditionStep, Context: context}, parent)
 	}
 	var room [2]cu.Step
-	steps, err := b.device.nodeSteps(room[:0], node, &built)
+	steps, err := b.device.stepsOf(room[:0], node, &built)
 	if err != nil {
 		return 0, err
 	}
 	place := func(step *cu.Step, parent int, after []int) []int {
 		index := b.plan.Add(step, parent, after...)
-		built.steps = append(built.steps, builtStep{index, step.Kind})
+		built.steps = append(built.steps, builtStep{index, step.Kind, step.Context})
 		return []int{index}
 	}
 
@@ -175,7 +215,7 @@ func (b *graphBuilder) add(node *driver.Node, parent int, after []int) (end int,
 		if node.Kind == driver.WhileNode {
 			kind = cu.WhileStep
 		}
-		end = b.plan.Add(&cu.Step{Kind: kind, Condition: built.condition}, parent, place(&steps[0], parent, after)...)
+		end = b.plan.Add(&cu.Step{Kind: kind, Context: context, Condition: built.condition}, parent, place(&steps[0], parent, after)...)
 		last, err := b.addAll(node.Body, end, node.FlagAfter)
 		if err != nil {
 			return 0, err
@@ -194,10 +234,5 @@ func (b *graphBuilder) add(node *driver.Node, parent int, after []int) (end int,
 		}
 		end = after[0]
 	}
-
-	for len(b.nodes) <= node.ID {
-		b.nodes = append(b.nodes, builtNode{})
-	}
-	b.nodes[node.ID] = built
 	return end, nil
 }

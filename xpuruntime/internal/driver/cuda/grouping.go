@@ -25,11 +25,11 @@ func (f *function) DeclaredCluster() (size [3]uint8, required bool) {
 	if d.info.Major < clusterMajor {
 		return size, false
 	}
-	if must, _ := d.context.FunctionAttribute(f.handle, cu.ClusterRequired); must == 0 {
+	if must, _ := d.context().FunctionAttribute(f.handle, cu.ClusterRequired); must == 0 {
 		return size, false
 	}
 	for axis := range size {
-		extent, _ := d.context.FunctionAttribute(f.handle, cu.ClusterX+cu.FunctionAttribute(axis))
+		extent, _ := d.context().FunctionAttribute(f.handle, cu.ClusterX+cu.FunctionAttribute(axis))
 		size[axis] = uint8(min(extent, 255))
 	}
 	return size, true
@@ -41,10 +41,10 @@ func (f *function) ResidentClusters(size [3]uint8, threads, sharedMemory int) (c
 		return 0, nil
 	}
 	if int(size[0])*int(size[1])*int(size[2]) > driver.PortableCluster {
-		status = d.context.AllowLargeClusters(f.handle)
+		status = d.context().AllowLargeClusters(f.handle)
 	}
 	if status == cu.OK {
-		clusters, status = d.context.ActiveClusters(f.handle, size, threads, sharedMemory)
+		clusters, status = d.context().ActiveClusters(f.handle, size, threads, sharedMemory)
 	}
 	if status == cu.InvalidClusterSize || status == cu.InvalidValue {
 		return 0, nil

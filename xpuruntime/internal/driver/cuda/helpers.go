@@ -33,6 +33,9 @@ const helperThreads = 256
 func (d *device) residentThreads() int64 { return int64(d.info.Processors) * 2048 }
 
 func (d *device) transferKernels() (fill, copy cu.Function, err error) {
+	if err := d.Open(); err != nil { // before the lock, since that may load them
+		return 0, 0, err
+	}
 	h := &d.helpers
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
@@ -51,6 +54,9 @@ func (d *device) setterKernel() (cu.Function, error) {
 		return 0, fault.New(fault.Device,
 			"conditional graph nodes need driver 545 (CUDA 12.3) or later, and this one supports CUDA %s; install a newer one",
 			versionName(version))
+	}
+	if err := d.Open(); err != nil {
+		return 0, err
 	}
 	h := &d.helpers
 	h.mutex.Lock()
@@ -89,10 +95,10 @@ func (d *device) printNothing() {
 	if err != nil {
 		return
 	}
-	if stream, status := d.context.NewStream(0, true); status == cu.OK {
+	if stream, status := d.context().NewStream(0, true); status == cu.OK {
 		one := [3]uint32{1, 1, 1}
-		d.context.Launch(stream, m.functions[0].handle, &one, &one, 0, append64(nil, 0))
-		d.context.DestroyStream(stream)
+		d.context().Launch(stream, m.functions[0].handle, &one, &one, 0, append64(nil, 0))
+		d.context().DestroyStream(stream)
 	}
 }
 

@@ -22,18 +22,22 @@ func (d *device) NewHostSemaphore() (driver.HostSemaphore, error) {
 	if err := d.loadAllHelpers(); err != nil {
 		return nil, err
 	}
+	for _, other := range openDevices() {
+		if other != d { // its streams may come to wait for this one's
+			_ = other.loadAllHelpers() // whoever needs one there gets the error
+		}
+	}
 	address, err := d.takeWord()
 	if err != nil {
 		return nil, err
 	}
-	d.addUnsignaled()
+	addUnsignaled()
 	return &hostSemaphore{d, address, wordAt(address).Load() + 1}, nil
 }
 
 func (h *hostSemaphore) Signal() {
 	wordAt(h.address).Store(h.generation)
 	unsignaled.Add(-1)
-	h.device.unsignaled.Add(-1)
 	h.device.words.Put(h.address)
 }
 

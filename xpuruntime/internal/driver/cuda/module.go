@@ -113,7 +113,10 @@ func (d *device) Load(i driver.Image) (driver.Module, error) {
 }
 
 func (d *device) load(i *image) (*module, error) {
-	handle, log, status := d.context.LoadModule(i.code)
+	if err := d.Open(); err != nil {
+		return nil, err
+	}
+	handle, log, status := d.context().LoadModule(i.code)
 	if status != cu.OK {
 		return nil, loadError(status, "loading the code", log)
 	}
@@ -145,11 +148,11 @@ func loadError(status cu.Status, doing, log string) error {
 
 func (d *device) loadFunction(m cu.Module, i *image, index int) (*function, error) {
 	symbol := i.symbols[index]
-	handle, maxThreads, staticShared, status := d.context.LoadFunction(m, symbol, d.info.MaxSharedMemory)
+	handle, maxThreads, staticShared, status := d.context().LoadFunction(m, symbol, d.info.MaxSharedMemory)
 	if status != cu.OK {
 		return nil, loadError(status, fmt.Sprintf("loading the kernel %q", symbol), "")
 	}
-	f := &function{handle: handle, context: d.context, maxThreads: maxThreads, staticShared: staticShared}
+	f := &function{handle: handle, context: d.context(), maxThreads: maxThreads, staticShared: staticShared}
 	f.traits = i.contents.functions.Kernel(symbol)
 	if index < len(i.signatures) { // the backend's own kernels have none
 		f.offsets, f.argsSize = offsetsByAddress(i.signatures[index]), i.signatures[index].Size
@@ -187,7 +190,7 @@ func offsetsOf(sig signature.Signature) (offsets []uint32) {
 // checkSignature compares the parameters' count, sizes and offsets, if the driver can tell them.
 func (d *device) checkSignature(f *function, symbol string, sig signature.Signature) error {
 	for index := 0; ; index++ {
-		offset, size, status := d.context.Parameter(f.handle, index)
+		offset, size, status := d.context().Parameter(f.handle, index)
 		var problem string
 		switch declared := index < len(sig.Params); {
 		case status == cu.NeedsNewerDriver, status == cu.InvalidValue && !declared:
@@ -223,7 +226,7 @@ func (m *module) Symbol(name string) (address uintptr, size int64, found bool) {
 	if symbol == "" || strings.ContainsRune(symbol, 0) {
 		return 0, 0, false
 	}
-	address, size, status := m.device.context.Variable(m.handle, symbol)
+	address, size, status := m.device.context().Variable(m.handle, symbol)
 	return address, size, status == cu.OK
 }
 
@@ -236,5 +239,5 @@ func (m *module) Unload() {
 		variant.Unload()
 	}
 	m.unloaded = true
-	m.device.context.UnloadModule(m.handle)
+	m.device.context().UnloadModule(m.handle)
 }

@@ -49,7 +49,7 @@ func queueingOf(s cu.Settings) driver.Queueing {
 func (d *device) Queueing() driver.Queueing { return queueingOf(settings()) }
 
 func (d *device) UsedByOthers() bool {
-	if !usedByOthers.Load() && d.context.IsCurrent() {
+	if !usedByOthers.Load() && cu.AnyContextCurrent() {
 		usedByOthers.Store(true)
 	}
 	return usedByOthers.Load()

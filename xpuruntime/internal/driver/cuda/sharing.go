@@ -54,14 +54,20 @@ func (d *device) OpenShared(size int64, next func() (int, int64, error)) (driver
 			if err != nil {
 				return err
 			}
-			status := d.context.ImportPiece(at, bytes, fd)
+			status := d.context().ImportPiece(at, bytes, fd)
 			if forkclose.Close(fd); status != cu.OK {
 				return check(status, doing)
 			}
 			m.pieces = append(m.pieces, access.Span{Start: at, End: at + uintptr(bytes)})
 			at += uintptr(bytes)
 		}
-		return check(d.context.OpenTo(d.gpu, m.span.Start, size), doing)
+		if status := d.context().GrantAccess(d.gpu, m.span.Start, size); status != cu.OK {
+			return check(status, doing)
+		}
+		for _, piece := range m.pieces {
+			d.shareWithPeers(piece.Start, piece.Size()) // if the driver refuses, copies go through the host
+		}
+		return nil
 	})
 }
 
@@ -83,7 +89,7 @@ func (m *sharedMemory) Span() access.Span { return m.span }
 func (m *sharedMemory) Export(send func(int, int64) error) error {
 	for _, piece := range m.pieces {
 		fd, err := forkclose.Open(func() (int, error) {
-			fd, status := m.device.context.ExportPiece(piece.Start)
+			fd, status := m.device.context().ExportPiece(piece.Start)
 			return fd, check(status, "exporting device memory")
 		})
 		if err != nil {

@@ -50,7 +50,7 @@ func (e *event) sleepOnThread(pause time.Duration) bool {
 	case sleepingThreads.Add(1) > maxSleepingThreads:
 		return false
 	case e.interrupts && pause >= interruptFrom:
-		return e.device.context.SynchronizeEvent(e.handle) == cu.OK // the next query meets a fault again
+		return e.device.context().SynchronizeEvent(e.handle) == cu.OK // the next query meets a fault again
 	case pause < time.Millisecond:
 		duration := unix.NsecToTimespec(int64(pause))
 		_ = unix.Nanosleep(&duration, nil) // a signal only makes the next poll early

@@ -18,44 +18,59 @@ const (
 // Every stream, and every chain of a graph, takes a slot in a table of the driver's. To grow that
 // table the driver waits for the whole device. It never shrinks, so making and destroying streams
 // before the first semaphore leaves room for as many until it is signaled.
-type slots struct {
-	mutex sync.Mutex
-	left  int
-}
+//
+// A stream may wait for one of another device, so a semaphore concerns every device that is open.
+var slots sync.Mutex // guards each device's slotsLeft
 
 // addUnsignaled notes a new semaphore, after making room if it is the first.
-func (d *device) addUnsignaled() {
-	s := &d.slots
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	if d.unsignaled.Load() == 0 {
-		var streams [reservedSlots]cu.Stream
-		for i := range streams {
-			streams[i], _ = d.context.NewStream(0, true) // whoever needs one later gets the error
+func addUnsignaled() {
+	slots.Lock()
+	defer slots.Unlock()
+	if unsignaled.Load() == 0 {
+		for _, d := range openDevices() {
+			d.makeRoom()
 		}
-		for _, stream := range streams {
-			if stream != 0 {
-				d.context.DestroyStream(stream)
-			}
-		}
-		s.left = usableSlots
 	}
-	d.unsignaled.Add(1)
 	unsignaled.Add(1)
+}
+
+// readyForUnsignaled does for a device that has just been opened what the present semaphores did for the others.
+func (d *device) readyForUnsignaled() {
+	slots.Lock()
+	defer slots.Unlock()
+	if unsignaled.Load() > 0 {
+		d.makeRoom()
+		_ = d.loadAllHelpers() // whoever needs one later gets the error
+	}
+}
+
+func (d *device) makeRoom() {
+	var streams [reservedSlots]cu.Stream
+	for i := range streams {
+		streams[i], _ = d.context().NewStream(0, true) // whoever needs one later gets the error
+	}
+	for _, stream := range streams {
+		if stream != 0 {
+			d.context().DestroyStream(stream)
+		}
+	}
+	d.slotsLeft = usableSlots
 }
 
 // takeSlots is called before making what needs count slots. It refuses where that might never end.
 func (d *device) takeSlots(count int) error {
-	s := &d.slots
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	if d.unsignaled.Load() == 0 {
+	if err := d.Open(); err != nil {
+		return err
+	}
+	slots.Lock()
+	defer slots.Unlock()
+	if unsignaled.Load() == 0 {
 		return nil
 	}
-	if count > s.left {
+	if count > d.slotsLeft {
 		return fault.New(fault.Runtime, "CUDA cannot make more than %d streams and parallel branches of graphs "+
 			"while a stream waits on a closed gate; make them first, or open the gate", usableSlots)
 	}
-	s.left -= count
+	d.slotsLeft -= count
 	return nil
 }

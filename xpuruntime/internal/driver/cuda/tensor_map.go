@@ -35,11 +35,11 @@ func (d *device) EncodeTensorMap(out *driver.TensorMap, address uintptr, t *driv
 		stride *= uint64(t.Shape[axis])
 		tiling.Extents[i], tiling.Strides[i], tiling.Box[i] = uint64(t.Shape[axis]), stride, uint32(t.Box[axis])
 	}
-	return check(d.context.EncodeTensorMap(out, address, &tiling), "encoding a tensor map")
+	return check(d.context().EncodeTensorMap(out, address, &tiling), "encoding a tensor map")
 }
 
 func (d *device) MoveTensorMap(m *driver.TensorMap, address uintptr) error {
-	return check(d.context.MoveTensorMap(m, address), "moving a tensor map")
+	return check(d.context().MoveTensorMap(m, address), "moving a tensor map")
 }
 
 func (f *function) OnlyReadsTensors() bool { return !f.traits.StoresTensors }

@@ -19,8 +19,10 @@ func noise(seed, size int) []byte {
 
 func testInfo(f *fixture) {
 	info := f.device.Info()
+	least, greatest, err := f.device.PriorityRange()
+	f.must(err)
 	if info.Name == "" || info.TotalMemory <= 0 || info.Processors <= 0 || info.Major <= 0 ||
-		info.GreatestPriority > info.LeastPriority || info.MaxSharedMemory < 48<<10 {
+		greatest > least || info.MaxSharedMemory < 48<<10 {
 		f.Errorf("implausible facts: %+v", info)
 	}
 	if available, err := f.device.Available(); err != nil || available <= 0 || available > info.TotalMemory {
