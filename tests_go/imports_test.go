@@ -20,7 +20,7 @@ const internal = "xpuruntime/internal/"
 // layers lists every package from the bottom up. Each imports only from the layers before its own.
 var layers = [][]string{
 	{"cgo/cuda", "cgo/cpu", "cgo/caller", "cgo/environ", "cgo/forkclose"},
-	inside("access", "fault", "lock", "xslices", "interval", "site", "workers", "freelist", "arena", "schedule", "dot", "timeline", "cheaders", "codescan", "ptx"),
+	inside("access", "fault", "lock", "xslices", "interval", "site", "workers", "freelist", "arena", "schedule", "dot", "timeline", "timeslice", "cheaders", "codescan", "ptx"),
 	inside("signature", "hostmem", "subprocess", "deps", "idtable", "reclaim", "flight", "cpukernel/ptx"),
 	inside("cpukernel/rewrite"),
 	inside("driver", "ipc", "kernelcache", "semaphore"),

@@ -3,11 +3,10 @@ package bind
 import (
 	"context"
 	"errors"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	xr "github.com/xpuruntime/xpuruntime/xpuruntime"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/timeslice"
 )
 
 // Python handles signals only between calls, so a wait returns to C after each slice of
@@ -16,52 +15,10 @@ import (
 //bind:shared
 const longestSlice = 40_000_000
 
-// A timeSlice is a context with a timeout. Most calls never look at their context, so its clock
-// starts when one first does, and only one that asks for its channel pays for a timer.
-type timeSlice struct {
-	length time.Duration
-	ends   atomic.Int64 // since loaded; 0 until the clock starts
-	once   sync.Once
-	timed  context.Context
-	cancel context.CancelFunc
-}
-
-var loaded = time.Now()
-
-func (s *timeSlice) left() time.Duration {
-	now := time.Since(loaded)
-	if s.ends.Load() == 0 {
-		s.ends.CompareAndSwap(0, int64(now+s.length))
-	}
-	return time.Duration(s.ends.Load()) - now
-}
-
-func (s *timeSlice) start() context.Context {
-	s.once.Do(func() { s.timed, s.cancel = context.WithTimeout(context.Background(), s.left()) })
-	return s.timed
-}
-
-func (s *timeSlice) Deadline() (time.Time, bool) { return s.start().Deadline() }
-func (s *timeSlice) Done() <-chan struct{}       { return s.start().Done() }
-func (s *timeSlice) Value(key any) any           { return s.start().Value(key) }
-
-func (s *timeSlice) Err() error {
-	if s.left() > 0 {
-		return nil
-	}
-	return s.start().Err()
-}
-
-func (s *timeSlice) end() {
-	if s.cancel != nil {
-		s.cancel()
-	}
-}
-
 // within runs call with a context that expires after slice nanoseconds.
 func within(slice int64, call func(context.Context) int64) int64 {
-	ctx := &timeSlice{length: time.Duration(slice)}
-	defer ctx.end()
+	ctx := &timeslice.Context{Length: time.Duration(slice)}
+	defer ctx.End()
 	longCalls.Add(1)
 	defer longCalls.Add(-1)
 	return call(ctx)
