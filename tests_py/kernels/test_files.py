@@ -68,6 +68,13 @@ def test_a_template_is_named(program):
     assert launch(module["fill<float>"], 1, 2, np.zeros(2, np.float32), 1.5).tolist() == [1.5, 1.5]
 
 
+def test_an_error_in_an_unused_template_blocks_nothing(device):
+    source = "template <int N> __global__ void broken(int* x) { *x = undeclared; }\n"
+    assert put(xr.Module(source + PUT, options=["-DVALUE=1"])) == 1
+    with pytest.raises(xr.CompileError, match="undeclared"):
+        xr.Module(source, "broken<1>")
+
+
 def test_an_edit_of_a_header_beside_it_shows(program):
     for factor in (2, 3, 2):
         program.with_name("factor.h").write_text(f"#define FACTOR {factor}\n")

@@ -53,6 +53,24 @@ func (r *rewriter) dropHostCode(items []item, own map[string]bool) {
 	}
 }
 
+// dropUnusedTemplates takes out the kernel templates that nothing names. NVIDIA's compilers do not parse
+// their bodies, so a source that builds for a GPU may have errors there.
+func (r *rewriter) dropUnusedTemplates(items []item) {
+	for _, it := range items {
+		if it.kind != functionItem || !it.kernel || !it.template || len(it.names) != 1 {
+			continue
+		}
+		named := func(i int) bool { return r.is(i, it.names[0]) }
+		wanted := slices.ContainsFunc(r.Wanted, func(name string) bool {
+			return slices.ContainsFunc(scan(name, r.BuiltinDir).tokens, func(t token) bool { return t.text == it.names[0] })
+		})
+		// A linked source may hold the instance that another one declares.
+		if !wanted && !r.Linked && !anyIn(0, it.start, named) && !anyIn(it.end, len(r.tokens), named) {
+			r.remove(it.start, it.end)
+		}
+	}
+}
+
 // dropHostMembers leaves a class its layout. Without the host's copy constructor and destructor, an
 // argument is copied byte by byte, as it is to a GPU.
 func (r *rewriter) dropHostMembers(members []item) {

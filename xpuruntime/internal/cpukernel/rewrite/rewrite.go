@@ -121,6 +121,8 @@ func (r *rewriter) keepDeviceCode() {
 	r.replaceUnsupported(items, own)
 	if r.DroppedHostCode {
 		r.dropHostCode(items, own)
+	} else {
+		r.dropUnusedTemplates(items)
 	}
 	r.sweep()
 }
