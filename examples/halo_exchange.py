@@ -1,15 +1,20 @@
 """Spreads heat over a plate that is split among several devices, with one graph for all of them.
 
     python examples/halo_exchange.py [--devices cuda:0 cuda:1] [--size 256] [--steps 100]
+                                     [--processes]
 
 Each device holds a slab of rows, and a halo: a copy of the nearest row of each neighbour. A step
 relaxes every slab and then refreshes the halos. The answer is checked against NumPy's.
+
+With --processes each slab has a process of its own, which reads its neighbours' memory directly.
 """
 
 import argparse
 import itertools
+import multiprocessing
 import sys
 import time
+from multiprocessing.connection import Connection
 
 import numpy as np
 
@@ -81,6 +86,64 @@ def solve(plate: np.ndarray, devices: list[xr.Device], steps: int) -> np.ndarray
     return np.concatenate([slab.grids[0][1:-1].numpy() for slab in slabs])
 
 
+class Neighbour:
+    """The slab of another process, above this one's or below it."""
+
+    def __init__(self, pipe: Connection, above: bool) -> None:
+        self.pipe = pipe
+        self.relaxed, *self.grids = map(xr.from_ipc, pipe.recv())
+        self.halo, self.edge = (0, -2) if above else (-1, 1)
+
+
+def solve_one_slab(
+    rows: np.ndarray, device: str, steps: int, pipes: dict[bool, Connection], parent: Connection
+) -> None:
+    """Runs in a slab's own process. `pipes` lead to the neighbours, by whether they are above."""
+    slab = Slab(rows, xr.Device(device))
+    relaxed = xr.Event(interprocess=True, device=device)
+    for pipe in pipes.values():
+        pipe.send([relaxed.ipc_handle(), *(grid.ipc_handle() for grid in slab.grids)])
+    neighbours = [Neighbour(pipe, above) for above, pipe in pipes.items()]
+    begun = time.perf_counter()
+    for step in range(steps):
+        slab.relax(step)
+        relaxed.record(slab.stream)
+        # A wait is for the latest record, so each side says when it has made this step's.
+        for neighbour in neighbours:
+            neighbour.pipe.send(step)
+        new = 1 - step % 2
+        for neighbour in neighbours:
+            neighbour.pipe.recv()
+            slab.stream.wait_event(neighbour.relaxed)
+            slab.stream.copy(slab.grids[new][neighbour.halo], neighbour.grids[new][neighbour.edge])
+    parent.send((slab.grids[0][1:-1].numpy(), time.perf_counter() - begun))
+
+
+def solve_in_processes(plate: np.ndarray, devices: list[xr.Device], steps: int) -> np.ndarray:
+    """Like `solve`, with a process for each device."""
+    context = multiprocessing.get_context("spawn")
+    pipes: list[dict[bool, Connection]] = [{} for _ in devices]
+    for upper, lower in itertools.pairwise(pipes):
+        upper[False], lower[True] = context.Pipe()
+    children = {}
+    for rows, device, own in zip(split(plate, len(devices)), devices, pipes, strict=True):
+        result, parent = context.Pipe()
+        arguments = rows, str(device), steps, own, parent
+        children[result] = context.Process(target=solve_one_slab, args=arguments, daemon=True)
+        children[result].start()
+        for pipe in (parent, *own.values()):  # so that the others learn if that process ends
+            pipe.close()
+    try:
+        parts, seconds = zip(*(result.recv() for result in children), strict=True)
+    except EOFError:
+        sys.exit("A slab's process has failed")
+    for child in children.values():
+        child.join()
+    print(f"{len(devices)} processes")
+    print(f"{max(seconds) * 1e6 / steps:.1f} us a step")
+    return np.concatenate(parts)
+
+
 def solve_with_numpy(plate: np.ndarray, steps: int) -> np.ndarray:
     now = plate.copy()
     for _ in range(steps):
@@ -101,6 +164,7 @@ def main() -> None:
     parser.add_argument("--devices", nargs="+", metavar="DEVICE", help="one a slab (every GPU)")
     parser.add_argument("--size", type=int, default=256, help="points a side")
     parser.add_argument("--steps", type=int, default=100, help="an even number")
+    parser.add_argument("--processes", action="store_true", help="one process a slab")
     options = parser.parse_args()
     try:
         devices = [xr.Device(spec) for spec in options.devices or default_devices()]
@@ -115,7 +179,7 @@ def main() -> None:
 
     plate = np.random.default_rng(0).random((options.size, options.size), "float32")
     print(f"{options.size} x {options.size} points on {', '.join(map(str, devices))}")
-    answer = solve(plate, devices, options.steps)
+    answer = (solve_in_processes if options.processes else solve)(plate, devices, options.steps)
     error = np.abs(answer - solve_with_numpy(plate, options.steps)).max()
     if not error <= 1e-5:
         sys.exit(f"The answer differs from NumPy's by {error:.1e}")

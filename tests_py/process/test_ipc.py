@@ -452,3 +452,11 @@ def test_sharing_cannot_be_captured(device, stream):
     for call in (*calls, lambda: stream.wait_event(event)):
         with pytest.raises(xr.CaptureError), xr.GraphCapture(stream):
             call()
+
+
+def test_the_solver_with_a_process_for_each_slab(device):
+    slabs = ["cuda:0"] * 3 if device.kind == "cuda" else ["cpu:0", "cpu:1", "cpu:1"]
+    example = support.ROOT / "examples" / "halo_exchange.py"
+    output = support.run_python(example, "--processes", "--steps", 20, "--devices", *slabs).stdout
+    assert "3 processes" in output
+    assert "matches NumPy" in output
