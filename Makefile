@@ -19,6 +19,10 @@ SITE_PACKAGES = $$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path(
 # These run again without the race checker, as users' programs do.
 UNCHECKED_TESTS := $(wildcard $(patsubst %,tests_py/*/test_%.py,buffers capture copies_order events streams))
 
+# These run once more under the kernel checker.
+KERNEL_TESTS := tests_py/manual/test_examples.py $(wildcard $(patsubst %,tests_py/kernels/test_%.py,\
+	cooperative kernel_language* kernel_libraries kernel_matrices kernel_ptx))
+
 # The frameworks, and every test file that names one or takes any library from tests_py/helpers/libraries.py.
 FRAMEWORKS := accelerate lightning peft timm torch torchvision transformers
 FRAMEWORK_TESTS = $(shell grep -l $(addprefix -e ,libraries $(FRAMEWORKS)) tests_py/*/test_*.py)
@@ -42,6 +46,7 @@ test-go: $(COMPILERS)
 test-python: $(VENV)/.built $(VENV)/.dev $(COMPILERS)
 	$(BIN)/python -m pytest -q --xpu-check-races
 	$(BIN)/python -m pytest -q -m 'not large' $(UNCHECKED_TESTS)
+	$(BIN)/python -m pytest -q -m 'not large' --xpu-check-kernels $(KERNEL_TESTS)
 
 ## test-frameworks: install PyTorch, Transformers and their kin (6 GB), and run the tests that use them
 # PyTorch pins CUDA packages of its own, so it gets its own environment.

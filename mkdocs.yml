@@ -75,6 +75,7 @@ nav:
       - interop.md
       - concurrency.md
       - processes.md
+      - checking-kernels.md
       - debugging.md
       - gates.md
       - devices.md

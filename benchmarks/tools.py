@@ -1,10 +1,12 @@
-"""What the race checker and the profiler cost, and how the profiler's times compare with PyTorch's.
+"""What the two checkers and the profiler cost, and how the profiler's times compare with PyTorch's.
 
 Without a GPU, the comparisons with PyTorch are left out.
 """
 
 import contextlib
 import mmap
+import multiprocessing
+import resource
 import statistics
 import time
 from collections.abc import Callable
@@ -36,6 +38,12 @@ extern "C" __global__ void spin(float* sink, int turns) {
     *sink = x;
 }
 """
+ELEMENTWISE = """
+__global__ void add(const float* a, const float* b, float* sum, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) sum[i] = a[i] + b[i];
+}
+"""
 KERNEL_MS, KERNELS = 0.1, 300
 
 Row = tuple[str, float | None, Target]
@@ -50,7 +58,7 @@ def inside(tool: Callable[[], contextlib.AbstractContextManager], sampler: Sampl
 
 
 def switched_off() -> list[Row]:
-    """Times the rows of calls.py before either tool has ever been on, and after both have."""
+    """Times the rows of calls.py before any tool has ever been on, and after all have."""
     library = set_up_xpuruntime(non_blocking=True)
     samplers = {row: library.sampler(row) for row in library.rows}
 
@@ -60,10 +68,12 @@ def switched_off() -> list[Row]:
     first, second = interleaved(samplers, rounds=31), interleaved(samplers, rounds=31)
     with xr.check_races(), xr.profile():
         interleaved(samplers, rounds=1)
+    with xr.check_kernels():
+        interleaved(samplers, rounds=1)
     after = interleaved(samplers, rounds=31)
     print(f"\nNoise: two runs of calls.py's rows differ by {change(second, first):.3f} times")
     return [
-        ("calls.py with both switched off again / never on", change(after, second), at_most(1.05))
+        ("calls.py with all switched off again / never on", change(after, second), at_most(1.05))
     ]
 
 
@@ -190,6 +200,36 @@ def beside_sanitizer(checked: float | None) -> list[Row]:
     return [("checked launch / PyTorch's sanitizer", ratio(checked, cost["add"]), at_most(0.1))]
 
 
+def checked_elementwise(threads: int) -> tuple[float, float]:
+    """Returns a checked launch's seconds of a core, and its memory over the bytes touched."""
+    with xr.Device("cpu"), xr.check_kernels():
+        kernel, stream = xr.Kernel(ELEMENTWISE, "add"), xr.current_stream()
+        arrays = [xr.zeros(threads) for _ in range(3)]
+        stream.launch(kernel, 1, 1, *arrays, 1)  # builds it
+        before = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+        seconds = []
+        for _ in range(3):
+            start = time.process_time()
+            stream.launch(kernel, -(-threads // 256), 256, *arrays, threads)
+            seconds.append(time.process_time() - start)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        return min(seconds), (peak - before) / sum(array.nbytes for array in arrays)
+
+
+def kernel_checker() -> list[Row]:
+    """Each size has a process of its own, for its peak memory. A checked launch uses one core."""
+    with multiprocessing.get_context("forkserver").Pool(1, maxtasksperchild=1) as processes:
+        (seconds, memory), (more_seconds, more_memory) = processes.map(
+            checked_elementwise, (10**6, 10**7), chunksize=1
+        )
+    return [
+        ("a million checked threads on the CPU device, s", seconds, at_most(0.25)),
+        ("ten million / a million", more_seconds / seconds, at_most(12)),
+        ("the checker's memory / bytes touched, a million", memory, at_most(16)),
+        ("the same, ten million", more_memory, at_most(16)),
+    ]
+
+
 def main() -> None:
     print(describe_machine())
     module = xr.Module(SOURCE, "touch", "spin")
@@ -207,6 +247,7 @@ def main() -> None:
         ("checked / plain launch", ratio(costs.get("checked"), costs.get("plain")), at_most(3))
     )
     measure(million_operations, module)
+    measure(kernel_checker)
     runs = spinning(module)
     measure(profiler_slowdown, runs)
     if xr.current_device().kind == "cuda":

@@ -35,6 +35,7 @@ var layers = [][]string{
 	inside("overlap"),
 	inside("kernel", "order", "extalloc"),
 	inside("submit"),
+	inside("kernelcheck"),
 	inside("transfer", "graph"),
 	inside("share"),
 	{"xpuruntime"},

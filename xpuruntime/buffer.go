@@ -5,6 +5,7 @@ import (
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dtype"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernelcheck"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/transfer"
@@ -71,7 +72,10 @@ func (b *Buffer) Release() { b.impl().Release() }
 // runtime has queued to write those bytes, on any stream, and for the streams on which other
 // libraries have them.
 func (b *Buffer) Read(ctx context.Context, dst HostArray) error {
-	return fault.During("read buffer", transfer.Read(ctx, b.impl(), dst.impl()))
+	if err := transfer.Read(ctx, b.impl(), dst.impl()); err != nil {
+		return fault.During("read buffer", err)
+	}
+	return kernelcheck.Overdue()
 }
 
 // HostView waits for all the work that this runtime has queued on the buffer's bytes, and returns

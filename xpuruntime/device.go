@@ -6,6 +6,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver/cuda"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernelcheck"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 )
@@ -75,7 +76,10 @@ func (d *Device) DefaultStream() *Stream { return (*Stream)(d.impl().DefaultStre
 // Synchronize waits for all work on the device, other libraries' included. While another thread
 // captures, it waits only for this runtime's other streams.
 func (d *Device) Synchronize(ctx context.Context) error {
-	return fault.During("synchronize device", d.impl().Synchronize(ctx))
+	if err := d.impl().Synchronize(ctx); err != nil {
+		return fault.During("synchronize device", err)
+	}
+	return kernelcheck.Overdue()
 }
 
 // Locate returns the kind of memory at an address that CUDA knows, and its device. Pinned and

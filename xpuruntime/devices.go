@@ -10,6 +10,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver/cpu"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver/cuda"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernelcheck"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/order"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
@@ -122,6 +123,7 @@ func (n deviceName) String() string { return n.backend.Name + ":" + strconv.Itoa
 
 func (n deviceName) open() (*Device, error) {
 	order.ReadSetting()
+	kernelcheck.ReadSetting()
 	opened.Lock()
 	defer opened.Unlock()
 	if device := opened.devices[n]; device != nil {

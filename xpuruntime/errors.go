@@ -20,4 +20,5 @@ const (
 	ErrOverflow    = fault.Overflow    // a number that does not fit its type
 	ErrIndex       = fault.Index       // an index out of range
 	ErrRace        = fault.Race        // conflicting accesses that nothing orders; see [CheckRaces]
+	ErrKernel      = fault.Kernel      // a kernel is faulty; see [CheckKernels]
 )

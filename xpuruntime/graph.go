@@ -1,6 +1,8 @@
 package xpuruntime
 
 import (
+	"context"
+
 	"cmp"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dot"
@@ -172,5 +174,9 @@ func (g *GraphCapture) Replace(old, replacements []*Buffer) error {
 // Replay queues the graph's work on s, or, if s is nil, on the stream that it captures on. Replays
 // of one graph run one after another. If s is capturing, the work becomes part of that capture.
 func (g *GraphCapture) Replay(s *Stream) error {
-	return fault.During("replay", g.impl().Replay(s.impl()))
+	verdict, err := g.impl().Replay(s.impl())
+	if err != nil {
+		return fault.During("replay", err)
+	}
+	return verdict.Await(context.Background())
 }

@@ -2,10 +2,11 @@ package xpuruntime
 
 import (
 	"cmp"
+	"context"
 	"reflect"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernel"
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernelcheck"
 )
 
 // Kernel is one __global__ function of a [Module].
@@ -158,8 +159,24 @@ func (s *Stream) LaunchArgs(k *Kernel, config *LaunchConfig, args []Arg) error {
 		cluster = config.Cluster.complete()
 		c.Cluster = &cluster
 	}
-	return submit.Launch(s.impl(), k.impl(), &c, args)
+	verdict, err := kernelcheck.Launch(s.impl(), k.impl(), &c, args)
+	if verdict != nil {
+		return verdict.Await(context.Background())
+	}
+	return err
 }
+
+// CheckKernels switches the kernel checker on or off, for the whole process, until restore is called. Calls
+// nest, and the newest decides. XPURUNTIME_CHECK_KERNELS=1 switches it on from the start.
+//
+// While it is on, a launch or a replay waits for its work, and fails with [ErrKernel] if a kernel is faulty. The
+// device stays usable. The [Error]'s Name is "out_of_bounds", "misaligned", "uninitialized", "race", "barrier",
+// "const_write" or "undefined". The CPU device follows every access. A GPU sees only writes to the guard bytes
+// around the buffers that were allocated meanwhile.
+//
+// Work behind a closed gate, or that polls for long, is not waited for. Its finding comes from the next checked
+// launch or replay, from [Buffer.Read], or from the Synchronize of a stream or a device.
+func CheckKernels(enabled bool) (restore func()) { return kernelcheck.Open(enabled) }
 
 // argOf converts a value for a parameter that is a struct, or for any other.
 func argOf(value any, forStruct bool) Arg {

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernelcheck"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
@@ -136,6 +137,9 @@ func (s *Stream) Synchronize(ctx context.Context) error {
 	err := s.impl().CheckObservable()
 	if err == nil {
 		err = s.impl().Queue().Drain(ctx)
+	}
+	if err == nil {
+		return kernelcheck.Overdue()
 	}
 	return fault.During("synchronize stream", err)
 }

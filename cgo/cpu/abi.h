@@ -5,7 +5,7 @@
 // Why a CUDA thread hands its core back to the scheduler.
 enum xr_op {
   XR_EXIT,      // this thread has returned, and so have those that its fiber ran before it
-  XR_BARRIER,   // gives the number of threads whose value is 1
+  XR_BARRIER,   // gives the number of threads whose value is 1; with an `operand` they may wait at different places
   XR_WARPS,     // a barrier over an aligned run of `operand` warps
   XR_NAMED,     // barrier number `operand`, for `value` threads; it waits only if `mask` is 1
   XR_POLL,      // lets every other thread and block run: this one may be waiting for them
@@ -24,7 +24,16 @@ enum xr_op {
 };
 
 // How a launch ended.
-enum xr_status { XR_DONE, XR_ASSERTED, XR_TRAPPED, XR_DEADLOCKED, XR_BAD_ADDRESS, XR_BAD_INSTRUCTION, XR_NO_MEMORY };
+enum xr_status {
+  XR_DONE,
+  XR_ASSERTED,
+  XR_TRAPPED,
+  XR_DEADLOCKED,
+  XR_BAD_ADDRESS,
+  XR_BAD_INSTRUCTION,
+  XR_NO_MEMORY,
+  XR_FOUND
+};
 
 // One core's share of a launch.
 struct xr_work {

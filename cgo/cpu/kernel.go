@@ -39,6 +39,7 @@ const (
 	BadAddress     Status = C.XR_BAD_ADDRESS
 	BadInstruction Status = C.XR_BAD_INSTRUCTION
 	NoMemory       Status = C.XR_NO_MEMORY
+	Found          Status = C.XR_FOUND // only a checked launch
 )
 
 // Entry describes a kernel in a loaded Library.
@@ -69,14 +70,19 @@ func NewKernel(e Entry) *Kernel {
 // Run runs a grid on at most the given number of cores, the caller's included, and returns how it
 // ended and any detail. The caller has checked the extents, the shared memory and the arguments.
 func (k *Kernel) Run(grid, block [3]uint32, sharedMemory uint32, args []byte, cores int, cooperative bool) (Status, string) {
+	launch := launchOf(grid, block, sharedMemory, args, cores, cooperative)
+	var message [C.XR_MESSAGE_SIZE]byte
+	status := C.xr_run(&k.c, launch, unsafe.Pointer(unsafe.SliceData(args)), (*C.char)(unsafe.Pointer(&message)))
+	return Status(status), string(message[:bytes.IndexByte(message[:], 0)])
+}
+
+func launchOf(grid, block [3]uint32, sharedMemory uint32, args []byte, cores int, cooperative bool) C.struct_xr_launch {
 	launch := C.struct_xr_launch{shared_size: C.uint(sharedMemory), args_size: C.uint(len(args)), cores: C.int(cores)}
 	launch.cooperative = C.bool(cooperative)
 	for axis := range grid {
 		launch.grid[axis], launch.block[axis] = C.uint(grid[axis]), C.uint(block[axis])
 	}
-	var message [C.XR_MESSAGE_SIZE]byte
-	status := C.xr_run(&k.c, launch, unsafe.Pointer(unsafe.SliceData(args)), (*C.char)(unsafe.Pointer(&message)))
-	return Status(status), string(message[:bytes.IndexByte(message[:], 0)])
+	return launch
 }
 
 // pointer converts an address outside Go's heap.

@@ -51,6 +51,8 @@ static void set_up(void) {
   xr_catch_faults();
 }
 
+void xr_set_up(void) { pthread_once(&once, set_up); }
+
 static struct host_thread *this_host_thread(void) {
   struct host_thread *host = pthread_getspecific(host_key);
   if (host) return host;
@@ -98,9 +100,10 @@ static void print(struct xr_work *work, const char *format, va_list args) {
   if (length >= (int)sizeof line) length = vasprintf(&text, format, again);
   va_end(again);
   if (length < 0) return;
-  fwrite(text, 1, length, stdout);
+  struct xr_worker *w = (struct xr_worker *)work;
+  if (!w->runner || xr_check_print(w, text, length)) fwrite(text, 1, length, stdout);
   if (text != line) free(text);
-  __atomic_store_n(&((struct xr_worker *)work)->job->printed, true, __ATOMIC_RELAXED);
+  __atomic_store_n(&w->job->printed, true, __ATOMIC_RELAXED);
 }
 
 // A block that keeps polling while no new block starts may be waiting for one that has no core.
@@ -165,6 +168,7 @@ static void run_chunks(struct xr_work *work, unsigned may_recruit) {
     work->first_block[2] = row / work->grid[1];
     work->block_count = job->blocks - first < job->chunk ? job->blocks - first : job->chunk;
     w->blocks_run += work->block_count;
+    if (job->checked) xr_check_block(w, first);
     job->kernel->entry(work, 0);
     if (job->launch.cooperative) break;
   }
@@ -188,7 +192,7 @@ int64_t xr_work_on(struct xr_job *job, bool may_recruit) {
   work->dynamic_shared_size = job->launch.shared_size;
   work->static_shared = (char *)job->kernel->touch_tls() - job->kernel->tls_anchor;
   work->static_shared_size = job->kernel->tls_size;
-  w->job = job;
+  w->job = job, w->runner = NULL;
   w->thread_count = work->block[0] * work->block[1] * work->block[2];
   w->stalled_at_block = w->blocks_run = 0;
   w->began = xr_now();
@@ -219,7 +223,7 @@ static void share_out(struct xr_job *job) {
 }
 
 int xr_run(struct xr_kernel *kernel, struct xr_launch launch, const void *args, char *message) {
-  pthread_once(&once, set_up);
+  xr_set_up();
   char room[launch.args_size + ARGS_ALIGNMENT];
   char *aligned_args = room + (-(uintptr_t)room & (ARGS_ALIGNMENT - 1));
   if (launch.args_size) memcpy(aligned_args, args, launch.args_size);

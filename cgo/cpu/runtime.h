@@ -22,6 +22,9 @@ enum { XR_MAX_COOPERATIVE_BLOCKS = 264 };
 // Unused bytes on both sides of shared memory: enough for a whole block to miss it by a float4 each.
 enum { XR_SHARED_PADDING = XR_MAX_THREADS * 16 };
 
+#define XR_EACH_LANE(lane, set) \
+  for (uint32_t rest_ = (set), lane; rest_ && (lane = __builtin_ctz(rest_), 1); rest_ &= rest_ - 1)
+
 // A loaded kernel.
 struct xr_kernel {
   xr_entry *entry;
@@ -46,7 +49,7 @@ struct xr_job {
   uint64_t blocks, chunk;
   char *message;
   int status;  // atomic; the first failure stays
-  bool printed;
+  bool printed, checked;
 
   // The grid's barrier, guarded by the mutex of grid.c.
   uint64_t arrived, returned, generation;
@@ -74,6 +77,7 @@ struct xr_warp { uint32_t live, ready, meeting, converging, at_warps_barrier; };
 struct xr_worker {
   struct xr_work work;
   struct xr_job *job;
+  struct xr_runner *runner;  // null unless the launch is checked
   void *host_sp;
   int64_t began;  // its part of the job
   uint64_t blocks_run;
@@ -100,6 +104,7 @@ struct xr_worker {
 };
 
 // launch.c
+XR_INTERNAL void xr_set_up(void);
 XR_INTERNAL int xr_run(struct xr_kernel *, struct xr_launch, const void *args, char *message);
 XR_INTERNAL int64_t xr_work_on(struct xr_job *, bool may_recruit);
 XR_INTERNAL void xr_record_failure(struct xr_job *, int status, const char *message);
@@ -131,6 +136,15 @@ XR_INTERNAL void xr_switch(void **save_sp, void *sp);
 XR_INTERNAL bool xr_add_stack(struct xr_worker *);
 XR_INTERNAL void xr_free_stacks(struct xr_worker *);
 XR_INTERNAL void *xr_new_fiber(struct xr_worker *, unsigned stack, xr_entry *, unsigned first_thread);
+
+// What the checker (check.h) is told of a checked launch.
+XR_INTERNAL void xr_check_block(struct xr_worker *, uint64_t block);
+XR_INTERNAL void xr_check_poll(struct xr_worker *);
+XR_INTERNAL void xr_check_barrier(struct xr_worker *);
+XR_INTERNAL void xr_check_group_barrier(struct xr_worker *, unsigned barrier);  // named, then by a tile's first warp
+XR_INTERNAL void xr_check_meeting(struct xr_worker *, unsigned warp, uint32_t group);
+XR_INTERNAL void xr_check_deadlock(struct xr_worker *);
+XR_INTERNAL bool xr_check_print(struct xr_worker *, const char *text, size_t length);  // whether to print it
 
 // signals.c
 XR_INTERNAL void xr_catch_faults(void);

@@ -8,9 +8,6 @@
 
 #include "runtime.h"
 
-#define EACH_LANE(lane, set) \
-  for (uint32_t rest_ = (set), lane; rest_ && (lane = __builtin_ctz(rest_), 1); rest_ &= rest_ - 1)
-
 // The stack of the fiber that loops over the blocks.
 enum { BLOCK_LOOP_STACK = 0 };
 
@@ -38,6 +35,7 @@ static void wake(struct xr_worker *w, unsigned warp, uint32_t lanes) {
 }
 
 static void release_barrier(struct xr_worker *w) {
+  if (w->runner) xr_check_barrier(w);
   w->barrier_result = w->votes;
   w->arrived = w->votes = 0;
   for (unsigned i = 0; i < warp_count(w); i++) wake(w, i, w->warps[i].live);
@@ -50,6 +48,7 @@ static void try_warps_barrier(struct xr_worker *w, unsigned warp, unsigned count
     if (w->warps[i].at_warps_barrier != w->warps[i].live) return;
     if (w->warps[i].live && w->threads[32 * i + __builtin_ctz(w->warps[i].live)].operand != count) return;
   }
+  if (w->runner) xr_check_group_barrier(w, XR_NAMED_BARRIERS + first);
   for (unsigned i = first; i < end; i++) {
     w->warps[i].at_warps_barrier = 0;
     wake(w, i, w->warps[i].live);
@@ -57,6 +56,7 @@ static void try_warps_barrier(struct xr_worker *w, unsigned warp, unsigned count
 }
 
 static void release_named_barrier(struct xr_worker *w, unsigned name) {
+  if (w->runner) xr_check_group_barrier(w, name);
   w->at_named_barrier[name] = 0;
   for (unsigned i = 0; i < w->started; i++) {
     struct xr_thread *thread = &w->threads[i];
@@ -67,7 +67,7 @@ static void release_named_barrier(struct xr_worker *w, unsigned name) {
 
 static uint32_t lanes_holding(const struct xr_thread *lanes, uint32_t among, uint64_t value) {
   uint32_t found = 0;
-  EACH_LANE(i, among) found |= (uint32_t)(lanes[i].value == value) << i;
+  XR_EACH_LANE(i, among) found |= (uint32_t)(lanes[i].value == value) << i;
   return found;
 }
 
@@ -75,15 +75,15 @@ static uint32_t lanes_holding(const struct xr_thread *lanes, uint32_t among, uin
 static void match(struct xr_thread *lanes, uint32_t group) {
   while (group) {
     uint32_t same = lanes_holding(lanes, group, lanes[__builtin_ctz(group)].value);
-    EACH_LANE(i, same) lanes[i].value = same;
+    XR_EACH_LANE(i, same) lanes[i].value = same;
     group &= ~same;
   }
 }
 
 static void shuffle(struct xr_thread *lanes, uint32_t group) {
   uint64_t values[32] = {0};  // CUDA leaves an absent lane's value undefined
-  EACH_LANE(i, group) values[i] = lanes[i].value;
-  EACH_LANE(i, group) lanes[i].value = values[lanes[i].operand];
+  XR_EACH_LANE(i, group) values[i] = lanes[i].value;
+  XR_EACH_LANE(i, group) lanes[i].value = values[lanes[i].operand];
 }
 
 static int64_t combine(unsigned op, int64_t a, int64_t b) {
@@ -99,8 +99,8 @@ static int64_t combine(unsigned op, int64_t a, int64_t b) {
 
 static void reduce(struct xr_thread *lanes, uint32_t group, unsigned op) {
   int64_t total = lanes[__builtin_ctz(group)].value;
-  EACH_LANE(i, group & (group - 1)) total = combine(op, total, lanes[i].value);
-  EACH_LANE(i, group) lanes[i].value = total;
+  XR_EACH_LANE(i, group & (group - 1)) total = combine(op, total, lanes[i].value);
+  XR_EACH_LANE(i, group) lanes[i].value = total;
 }
 
 // Carries out the warp operation that a lane waits at, if all the lanes that it names are there.
@@ -109,9 +109,10 @@ static void try_meeting(struct xr_worker *w, unsigned warp, unsigned lane) {
   uint32_t mask = lanes[lane].mask, group = mask & w->warps[warp].live;
   unsigned op = lanes[lane].op;
   if (group & ~w->warps[warp].meeting) return;
-  EACH_LANE(i, group) {
+  XR_EACH_LANE(i, group) {
     if ((lanes[i].mask & w->warps[warp].live) != group || lanes[i].op != op) return;
   }
+  if (w->runner) xr_check_meeting(w, warp, group);
   if (op == XR_SHUFFLE) {
     shuffle(lanes, group);
   } else if (op == XR_MATCH) {
@@ -139,7 +140,7 @@ static void retire(struct xr_worker *w, unsigned first, unsigned end) {
     warp->ready &= ~gone;
     if (!warp->ready && warp->converging) converge(w, i);
     if (!warp->ready) w->ready_warps &= ~(1u << i);
-    EACH_LANE(lane, warp->meeting) {
+    XR_EACH_LANE(lane, warp->meeting) {
       if (warp->meeting >> lane & 1) try_meeting(w, i, lane);
     }
   }
@@ -158,6 +159,7 @@ static bool wake_stragglers(struct xr_worker *w) {
 }
 
 static void fail_deadlocked(struct xr_worker *w) {
+  if (w->runner) xr_check_deadlock(w);
   char message[XR_MESSAGE_SIZE] = "its threads wait at different barriers";
   for (unsigned i = 0; i < warp_count(w); i++) {
     if (!w->warps[i].meeting) continue;
@@ -254,7 +256,7 @@ struct xr_resume xr_schedule(struct xr_worker *w, unsigned op_and_thread, uint64
   } else {
     wake(w, index, bit);
     w->rotate |= op != XR_STEP;
-    if (op == XR_POLL) xr_note_poll(w);
+    if (op == XR_POLL) w->runner ? xr_check_poll(w) : xr_note_poll(w);
   }
 
   uint32_t later = w->warps[index].ready & ~1u << lane;

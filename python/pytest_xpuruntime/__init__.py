@@ -1,4 +1,4 @@
-"""xpuruntime's pytest plugin: the `xpu_device` fixture, and checks for races and leaks.
+"""xpuruntime's pytest plugin: the `xpu_device` fixture, and checks for races, kernels and leaks.
 
 pytest loads this in every suite, so it lies outside the package, and imports that only when used.
 """
@@ -32,6 +32,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="raise RaceError for accesses that nothing orders, in tests and their child processes",
     )
     group.addoption(
+        "--xpu-check-kernels",
+        action="store_true",
+        help="raise KernelError for a faulty kernel, in tests and their child processes",
+    )
+    group.addoption(
         "--xpu-check-leaks",
         action="store_true",
         help="fail a test that leaves memory allocated or streams open",
@@ -40,6 +45,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "xpu_allow_races: the test races on purpose")
+    config.addinivalue_line("markers", "xpu_allow_faulty_kernels: its kernels are not checked")
     config.addinivalue_line("markers", "xpu_allow_leaks: the test keeps memory or streams")
     if config.getoption("xpu_device"):
         _devices(config)  # a wrong one is an error even if no test would use it
@@ -47,6 +53,10 @@ def pytest_configure(config: pytest.Config) -> None:
         from pytest_xpuruntime.checks import RaceCheck
 
         config.pluginmanager.register(RaceCheck(), "xpuruntime-races")
+    if config.getoption("xpu_check_kernels") or os.environ.get("XPURUNTIME_CHECK_KERNELS") == "1":
+        from pytest_xpuruntime.checks import KernelCheck
+
+        config.pluginmanager.register(KernelCheck(), "xpuruntime-kernels")
     if config.getoption("xpu_check_leaks"):
         from pytest_xpuruntime.checks import LeakCheck
 

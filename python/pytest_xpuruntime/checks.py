@@ -1,4 +1,4 @@
-"""The hooks behind --xpu-check-races and --xpu-check-leaks."""
+"""The hooks behind --xpu-check-races, --xpu-check-kernels and --xpu-check-leaks."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 
 import xpuruntime as xr
-from xpuruntime import _go, races
+from xpuruntime import _go, checks, races
 
 # Some releases finish in the background, so what looks like a leak gets this long to go.
 _GRACE_SECONDS = 0.5
@@ -28,6 +28,21 @@ class RaceCheck:
         with scope, pytest.MonkeyPatch.context() as patch:
             patch.setenv("XPURUNTIME_CHECK_RACES", str(int(enabled)))
             yield
+
+
+class KernelCheck:
+    """Checks each test together with its fixtures."""
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        enabled = item.get_closest_marker("xpu_allow_faulty_kernels") is None
+        with checks.switch(enabled), pytest.MonkeyPatch.context() as patch:
+            patch.setenv("XPURUNTIME_CHECK_KERNELS", str(int(enabled)))
+            return (yield)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_teardown(self) -> None:
+        _go.overdue_finding()
 
 
 def _usage() -> tuple[collections.Counter[str], collections.Counter[str]]:

@@ -23,6 +23,7 @@ from xpuruntime import _core, interop
 from xpuruntime._core import asbuffer
 from xpuruntime.buffer import Buffer
 from xpuruntime.channel import Channel
+from xpuruntime.checks import check_kernels
 from xpuruntime.device import Device, cuda_available, current_device, current_stream, devices
 from xpuruntime.errors import (
     CaptureError,
@@ -31,6 +32,7 @@ from xpuruntime.errors import (
     CompileWarning,
     CudaError,
     ForkError,
+    KernelError,
     NoDeviceError,
     OutOfMemoryError,
     RaceError,
@@ -86,6 +88,7 @@ __all__ = [
     "GraphState",
     "IPCHandle",
     "Kernel",
+    "KernelError",
     "MemoryBlock",
     "MemoryManager",
     "MemorySegment",
@@ -110,6 +113,7 @@ __all__ = [
     "annotate",
     "asbuffer",
     "benchmark",
+    "check_kernels",
     "check_races",
     "cuda_available",
     "current_device",

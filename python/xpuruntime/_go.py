@@ -65,6 +65,10 @@ def begin_turn(id: int, *, op: str, timeout: float | None) -> int:
     return wait("BeginTurn", op, timeout, id)
 def end_turn(id: int, commit: bool) -> None:
     call("EndTurn", id, commit)
+def check_kernels(receiver: Callable[[int], object], enabled: bool) -> None:
+    acquire(receiver, "CheckKernels", enabled)
+def overdue_finding() -> None:
+    call("OverdueFinding")
 def prefetch(stream: int, buffer: int, to_host: bool) -> None:
     call("Prefetch", stream, buffer, to_host)
 def add_search_paths(folders: Sequence[str]) -> None:

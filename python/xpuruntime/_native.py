@@ -126,6 +126,8 @@ def exception_for(reply: int) -> BaseException:
     name = failure["Class"]
     if name == "CudaError":
         return errors.CudaError(failure["Message"], failure["Code"], failure["Name"])
+    if name == "KernelError":
+        return errors.KernelError(failure["Message"], failure["Name"])
     if name == "RaceError":
         return errors.RaceError(_sites.spell_out(failure["Message"]))
     kind: type[BaseException] = getattr(errors, name, None) or getattr(builtins, name)

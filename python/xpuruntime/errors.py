@@ -66,3 +66,16 @@ class ForkError(XpuRuntimeError):
 
 class RaceError(XpuRuntimeError):
     """Under `check_races`, nothing in the program orders two conflicting accesses."""
+
+
+class KernelError(XpuRuntimeError):
+    """Under `check_kernels`, a kernel is faulty. The device stays usable.
+
+    Attributes:
+        kind: `"out_of_bounds"`, `"misaligned"`, `"uninitialized"`, `"race"`, `"barrier"`,
+            `"const_write"` or `"undefined"`.
+    """
+
+    def __init__(self, message: str = "", kind: str = "") -> None:
+        super().__init__(message)
+        self.kind = kind

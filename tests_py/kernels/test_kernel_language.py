@@ -214,6 +214,7 @@ for _ in range(2):
     ],
     ids=["assert", "trap", "address"],
 )
+@pytest.mark.xpu_allow_faulty_kernels
 def test_a_fault_is_a_sticky_error(run_script, statement, errors):
     result = run_script(FAULT % statement)
     first, second = result.stdout.splitlines()

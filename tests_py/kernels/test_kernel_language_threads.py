@@ -186,6 +186,7 @@ def test_barriers_that_vote(run):
 
 
 @pytest.mark.parametrize(("first", "end"), [(0, 100), (70, 256), (33, 34), (5, 200)])
+@pytest.mark.xpu_allow_faulty_kernels
 def test_a_barrier_does_not_wait_for_threads_that_returned(run, first, end):
     expected = ints(3, 256)
     expected[:, first:end] = np.arange(first, end)[::-1]

@@ -60,6 +60,7 @@ def run_suite(tmp_path):
         arguments = "-m", "pytest", "-p", "pytest_xpuruntime", "-v", "--strict-markers", *options
         env = {
             "XPURUNTIME_CHECK_RACES": None,
+            "XPURUNTIME_CHECK_KERNELS": None,
             "PYTEST_ADDOPTS": None,
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1,
         }
@@ -99,3 +100,24 @@ def test_leaks_fail_their_test(run_suite):
 def test_a_suite_that_does_not_use_it_loads_nothing(run_suite):
     suite = "import sys\ndef test_it():\n    assert not {'xpuruntime', 'numpy'} & set(sys.modules)"
     run_suite(suite=suite, returncode=0)
+
+
+def test_kernels_are_checked_unless_a_test_is_exempt(run_suite):
+    suite = """
+import pytest
+import xpuruntime as xr
+
+def overrun():
+    kernel = xr.Kernel("__global__ void k(int* x) { x[1] = 1; }", "k")
+    xr.current_stream().launch(kernel, 1, 1, xr.zeros(2, "int32")[:1])
+
+def test_faulty():
+    overrun()
+
+@pytest.mark.xpu_allow_faulty_kernels
+def test_faulty_on_purpose():
+    overrun()
+"""
+    output = run_suite("--xpu-check-kernels", suite=suite, returncode=1).stdout
+    assert "test_faulty FAILED" in output and "test_faulty_on_purpose PASSED" in output
+    assert "KernelError: check_kernels: kernel k writes x[1]" in output

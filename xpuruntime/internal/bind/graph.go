@@ -5,6 +5,8 @@ import (
 
 	xr "github.com/xpuruntime/xpuruntime/xpuruntime"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	graphcore "github.com/xpuruntime/xpuruntime/xpuruntime/internal/graph"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 )
 
 var captureModes = map[string]xr.CaptureMode{
@@ -73,7 +75,8 @@ func Replay(graph, stream int64) int64 {
 	if status := makeRoom(s); status != statusOK {
 		return status
 	}
-	return queued(s, graphs.get(graph).Replay(s))
+	verdict, err := (*graphcore.Graph)(graphs.get(graph)).Replay((*queue.Stream)(s))
+	return judged(s, verdict, fault.During("replay", err))
 }
 
 // GraphNodes replies with a graph's nodes.

@@ -6,6 +6,7 @@ import (
 
 	xr "github.com/xpuruntime/xpuruntime/xpuruntime"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernel"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernelcheck"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
@@ -123,6 +124,10 @@ func Launch(request int64) int64 {
 		default:
 			args[i] = a.arg()
 		}
+	}
+	if kernelcheck.On() {
+		verdict, err := kernelcheck.Launch((*queue.Stream)(s), (*kernel.Kernel)(kernels.get(l.kernel)), &config, args)
+		return judged(s, verdict, err)
 	}
 	return queued(s, submit.Launch((*queue.Stream)(s), (*kernel.Kernel)(kernels.get(l.kernel)), &config, args))
 }

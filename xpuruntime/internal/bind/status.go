@@ -33,6 +33,7 @@ var exceptions = map[fault.Kind]string{
 	fault.Overflow:    "OverflowError",
 	fault.Index:       "IndexError",
 	fault.Race:        "RaceError",
+	fault.Kernel:      "KernelError",
 }
 
 // A failure is the reply from which Python builds an exception.

@@ -30,6 +30,7 @@ const (
 	rewrittenCpp   = "kernel.ii"
 	objectFile     = "kernel.o"
 	libraryFile    = "kernel.so"
+	hooksFile      = "hooks.s"
 )
 
 // maxStaticShared is CUDA's limit on the __shared__ variables of one kernel.
@@ -71,11 +72,9 @@ func newBuilder(ctx context.Context, tools *toolchain, source driver.Source, o o
 	}
 	b := &builder{ctx: ctx, tools: tools, options: o, names: source.Names, lacking: map[string]string{}}
 	for i, given := range source.AllUnits() {
-		u := &unit{Unit: given, file: sourceFile, object: objectFile}
+		u := &unit{Unit: given, file: stringFile(i), object: objectFile}
 		if given.Path != "" {
 			u.file = fmt.Sprint("xpuruntime-source-", i)
-		} else if i > 0 {
-			u.file = fmt.Sprintf("kernel%d.cu", i+1)
 		}
 		if len(source.AllUnits()) > 1 {
 			u.object = fmt.Sprintf("source%d.o", i+1)
@@ -93,6 +92,14 @@ func newBuilder(ctx context.Context, tools *toolchain, source driver.Source, o o
 		b.workingDir = b.dir // it has been removed, and holds no header
 	}
 	return b, nil
+}
+
+// stringFile names a unit that has no path.
+func stringFile(index int) string {
+	if index == 0 {
+		return sourceFile
+	}
+	return fmt.Sprintf("kernel%d.cu", index+1)
 }
 
 func (b *builder) write(name, text string) error {
@@ -176,6 +183,9 @@ func (b *builder) build() (*image, error) {
 	built, err := b.link(kernels)
 	if err != nil {
 		return nil, err
+	}
+	if b.options.checked {
+		return built, nil // the plain build has been judged, and this one keeps more dead code
 	}
 	for _, kernel := range built.Kernels {
 		if kernel.Unsupported != "" && len(b.names) > 0 {

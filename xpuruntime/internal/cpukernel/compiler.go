@@ -29,23 +29,29 @@ type image struct {
 	Object             []byte
 	Kernels            []kernelInfo
 	Variables          map[string]variable
+	DynamicShared      map[string]bool
 	Writable           bool
 	TouchTLS           uint64
 	TLSAnchor, TLSSize uint64
 	Log                string
 
-	debuggable bool
+	// What it was built from.
+	source  driver.Source
+	options options
 }
 
 // kernelInfo holds symbols by their values in the object.
 type kernelInfo struct {
 	Name             string
 	Signature        signature.Signature
+	ParamNames       []string
 	Entry            uint64
 	MaxThreads       uint64 // a function that gives the launch bounds, or 0
 	StaticShared     int
 	Polls            bool
 	SynchronizesGrid bool
+	Allocates        bool // it calls malloc or free
+	UsesVariables    bool
 	Unsupported      string // why it cannot run here, if it cannot
 }
 
@@ -68,15 +74,28 @@ func (Compiler) Compile(ctx context.Context, source driver.Source) (driver.Image
 	if err != nil {
 		return nil, err
 	}
+	built, err := compileImage(ctx, source, options)
+	if err != nil {
+		return nil, err
+	}
+	return built, nil
+}
+
+func compileImage(ctx context.Context, source driver.Source, options options) (*image, error) {
 	tools, err := findToolchain()
 	if err != nil {
 		return nil, err
 	}
 	cache := kernelcache.Default()
-	if options.debuggable() {
+	if options.checked {
+		options.sourceDir = "."
+	} else if options.debuggable() {
 		options.sourceDir = cache.SourceDir(sourceFile, source.AllUnits()[0].Code)
 	}
 	key := []string{"cpu", recipeDigest(), tools.identity, options.sourceDir}
+	if options.checked {
+		key = append(key, cpu.HookAssembly())
+	}
 	var units []string
 	for _, u := range source.AllUnits() {
 		units = append(units, u.Path, u.Code)
@@ -99,7 +118,7 @@ func (Compiler) Compile(ctx context.Context, source driver.Source) (driver.Image
 	if err := gob.NewDecoder(bytes.NewReader(encoded)).Decode(built); err != nil {
 		return nil, fault.New(fault.Compile, "a cached kernel cannot be read (%v); delete %s", err, cache.Dir())
 	}
-	built.debuggable = options.debuggable()
+	built.source, built.options = source, options
 	return built, nil
 }
 
@@ -149,7 +168,7 @@ func (Compiler) Import([]byte, string, signature.Signature) (driver.Image, error
 //go:embed build.go compiler.go diagnostics.go entries.go flags.go link.go lookups.go object.go options.go
 //go:embed padding.go preprocess.go stand_ins.go toolchain.go
 //go:embed ptx/arithmetic.go ptx/instructions.go ptx/memory.go ptx/operands.go ptx/translate.go
-//go:embed rewrite/asm.go rewrite/declarations.go rewrite/host.go rewrite/loops.go rewrite/outline.go
+//go:embed rewrite/asm.go rewrite/declarations.go rewrite/host.go rewrite/loops.go rewrite/outline.go rewrite/parameters.go
 //go:embed rewrite/rewrite.go rewrite/tokens.go rewrite/unsupported.go rewrite/volatile.go
 var recipe embed.FS
 

@@ -14,6 +14,7 @@ import (
 type wanted struct {
 	name, expression string // the second has its macros expanded
 	unit             *unit
+	paramNames       []string
 }
 
 // chooseKernels finds the named kernels, or with no names every one that can be named without arguments.
@@ -27,7 +28,7 @@ func (b *builder) chooseKernels() (kernels []wanted, err error) {
 			expression := u.names[min(i, len(u.names)-1)]
 			for _, kernel := range u.code.Kernels {
 				if fit := fit(kernel, expression); fit > bestFit {
-					best, bestFit = wanted{name, expression, u}, fit
+					best, bestFit = wanted{name, expression, u, kernel.ParamNames}, fit
 				}
 			}
 		}
@@ -69,7 +70,7 @@ func (b *builder) plainKernels() (kernels []wanted) {
 			case slices.ContainsFunc(all[:first+i], overloads) || slices.ContainsFunc(all[first+i+1:], overloads):
 				b.log += "note: kernel " + kernel.Name + " is left out, since another has the same name\n"
 			default:
-				kernels = append(kernels, wanted{kernel.Name, "::" + kernel.Name, u})
+				kernels = append(kernels, wanted{kernel.Name, "::" + kernel.Name, u, kernel.ParamNames})
 			}
 		}
 		first += len(u.code.Kernels)
@@ -97,7 +98,7 @@ func (b *builder) noSuchKernel(name string) error {
 
 // entries returns the code that follows a unit's.
 func entries(u *unit, kernels []wanted) string {
-	const export = `extern "C" __attribute__((visibility("default"), flatten))`
+	const export = `extern "C" __attribute__((visibility("default"), flatten, no_sanitize("thread")))`
 	var code strings.Builder
 	for i, kernel := range kernels {
 		if kernel.unit != u {

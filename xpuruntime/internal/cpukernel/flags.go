@@ -29,6 +29,17 @@ var (
 		-Wframe-larger-than=524288 -Werror=frame-larger-than`)
 )
 
+// A checked build keeps each access and each barrier as the source has it. Its hooks see memcpy and memset only as calls.
+var (
+	checkedFlags = strings.Fields(`-Og -g1 -w -fno-omit-frame-pointer -fno-optimize-sibling-calls
+		-fno-builtin-memcpy -fno-builtin-memmove -fno-builtin-memset -fno-builtin-malloc -fno-builtin-free
+		-fsanitize=thread,alignment,shift-exponent,float-cast-overflow,integer-divide-by-zero`)
+	gccCheckedFlags = strings.Fields(`-fno-unroll-loops -mstringop-strategy=libcall
+		--param=tsan-distinguish-volatile=1 --param=tsan-instrument-func-entry-exit=0`)
+	clangCheckedFlags = strings.Fields(`-fno-sanitize-thread-func-entry-exit
+		-mllvm -tsan-distinguish-volatile -mllvm -tsan-instrument-read-before-write`)
+)
+
 var linkFlags = strings.Fields(`-shared -nostdlib -Wl,-z,defs,-z,norelro,-z,separate-code,-z,noexecstack
 	-Wl,-Bsymbolic,--as-needed -lm -lc -lgcc`)
 
@@ -46,6 +57,9 @@ func (b *builder) preprocessorFlags(u *unit) []string {
 	}
 	if len(b.units) > 1 {
 		flags = append(flags, "-D__XR_LINKED")
+	}
+	if b.options.checked {
+		flags = append(flags, "-D__XR_CHECKED")
 	}
 	for _, dir := range b.quoteDirs(u) {
 		flags = append(flags, "-iquote", dir)
@@ -79,12 +93,18 @@ func (b *builder) compilerFlags() []string {
 
 // debugFlags come after the others, whose optimization they may undo.
 func (b *builder) debugFlags() []string {
-	if !b.options.debuggable() {
-		return nil
-	}
-	flags := []string{"-g1"}
-	if b.options.debug {
+	var flags []string
+	switch {
+	case b.options.checked && b.tools.clang:
+		flags = slices.Concat(checkedFlags, clangCheckedFlags)
+	case b.options.checked:
+		flags = slices.Concat(checkedFlags, gccCheckedFlags)
+	case b.options.debug:
 		flags = []string{"-g", "-O0"}
+	case b.options.lineInfo:
+		flags = []string{"-g1"}
+	default:
+		return nil
 	}
 	// The compiler knows its folder by the name that has no symbolic link.
 	dir, _ := filepath.EvalSymlinks(b.dir)

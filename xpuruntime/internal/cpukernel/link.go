@@ -8,6 +8,7 @@ import (
 	"strings"
 	"unsafe"
 
+	"github.com/xpuruntime/xpuruntime/cgo/cpu"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/cpukernel/rewrite"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/signature"
@@ -36,16 +37,24 @@ func (b *builder) link(kernels []wanted) (*image, error) {
 		return strings.HasPrefix(s.Name, "__xr_") ||
 			elf.ST_TYPE(s.Info) == elf.STT_OBJECT && all.Variables[unqualified(signature.VariableName(s.Name))]
 	})
-	if name := object.initializedByCode(needed); name != "" && !b.options.debug {
+	if name := object.initializedByCode(needed); name != "" && !b.options.debug && !b.options.checked {
 		return nil, fault.New(fault.Compile,
 			"variable %s needs dynamic initialization, which no device does; give it a constant value", signature.VariableName(name))
 	}
 	object.leaveHostUnlinked(needed)
-	padSharedMemory(object.elfFile, all.DynamicShared)
+	padSharedMemory(object.elfFile, all.DynamicShared, b.options.checked)
+	inputs := []string{objectFile}
+	if b.options.checked {
+		padVariables(object.elfFile)
+		inputs = append(inputs, hooksFile)
+		if err := b.write(hooksFile, cpu.HookAssembly()); err != nil {
+			return nil, noRoomToBuild(err)
+		}
+	}
 	if err := b.write(objectFile, string(object.data)); err != nil {
 		return nil, noRoomToBuild(err)
 	}
-	if _, _, err := b.run([]string{objectFile, "-o", libraryFile}, linkFlags); err != nil {
+	if _, _, err := b.run(inputs, []string{"-o", libraryFile}, linkFlags); err != nil {
 		return nil, b.linkError(err)
 	}
 	built, err := readImage(object, filepath.Join(b.dir, libraryFile), kernels, all)

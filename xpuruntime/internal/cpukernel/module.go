@@ -15,9 +15,15 @@ type module struct {
 	variables map[string]variable
 	writable  bool
 	unload    sync.Once
+	image     *image
+
+	checking sync.Mutex
+	checked  *checkedModule // once a launch has been checked
 }
 
 type function struct {
+	module           *module
+	index            int
 	kernel           *cpu.Kernel
 	name             string
 	argsSize         int
@@ -33,15 +39,25 @@ func (Compiler) Load(compiled driver.Image) (driver.Module, error) {
 	if !ok {
 		return nil, fault.New(fault.Compile, "this code was not compiled for the CPU device; compile its source there")
 	}
-	library, err := cpu.Open(built.Object, built.debuggable)
+	m, err := loadImage(built)
+	if err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+func loadImage(built *image) (*module, error) {
+	library, err := cpu.Open(built.Object, built.options.debuggable())
 	if err != nil {
 		return nil, fault.New(fault.Compile,
 			"the compiled kernel does not load: %v; close modules that are not in use, or set TMPDIR to a folder "+
 				"whose files may be executed", err)
 	}
-	m := &module{library: library, variables: built.Variables, writable: built.Writable}
-	for _, info := range built.Kernels {
+	m := &module{library: library, variables: built.Variables, writable: built.Writable, image: built}
+	for index, info := range built.Kernels {
 		f := &function{
+			module:           m,
+			index:            index,
 			name:             info.Name,
 			argsSize:         info.Signature.Size,
 			maxThreads:       cpu.MaxThreads,
@@ -57,7 +73,7 @@ func (Compiler) Load(compiled driver.Image) (driver.Module, error) {
 		}
 		if info.Unsupported != "" {
 			f.maxThreads, f.refusal = 0, fault.New(fault.Compile, "%s", info.Unsupported)
-		} else if info.MaxThreads != 0 {
+		} else if info.MaxThreads != 0 && !built.options.checked {
 			if bound := int(library.Call(info.MaxThreads)); bound > 0 {
 				f.maxThreads = min(bound, cpu.MaxThreads)
 			}
@@ -79,7 +95,14 @@ func (m *module) Symbol(name string) (address uintptr, size int64, found bool) {
 
 func (m *module) HasWritableVariables() bool { return m.writable }
 
-func (m *module) Unload() { m.unload.Do(m.library.Close) }
+func (m *module) Unload() {
+	m.unload.Do(m.library.Close)
+	m.checking.Lock()
+	defer m.checking.Unlock()
+	if m.checked != nil {
+		m.checked.Unload()
+	}
+}
 
 func (f *function) MaxThreads() int { return f.maxThreads }
 

@@ -36,7 +36,7 @@ func readImage(uses *uses, libraryPath string, kernels []wanted, code rewrite.Re
 		return nil, err
 	}
 	symbols := library.symbols
-	built := &image{Object: library.data, Variables: map[string]variable{}}
+	built := &image{Object: library.data, Variables: map[string]variable{}, DynamicShared: code.DynamicShared}
 	values := map[string]uint64{}
 	for _, symbol := range symbols {
 		values[symbol.Name] = symbol.Value
@@ -56,7 +56,7 @@ func readImage(uses *uses, libraryPath string, kernels []wanted, code rewrite.Re
 	}
 	for i, chosen := range kernels {
 		name, number := chosen.name, strconv.Itoa(i)
-		kernel := kernelInfo{Name: name, Entry: values[entryPrefix+number], MaxThreads: values[boundsPrefix+number]}
+		kernel := kernelInfo{Name: name, ParamNames: chosen.paramNames, Entry: values[entryPrefix+number], MaxThreads: values[boundsPrefix+number]}
 		probe := slices.IndexFunc(symbols, func(s elf.Symbol) bool { return strings.Contains(s.Name, signaturePrefix+number+"_") })
 		if kernel.Entry == 0 || probe < 0 {
 			return nil, fmt.Errorf("it has no symbol for kernel %s", name)
@@ -65,6 +65,9 @@ func readImage(uses *uses, libraryPath string, kernels []wanted, code rewrite.Re
 			return nil, err
 		}
 		for _, symbol := range uses.reachedFrom(entryPrefix + number) {
+			kernel.Allocates = kernel.Allocates || symbol.Name == "malloc" || symbol.Name == "free"
+			_, declared := built.Variables[signature.VariableName(symbol.Name)]
+			kernel.UsesVariables = kernel.UsesVariables || declared || uses.isWritableVariable(symbol)
 			kernel.Polls = kernel.Polls || strings.Contains(symbol.Name, "__xr8give_way")
 			kernel.SynchronizesGrid = kernel.SynchronizesGrid || strings.Contains(symbol.Name, "__xr9sync_grid")
 			if found := unsupportedSymbol.FindStringSubmatch(symbol.Name); found != nil && kernel.Unsupported == "" {
@@ -166,11 +169,11 @@ func (u *uses) hasWritableState() bool {
 	return slices.ContainsFunc(u.symbols, func(symbol elf.Symbol) bool { return symbol.Name == "malloc" || u.isWritableVariable(symbol) })
 }
 
-func (u *uses) isWritableVariable(symbol elf.Symbol) bool {
-	if elf.ST_TYPE(symbol.Info) != elf.STT_OBJECT || int(symbol.Section) >= len(u.Sections) {
+func (f elfFile) isWritableVariable(symbol elf.Symbol) bool {
+	if elf.ST_TYPE(symbol.Info) != elf.STT_OBJECT || int(symbol.Section) >= len(f.Sections) {
 		return false
 	}
-	section := u.Sections[symbol.Section]
+	section := f.Sections[symbol.Section]
 	return section.Flags&elf.SHF_WRITE != 0 && !strings.HasPrefix(section.Name, ".data.rel.ro") && !builtinSymbol.MatchString(symbol.Name)
 }
 
@@ -182,9 +185,15 @@ type elfFile struct {
 }
 
 func readELF(path string) (f elfFile, err error) {
-	if f.data, err = os.ReadFile(path); err != nil {
+	data, err := os.ReadFile(path)
+	if err != nil {
 		return f, err
 	}
+	return parseELF(data)
+}
+
+func parseELF(data []byte) (f elfFile, err error) {
+	f.data = data
 	if f.File, err = elf.NewFile(bytes.NewReader(f.data)); err != nil {
 		return f, err
 	}

@@ -16,6 +16,7 @@ type options struct {
 	includeDirs     []string
 	debug, lineInfo bool   // -G and -lineinfo
 	quiet           bool   // -w
+	checked         bool   // the build is the kernel checker's
 	sourceDir       string // where a debugger finds the source
 	// preamble holds the macros and pre-includes. They follow the built-in headers, which a macro
 	// such as N or T on the command line would break.

@@ -11,12 +11,12 @@ import (
 // so an overrun would otherwise reach the built-in headers' state, or the heap around the module's data.
 //
 // Each has a section of its own, which takes no room in the file, and a linker keeps sections in order.
-// So the first of a run of them grows at its start, and the last at its end.
-func padSharedMemory(object elfFile, dynamic map[string]bool) {
+// So the first of a run of them grows at its start, and the last at its end. With apart, each is a run.
+func padSharedMemory(object elfFile, dynamic map[string]bool, apart bool) {
 	grow := func(field []byte, by uint64) { object.ByteOrder.PutUint64(field, object.ByteOrder.Uint64(field)+by) }
 	const sizeAt, valueAt = unsafe.Offsetof(elf.Section64{}.Size), unsafe.Offsetof(elf.Sym64{}.Value)
 
-	runStarts, runEnds := sharedRuns(object.File, object.symbols, dynamic)
+	runStarts, runEnds := sharedRuns(object.File, object.symbols, dynamic, apart)
 	for _, section := range runEnds {
 		grow(object.sectionField(section, sizeAt), cpu.SharedPadding)
 	}
@@ -31,8 +31,24 @@ func padSharedMemory(object elfFile, dynamic map[string]bool) {
 	}
 }
 
+// padVariables keeps an overrun of one variable from landing in the next. A section with contents cannot grow, so
+// it is aligned instead.
+func padVariables(object elfFile) {
+	const gap = 4096
+	for _, symbol := range object.symbols {
+		if !object.isWritableVariable(symbol) {
+			continue
+		}
+		if section := object.Sections[symbol.Section]; section.Type == elf.SHT_NOBITS {
+			object.ByteOrder.PutUint64(object.sectionField(symbol.Section, unsafe.Offsetof(elf.Section64{}.Size)), section.Size+gap)
+		} else {
+			object.ByteOrder.PutUint64(object.sectionField(symbol.Section, unsafe.Offsetof(elf.Section64{}.Addralign)), max(section.Addralign, gap))
+		}
+	}
+}
+
 // sharedRuns returns the first and the last section of each run of __shared__ variables.
-func sharedRuns(object *elf.File, symbols []elf.Symbol, dynamic map[string]bool) (starts, ends []elf.SectionIndex) {
+func sharedRuns(object *elf.File, symbols []elf.Symbol, dynamic map[string]bool, apart bool) (starts, ends []elf.SectionIndex) {
 	shared := map[elf.SectionIndex]bool{}
 	for _, symbol := range symbols {
 		if isStaticShared(symbol, dynamic) && symbol.Size > 0 {
@@ -45,7 +61,7 @@ func sharedRuns(object *elf.File, symbols []elf.Symbol, dynamic map[string]bool)
 			continue
 		}
 		index := elf.SectionIndex(i)
-		if shared[index] && inRun {
+		if shared[index] && inRun && !apart {
 			ends[len(ends)-1] = index
 		} else if shared[index] {
 			starts, ends = append(starts, index), append(ends, index)

@@ -21,6 +21,9 @@ var Workers = sync.OnceValue(func() int { return min(runtime.GOMAXPROCS(0), runt
 // Run runs a launch to its end. Any number of goroutines may call it at once.
 func Run(l *driver.Launch) error {
 	f, ok := l.Function.(*function)
+	if checked, isChecked := l.Function.(checkedFunction); isChecked {
+		return checked.run(l)
+	}
 	if !ok {
 		return fault.New(fault.Value, "the kernel was not loaded on the CPU device")
 	}

@@ -20,6 +20,7 @@ const (
 	Overflow                // a number that does not fit its type
 	Index                   // an index out of range
 	Race                    // conflicting accesses that nothing orders
+	Kernel                  // what the kernel checker has found
 )
 
 var kindNames = [...]string{
@@ -35,6 +36,7 @@ var kindNames = [...]string{
 	Overflow:    "overflow",
 	Index:       "index out of range",
 	Race:        "race",
+	Kernel:      "faulty kernel",
 }
 
 func (k Kind) Error() string { return kindNames[k] }
@@ -45,7 +47,7 @@ type Error struct {
 	Op      string // the public operation, filled in by the layer that knows it
 	Message string // the cause and the remedy
 	Code    int    // the CUresult of a Device error
-	Name    string // the name of Code, such as "CUDA_ERROR_ASSERT"
+	Name    string // the name of Code, such as "CUDA_ERROR_ASSERT", or of a finding, such as "race"
 	Sticky  bool   // the device is unusable until the process restarts
 }
 

@@ -8,14 +8,24 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernel"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernelcheck"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/submit"
 )
 
-func (g *Graph) Replay(s *queue.Stream) error {
-	s = cmp.Or(s, g.stream)
+// Replay returns the verdict to wait for, if the replay is checked.
+func (g *Graph) Replay(s *queue.Stream) (*kernelcheck.Verdict, error) {
+	if s = cmp.Or(s, g.stream); !kernelcheck.Applies(s) {
+		return nil, g.replay(s, nil)
+	}
+	v := kernelcheck.NewVerdict(s)
+	err := g.replay(s, v)
+	return v.Queued(err), err
+}
+
+func (g *Graph) replay(s *queue.Stream, v *kernelcheck.Verdict) error {
 	if err := s.MakeRoom(context.Background()); err != nil { // before the lock, which the graph's other calls need
 		return err
 	}
@@ -31,17 +41,21 @@ func (g *Graph) Replay(s *queue.Stream) error {
 			return err
 		}
 		g.exe.After = g.pool.last
-		if err := submit.Submit(context.Background(), s, g.describeReplay); err != submit.ErrDescribeAgain {
+		describe := func(w *submit.Work) error { return g.describeReplay(w, v) }
+		if err := submit.Submit(context.Background(), s, describe); err != submit.ErrDescribeAgain {
 			return err
 		}
 	}
 }
 
-func (g *Graph) describeReplay(w *submit.Work) error {
+func (g *Graph) describeReplay(w *submit.Work, v *kernelcheck.Verdict) error {
 	if g.moves != memory.Moves.Load() {
 		return submit.ErrDescribeAgain
 	}
 	w.Kind, w.Graph = submit.ReplayWork, &g.exe
+	if v != nil {
+		w.Graph = g.checked(v)
+	}
 	w.Volatile, w.Addresses = g.volatile, append(w.Addresses, g.addresses...)
 	return nil
 }

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/cpukernel/rewrite"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
@@ -47,6 +49,19 @@ func newKernel(m *Module, home *Loaded, index int, name string, parameters signa
 func (k *Kernel) Name() string { return k.name }
 
 func (k *Kernel) Signature() string { return k.parameters.String() }
+
+// HidesPointers reports whether an argument may hold addresses that the runtime cannot see.
+func (k *Kernel) HidesPointers() bool { return k.hidesPointers }
+
+// ParamName returns what a report calls a parameter. No compiler for a GPU tells, so it looks in the source.
+func (k *Kernel) ParamName(index int) string {
+	stem, _, _ := strings.Cut(k.name, "<")
+	var names []string
+	for i := 0; i < len(k.module.units) && names == nil; i++ {
+		names = rewrite.ParameterNames(k.module.units[i].Code, strings.TrimSpace(stem[strings.LastIndexByte(stem, ':')+1:]))
+	}
+	return k.parameters.ParamName(names, index)
+}
 
 func (k *Kernel) Module() *Module { return k.module }
 

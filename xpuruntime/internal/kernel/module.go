@@ -22,6 +22,7 @@ type Module struct {
 	names   []string
 	kernels []*Kernel
 	output  driver.Output
+	units   []driver.Unit // nil if it was loaded from a binary
 	build   func(context.Context, *queue.Device) (driver.Image, error)
 
 	loading lock.Mutex[lock.ModuleLoad] // held while it is loaded on a further device
@@ -53,6 +54,9 @@ func Compile(ctx context.Context, d *queue.Device, source driver.Source) (*Modul
 	m, err := newModule(ctx, d, func(ctx context.Context, d *queue.Device) (driver.Image, error) {
 		return d.Raw().Compile(ctx, source)
 	})
+	if err == nil {
+		m.units = source.AllUnits()
+	}
 	return m, fault.During("compile", err)
 }
 

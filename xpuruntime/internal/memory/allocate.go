@@ -27,7 +27,17 @@ func TakeBuffer(ctx context.Context, s *queue.Stream, spec Spec) (*Buffer, error
 	if err != nil {
 		return nil, err
 	}
-	var block *pool.Block
+	if Guarding.Load() && wantsGuards(s, spec, size) {
+		return takeGuarded(ctx, s, spec, size)
+	}
+	block, err := takeBlockFor(ctx, s, spec, size)
+	if err != nil {
+		return nil, err
+	}
+	return newBuffer(s, spec, size, block), nil
+}
+
+func takeBlockFor(ctx context.Context, s *queue.Stream, spec Spec, size int) (block *pool.Block, err error) {
 	if size > 0 && !spec.Scratch {
 		if block = ManagerOf(s.Device()).pool.Cached(spec.Kind, int64(size), s.Queue().Timeline()); block == nil {
 			block, err = takeFromPile(ctx, s.Queue(), spec.Kind, int64(size))
@@ -36,15 +46,12 @@ func TakeBuffer(ctx context.Context, s *queue.Stream, spec Spec) (*Buffer, error
 	if size > 0 && block == nil && err == nil {
 		block, err = TakeBlock(ctx, s.Queue(), spec.Kind, size)
 	}
-	if err != nil {
-		return nil, err
-	}
-	return newBuffer(s, spec, size, block), nil
+	return block, err
 }
 
 func AllocateCached(s *queue.Stream, spec Spec) (*Buffer, error) {
 	size, err := checkSpec(s, spec)
-	if err != nil || spec.Zero || size == 0 {
+	if err != nil || spec.Zero || size == 0 || Guarding.Load() {
 		return nil, fault.During("allocate", err)
 	}
 	block := ManagerOf(s.Queue().Device()).pool.Cached(spec.Kind, int64(size), s.Queue().Timeline())

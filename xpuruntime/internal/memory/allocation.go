@@ -24,6 +24,7 @@ type Allocation struct {
 	size    int
 	code    driver.Module // set for loaded code, whose variables lie anywhere from address 0
 	kind    driver.MemoryKind
+	guarded bool // see Guarding
 
 	// Of an import: whether it may not be written, and the space that it lies in.
 	readOnly bool

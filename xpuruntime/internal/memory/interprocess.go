@@ -69,6 +69,7 @@ func (a *Allocation) ShareLocked(pages driver.SharedMemory, ended func()) {
 	a.publishLocked(a.address, a.size)
 	a.shared.interprocess = &interprocess{pages: pages, ended: ended, place: len(acrossProcesses)}
 	a.exposed, acrossProcesses = true, append(acrossProcesses, a)
+	a.guarded = false // what lies around it has been cleared, or left behind
 	a.NoteWrittenLocked(0, a.size)
 }
 

@@ -109,6 +109,9 @@ func (a *Allocation) publishLocked(start uintptr, size int) {
 func (a *Allocation) unpublishLocked(points []access.Point) []access.Point {
 	for _, entry := range a.shared.entries {
 		published.Remove(entry)
+		if Guarding.Load() {
+			noteFreedLocked(entry.Start, entry.End)
+		}
 	}
 	if a.shared.slot != 0 {
 		unseen, _ := a.unseenLocked()

@@ -42,10 +42,10 @@ func (p *Pool) Allocate(ctx context.Context, kind driver.MemoryKind, size int64,
 
 var errAbsurd = fault.New(fault.OutOfMemory, "no device has that much")
 
-// obeyLimit gives the cache back if the limit was set below what is reserved.
+// obeyLimit gives the cache back if the limit was set below what is reserved, or if blocks are never reused.
 func (p *Pool) obeyLimit(ctx context.Context, kind driver.MemoryKind) error {
 	p.lock()
-	over := p.overLimit(kind)
+	over := p.overLimit(kind) || p.exact && p.total(competingKinds(kind)).Cached > 0
 	p.mu.Unlock()
 	if !over {
 		return nil

@@ -23,6 +23,9 @@ var errCannotMap = errors.New("cannot map")
 
 // take hands out cached memory that suits r, or nil. The caller holds the lock.
 func (p *Pool) take(h *heap, r request) *Block {
+	if p.exact {
+		return nil
+	}
 	if b := p.takeFit(h, r.size, r.timeline); b != nil {
 		return b
 	}
@@ -53,7 +56,9 @@ func (p *Pool) addSegment(h *heap, r request) (*Block, error) {
 	available -= p.promised(r.kind)
 	room := p.roomInLimit(r.kind)
 	size := segmentSize(r.kind, r.size, p.limit)
-	if size > min(room, available) {
+	if p.exact {
+		size = min(r.size, room, available)
+	} else if size > min(room, available) {
 		size = min(roundUp(r.size, alignment), room, available)
 	}
 	if size < r.size {

@@ -35,6 +35,7 @@ type Pool struct {
 	host          Host
 	hostAvailable func() int64
 	page          int64 // see choosePage
+	exact         bool
 	sourceErr     error
 
 	// releasing is held while memory goes back to the driver, so that a request that is short of
@@ -65,7 +66,7 @@ func New(memory driver.Memory, host Host) *Pool {
 		releasing:     make(chan struct{}, 1),
 		limit:         noLimit,
 	}
-	p.page, p.sourceErr = choosePage(memory.PageSize())
+	p.page, p.exact, p.sourceErr = choosePage(memory.PageSize())
 	for kind := range p.heaps {
 		for class := range p.heaps[kind] {
 			h := &p.heaps[kind][class]
@@ -88,7 +89,7 @@ func (p *Pool) Cached(kind driver.MemoryKind, size int64, timeline *access.Timel
 }
 
 func (p *Pool) takeCached(kind driver.MemoryKind, size int64, timeline *access.Timeline) *Block {
-	if p.overLimit(kind) {
+	if p.exact || p.overLimit(kind) {
 		return nil
 	}
 	if b := p.takeRecent(kind, size, timeline); b != nil {

@@ -12,15 +12,16 @@ import (
 const sourceVariable = "XPURUNTIME_ALLOCATOR"
 
 // choosePage returns the unit in which the pool maps device memory, or 0 if it gets that as segments. The
-// other kinds always come as segments.
-func choosePage(page int64) (int64, error) {
+// other kinds always come as segments. With exact, each block is a segment of just its size that serves once,
+// so that compute-sanitizer knows its bounds and its life.
+func choosePage(page int64) (_ int64, exact bool, _ error) {
 	switch name := os.Getenv(sourceVariable); name {
 	case "", "virtual":
-		return page, nil
-	case "segments":
-		return 0, nil
+		return page, false, nil
+	case "segments", "exact":
+		return 0, name == "exact", nil
 	default:
-		return 0, fault.New(fault.Value, "%s is %q; set it to virtual or segments, or unset it", sourceVariable, name)
+		return 0, false, fault.New(fault.Value, "%s is %q; set it to virtual, segments or exact, or unset it", sourceVariable, name)
 	}
 }
 

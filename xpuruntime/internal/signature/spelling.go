@@ -106,3 +106,11 @@ var namedTypes = func() map[string]Param {
 	}
 	return types
 }()
+
+// ParamName returns what a report calls a parameter, given the names that the source seems to have.
+func (s Signature) ParamName(names []string, index int) string {
+	if len(names) == len(s.Params) && names[index] != "" {
+		return names[index]
+	}
+	return fmt.Sprint("argument ", index+1)
+}

@@ -14,13 +14,25 @@ import (
 // Allocate returns a new buffer, which it clears if asked.
 func Allocate(ctx context.Context, s *queue.Stream, spec memory.Spec) (*memory.Buffer, error) {
 	b, err := memory.TakeBuffer(ctx, s, spec)
-	if err == nil && spec.Zero && b.Bytes() > 0 {
-		if err := fill(ctx, s, b, []byte{0}, true); err != nil {
-			b.Free()
-			return nil, err
-		}
+	if err != nil {
+		return nil, err
 	}
-	return b, err
+	if poison, needed := b.Poison(); needed {
+		err = Submit(ctx, s, func(w *Work) error {
+			w.Kind, w.Initialises = FillWork, true
+			w.Operands.Touch(b, true)
+			w.Fill = driver.Fill{Address: poison.Address, Count: poison.Count, Pattern: append(w.Fill.Pattern[:0], poison.Pattern...)}
+			return nil
+		})
+	}
+	if err == nil && spec.Zero && b.Bytes() > 0 {
+		err = fill(ctx, s, b, []byte{0}, true)
+	}
+	if err != nil {
+		b.Free()
+		return nil, err
+	}
+	return b, nil
 }
 
 func Fill(s *queue.Stream, b *memory.Buffer, pattern []byte) error {

@@ -6,7 +6,7 @@
 namespace cooperative_groups {
 template <class _Group, class _T> void memcpy_async(const _Group& group, _T* to, const _T* from, size_t bytes) {
   size_t start = bytes * group.thread_rank() / group.size(), end = bytes * (group.thread_rank() + 1) / group.size();
-  __builtin_memcpy((char*)to + start, (const char*)from + start, end - start);
+  memcpy((char*)to + start, (const char*)from + start, end - start);
 }
 template <class _Group, class _T>
 void memcpy_async(const _Group& group, _T* to, size_t to_count, const _T* from, size_t from_count) {

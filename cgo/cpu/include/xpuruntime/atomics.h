@@ -11,14 +11,15 @@ template <> struct Word<8> { typedef unsigned long long type; };
 template <class T, class Change> __XR_INLINE T update(T* p, Change change) {
   typedef typename Word<sizeof(T)>::type W;
   W old = __atomic_load_n((W*)p, __ATOMIC_RELAXED);
-  if (is_shared(p)) {
+  if (!checked && is_shared(p)) {
     *p = change(bits<T>(old));
     return bits<T>(old);
   }
   for (;;) {
     W next = bits<W>(T(change(bits<T>(old))));
     // A maximum seldom changes, and a read leaves the cache line with the other cores too.
-    if (next == old || __atomic_compare_exchange_n((W*)p, &old, next, true, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE)) {
+    if ((!checked && next == old) ||
+        __atomic_compare_exchange_n((W*)p, &old, next, true, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE)) {
       return bits<T>(old);
     }
   }
@@ -45,12 +46,12 @@ template <class T> __XR_INLINE T compare_and_swap(T* p, T expected, T value) {
 
 #define __XR_SCOPES(name, T, ...)                                                   \
   __XR_INLINE T name(T* p, T value) { __VA_ARGS__; }                                \
-  __XR_INLINE T name##_block(T* p, T value) { return name(p, value); }              \
+  __XR_INLINE T name##_block(T* p, T value) { return __xr::BlockScope(), name(p, value); } \
   __XR_INLINE T name##_system(T* p, T value) { return name(p, value); }
 
 #define __XR_FETCH(name, T, builtin, op)                                                       \
   __XR_SCOPES(name, T, __XR_POLL_IF_READ(value);                                               \
-              if (!__xr::is_shared(p)) return __atomic_fetch_##builtin(p, value, __ATOMIC_ACQ_REL); \
+              if (__xr::checked || !__xr::is_shared(p)) return __atomic_fetch_##builtin(p, value, __ATOMIC_ACQ_REL); \
               T old = *p; *p = (unsigned long long)old op value; return old)
 
 #define __XR_UPDATE(name, T, expression) \
@@ -58,7 +59,7 @@ template <class T> __XR_INLINE T compare_and_swap(T* p, T expected, T value) {
 
 #define __XR_CAS(T)                                                                                              \
   __XR_INLINE T atomicCAS(T* p, T expected, T value) { return __xr::compare_and_swap(p, expected, value); }      \
-  __XR_INLINE T atomicCAS_block(T* p, T expected, T value) { return atomicCAS(p, expected, value); }             \
+  __XR_INLINE T atomicCAS_block(T* p, T expected, T value) { return __xr::BlockScope(), atomicCAS(p, expected, value); }             \
   __XR_INLINE T atomicCAS_system(T* p, T expected, T value) { return atomicCAS(p, expected, value); }
 
 #define __XR_BITWISE_AND_ORDER(T)                      \

@@ -14,9 +14,11 @@ template <class = void> struct BarrierWord {
 
   // Returns the parity of the phase that it arrives in.
   template <class Completion> unsigned arrive(unsigned count, bool drop, Completion&& complete) {
+    __xr_fence(true);
     unsigned long long now = __atomic_sub_fetch(&state, count + (drop ? 1ull * count << 21 : 0), __ATOMIC_ACQ_REL);
     if (!(now & field)) {
       complete();
+      __xr_fence(true);
       __atomic_store_n(&state, (now | (now >> 21 & field)) ^ 1ull << 42, __ATOMIC_RELEASE);
     }
     return now >> 42;

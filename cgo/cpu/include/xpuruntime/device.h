@@ -30,6 +30,7 @@
 #endif
 
 #include "language.h"
+#include "checks.h"
 #include "vector_types.h"
 #include "threads.h"
 #include "address_spaces.h"

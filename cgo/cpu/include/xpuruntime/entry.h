@@ -24,6 +24,13 @@ template <class... Params> constexpr size_t offset_of(unsigned index) {
   }
 }
 
+// In a checked build the loops around this call no hooks. The last one here judges the thread's last store.
+template <auto kernel, class... Params>
+__attribute__((noinline, flatten)) void run_checked(void (*)(Params...), typename If<true, Params>::type... params) {
+  kernel(params...);
+  __xr_settle();
+}
+
 // Runs the threads of a block from (x, y, z) on, until one has been suspended or none is left.
 template <auto kernel, class... Params>
 __XR_INLINE void run_threads(unsigned x, unsigned y, unsigned z, dim3 size, unsigned block_x, Params&... params) {
@@ -40,7 +47,12 @@ __XR_INLINE void run_threads(unsigned x, unsigned y, unsigned z, dim3 size, unsi
         for (int i = 0; i < count; i++) {
           threadIdx.x = unsigned(first + i) - base, threadIdx.y = y, threadIdx.z = z;
           suspended = false, describing = false, polls = 0, strides = 0;
+#ifdef __XR_CHECKED
+          __xr_switch_to(x + i + size.x * (y + size.y * z));
+          run_checked<kernel>(kernel, params...);
+#else
           kernel(params...);
+#endif
           if (suspended) return;
         }
         x += count;

@@ -107,8 +107,8 @@ template <class T> __XR_INLINE T __ldg(const T* p) { return *p; }
 template <class T> __XR_INLINE T __ldca(const T* p) { return *p; }
 template <class T> __XR_INLINE T __ldcs(const T* p) { return *p; }
 template <class T> __XR_INLINE T __ldlu(const T* p) { return *p; }
-template <class T> __XR_INLINE T __ldcg(const T* p) { return __threadfence_block(), *p; }
-template <class T> __XR_INLINE T __ldcv(const T* p) { return __xr::poll(), __threadfence_block(), *p; }
+template <class T> __XR_INLINE T __ldcg(const T* p) { return __atomic_signal_fence(__ATOMIC_SEQ_CST), *p; }
+template <class T> __XR_INLINE T __ldcv(const T* p) { return __xr::poll(), __ldcg(p); }
 template <class T> __XR_INLINE void __stwb(T* p, __xr::Same<T> value) { *p = value; }
 template <class T> __XR_INLINE void __stcg(T* p, __xr::Same<T> value) { *p = value; }
 template <class T> __XR_INLINE void __stcs(T* p, __xr::Same<T> value) { *p = value; }

@@ -124,12 +124,15 @@ template <bool Ordered, class T> __XR_INLINE void store(T* p, Same<T> value) {
 }
 
 __XR_INLINE void copy(char* to, const char* from, unsigned size, unsigned read) {
-  __builtin_memcpy(to, from, min(read, size));
-  if (read < size) __builtin_memset(to + read, 0, size - read);
+  memcpy(to, from, min(read, size));
+  if (read < size) memset(to + read, 0, size - read);
 }
 
+// Unlike __syncthreads, it may be reached from several places at once.
+__XR_INLINE void block_barrier() { suspend(XR_BARRIER, 0, 0, 1); }
+
 __XR_INLINE void named_barrier(unsigned name, unsigned threads, bool waits) {
-  if (name == 0 && waits && threads >= blockDim.x * blockDim.y * blockDim.z) return __syncthreads();
+  if (name == 0 && waits && threads >= blockDim.x * blockDim.y * blockDim.z) return block_barrier();
   suspend(XR_NAMED, threads, waits, name % XR_NAMED_BARRIERS);
 }
 
@@ -157,14 +160,14 @@ template <int Count, bool Transposed, class Visit> __XR_INLINE void each_matrix_
   __syncwarp();
 }
 
-template <int Count, bool Transposed> __attribute__((noinline)) Array<unsigned, Count> ldmatrix(char* row) {
+template <int Count, bool Transposed> __XR_OUT_OF_LINE Array<unsigned, Count> ldmatrix(char* row) {
   Array<unsigned, Count> held{};
   each_matrix_element<Count, Transposed>(row,
                                          [&](int i, unsigned element) { held.at[i / 2] |= element << i % 2 * 16; });
   return held;
 }
 
-template <int Count, bool Transposed> __attribute__((noinline)) void stmatrix(char* row, const word (&held)[Count]) {
+template <int Count, bool Transposed> __XR_OUT_OF_LINE void stmatrix(char* row, const word (&held)[Count]) {
   each_matrix_element<Count, Transposed>(row,
                                          [&](int i, unsigned short& element) { element = held[i / 2] >> i % 2 * 16; });
 }

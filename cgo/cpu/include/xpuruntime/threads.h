@@ -29,13 +29,18 @@ __XR_STATE size_t static_shared, static_shared_size, dynamic_shared, dynamic_sha
 __XR_INLINE unsigned thread_rank() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
 __XR_INLINE unsigned lane() { return thread_rank() % 32; }
 
-__XR_INLINE unsigned long long suspend(xr_op op, unsigned long long value = 0, unsigned mask = 0,
-                                       unsigned operand = 0) {
+__XR_UNCHECKED unsigned long long switch_away(xr_op op, unsigned long long value, unsigned mask, unsigned operand) {
   unsigned x = threadIdx.x, y = threadIdx.y, z = threadIdx.z;
   value = work->suspend(work, op | thread_rank() << XR_THREAD_SHIFT, value, mask, operand);
   threadIdx.x = x, threadIdx.y = y, threadIdx.z = z;
   suspended = true;
+  __xr_switch_to(thread_rank());
   return value;
+}
+
+__XR_INLINE unsigned long long suspend(xr_op op, unsigned long long value = 0, unsigned mask = 0,
+                                       unsigned operand = 0) {
+  return __xr_will_wait(op, mask, operand), switch_away(op, value, mask, operand);
 }
 
 // A kernel that can reach this function is known to have blocks that may wait for one another.
@@ -97,6 +102,6 @@ __XR_INLINE int __syncthreads_count(int predicate) { return __xr::suspend(XR_BAR
 __XR_INLINE int __syncthreads_or(int predicate) { return __syncthreads_count(predicate) != 0; }
 __XR_INLINE int __syncthreads_and(int predicate) { return __syncthreads_count(!predicate) == 0; }
 
-__XR_INLINE void __threadfence_block() { __atomic_signal_fence(__ATOMIC_SEQ_CST); }
-__XR_INLINE void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST), __xr::poll(); }
+__XR_INLINE void __threadfence_block() { __xr_fence(false), __atomic_signal_fence(__ATOMIC_SEQ_CST); }
+__XR_INLINE void __threadfence() { __xr_fence(true), __atomic_thread_fence(__ATOMIC_SEQ_CST), __xr::poll(); }
 __XR_INLINE void __threadfence_system() { __threadfence(); }

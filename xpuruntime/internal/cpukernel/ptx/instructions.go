@@ -144,7 +144,7 @@ func (in *instruction) barrier() string {
 	case isWarp:
 		return "__syncwarp(" + in.word(in.operand(0)) + ")"
 	case len(in.operands) == 1 && op == "sync":
-		return "__syncthreads()"
+		return "__xr::ptx::block_barrier()"
 	}
 	return fmt.Sprintf("__xr::ptx::named_barrier(%s, %s, %t)", in.word(in.operand(0)), in.word(in.operand(1)), op == "sync")
 }

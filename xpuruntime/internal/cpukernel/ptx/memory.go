@@ -21,7 +21,16 @@ func (in *instruction) ignoreCacheHints() {
 	in.modifiers = slices.DeleteFunc(in.modifiers, func(m string) bool { return strings.HasPrefix(m, "L1::") || strings.HasPrefix(m, "L2::") })
 }
 
+// release returns what tells the kernel checker that the instruction releases, if it does.
+func (in *instruction) release() string {
+	if slices.Contains(in.modifiers, "release") || slices.Contains(in.modifiers, "acq_rel") {
+		return fmt.Sprintf("__xr_fence(%t); ", !slices.Contains(in.modifiers, "cta"))
+	}
+	return ""
+}
+
 func (in *instruction) access(load bool) string {
+	release := in.release()
 	ordered := in.take(orderings...) != "" || load && in.take("cv", "cg") != "" // a loop may poll with any of these
 	in.ignoreCacheHints()
 	in.ignore(scopes...)
@@ -36,7 +45,7 @@ func (in *instruction) access(load bool) string {
 		}
 		return code
 	}
-	code = pointer(0)
+	code = release + pointer(0)
 	for i, part := range in.parts(1) {
 		code += fmt.Sprintf("; __xr::ptx::store<%t>(__xr_at + %d, %s)", ordered, i, in.valueOf(part, t))
 	}
@@ -50,6 +59,7 @@ var atomicOperations = map[string]string{
 }
 
 func (in *instruction) atomic(returns bool) string {
+	release := in.release()
 	in.ignoreCacheHints()
 	in.ignore(slices.Concat(scopes, orderings, []string{"noftz"})...)
 	op := in.takeFunc(func(m string) bool { return atomicOperations[m] != "" })
@@ -62,7 +72,7 @@ func (in *instruction) atomic(returns bool) string {
 	if op == "cas" {
 		captures += ", c = " + in.value(3, t)
 	}
-	code := in.set(t, "__xr::update((%s*)%s, [%s](%[1]s a) -> %[1]s { return %[4]s; })",
+	code := release + in.set(t, "__xr::update((%s*)%s, [%s](%[1]s a) -> %[1]s { return %[4]s; })",
 		cppTypes[t], in.address(1, shared), captures, atomicOperations[op])
 	if returns {
 		code += "; __xr::poll()"

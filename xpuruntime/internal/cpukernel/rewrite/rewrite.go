@@ -43,6 +43,7 @@ type Kernel struct {
 	Name              string // with its namespaces
 	Template, Defined bool
 	Params            int
+	ParamNames        []string
 }
 
 type rewriter struct {
@@ -108,7 +109,7 @@ func (r *rewriter) keepDeviceCode() {
 	for _, it := range items {
 		if it.kind == functionItem && it.kernel {
 			name := strings.Join(slices.Concat(it.namespaces, it.qualifiers, it.names), "::")
-			r.Kernels = append(r.Kernels, Kernel{name, it.template, it.body != 0, r.countParams(it.params)})
+			r.Kernels = append(r.Kernels, Kernel{name, it.template, it.body != 0, r.countParams(it.params), r.parameterNames(it.params)})
 		} else if it.isHost() {
 			for _, name := range it.names {
 				r.HostNames[name] = len(it.qualifiers) == 0 || r.HostNames[name]

@@ -32,6 +32,10 @@ type graph struct {
 type version struct {
 	graph *graph
 	nodes []*driver.Node
+
+	// Of a checked replay.
+	outcome *driver.Outcome
+	scratch []driver.View
 }
 
 // block is the top level of a graph, or a body.
@@ -132,6 +136,9 @@ func (g *graph) run(v *version) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.running = v
+	for _, scratch := range v.scratch {
+		poison(scratch)
+	}
 	g.runBlock(g.root)
 }
 
@@ -196,7 +203,7 @@ func (g *graph) runTask(t *task) {
 			}
 		}()
 	}
-	if g.device.err() != nil || runner.err() != nil {
+	if g.stopped() || runner.err() != nil {
 		return
 	}
 	switch node.Kind {
@@ -213,10 +220,12 @@ func (g *graph) runTask(t *task) {
 			g.runBlock(t.body)
 		}
 	case driver.WhileNode:
-		for g.device.err() == nil && isSet(node.Flag) {
+		for !g.stopped() && isSet(node.Flag) {
 			g.runBlock(t.body)
 		}
 	}
 }
+
+func (g *graph) stopped() bool { return g.device.err() != nil || g.running.outcome.Err() != nil }
 
 func isSet(flag uintptr) bool { return atomic.LoadInt32((*int32)(hostmem.Pointer(flag))) != 0 }

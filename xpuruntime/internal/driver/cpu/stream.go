@@ -59,7 +59,7 @@ func (s *stream) Write(dst uintptr, data []byte) error {
 }
 
 func (s *stream) Replay(g driver.Graph) error {
-	return s.enqueue(&operation{kind: replayOp, version: g.(*graph).current}, nil, mark{})
+	return s.enqueue(&operation{kind: replayOp, version: versionOf(g)}, nil, mark{})
 }
 
 // Prefetch has nothing to move, but still takes its place in the order.
