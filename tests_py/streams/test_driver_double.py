@@ -126,6 +126,27 @@ def test_a_tensor_on_our_allocator_can_be_copied_to_another_gpu(run):
     """)
 
 
+def test_without_peer_access_a_tensors_copy_names_both_gpus(run):
+    run(
+        """
+        hooks, word, number, calls = TorchHooks(), ctypes.c_uint64, ctypes.c_int, []
+        copy = word, number, word, number, word, word  # to, its GPU, from, its GPU, size, stream
+        method = ctypes.CFUNCTYPE(number, word, *copy, ctypes.c_bool)
+        plain = method(lambda *given: calls.append(given) or 0)
+        by_devices = ctypes.CFUNCTYPE(number, *copy)(lambda *given: calls.append(given) or 0)
+        hooks.library.xpuruntime_torch_copy_with(plain, by_devices)
+        ours = method(("xpuruntime_torch_copy", hooks.library))
+        for source, peers in [(0, False), (0, True), (1, False)]:
+            ours(7, 10, 1, 20, source, 30, 40, peers)
+        assert calls == [
+            (10, 1, 20, 0, 30, 40),
+            (7, 10, 1, 20, 0, 30, 40, True),
+            (7, 10, 1, 20, 1, 30, 40, False)
+        ]
+        """
+    )
+
+
 def test_an_export_is_open_to_a_gpu_that_only_its_consumer_has_used(run):
     run("""
         ours = xr.zeros(MiB)

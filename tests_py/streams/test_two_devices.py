@@ -211,6 +211,21 @@ def test_a_conditional_keeps_to_its_device_in_a_graph_that_does_not(sides):
     assert y.item() == 2
 
 
+def test_a_loop_on_the_second_device_before_work_on_the_first(sides):
+    a, b = sides
+    left, turns, x = b.holding([-5]), b.holding([0]), a.holding([0])
+    with xr.GraphCapture(b.stream) as graph:
+        with graph.while_(left):
+            b.increment(turns)
+            b.increment(left)
+        a.stream.wait_stream(b.stream)
+        a.stream.copy(x, turns)
+        a.increment(x)
+        b.stream.wait_stream(a.stream)
+    graph.replay()
+    assert x.item() == 6
+
+
 def test_a_stream_of_another_kind_cannot_join(gpu):
     stream, host = gpu.create_stream(), xr.Device("cpu").create_stream()
     with pytest.raises((ValueError, xr.CaptureError)), xr.GraphCapture(stream):

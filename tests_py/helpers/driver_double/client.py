@@ -73,7 +73,7 @@ class TorchHooks:
         xr.devices()
         hooks, word = ctypes.CDLL(_core.__file__), ctypes.c_uint64
         self.allocate, self.free = hooks.xpuruntime_torch_allocate, hooks.xpuruntime_torch_free
-        self.record_stream = hooks.xpuruntime_torch_record_stream
+        self.library, self.record_stream = hooks, hooks.xpuruntime_torch_record_stream
         self.allocate.argtypes, self.allocate.restype = [word] * 3, word  # size, device, stream
         self.free.argtypes = [word] * 4  # address, size, device, stream
         self.record_stream.argtypes = [word] * 2  # address, stream
