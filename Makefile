@@ -20,7 +20,8 @@ SITE_PACKAGES = $$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path(
 UNCHECKED_TESTS := $(wildcard $(patsubst %,tests_py/*/test_%.py,buffers capture copies_order events streams))
 
 # These run once more under the kernel checker.
-KERNEL_TESTS := tests_py/manual/test_examples.py $(wildcard $(patsubst %,tests_py/kernels/test_%.py,\
+KERNEL_TESTS := tests_py/manual/test_examples.py tests_py/manual/test_async_server.py \
+	tests_py/graphs/test_graph_control.py::test_the_solver_example_matches_scipy $(wildcard $(patsubst %,tests_py/kernels/test_%.py,\
 	cooperative kernel_language* kernel_libraries kernel_matrices kernel_ptx))
 
 # The frameworks, and every test file that names one or takes any library from tests_py/helpers/libraries.py.

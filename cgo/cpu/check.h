@@ -43,8 +43,9 @@ enum xr_cause {
   XR_BAD_FREE
 };
 
-// How memory is accessed. A strong access is an atomic or a volatile one.
-enum xr_how { XR_WRITE = 1, XR_STRONG = 2, XR_BLOCK_SCOPE = 4, XR_UPDATE = 8, XR_COMPARE = 16 };
+// How memory is accessed. A strong access is an atomic or a volatile one. One in step is volatile, in a shared
+// array of a kernel that never polls: no flag, then, but older code that counts on a warp moving as one.
+enum xr_how { XR_WRITE = 1, XR_STRONG = 2, XR_BLOCK_SCOPE = 4, XR_UPDATE = 8, XR_COMPARE = 16, XR_IN_STEP = 32 };
 
 enum { XR_TRACE_DEPTH = 6, XR_DETAIL_SIZE = 128 };
 

@@ -40,16 +40,22 @@ static inline __attribute__((always_inline)) void on_access(const volatile void 
   if (range->flags & XR_UNTRACKED) return;
   if (how & XR_UPDATE && address % size) report_misaligned(r, range, address, size, frame);
   if (how & XR_STRONG && r->threads[r->thread].block_scope) how |= XR_BLOCK_SCOPE;
+  if (how & XR_IN_STEP) {
+    bool in_step = range->flags & XR_SHARED && range->size > 16 && !c->job.kernel->polls;
+    how &= ~(in_step ? XR_STRONG : XR_IN_STEP);
+  }
   xr_track(r, range, address, size, how, frame);
 }
 
 _Static_assert((int)XR_WRITE == (int)XR_WRITABLE, "on_access compares them");
 
+enum { VOLATILE = XR_STRONG | XR_IN_STEP };  // on_access chooses
+
 #define SIZED(bytes)                                                                            \
   static void read##bytes(void *p) { on_access(p, bytes, 0, FRAME); }                           \
   static void write##bytes(void *p) { on_access(p, bytes, XR_WRITE, FRAME); }                   \
-  static void volatile_read##bytes(void *p) { on_access(p, bytes, XR_STRONG, FRAME); }          \
-  static void volatile_write##bytes(void *p) { on_access(p, bytes, XR_STRONG | XR_WRITE, FRAME); }
+  static void volatile_read##bytes(void *p) { on_access(p, bytes, VOLATILE, FRAME); }          \
+  static void volatile_write##bytes(void *p) { on_access(p, bytes, VOLATILE | XR_WRITE, FRAME); }
 
 #define EACH_SIZE(X) X(1) X(2) X(4) X(8) X(16)
 EACH_SIZE(SIZED)

@@ -94,6 +94,9 @@ static inline bool conflicts(const struct access *a, struct xr_record earlier) {
       (!((a->record.how | earlier.how) & XR_BLOCK_SCOPE) || xr_of_this_block(r, earlier))) {
     return false;
   }
+  unsigned either = a->record.how | earlier.how;
+  if (either & XR_IN_STEP && either & XR_STRONG) return false;
+  if (a->record.how & earlier.how & XR_IN_STEP && earlier.thread / 32 == r->thread / 32) return false;
   return !xr_ordered_from_afar(r, earlier);
 }
 

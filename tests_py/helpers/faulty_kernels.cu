@@ -279,6 +279,14 @@ PAIR(syncwarp_of_half_a_warp) {
 }
 
 // race:
+PAIR(volatile_between_warps) {
+  __shared__ volatile float s[64];
+  s[T] = in[T];  // here
+  if (!faulty) __syncthreads();
+  out[T] = s[T ^ 32];  // here
+}
+
+// race:
 PAIR(scan_in_place) {
   __shared__ float s[64];
   s[T] = in[T];
