@@ -121,12 +121,17 @@ template <class xpu_T, class xpu_P, class = void> struct xpu_pair { XPU_CODE(0);
 template <class xpu_T, class xpu_P> struct xpu_pair<xpu_T, xpu_P, decltype(void(xpu_T{*(xpu_P*)8, *(xpu_P*)8}))> {
   XPU_CODE(xpu_has_parts<xpu_T>::xpu_code << 5);
 };
-template <class xpu_T, int = __is_class(xpu_T) && (xpu_kind<xpu_T>::xpu_code & 31) == 0ull + xpu_struct ? sizeof(xpu_T) : 0>
-struct xpu_more_lanes { XPU_CODE(0); };
+template <class xpu_T,
+          int = __is_class(xpu_T) && (xpu_kind<xpu_T>::xpu_code & 31) == 0ull + xpu_struct ? sizeof(xpu_T) : 0>
+struct xpu_more_lanes {
+  XPU_CODE(0);
+};
 template <class xpu_T> struct xpu_more_lanes<xpu_T, 8> : xpu_pair<xpu_T, float> {};
 template <class xpu_T> struct xpu_more_lanes<xpu_T, 16> : xpu_pair<xpu_T, double> {};
 
-template <class xpu_T> struct xpu_param { XPU_CODE(0ull + xpu_value<xpu_T>::xpu_code + xpu_more_lanes<xpu_T>::xpu_code); };
+template <class xpu_T> struct xpu_param {
+  XPU_CODE(0ull + xpu_value<xpu_T>::xpu_code + xpu_more_lanes<xpu_T>::xpu_code);
+};
 template <class xpu_T> struct xpu_param<xpu_T*> { XPU_CODE(xpu_target<xpu_T>::xpu_code | 1 << 8); };
 template <class xpu_T> struct xpu_param<xpu_T* __restrict__> : xpu_param<xpu_T*> {};
 template <class xpu_T> struct xpu_param<xpu_T&> : xpu_param<xpu_T*> {};

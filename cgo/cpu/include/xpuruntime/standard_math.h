@@ -58,9 +58,7 @@ __XR_ABS(int)
 __XR_ABS(long)
 __XR_ABS(long long)
 #undef __XR_ABS
-    static __XR_INLINE long labs(long x) {
-  return abs(x);
-}
+static __XR_INLINE long labs(long x) { return abs(x); }
 static __XR_INLINE long long llabs(long long x) { return abs(x); }
 
 #define __XR_PROMOTE1(name) \
