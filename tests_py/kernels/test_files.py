@@ -175,3 +175,65 @@ def test_only_a_kernel_that_waits_gets_a_programmatic_edge(on_gpu, build):
     graph.replay()
     assert x.numpy().tolist() == [255] * 32
     assert graph.programmatic_edges == []
+
+
+@pytest.mark.parametrize("host_code", ["", HOST_CODE], ids=["kernels", "host_code"])
+def test_a_header_of_the_same_name_elsewhere_is_not_taken(device, tmp_path, monkeypatch, host_code):
+    if host_code:
+        require_host_code(device)
+    files = {
+        "src/k.cu": '#include "a.h"\n#include "library.h"\n#include "../c.h"\n' + host_code + PUT,
+        "lib/library.h": '#include "b.h"\n#define VALUE A + B + C\n',
+        "include/a.h": "#define A 1\n",
+        "include/b.h": "#define B 2\n",
+        "c.h": "#define C 4\n",
+        "a.h": "#define A 100\n",
+        "src/b.h": "#define B 200\n",
+        "temporary/c.h": "#define C 400\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
+    assert put(xr.Module.from_file("src/k.cu", options=["-Iinclude", "-Ilib"])) == 7
+
+
+UNNAMED = """
+#include <tuple>
+struct T {}; struct right {}; // only the host has these
+struct Number { int v; __device__ operator int() const { return v; } };
+struct Sum { int v; __device__ operator int() const { return v; } };
+template <class T> __device__ int operator*(Number, T) { return 1; }
+__device__ int operator-(Number, Number right) { return 2; }
+__device__ Sum operator+(Number, Number) { return {3}; }
+struct Plain {};
+struct View { __device__ View(Plain) {} };
+__device__ int operator!(View) { return 4; }
+
+template <class U> __device__ int special(U) { return 0; }
+template <> int special<float>(float) { return 5; }
+template <class U> struct Holder { U v; __device__ Holder(U x) : v(x) {} __device__ int get(); };
+template <class U> int Holder<U>::get() { return 0; }
+template <> int Holder<char>::get() { return 6; }
+Holder(int) -> Holder<double>;
+
+struct Pair { int a, b; template <int I> __device__ int get() const { return I ? a : b; } };
+template <> struct std::tuple_size<Pair> { static constexpr size_t value = 2; };
+namespace std { template <size_t I> struct tuple_element<I, Pair> { using type = int; }; }
+
+__global__ void k(int* out) {
+    Number n{10};
+    auto [first, second] = Pair{9, 8};
+    int results[] = {n * 2, n - n, n + n, !Plain(), special(1.f), Holder('c').get(),
+                     int(Holder(7).v / 2 * 2), first, second};
+    for (int result : results) *out++ = result;
+}
+int main() { k<<<1, 1>>>(nullptr); }
+"""
+
+
+def test_what_a_kernel_uses_without_naming_it_is_not_left_out_as_host_code(device):
+    require_host_code(device)
+    kernel = xr.Kernel(UNNAMED, "k", options=["-w"])
+    assert launch(kernel, 1, 1, ints(9)).tolist() == list(range(1, 10))

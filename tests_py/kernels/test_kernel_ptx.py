@@ -5,6 +5,8 @@ import pytest
 from kernel_language import ints, runner
 from numpy.testing import assert_allclose, assert_array_equal
 
+import xpuruntime as xr
+
 # Each makes the word in %0 of those in %1 and %2, which its lambda gets as unsigned numbers.
 WORDS = {
     "add.s32 %0, %1, %2;": lambda a, b: a + b,
@@ -153,3 +155,12 @@ def test_memory_instructions(run):
 
 def test_barriers_for_part_of_a_block(run):
     assert_array_equal(run("handed", 3, 96, ints(2, 32)), np.outer([1, 2], np.arange(32, 64)))
+
+
+@pytest.mark.parametrize("operand", ["2", "2.0"])
+def test_a_float_operand_of_another_type_is_refused(device, operand):
+    source = (
+        f'__global__ void k(float* p) {{ asm("mov.f32 %0, %1;" : "=f"(*p) : "f"({operand})); }}'
+    )
+    with pytest.raises(xr.CompileError, match="constraint"):
+        xr.Kernel(source, "k")

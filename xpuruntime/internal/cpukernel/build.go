@@ -33,6 +33,9 @@ const (
 	hooksFile      = "hooks.s"
 )
 
+// buildDir is deep enough for no `#include "../x.h"` to find a stranger's file among the temporary ones.
+const buildDir = "x/x/x/x"
+
 // maxStaticShared is CUDA's limit on the __shared__ variables of one kernel.
 const maxStaticShared = 48 << 10
 
@@ -41,6 +44,7 @@ type builder struct {
 	ctx             context.Context
 	tools           *toolchain
 	options         options
+	root            string // the temporary folder, deep in which dir lies
 	dir, workingDir string
 	units           []*unit
 	names           []string // as the caller gave them
@@ -59,6 +63,7 @@ type builder struct {
 type unit struct {
 	driver.Unit
 	file, object string
+	saved        bool     // it is compiled where it lies. A copy needs its folder on every header's search path
 	text         string   // preprocessed
 	names        []string // the builder's, with macros expanded
 	code         rewrite.Result
@@ -70,9 +75,9 @@ func newBuilder(ctx context.Context, tools *toolchain, source driver.Source, o o
 	if err != nil {
 		return nil, noRoomToBuild(err)
 	}
-	b := &builder{ctx: ctx, tools: tools, options: o, names: source.Names, lacking: map[string]string{}}
+	b := &builder{ctx: ctx, tools: tools, options: o, root: made, names: source.Names, lacking: map[string]string{}}
 	for i, given := range source.AllUnits() {
-		u := &unit{Unit: given, file: stringFile(i), object: objectFile}
+		u := &unit{Unit: given, file: stringFile(i), object: objectFile, saved: given.IsSaved()}
 		if given.Path != "" {
 			u.file = fmt.Sprint("xpuruntime-source-", i)
 		}
@@ -81,7 +86,7 @@ func newBuilder(ctx context.Context, tools *toolchain, source driver.Source, o o
 		}
 		b.units = append(b.units, u)
 	}
-	if b.dir, err = filepath.Abs(made); err == nil {
+	if b.dir, err = filepath.Abs(filepath.Join(made, buildDir)); err == nil {
 		err = b.writeInputs()
 	}
 	if err != nil {
@@ -119,7 +124,9 @@ func (b *builder) writeInputs() error {
 	}
 	for _, u := range b.units {
 		code := u.Code
-		if u.Path != "" {
+		if u.saved {
+			code = `#include "` + u.Path + `"`
+		} else if u.Path != "" {
 			// A byte-order mark is one only at the very start.
 			code = `#line 1 "` + escapePath.Replace(u.Path) + "\"\n" + strings.TrimPrefix(code, "\ufeff")
 		}
@@ -241,5 +248,9 @@ func (b *builder) compileText(u *unit, text string, flags ...string) error {
 }
 
 func (b *builder) run(args ...[]string) (output, said string, err error) {
-	return b.tools.run(b.ctx, b.dir, slices.Concat(args...)...)
+	output, said, err = b.tools.run(b.ctx, b.dir, slices.Concat(args...)...)
+	if err != nil && fromOurFile.MatchString(said) {
+		err = errors.New(withoutOurFile(err.Error()))
+	}
+	return output, withoutOurFile(said), err
 }

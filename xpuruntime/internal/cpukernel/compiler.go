@@ -108,7 +108,7 @@ func compileImage(ctx context.Context, source driver.Source, options options) (*
 		if err != nil {
 			return nil, nil, err
 		}
-		defer os.RemoveAll(b.dir)
+		defer os.RemoveAll(b.root)
 		return b.buildEntry(cache, key)
 	})
 	if err != nil {

@@ -35,6 +35,11 @@ func (b *builder) noteLacking(diagnostics string) bool {
 	return len(b.lacking) > known
 }
 
+// fromOurFile matches the compiler's mention of the file that includes the user's: a line, or the end of a list.
+var fromOurFile = regexp.MustCompile(`(?m)^In file included from xpuruntime-source-\d+:1:\n|,\n +from xpuruntime-source-\d+:1`)
+
+func withoutOurFile(diagnostics string) string { return fromOurFile.ReplaceAllString(diagnostics, "") }
+
 func missingHeader(diagnostics string) string {
 	if found := notFound.FindStringSubmatch(diagnostics); found != nil {
 		return found[1] + found[2]

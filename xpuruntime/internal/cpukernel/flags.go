@@ -71,11 +71,14 @@ func (b *builder) preprocessorFlags(u *unit) []string {
 }
 
 // quoteDirs returns the folders that are searched only for an #include in quotes.
-func (b *builder) quoteDirs(u *unit) []string {
-	if u.Path == "" {
-		return []string{b.workingDir}
+func (b *builder) quoteDirs(u *unit) (dirs []string) {
+	if u.Path != "" && !u.saved {
+		dirs = append(dirs, filepath.Dir(u.Path))
 	}
-	return []string{filepath.Dir(u.Path), b.workingDir}
+	if u.Path == "" || b.options.preIncludes != "" {
+		dirs = append(dirs, b.workingDir)
+	}
+	return dirs
 }
 
 func (b *builder) compilerFlags() []string {

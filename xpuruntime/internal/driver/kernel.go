@@ -2,6 +2,7 @@ package driver
 
 import (
 	"context"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -19,7 +20,7 @@ type Source struct {
 
 // A Unit is one translation unit.
 type Unit struct {
-	// Code goes to the compiler as it is, so it need not be UTF-8. The file is not read again.
+	// Code goes to the compiler as it is, so it need not be UTF-8. A later edit of the file does not change it.
 	Code string
 	// Path is the absolute path of the file that Code came from, or "". Messages name it, and its folder
 	// is searched first for an #include in quotes.
@@ -125,4 +126,13 @@ func (s Source) Check() error {
 		}
 	}
 	return nil
+}
+
+// IsSaved reports whether an #include of the unit's path gives its code.
+func (u Unit) IsSaved() bool {
+	if info, err := os.Stat(u.Path); err != nil || !info.Mode().IsRegular() || strings.ContainsAny(u.Path, "\"\r\n") {
+		return false
+	}
+	saved, err := os.ReadFile(u.Path)
+	return err == nil && string(saved) == u.Code
 }

@@ -149,10 +149,8 @@ var cEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\r", `\r`,
 // forNVCC returns lines that stand for the source. A copy needs its folder on the search path, where the
 // includes of other headers see it too. So it is the last resort.
 func (u *unit) forNVCC(options *nvccOptions) string {
-	if info, err := os.Stat(u.Path); err == nil && info.Mode().IsRegular() && !strings.ContainsAny(u.Path, "\"\r\n") {
-		if saved, _ := os.ReadFile(u.Path); string(saved) == u.Code {
-			return `#include "` + u.Path + `"`
-		}
+	if u.IsSaved() {
+		return `#include "` + u.Path + `"`
 	}
 	options.preprocessor = append(options.preprocessor, "-iquote", absolute(u.folder()))
 	return `#line 1 "` + cEscapes.Replace(u.fileName) + "\"\n" + u.copied()

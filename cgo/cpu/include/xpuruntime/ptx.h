@@ -32,6 +32,10 @@ template <class T> __XR_INLINE word put(T value) {
     return (word)value;
   }
 }
+template <class Wanted, class T> __XR_INLINE word put_exactly(T value) {
+  static_assert(__is_same(T, Wanted), "in inline PTX, the constraint f takes a float, and d a double");
+  return put(value);
+}
 template <class T> __XR_INLINE T get(word w) {
   T value;
   __builtin_memcpy((void*)&value, &w, sizeof value);

@@ -5,6 +5,7 @@
 package ptx
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -44,6 +45,8 @@ var (
 	notInName = regexp.MustCompile(`\W`)
 )
 
+var floatOperands = map[string]string{"f": "put_exactly<float>", "d": "put_exactly<double>"}
+
 // Translate returns one line of C++ that lacks only its semicolon. An error names what has no translation.
 func Translate(s Statement) (code string, err error) {
 	defer func() {
@@ -64,12 +67,13 @@ func Translate(s Statement) (code string, err error) {
 	for i, o := range s.Operands {
 		name := fmt.Sprint("__xr_r", i)
 		t.registers[fmt.Sprint("%", i)] = name
+		put := cmp.Or(floatOperands[strings.Trim(o.Constraint, "=+&")], "put")
 		if !strings.ContainsAny(o.Constraint, "=+") {
-			fmt.Fprintf(&before, "[[maybe_unused]] __xr::ptx::word %s = __xr::ptx::put((%s)); ", name, o.Expression)
+			fmt.Fprintf(&before, "[[maybe_unused]] __xr::ptx::word %s = __xr::ptx::%s((%s)); ", name, put, o.Expression)
 			continue
 		}
 		// One that a false predicate leaves unwritten keeps its value.
-		fmt.Fprintf(&before, "auto& %s_out = (%s); [[maybe_unused]] __xr::ptx::word %[1]s = __xr::ptx::put(%[1]s_out); ", name, o.Expression)
+		fmt.Fprintf(&before, "auto& %s_out = (%s); [[maybe_unused]] __xr::ptx::word %[1]s = __xr::ptx::%[3]s(%[1]s_out); ", name, o.Expression, put)
 		fmt.Fprintf(&after, "__xr::ptx::give(%s_out, %[1]s); ", name)
 	}
 	for text != "" {

@@ -26,12 +26,13 @@ type reach struct {
 	*rewriter
 	own       map[string]bool
 	types     map[string]bool // the source's own
+	converted map[string]bool // those that the device can make of another type, with no mention
 	hostOnly  map[string]bool // names that only the host's functions and variables have
 	mentioned map[string]bool
 }
 
 func (r *rewriter) dropHostCode(items []item, own map[string]bool) {
-	s := reach{r, own, map[string]bool{}, maps.Clone(r.HostNames), map[string]bool{}}
+	s := reach{r, own, map[string]bool{}, map[string]bool{}, maps.Clone(r.HostNames), map[string]bool{}}
 	for _, wanted := range r.Wanted {
 		for _, t := range scan(wanted, r.BuiltinDir).tokens {
 			s.mentioned[t.text] = true
@@ -40,6 +41,9 @@ func (r *rewriter) dropHostCode(items []item, own map[string]bool) {
 	for _, it := range items {
 		for _, name := range it.names {
 			s.types[name] = s.types[name] || it.kind == typeItem && it.body != 0
+			s.converted[name] = s.converted[name] || slices.ContainsFunc(it.members, func(m item) bool {
+				return m.kind == functionItem && !m.isHost() && slices.Contains(m.names, name) && r.countParams(m.params) > 0
+			})
 			s.hostOnly[name] = s.hostOnly[name] && it.isHost()
 		}
 		r.dropHostMembers(it.members)
@@ -118,12 +122,30 @@ func (s reach) needs(it item) bool {
 		return named && !s.needsHost(it)
 	case it.kind == functionItem && len(it.qualifiers) > 0 && s.types[it.qualifiers[len(it.qualifiers)-1]]:
 		return s.mentioned[it.qualifiers[len(it.qualifiers)-1]]
+	case it.kind == functionItem && slices.Contains(it.names, "operator"):
+		return s.Linked && !it.template || s.mayGetArguments(it)
 	case it.kind == functionItem && !it.kernel:
-		// Operators and the like are called with no name, so each one stays whose parameters' types do.
-		return named && !slices.Contains(it.names, "operator") || s.Linked && !it.template ||
-			!anyIn(it.start, s.next(it.params), func(i int) bool { return s.types[s.at(i)] && !s.mentioned[s.at(i)] })
+		// Some, such as begin, are called with no name, so each one stays whose types do.
+		return named || s.Linked && !it.template || s.hasTypes(it.start, s.next(it.params))
+	case it.kind == typeItem && it.template && slices.Contains(slices.Concat(it.namespaces, it.qualifiers), "std"):
+		// The library and the language look for a specialization, such as that of tuple_size, by themselves.
+		return named || s.hasTypes(s.find(it.head, it.body, "<"), it.body) && !s.needsHost(it)
 	}
 	return named
+}
+
+// hasTypes reports whether each of the source's types in [from, to) stays.
+func (s reach) hasTypes(from, to int) bool {
+	return !anyIn(from, to, func(i int) bool { return s.types[s.at(i)] && !s.mentioned[s.at(i)] })
+}
+
+// mayGetArguments reports whether device code can have what an operator takes. Without the operator the
+// compiler may quietly choose another. A parameter, or a template's, may share its name with a type.
+func (s reach) mayGetArguments(it item) bool {
+	return !anyIn(it.params, s.next(it.params), func(i int) bool {
+		isParameter := s.is(i+1, ",", ")") && !s.is(i-1, "(", ",", "<", "::", "const", "struct") || s.contains(it.start, it.head, s.at(i))
+		return !s.hasTypes(i, i+1) && !s.converted[s.at(i)] && !isParameter
+	})
 }
 
 // needsHost reports whether a constant or an assertion takes its value from the host's code.

@@ -37,7 +37,45 @@ func (it item) isHost() bool {
 }
 
 // outline lists the declarations of a unit whose brackets are balanced.
-func (r *rewriter) outline() []item { return r.itemsIn(0, len(r.tokens), nil) }
+func (r *rewriter) outline() []item {
+	items := r.itemsIn(0, len(r.tokens), nil)
+	r.inheritQualifiers(items)
+	return items
+}
+
+// inheritQualifiers gives the device each specialization, and each member's definition, that has no qualifier
+// and whose earlier declarations are all the device's.
+func (r *rewriter) inheritQualifiers(items []item) {
+	type key struct{ class, name string }
+	device := map[key]bool{}
+	declare := func(class []string, it item) {
+		if it.kind == functionItem && len(it.names) > 0 {
+			k := key{last(class), it.names[0]}
+			soFar, seen := device[k]
+			device[k] = it.device && (soFar || !seen)
+		}
+	}
+	for i, it := range items {
+		specializes := it.template && r.is(it.start+2, ">")
+		switch {
+		case it.kind == functionItem && (specializes || len(it.qualifiers) > 0):
+			inherits := device[key{last(it.qualifiers), last(it.names)}] && !r.contains(it.head, it.params, "__host__")
+			items[i].device = it.device || inherits
+		case it.kind == functionItem && it.template:
+			declare(nil, it)
+		}
+		for _, member := range it.members {
+			declare(it.names[:min(len(it.names), 1)], member)
+		}
+	}
+}
+
+func last(names []string) string {
+	if len(names) == 0 {
+		return ""
+	}
+	return names[len(names)-1]
+}
 
 func (r *rewriter) itemsIn(from, to int, namespaces []string) (items []item) {
 	for i := from; i < to; {
@@ -108,6 +146,8 @@ func (r *rewriter) itemAt(start, to int) item {
 	case r.contains(it.head, stop, "typedef", "using", "namespace"):
 		it.kind = typeItem
 		r.readDeclarators(&it, stop)
+	case r.is(stop, "(") && r.is(r.next(stop), "->") && r.at(r.next(stop)+1) == r.at(stop-1):
+		it.kind = typeItem // a deduction guide, which goes with its class
 	case stop < to && r.isParameterList(stop):
 		it.kind, it.params = functionItem, stop
 		r.readFunction(&it, to)
