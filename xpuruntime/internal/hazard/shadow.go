@@ -290,8 +290,11 @@ func (s *Shadow) sweep() {
 }
 
 // Free forgets every access, and adds to points those that have not finished, and the work that made the
-// memory ready. It leaves out what the newest access follows. The stream of the newest comes last.
-func (s *Shadow) Free(points []access.Point, readyAt access.Point) []access.Point {
+// memory ready. The stream of the newest access comes last.
+//
+// It leaves out what the newest follows, unless that is on home, the stream that allocates. A consumer that
+// got its block back at once would make the producer of the next batch wait for it.
+func (s *Shadow) Free(points []access.Point, readyAt access.Point, home *access.Timeline) []access.Point {
 	if s.size == 0 {
 		return access.Latest(points, readyAt)
 	}
@@ -303,7 +306,7 @@ func (s *Shadow) Free(points []access.Point, readyAt access.Point) []access.Poin
 		}
 	}
 	for _, n := range all {
-		if r := &n.Value; r.track == newest.track || newest.OnHost || !r.precedes(&newest.Stamp) {
+		if r := &n.Value; r.track == newest.track || newest.OnHost || newest.track.timeline == home || !r.precedes(&newest.Stamp) {
 			points = access.Latest(points, r.Point())
 		} else if readyAt.Timeline == r.track.timeline && readyAt.Seq <= r.seq {
 			readyAt = access.Point{}

@@ -151,7 +151,11 @@ func (a *Allocation) GiveBackLocked() {
 	if across != nil {
 		across.ended()
 	}
-	lastUses = a.shadow.Free(lastUses, a.readyAt)
+	var home *access.Timeline
+	if a.block != nil {
+		home = a.block.Home
+	}
+	lastUses = a.shadow.Free(lastUses, a.readyAt, home)
 	if across != nil {
 		a.giveBackSharedLocked(across, lastUses)
 	}
