@@ -21,7 +21,7 @@ const internal = "xpuruntime/internal/"
 var layers = [][]string{
 	{"cgo/cuda", "cgo/cpu", "cgo/caller", "cgo/environ", "cgo/forkclose"},
 	inside("access", "fault", "lock", "xslices", "interval", "site", "workers", "freelist", "arena", "schedule", "dot", "timeline", "timeslice", "cheaders", "codescan", "ptx"),
-	inside("signature", "hostmem", "subprocess", "deps", "idtable", "reclaim", "flight", "cpukernel/ptx"),
+	inside("signature", "hostmem", "inbox", "subprocess", "deps", "idtable", "reclaim", "flight", "cpukernel/ptx"),
 	inside("cpukernel/rewrite"),
 	inside("driver", "ipc", "kernelcache", "semaphore"),
 	inside("layout", "cpukernel", "toolkit"),

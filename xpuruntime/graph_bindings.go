@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/graph"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernel"
 )
 
 // RecordForeign has the open capture also record what other libraries queue on origin, a
@@ -26,7 +27,7 @@ func (g *GraphCapture) ForeignOperations() (size int, err error) { return g.impl
 func (s *Stream) BeginDecoy() error { return graph.BeginDecoy(s.impl()) }
 
 // ForeignArguments is what some of other libraries' recorded operations were given. For bindings.
-type ForeignArguments = graph.ForeignArguments
+type ForeignArguments = kernel.ForeignArguments
 
 // ForeignArguments describes the operations of the open capture from the first given, as
 // [GraphCapture.ForeignOperations] counts them, and since any [GraphCapture.PauseForeign]. For bindings.

@@ -1,70 +1,28 @@
 package graph
 
 import (
-	"encoding/binary"
 	"hash/maphash"
-	"maps"
 	"slices"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernel"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
 )
 
-// ForeignArguments is what xpuruntime.ForeignArguments stands for.
-type ForeignArguments struct {
-	// Pointers are the addresses that an argument starts with, and Embedded those further inside a
-	// struct, where they may also be stale padding.
-	Pointers, Embedded []uintptr
-	// Digest stands for the other numbers.
-	Digest uint64
-	// Unreadable says that the driver does not tell.
-	Unreadable bool
-}
-
 var digestSeed = maphash.MakeSeed()
 
-func (g *Graph) ForeignArguments(first int) (found ForeignArguments, err error) {
+func (g *Graph) ForeignArguments(first int) (found kernel.ForeignArguments, err error) {
 	err = g.withForeign(func(c *capture) error {
 		if c.foreign.raw == nil {
 			return nil
 		}
 		arguments, readable, err := c.foreign.raw.Arguments(max(first-c.foreign.earlier, 0))
-		found = sortArguments(arguments, c.Device().Raw().(driver.Interop))
+		found = kernel.SortArguments(arguments, c.Device().Raw().(driver.Interop))
 		found.Unreadable = !readable
 		return c.spoil(err)
 	})
 	return found, err
-}
-
-func sortArguments(arguments [][]byte, alloc driver.Interop) ForeignArguments {
-	const wordSize = 8
-	pointers, embedded := map[uintptr]bool{}, map[uintptr]bool{}
-	var digest maphash.Hash
-	digest.SetSeed(digestSeed)
-	for _, argument := range arguments {
-		isNumber := len(argument) <= wordSize
-		for at := 0; at+wordSize <= len(argument); at += wordSize {
-			word := uintptr(binary.NativeEndian.Uint64(argument[at:]))
-			if !memory.MayBeAddress(uint64(word)) {
-				continue
-			}
-			if _, _, err := alloc.Locate(word); err != nil {
-				continue
-			}
-			if isNumber = false; at == 0 {
-				pointers[word] = true
-			} else {
-				embedded[word] = true
-			}
-		}
-		if isNumber {
-			digest.Write(argument)
-		}
-	}
-	return ForeignArguments{
-		Pointers: slices.Sorted(maps.Keys(pointers)), Embedded: slices.Sorted(maps.Keys(embedded)), Digest: digest.Sum64(),
-	}
 }
 
 func (g *Graph) Digest() (uint64, error) {
