@@ -8,6 +8,7 @@ import time
 import pytest
 from framework_support import driver_fill, kernel, kinds, shift
 from libraries import require
+from marks import gpu_only
 from support import KERNEL_SOURCE, in_thread, opening_soon
 
 import xpuruntime as xr
@@ -372,7 +373,8 @@ def test_cuda_a_capture_of_theirs_takes_our_work_and_keeps_its_memory(torch):
 
 @pytest.mark.xpu_allow_races
 @pytest.mark.parametrize("side", [False, True])
-def test_cuda_our_work_is_ordered_with_the_replays_of_their_graph(torch, kernels, gate, side):
+@gpu_only
+def test_our_work_is_ordered_with_the_replays_of_their_graph(torch, kernels, gate, side):
     stream, other = xr.Stream(non_blocking=True), xr.Stream(non_blocking=True)
     x, y, seen, sink = xr.zeros(1), xr.zeros(1), xr.zeros(1), xr.zeros(1)
     theirs = torch.cuda.CUDAGraph()

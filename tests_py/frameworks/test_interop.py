@@ -278,7 +278,7 @@ def test_a_tensor_whose_memory_is_not_its_values(library, bit, subclassed, strea
         lambda t: stream.launch(kernels.nop, 1, 1, writes=[t]),
         lambda t: stream.copy(out, t),
         lambda t: stream.copy(t, out),
-        lambda t: list(xr.Pipeline(lambda x: x).map([t])),
+        lambda _: list(xr.Pipeline(lambda x: x).map([on_host])),
         lambda t: list(xr.Pipeline(lambda x: t).map([np.ones(1)])),
     ):
         for refused in (tensor, on_host):

@@ -9,6 +9,7 @@ import sys
 import libraries
 import numpy as np
 import pytest
+from marks import gpu_only
 from support import PATIENCE, opening_soon
 
 import xpuruntime as xr
@@ -148,6 +149,7 @@ def delay(kernels, stream):
 @pytest.mark.parametrize("style", ["cached", "fresh", "declared"])
 @pytest.mark.parametrize("late", ["producer", "library", "consumer"])
 @pytest.mark.parametrize("where", ["own", "default"])
+@gpu_only
 def test_cublas_between_a_producer_and_a_consumer(gemm, kernels, style, late, where):
     streams = {name: xr.Stream(non_blocking=True) for name in ("producer", "library", "consumer")}
     if where == "default":
@@ -171,6 +173,7 @@ def test_cublas_between_a_producer_and_a_consumer(gemm, kernels, style, late, wh
 
 
 @pytest.mark.parametrize("declared", [False, True])
+@gpu_only
 def test_memory_is_not_reused_under_cublas(gemm, kernels, declared):
     stream, other = xr.Stream(non_blocking=True), xr.Stream(non_blocking=True)
     a, c = xr.empty((N, N), stream=other), xr.zeros((N, N))
@@ -186,6 +189,7 @@ def test_memory_is_not_reused_under_cublas(gemm, kernels, declared):
 
 @pytest.mark.parametrize("style", ["cached", "fresh", "declared"])
 @pytest.mark.parametrize("parallel", [False, True])
+@gpu_only
 def test_cublas_in_a_capture(gemm, kernels, style, parallel):
     stream, other = xr.Stream(non_blocking=True), xr.Stream(non_blocking=True)
     x, a, b, c, result = (xr.zeros((N, N)) for _ in range(5))
