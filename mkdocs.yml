@@ -63,6 +63,10 @@ markdown_extensions:
 nav:
   - Start:
       - Overview: README.md
+      - tutorial.md
+      - from-pytorch.md
+      - from-cupy.md
+      - from-cuda.md
   - Topics:
       - kernels.md
       - order.md

@@ -48,14 +48,14 @@ try_install() (
     : "${XPURUNTIME_DEVICE:=cpu}"
     quietly venv/bin/python -m pip install "${EXTRA:+xpuruntime[$EXTRA] @ }$2"
 
+    cp -r "$root/examples" .
     # shellcheck disable=SC2016 # the backticks are Markdown's
-    sed -n '/^```python$/,/^```$/{/^```$/q;/^```/!p}' "$root/README.md" >program.py
+    sed -n '/^<!-- needs:/,/^```$/d; /^```python$/,/^```$/{/^```/!p}' "$root/README.md" >program.py
     printed=$(venv/bin/python program.py)
-    if [ -z "$printed" ] || ! grep -qF "# $printed" program.py; then
-        fail "the README's program printed '$printed', which is not what its comment says"
+    if [ -z "$printed" ] || [ "$printed" != "$(sed -n 's/^ *print(.*)  # //p' program.py)" ]; then
+        fail "the README's program printed '$printed', which is not what its comments say"
     fi
-    cp "$root/examples/file_histogram.py" .
-    quietly venv/bin/python file_histogram.py
+    quietly venv/bin/python examples/file_histogram.py
     quietly venv/bin/python -m pip check
     echo "installs and runs on $XPURUNTIME_DEVICE: $2"
     rm -rf "$home"

@@ -67,6 +67,7 @@ def test_the_snippets_of_a_page(device, page, tmp_path):
         # Each line keeps its number, so a traceback points into the page.
         line = block.string.count("\n", 0, block.start("code"))
         program += "\n" * (line - program.count("\n")) + block["code"]
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     script = tmp_path / f"{page.name}.py"
     script.write_text(program, "utf-8")
     check_output(program, run_python(script, device=device, cwd=tmp_path).stdout)
