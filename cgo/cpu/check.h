@@ -156,6 +156,7 @@ struct xr_check {
   // check_memory.c
   struct xr_map directories;
   struct xr_page *pages;
+  void *spare_lists[5];  // by the size of their cells, each leading to the next
   struct {
     uintptr_t number;
     struct xr_page **pages;

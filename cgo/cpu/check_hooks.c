@@ -1,5 +1,7 @@
 // The functions that a checked build calls: the sanitizers' own, those of the built-in headers, and the C library's
 // that touch memory. Each does nothing more than its plain job outside a checked launch.
+#define _GNU_SOURCE
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -120,6 +122,16 @@ static void *set(void *to, int byte, size_t size) {
   return memset(to, byte, size);
 }
 
+// The math functions that give a result through a pointer.
+#define WRITES(p) on_rare_access(p, sizeof *p, XR_WRITE, FRAME)
+#define MATH(T, f)                                                                            \
+  static void on_sincos##f(T x, T *s, T *c) { WRITES(s), WRITES(c), sincos##f(x, s, c); }     \
+  static T on_frexp##f(T x, int *exponent) { return WRITES(exponent), frexp##f(x, exponent); } \
+  static T on_modf##f(T x, T *whole) { return WRITES(whole), modf##f(x, whole); }             \
+  static T on_remquo##f(T x, T y, int *quotient) { return WRITES(quotient), remquo##f(x, y, quotient); }
+MATH(float, f)
+MATH(double, )
+
 static void *allocate(size_t size) {
   struct xr_runner *r = enter(false);
   return r ? xr_heap_allocate(r, size) : malloc(size);
@@ -166,13 +178,18 @@ struct operation {
   };
 };
 
-static void misaligned(const struct operation *op, uintptr_t address) {
+static void check_alignment(uintptr_t address, size_t alignment, void *const *frame) {
   struct xr_runner *r = enter(false);
   // A GPU keeps local arrays in registers, and an address in no range is the next hook's finding.
-  const struct xr_range *range = r ? xr_range_at(r, address, 1, 0) : NULL;
-  if (!range || range->flags & XR_UNTRACKED) return;
-  report_misaligned(r, range, address, 1ul << op->log_alignment, FRAME);
+  const struct xr_range *range = r && address % alignment ? xr_range_at(r, address, 1, 0) : NULL;
+  if (range && !(range->flags & XR_UNTRACKED)) report_misaligned(r, range, address, alignment, frame);
 }
+
+static void misaligned(const struct operation *op, uintptr_t address) {
+  check_alignment(address, 1ul << op->log_alignment, FRAME);
+}
+
+static void needs_alignment(uintptr_t address, unsigned alignment) { check_alignment(address, alignment, FRAME); }
 
 // The built-in headers know what they do. In a trial, padding that nobody uses may well be a NaN.
 static bool is_excused(struct xr_runner *r, const struct operation *op) {
@@ -236,11 +253,14 @@ static void bad_division(void) {
   ATOMIC_HOOK(n, compare_exchange_weak, swap_if)   \
   ATOMIC_HOOK(n, compare_exchange_val, swap_value)
 
+#define MATH_HOOKS(name) {#name, on_##name}, {#name "f", on_##name##f},
+
 const struct xr_hook *xr_hooks(void) {
   // clang-format off
   static const struct xr_hook hooks[] = {
       EACH_SIZE(SIZED_HOOKS)
       EACH_WIDTH(ATOMIC_HOOKS)
+      MATH_HOOKS(sincos) MATH_HOOKS(frexp) MATH_HOOKS(modf) MATH_HOOKS(remquo)
       {"__tsan_read_range", read_range}, {"__tsan_write_range", write_range},
       {"__tsan_vptr_read", read8}, {"__tsan_vptr_update", write8},
       {"__tsan_memcpy", move}, {"__tsan_memmove", move}, {"__tsan_memset", set},
@@ -251,7 +271,7 @@ const struct xr_hook *xr_hooks(void) {
       {"__ubsan_handle_divrem_overflow", bad_division},
       {"memcpy", move}, {"memmove", move}, {"memset", set}, {"malloc", allocate}, {"free", deallocate},
       {"__xr_switch_to", switch_to}, {"__xr_will_wait", will_wait}, {"__xr_fence", fence},
-      {"__xr_set_block_scope", set_block_scope}, {"__xr_settle", settle},
+      {"__xr_set_block_scope", set_block_scope}, {"__xr_settle", settle}, {"__xr_needs_alignment", needs_alignment},
       {NULL, NULL}};
   // clang-format on
   return hooks;

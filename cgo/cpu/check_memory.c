@@ -8,13 +8,14 @@ enum { PAGE = 256, PAGES_A_DIRECTORY = 2048, PIECE = 64, LARGEST_CELL_SHIFT = 4 
 // Of the reads, and of the writes, that nothing orders among themselves, a cell keeps the oldest and the newest.
 enum { READS = 0, WRITES = 2, LISTS = 4 };
 
-// Cells are as large as the page's accesses allow, and a list takes room only once it is used.
+// Cells are as large as the page's accesses allow, and a list takes room only while it is used.
 struct xr_page {
   struct xr_record *lists[LISTS];
   uint64_t written[PAGE / PIECE], filled[PAGE / PIECE];  // a bit for each byte; the second were given garbage
   unsigned char *address, *original;
   struct xr_page *next;
   uint32_t block_began;  // of shared memory
+  uint16_t used[LISTS];  // how many records each list has
   uint8_t cell_shift;
 };
 
@@ -62,7 +63,7 @@ static void fit_cells(struct xr_runner *r, struct xr_page *page, unsigned offset
     if (!page->lists[list]) continue;
     struct xr_record *finer = xr_take_zeros(r, (PAGE >> shift) * sizeof *finer);
     for (int i = 0; i < PAGE >> shift; i++) finer[i] = page->lists[list][i >> (page->cell_shift - shift)];
-    page->lists[list] = finer;
+    page->lists[list] = finer, page->used[list] <<= page->cell_shift - shift;
   }
   page->cell_shift = shift;
 }
@@ -71,12 +72,24 @@ static struct xr_record record_in(const struct xr_page *page, int list, unsigned
   return page->lists[list] ? page->lists[list][cell] : (struct xr_record){0};
 }
 
-static void put(struct xr_runner *r, struct xr_page *page, int list, unsigned cell, struct xr_record record) {
+static struct xr_record *take_list(struct xr_runner *r, unsigned cell_shift) {
+  void **spare = &r->check->spare_lists[cell_shift], *list = *spare;
+  if (!list) return xr_take_zeros(r, (PAGE >> cell_shift) * sizeof(struct xr_record));
+  memcpy(spare, list, sizeof *spare);
+  return memset(list, 0, sizeof *spare);
+}
+
+static inline void put(struct xr_runner *r, struct xr_page *page, int list, unsigned cell, struct xr_record record) {
   if (!page->lists[list]) {
     if (!record.time) return;
-    page->lists[list] = xr_take_zeros(r, (PAGE >> page->cell_shift) * sizeof record);
+    page->lists[list] = take_list(r, page->cell_shift);
   }
+  page->used[list] += !!record.time - !!page->lists[list][cell].time;
   page->lists[list][cell] = record;
+  if (page->used[list]) return;
+  void **spare = &r->check->spare_lists[page->cell_shift];
+  *spare = memcpy(page->lists[list], spare, sizeof *spare);
+  page->lists[list] = NULL;
 }
 
 static struct xr_finding finding_at(const struct access *a, int cause, const void *address, size_t size) {

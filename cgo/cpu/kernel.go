@@ -2,7 +2,7 @@ package cpu
 
 /*
 #cgo CFLAGS: -O2 -Wall -Wextra -Wno-unused-parameter
-#cgo LDFLAGS: -ldl -lpthread
+#cgo LDFLAGS: -ldl -lpthread -lm
 #cgo noescape xr_run
 #cgo nocallback xr_run
 #include <stdlib.h>

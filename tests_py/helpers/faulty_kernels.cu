@@ -2,6 +2,8 @@
 // finding, and how its launch differs from the usual one. A report must name exactly the lines marked "here".
 #include <cooperative_groups.h>
 #include <cuda/atomic>
+#include <cuda_pipeline.h>
+#include <mma.h>
 
 #define PAIR(name) template <bool faulty> __global__ void name(float* out, const float* in, int* counts, int n)
 #define T ((int)threadIdx.x)
@@ -121,6 +123,11 @@ PAIR(past_malloc) {
   free((int*)mine);
 }
 
+// out_of_bounds:
+PAIR(result_through_a_pointer) {
+  out[T] = frexpf(in[T], counts + T + faulty);  // here
+}
+
 // misaligned: block=8
 PAIR(odd_float4_load) {
   float4 v = ((const float4*)(in + (faulty ? 1 : 4)))[T];  // here
@@ -149,6 +156,49 @@ PAIR(doubles_after_floats) {
 // misaligned:
 PAIR(odd_wide_atomic) {
   atomicAdd((unsigned long long*)(counts + (faulty ? 1 : 2)), 1ull);  // here
+}
+
+// misaligned: block=8
+PAIR(odd_asynchronous_copy) {
+  __shared__ float4 s[8];
+  __pipeline_memcpy_async(s + T, in + 4 * T + (faulty ? 1 : 4), 16);  // here
+  __pipeline_commit();
+  __pipeline_wait_prior(0);
+  out[T] = s[T].y;
+}
+
+// misaligned: block=8
+PAIR(odd_cp_async) {
+  __shared__ __align__(16) float s[8][faulty ? 5 : 8];
+  unsigned to = __cvta_generic_to_shared(s[T]);
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(in + 4 * T) : "memory");  // here
+  asm volatile("cp.async.wait_all;" ::: "memory");
+  out[T] = s[T][1];
+}
+
+// misaligned: block=8
+PAIR(odd_vector_in_ptx) {
+  float x, y;
+  asm("ld.global.v2.f32 {%0, %1}, [%2];" : "=f"(x), "=f"(y) : "l"(in + T * (faulty ? 3 : 2)));  // here
+  out[T] = x + y;
+}
+
+// misaligned: block=32
+PAIR(odd_ldmatrix_rows) {
+  __shared__ __align__(16) int s[8][faulty ? 5 : 4];
+  s[T / 4][T % 4] = T;
+  __syncwarp();
+  unsigned row = __cvta_generic_to_shared(s[T % 8]), held;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];" : "=r"(held) : "r"(row) : "memory");  // here
+  counts[T] = held;
+}
+
+// misaligned: block=32 n=320
+PAIR(odd_wmma_stride) {
+  using namespace nvcuda::wmma;
+  fragment<accumulator, 16, 16, 16, float> sum;
+  fill_fragment(sum, 1.0f);
+  store_matrix_sync(out, sum, faulty ? 17 : 20, mem_row_major);  // here
 }
 
 // uninitialized: setup=empty_out

@@ -242,3 +242,14 @@ IDIOM(scratch_from_malloc) {
   atomicAdd(out, mine[1]);
   delete[] mine;
 }
+
+IDIOM(math_that_writes_through_pointers) {
+  __shared__ float sine[128], cosine[128], whole[128];
+  __shared__ int exponent[128];
+  sincosf(T, sine + T, cosine + T);
+  modff(MINE + 0.5f, whole + T);
+  frexp(T + 1.0, exponent + T);
+  __syncthreads();
+  int other = 127 - T;
+  if (sine[other] + cosine[other] < 2 && exponent[other] > 0) atomicAdd(out, whole[other]);
+}

@@ -280,6 +280,23 @@ def test_the_variable_switches_it_on(run_script):
     assert run_script(script, env={"XPURUNTIME_CHECK_KERNELS": 1}).stdout == "out_of_bounds\n"
 
 
+@pytest.mark.unsanitized("it measures the process's memory")
+def test_checking_bytes_in_place_takes_under_16_times_their_memory(run_script):
+    script = """
+        def peak():
+            return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) << 10
+
+        source = "__global__ void k(char* x) { x[blockIdx.x * 256 + threadIdx.x] += 1; }"
+        with xr.Device("cpu"), xr.check_kernels():
+            kernel, x = xr.Kernel(source, "k"), xr.zeros(4 << 20, "int8")
+            xr.current_stream().launch(kernel, 1, 256, x)
+            before = peak()
+            xr.current_stream().launch(kernel, x.size // 256, 256, x)
+            print((peak() - before) / x.size)
+        """
+    assert float(run_script(script).stdout) < 16
+
+
 def test_the_exact_allocator_neither_rounds_nor_caches(run_script):
     script = """
         memory = xr.current_device().memory

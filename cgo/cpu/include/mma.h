@@ -34,6 +34,11 @@ template <> struct __element<precision::tf32> {
   static __XR_INLINE float __value(float x) { return __xr::truncate_to_tf32(x); }
 };
 
+// A GPU moves a matrix's rows 16 bytes at a time.
+template <class _T> __XR_INLINE void __check_rows(const _T* p, size_t stride) {
+  __xr_needs_alignment(p, 16), __xr_needs_alignment(p + stride, 16);
+}
+
 template <class _Use, int _M, int _N, int _K, class _T, class _Layout = void> struct fragment {
   typedef _T element_type;
   typedef typename __element<_T>::__stored storage_element_type;
@@ -58,6 +63,7 @@ template <class _Use, int _M, int _N, int _K, class _T, class _Layout = void> st
   }
 
   __attribute__((noinline)) void __load(const storage_element_type* p, size_t stride, bool by_rows) {
+    __check_rows(p, stride);
     __syncwarp();
     __each(num_elements,
            [&](int i, int row, int column) { x[i] = p[by_rows ? row * stride + column : column * stride + row]; });
@@ -87,6 +93,7 @@ template <int _M, int _N, int _K, class _T> __XR_INLINE void load_matrix_sync(fr
 template <int _M, int _N, int _K, class _T>
 __attribute__((noinline)) void store_matrix_sync(__xr::Same<_T>* p, const fragment<accumulator, _M, _N, _K, _T>& f,
                                                  size_t stride, layout_t layout) {
+  __check_rows(p, stride);
   __syncwarp();
   f.__each(f.num_elements, [&](int i, int row, int column) {
     p[layout == mem_row_major ? row * stride + column : column * stride + row] = f.x[i];

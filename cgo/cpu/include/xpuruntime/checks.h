@@ -26,6 +26,8 @@ __XR_HOOK(__XR_ONE_CALL void __xr_will_wait(unsigned, unsigned, unsigned))
 // It comes before an atomic that releases, too.
 __XR_HOOK(void __xr_fence(bool))
 __XR_HOOK(void __xr_set_block_scope(bool))
+// For what a GPU moves in one piece, and these headers in several.
+__XR_HOOK(void __xr_needs_alignment(const void*, unsigned))
 }
 #undef __XR_ONE_CALL
 #undef __XR_HOOK

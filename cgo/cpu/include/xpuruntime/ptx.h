@@ -128,6 +128,8 @@ template <bool Ordered, class T> __XR_INLINE void store(T* p, Same<T> value) {
 }
 
 __XR_INLINE void copy(char* to, const char* from, unsigned size, unsigned read) {
+  __xr_needs_alignment(to, size);
+  if (read) __xr_needs_alignment(from, size);
   memcpy(to, from, min(read, size));
   if (read < size) memset(to + read, 0, size - read);
 }
@@ -155,6 +157,7 @@ __XR_INLINE Array<unsigned, 2> shfl(char mode, unsigned value, unsigned b, unsig
 template <int Count, bool Transposed, class Visit> __XR_INLINE void each_matrix_element(char* row, Visit visit) {
   auto& rows = warp_scratch<unsigned short* [32]>();
   unsigned self = lane();
+  if (self < 8 * Count) __xr_needs_alignment(row, 16);
   rows[self] = (unsigned short*)row;
   __syncwarp();
   for (int i = 0; i < 2 * Count; i++) {

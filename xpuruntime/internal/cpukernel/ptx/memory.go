@@ -36,7 +36,10 @@ func (in *instruction) access(load bool) string {
 	in.ignore(scopes...)
 	in.ignore("v2", "v4", "v8")
 	t, shared := in.takeType(), in.takeSpace()
-	pointer := func(i int) string { return fmt.Sprintf("auto __xr_at = (%s*)%s", cppTypes[t], in.address(i, shared)) }
+	pointer := func(i int) string {
+		return fmt.Sprintf("auto __xr_at = (%s*)%s; __xr_needs_alignment(__xr_at, %d * sizeof *__xr_at)",
+			cppTypes[t], in.address(i, shared), len(in.parts(1-i)))
+	}
 	var code string
 	if load {
 		code = pointer(1)
