@@ -67,6 +67,7 @@ int cuGetErrorString(int status, const char** text) { return cuGetErrorName(stat
 int cuDeviceGetCount(int* count) { return *count = gpus, OK; }
 int cuDeviceGet(int* device, int index) { return *device = index, index >= 0 && index < gpus ? OK : INVALID_DEVICE; }
 int cuDeviceGetName(char* name, int room, int device) { return snprintf(name, room, "Double %d", device), OK; }
+int cuDeviceGetUuid_v2(char* uuid, int device) { return memset(uuid, device + 1, 16), OK; }
 int cuDeviceTotalMem_v2(size_t* bytes, int) { return *bytes = CAPACITY, OK; }
 
 int cuDeviceGetAttribute(int* value, int attribute, int) {
@@ -77,6 +78,7 @@ int cuDeviceGetAttribute(int* value, int attribute, int) {
     case 89: return *value = concurrent_managed, OK;
     case 97: return *value = 227 << 10, OK;  // shared memory
     case 102: return *value = 1, OK;         // virtual memory
+    case 103: return *value = 1, OK;         // sharing by descriptor
     case 110: return *value = rdma != 0, OK;
     default: return *value = 0, OK;
   }

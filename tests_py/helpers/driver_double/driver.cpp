@@ -8,6 +8,7 @@
 //   DOUBLE_TAKEN               the index of one that another process has to itself
 //   DOUBLE_CONCURRENT_MANAGED  0 as under WSL2
 //   DOUBLE_RDMA                0 if they lack it, 2 if they report it and then refuse it
+#include <fcntl.h>
 #include <math.h>
 #include <string.h>
 #include <sys/mman.h>

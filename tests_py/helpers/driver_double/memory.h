@@ -9,12 +9,19 @@ static const Handle space = [] {
 }();
 static size_t space_used;
 
+// The bytes of a piece that other processes can be given.
+struct File {
+  int fd;
+  ~File() { close(fd); }
+};
+
 struct Region {
   enum Kind { ALLOCATED, MAPPED, PINNED, MANAGED } kind;
   Context* owner;
   size_t size;
   bool rdma_capable = true;
   unsigned access = 0;  // of a mapping: a bit for each device
+  std::shared_ptr<File> file;
   bool on_device() const { return kind <= MAPPED; }
   Handle shift() const { return on_device() ? SPACE : 0; }
 };
@@ -53,6 +60,7 @@ static int add_region(Handle address, Region region) {
     region.owner->used += region.size;
   }
   regions[address] = region;
+  if (region.file) mmap(bytes_at(address), region.size, PROT_NONE, MAP_FIXED | MAP_SHARED, region.file->fd, 0);
   return mprotect(bytes_at(address), region.size, PROT_READ | PROT_WRITE) ? OUT_OF_MEMORY : OK;
 }
 static int remove_region(Handle address) {
@@ -86,7 +94,29 @@ int cuMemGetAllocationGranularity(size_t* size, const AllocationParams*, int) { 
 int cuMemCreate(Handle* piece, size_t size, const AllocationParams* params, uint64_t) {
   REFUSE_IF(size % PAGE, INVALID_VALUE);
   REFUSE_IF(params->rdma_capable && rdma != 1, INVALID_DEVICE);
-  return *piece = Handle(new Region{Region::MAPPED, &contexts[params->device], size, params->rdma_capable != 0}), OK;
+  Region region{Region::MAPPED, &contexts[params->device], size, params->rdma_capable != 0};
+  if (params->handle_types == HANDLE_DESCRIPTOR) {
+    region.file.reset(new File{memfd_create("piece", MFD_CLOEXEC)});
+    REFUSE_IF(ftruncate(region.file->fd, size), OUT_OF_MEMORY);
+  }
+  return *piece = Handle(new Region(region)), OK;
+}
+int cuMemRetainAllocationHandle(Handle* piece, Handle address) {
+  Call call;
+  REFUSE_IF(!region_at(address) || region_at(address)->kind != Region::MAPPED, INVALID_VALUE);
+  return *piece = Handle(new Region(*region_at(address))), OK;
+}
+int cuMemExportToShareableHandle(int* fd, Handle piece, int type, uint64_t) {
+  REFUSE_IF(type != HANDLE_DESCRIPTOR || !((Region*)piece)->file, INVALID_VALUE);
+  return (*fd = dup(((Region*)piece)->file->fd)) < 0 ? OUT_OF_MEMORY : OK;
+}
+int cuMemImportFromShareableHandle(Handle* piece, intptr_t fd, int type) {
+  CALL_IN_CONTEXT;
+  off_t size = lseek(fd, 0, SEEK_END);
+  REFUSE_IF(type != HANDLE_DESCRIPTOR || size <= 0, INVALID_VALUE);
+  Region region{Region::MAPPED, current(), size_t(size)};
+  region.file.reset(new File{fcntl(fd, F_DUPFD_CLOEXEC, 0)});
+  return *piece = Handle(new Region(region)), OK;
 }
 int cuMemRelease(Handle piece) { return delete (Region*)piece, OK; }
 int cuMemMap(Handle address, size_t size, size_t, Handle piece, uint64_t) {

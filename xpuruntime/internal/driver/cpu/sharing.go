@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"cmp"
 	"os"
 	"strconv"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hostmem"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/workers"
 )
 
 // Memory is private until it is shared, because Linux gives a file no huge pages by default. Its first
@@ -86,19 +88,57 @@ const convertStep = 32 << 20
 func (m *sharedMemory) Convert(keep access.Span) error {
 	for start := m.span.Start; start < m.span.End; start += convertStep {
 		end := min(start+convertStep, m.span.End)
-		for from, to := max(start, keep.Start), min(end, keep.End); from < to; {
-			written, err := unix.Pwrite(m.fd, hostmem.Bytes(from, int(to-from)), int64(from-m.span.Start))
-			if err != nil && err != unix.EINTR {
-				return systemError("share", m.span.Size(), err)
+		failures := make([]error, (end-start+hostmem.HugePage-1)/hostmem.HugePage)
+		workers.Each(len(failures), workers.Cores(), func(i int) {
+			page := start + uintptr(i)*hostmem.HugePage
+			if from, to := max(page, keep.Start), min(page+hostmem.HugePage, keep.End); from < to {
+				failures[i] = m.store(from, to)
 			}
-			from += uintptr(max(written, 0))
+		})
+		err := cmp.Or(failures...)
+		if err == nil {
+			m.converted = true
+			_, err = hostmem.MapFile(m.fd, int64(start-m.span.Start), int64(end-start), start)
 		}
-		m.converted = true
-		if _, err := hostmem.MapFile(m.fd, int64(start-m.span.Start), int64(end-start), start); err != nil {
+		if err != nil {
 			return systemError("share", m.span.Size(), err)
 		}
 	}
 	return nil
+}
+
+// store copies private memory to its place in the file, which lies within one huge page.
+func (m *sharedMemory) store(from, to uintptr) error {
+	if to-from == hostmem.HugePage && m.storeHuge(from) {
+		return nil
+	}
+	for from < to {
+		written, err := unix.Pwrite(m.fd, hostmem.Bytes(from, int(to-from)), int64(from-m.span.Start))
+		if err != nil && err != unix.EINTR {
+			return err
+		}
+		from += uintptr(max(written, 0))
+	}
+	return nil
+}
+
+// storeHuge reports false if the system gives the file no huge page. Linux does since 6.1, when asked.
+func (m *sharedMemory) storeHuge(from uintptr) bool {
+	window, err := mapAligned(hostmem.HugePage, unix.PROT_NONE)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = unix.MunmapPtr(hostmem.Pointer(window), hostmem.HugePage) }()
+	if _, err := hostmem.MapFile(m.fd, int64(from-m.span.Start), hostmem.HugePage, window); err != nil {
+		return false
+	}
+	page := hostmem.Bytes(window, hostmem.HugePage)
+	hostmem.Populate(page[:os.Getpagesize()]) // an empty range cannot be collapsed
+	if unix.Madvise(page, unix.MADV_COLLAPSE) != nil {
+		return false
+	}
+	copy(page, hostmem.Bytes(from, hostmem.HugePage))
+	return true
 }
 
 func (m *sharedMemory) Release() error {
