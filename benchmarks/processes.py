@@ -91,9 +91,9 @@ def main() -> None:
     print(describe_machine())
     print_table(f"Handing over {options.mib} MiB", ("", "ms"), times.items())
     print_table("Events", ("", "us"), [("there and back", event_round_trip(pipe))])
-    child.join()
     gains = {way: ratio(times.get(PICKLE), times.get(way)) for way in (FIRST, AGAIN)}
     print_targets("Targets", [(f"{PICKLE} / {way}", gains[way], at_least(100)) for way in gains])
+    child.join()
 
 
 if __name__ == "__main__":

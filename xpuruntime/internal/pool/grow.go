@@ -102,7 +102,7 @@ func (p *Pool) mapMore(h *heap, r request) (*Block, error) {
 		return nil, p.reserveRange(h, size, available)
 	}
 	fresh := p.claimHole(gap, size)
-	start, pieceSize := fresh.Address, p.pieceSize()
+	start, pieceSize := fresh.Address, p.pieceSize(size)
 	p.growing[r.kind] += size
 	p.mu.Unlock()
 

@@ -48,12 +48,16 @@ func segmentSize(kind driver.MemoryKind, size, limit int64) int64 {
 // limitShare is the inverse of the part of the limit that a shared segment or a piece may take.
 const limitShare = 64
 
-// maxPiece is the most that is mapped at once. A piece costs several driver calls whatever its size,
-// but can only go back whole.
-const maxPiece = 32 << 20
+// A piece is what is mapped at once. It costs several driver calls whatever its size, here and in each
+// process that opens it, but can only go back whole. So only a large request gets larger pieces.
+const (
+	usualPiece = 32 << 20
+	maxPiece   = 128 << 20
+	fewPieces  = 8
+)
 
-// pieceSize returns the largest piece to map. Under a tight limit pieces are small, so that a live
-// block keeps little else from going back.
-func (p *Pool) pieceSize() int64 {
-	return max(min(maxPiece, p.limit/limitShare)/p.page, 1) * p.page
+// pieceSize returns the largest piece in which to map size bytes. Under a tight limit pieces are small,
+// so that a live block keeps little else from going back.
+func (p *Pool) pieceSize(size int64) int64 {
+	return max(min(max(usualPiece, size/fewPieces), maxPiece, p.limit/limitShare)/p.page, 1) * p.page
 }
