@@ -78,7 +78,8 @@ def from_ipc(handle: IPCHandle[_Shared], *, timeout: float | None = None) -> _Sh
 
     It is on the same device, whose index may be another here. A buffer's uses follow the work that
     was queued on its bytes when the handle was made. Once it is open, it lasts even if the other
-    process frees its own, or ends. A handle may be opened any number of times, by its maker too.
+    process frees its own, or ends. A handle may be opened any number of times. Its maker may too,
+    and gets a view, which `free` of the original closes like any other.
 
     Args:
         handle: From `Buffer.ipc_handle` or `Event.ipc_handle`.

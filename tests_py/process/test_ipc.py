@@ -56,6 +56,12 @@ def eventually(condition):
     return met
 
 
+def is_stale(handle):
+    with contextlib.suppress(xr.ClosedError):
+        return xr.from_ipc(handle) is None
+    return True
+
+
 @SIZES
 def test_both_see_each_others_writes(peer, items):
     x = xr.to_device(np.arange(items, dtype="int32"))
@@ -211,13 +217,25 @@ def test_memory_outlasts_the_exporters_free(peer, items):
 def test_keep_holds_the_memory_until_the_handle_is_opened(peer):
     handle = xr.to_device([1, 2], "int32").ipc_handle(keep=True)
     assert peer.run("xr.from_ipc(handle).numpy().tolist()", handle=handle) == [1, 2]
+    assert eventually(lambda: is_stale(handle))
 
-    def stale():
-        with contextlib.suppress(xr.ClosedError):
-            return xr.from_ipc(handle) is None
-        return True
 
-    assert eventually(stale)
+def test_a_kept_handle_opens_beside_views_that_free_has_closed(stream, gate):
+    x = xr.to_device([1, 2, 3], "int32")
+    view = x[1:]
+    x.ipc_handle()
+    held = gate(stream)
+    stream.fill(x[2:], 4)
+    handle = view.ipc_handle(keep=True)
+    x.free()
+    opened = xr.from_ipc(handle)
+    stream.fill(opened[:1], 5)
+    held.open()
+    assert xr.from_ipc(opened.ipc_handle()).numpy().tolist() == [5, 4]
+    with pytest.raises(xr.ClosedError):
+        view.numpy()
+    opened.free()
+    assert eventually(lambda: is_stale(handle))
 
 
 def test_killing_the_exporter_leaves_the_importer_working(mortal, peer, stream):

@@ -78,6 +78,30 @@ def test_copies_and_graphs(two_gpus, peers):
     assert "skipped" not in result.stdout
 
 
+def test_sharing_between_processes(double):
+    if any(each.kind == "cuda" for each in xr.devices()):
+        pytest.skip("the same tests run on this machine's own GPU")
+    tests = pathlib.Path(__file__).parents[1] / "process" / "test_ipc.py"
+    # Those are slow here, or compile a kernel, which the double cannot run.
+    chosen = "cuda and not (thousand or memory_back or other_buffers_bytes)"
+    options = "-q", "--tb=short", "-k", chosen, "-p", "no:cacheprovider"
+    result = support.run_python(
+        "-m", "pytest", *options, tests, env=driver_double.environment(double)
+    )
+    assert "skipped" not in result.stdout
+
+
+def test_a_large_buffer_is_handed_over_in_few_pieces(run):
+    run("""
+        from peer import Peer
+        x = xr.empty(1024 * MiB, "uint8")
+        xr.current_stream().fill(x[-1:], 7)
+        with Peer(x.device) as other:
+            assert other.run("(x := xr.from_ipc(h))[-1].item()", h=x.ipc_handle()) == 7
+            assert other.run("open('/proc/self/maps').read().count('memfd:piece')") == 8
+    """)
+
+
 @pytest.mark.parametrize("peers", [1, 0])
 def test_the_halo_example(two_gpus, peers):
     example = support.ROOT / "examples" / "halo_exchange.py"

@@ -103,16 +103,19 @@ func MapSharedLocked(d *queue.Device, pages driver.SharedMemory, start, size int
 	return a
 }
 
-// ViewLocked returns a new buffer over checked bytes of an allocation that has a reference. It fails if
-// the owner's Free has closed views that are still about.
-func (a *Allocation) ViewLocked(start, size int, shape []int, item dtype.Type) (*Buffer, bool) {
-	if a.freed && a.handles > 0 {
-		return nil, false
+// ViewLocked returns a new buffer over checked bytes of an allocation that has a reference. Views that
+// the owner's Free has closed stay so: beside them, the buffer is an import of the same bytes.
+func (a *Allocation) ViewLocked(start, size int, shape []int, item dtype.Type) *Buffer {
+	if home := a; a.freed && a.handles > 0 {
+		a = &Allocation{device: a.device, address: a.address, parent: home, exposed: true, readyAt: a.readyAt, ready: a.ready}
+		a.shared = &sharing{whole: Operand{Memory: a, Start: start, Size: size}, reopened: true}
+		home.RefLocked()
+		home.shared.imports++
 	}
 	b := &Buffer{memory: a, offset: start, bytes: size, dtype: item}
 	b.setShape(shape)
 	a.freed, a.handles = false, a.handles+1
-	return b, true
+	return b
 }
 
 // AddInterprocessLocked adds a possible write of all memory that other processes may map.

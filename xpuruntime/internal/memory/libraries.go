@@ -68,7 +68,7 @@ func (l *Libraries) AddLocked(o *Operand, d *queue.Device) {
 	if a.shared == nil || o.Size == 0 {
 		return
 	}
-	if s := a.shared.stream; a.parent != nil && (o.Write || !a.readOnly) {
+	if s := a.shared.stream; a.parent != nil && !a.shared.reopened && (o.Write || !a.readOnly) {
 		l.addCurrent(a.shared.libraries, a, d)
 		l.Host = l.Host || s == nil && a.device.HostAccessible() || a.kind == driver.PinnedMemory
 		if a.shared.libraries == 0 && s != nil && !s.Closed() && s.Queue().IsExternal() {

@@ -34,6 +34,7 @@ type sharing struct {
 	stream    *queue.Stream  // the one that the producer ordered, if any
 	uses      []access.Point // its own, which its space cannot tell from others'
 	release   func()
+	reopened  bool // it came from a handle, and so from no library
 }
 
 // inUse reports whether another library can reach the memory now. s may be nil.

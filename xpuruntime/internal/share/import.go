@@ -92,10 +92,8 @@ func OpenBuffer(ctx context.Context, d *queue.Device, h *ipc.Handle) (*memory.Bu
 		return nil, ipc.ErrDamaged
 	}
 	lock.State.Lock()
-	b, open := a.ViewLocked(h.Start, size, h.Shape, item)
-	if lock.State.Unlock(); !open {
-		return nil, ipc.ErrStale
-	}
+	b := a.ViewLocked(h.Start, size, h.Shape, item)
+	lock.State.Unlock()
 	if err := followExporter(ctx, b, h); err != nil {
 		b.Release()
 		return nil, err
@@ -163,7 +161,7 @@ func followExporter(ctx context.Context, b *memory.Buffer, h *ipc.Handle) error 
 	o := b.Operand(true)
 	o.Mode = hazard.Possible
 	lock.State.Lock()
-	unused := o.Memory.ReadyAtLocked().Done() && o.Memory.HandlesLocked() == 1
+	unused := o.Memory.Space() == o.Memory && o.Memory.ReadyAtLocked().Done() && o.Memory.HandlesLocked() == 1
 	lock.State.Unlock()
 	// Libraries that have these bytes already are ordered by the import that they came from.
 	err = submit.Submit(ctx, s.With(queue.Options{Libraries: new(queue.LibraryStreams)}), func(w *submit.Work) error {

@@ -15,7 +15,7 @@ import (
 )
 
 // Memory is private until it is shared, because Linux gives a file no huge pages by default. Its first
-// touch would take several times as long.
+// touch would take several times as long, and a forked child's arrays would no longer be copies.
 
 // sharedMemory is a file in memory.
 type sharedMemory struct {
