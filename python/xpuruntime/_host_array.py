@@ -227,7 +227,9 @@ class HostArray(_core.HostArrayBase, np.ndarray[Any, np.dtype[Any]]):
             _access_items(self.view(np.ndarray), index, True)
         _setitem(self, index, value)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
+    # NumPy's versions disagree on whether the first two are positional only.
+    def __array_ufunc__(self, *args: Any, **kwargs: Any) -> Any:
+        ufunc, method, inputs = args[0], args[1], args[2:]
         if method != "at":
             return _call(getattr(ufunc, method), "ufunc", (), inputs, kwargs)
         target, (index, *operands) = _plain(inputs[0], []), before_read(inputs[1:])

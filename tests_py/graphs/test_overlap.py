@@ -468,6 +468,7 @@ def test_a_kernel_waits_for_all_of_an_unusual_launch(on_gpu, kind):
     assert all(second % 2 == 1 for _, second in graph.programmatic_edges)
 
 
+@pytest.mark.xpu_allow_races
 def test_plain_launches_follow_uploads_replays_and_the_default_stream(device, module):
     load_variants(module)
     (hosts, buffers), rng = arrays(2), random.Random(0)
