@@ -36,7 +36,7 @@ _T = TypeVar("_T")
 
 _MOST_REMEMBERED = 256
 _DIRECTLY, _AGAIN = "ran directly", "captured again"
-_GIVEN_UP = "gave up a capture that was to take the place of a run"
+_GIVEN_UP = "tried to capture, then ran the function"
 
 _NESTED = Cause("it was called inside a capture or inside itself", "none is needed")
 _GATED = Cause("testing its padding takes a wait, and a gate was closed", "none is needed")
@@ -355,7 +355,10 @@ class Cache:
         elif self._last_key is None or (difference := call.difference(self._last_key)) is None:
             return None
         else:
-            what, remedy = difference, "pass a number that changes as a Param, and give buckets"
+            what, remedy = (
+                difference,
+                "pass a number that only kernels take as a Param; give buckets",
+            )
         return located(Cause(what, remedy))
 
     def _run_and_record(
