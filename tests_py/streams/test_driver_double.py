@@ -52,6 +52,25 @@ def run(double):
     return functools.partial(run_in, double)
 
 
+@functools.cache
+def why_no_nvrtc(folder):
+    code = """
+        try:
+            xr.Kernel("__global__ void nop() {}", "nop")
+        except xr.CompileError as error:
+            if "found no NVRTC" not in str(error):
+                raise
+            print(error)
+    """
+    return run_in(folder, code).stdout.strip()
+
+
+def require_nvrtc(folder):
+    """Asks under that driver, whose version decides which NVRTC will do."""
+    if reason := why_no_nvrtc(folder):
+        pytest.skip(reason)
+
+
 def test_the_double_enforces_the_rules(run):
     run("""
         with pytest.raises(AssertionError, match="201"):
@@ -71,6 +90,7 @@ def test_the_double_enforces_the_rules(run):
 
 @pytest.mark.parametrize("peers", [1, 0])
 def test_copies_and_graphs(two_gpus, peers):
+    require_nvrtc(two_gpus)
     tests = pathlib.Path(__file__).with_name("test_two_devices.py")
     options = "-q", "--tb=short", "-k", "cuda or another_kind", "-p", "no:cacheprovider"
     env = driver_double.environment(two_gpus, peers=peers)
@@ -79,6 +99,7 @@ def test_copies_and_graphs(two_gpus, peers):
 
 
 def test_sharing_between_processes(double):
+    require_nvrtc(double)
     if any(each.kind == "cuda" for each in xr.devices()):
         pytest.skip("the same tests run on this machine's own GPU")
     tests = pathlib.Path(__file__).parents[1] / "process" / "test_ipc.py"
@@ -104,6 +125,7 @@ def test_a_large_buffer_is_handed_over_in_few_pieces(run):
 
 @pytest.mark.parametrize("peers", [1, 0])
 def test_the_halo_example(two_gpus, peers):
+    require_nvrtc(two_gpus)
     example = support.ROOT / "examples" / "halo_exchange.py"
     env = driver_double.environment(two_gpus, peers=peers, gpus=3)
     output = support.run_python(example, "--steps", 10, env=env).stdout
@@ -238,7 +260,8 @@ def test_dlpack_is_called_with_the_arrays_gpu_current(run, current):
     """)
 
 
-def test_listing_devices_and_reading_their_facts_opens_none(run):
+def test_listing_devices_and_reading_their_facts_opens_none(double, run):
+    require_nvrtc(double)
     run(
         """
         for each in xr.devices():
@@ -259,7 +282,8 @@ def test_listing_devices_and_reading_their_facts_opens_none(run):
     )
 
 
-def test_a_gpu_that_is_taken_fails_only_its_own_use(run):
+def test_a_gpu_that_is_taken_fails_only_its_own_use(double, run):
+    require_nvrtc(double)
     run(
         """
         assert len(xr.devices()) == 3
