@@ -1,6 +1,7 @@
 """Unusual uses of autograd around a graphed call give eager's gradients, or a clear error."""
 
 import gc
+import inspect
 import weakref
 
 import numpy as np
@@ -212,3 +213,37 @@ def test_results_with_nothing_in_common_keep_no_batch(torch):
     del x
     gc.collect()
     assert [each() for each in batches] == [None] * TURNS
+
+
+@pytest.fixture
+def strict(torch):
+    name = "disallow_implicit_grad_accumulation"
+    if name not in inspect.signature(torch.autograd.backward).parameters:
+        pytest.skip(f"this PyTorch has no {name}")
+    return {name: True}
+
+
+@pytest.mark.parametrize("uses", ["one", "of the weight", "of an inner result"])
+@pytest.mark.parametrize("inside", [False, True])
+def test_summing_gradients_may_be_disallowed(torch, strict, uses, inside):
+    weight = parameter(torch)
+
+    def forward(x, **options):
+        hidden = x * weight
+        other = {"one": x, "of the weight": weight, "of an inner result": hidden}[uses]
+        loss = (hidden * other).sum()
+        return loss.backward(**options) if inside else loss
+
+    def step(fn, x, **options):
+        fn(x, **options) if inside else fn(x).backward(**options)
+        return taken(weight)
+
+    graphed = xr.graphed(forward)
+    for options in [{}] * TURNS + [strict] * TURNS + [{}]:
+        x = batch(torch)
+        if options and uses != "one":
+            with pytest.raises(RuntimeError, match="disallow_implicit_grad_accumulation"):
+                step(graphed, x, **options)
+            taken(weight)
+        else:
+            torch.testing.assert_close(step(graphed, x, **options), step(forward, x))

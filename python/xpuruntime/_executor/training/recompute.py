@@ -18,7 +18,7 @@ from xpuruntime._executor.inputs import EVERY_BYTE
 from xpuruntime._executor.training.roots import roots_of
 from xpuruntime._executor.training.tensors import is_tensor
 from xpuruntime._frameworks.library import Library
-from xpuruntime._frameworks.torch import torch
+from xpuruntime._frameworks.torch import engine, torch
 from xpuruntime._frameworks.torch.history import Edge, History, edge_of, first_node_number, leaf_of
 from xpuruntime._frameworks.torch.settings import precision
 from xpuruntime._state.guards import Guards
@@ -68,9 +68,10 @@ class Again(NamedTuple):
         if any(edge not in receivers and leaf_of(edge) is None for edge in history.exits):
             raise cannot_recompute("it now gives other results")
         pairs = [pair for pair in zip(self.roots, gradients, strict=True) if pair[1] is not None]
-        create_graph = torch.is_grad_enabled()
+        keep = create_graph = torch.is_grad_enabled()
+        may_sum = engine.may_sum()
         with self.call.stream:
-            history.send(pairs, receivers, found.__setitem__, sources, create_graph, create_graph)
+            history.send(pairs, receivers, found.__setitem__, sources, keep, create_graph, may_sum)
         return [found.get(edge_of(each)) for each in sources]
 
 

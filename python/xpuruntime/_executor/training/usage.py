@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
-from xpuruntime._frameworks.torch import settings, torch
+from xpuruntime._frameworks.torch import engine, settings, torch
 from xpuruntime._state.causes import Cause
 
 _MOST_PATTERNS = 4
@@ -35,6 +35,10 @@ HOOKED = Cause(
     "return only the results that are used, or graph the whole step",
 )
 _SWITCHED = Cause("a setting of PyTorch's differs in its backward pass", "graph the whole step")
+_STRICT = Cause(
+    "its backward pass checks that no gradients are summed",
+    "leave out disallow_implicit_grad_accumulation",
+)
 _SPARSE_GRADIENT = Cause("a result gets a sparse gradient", "use dense gradients")
 _VARIED = Cause("ever other results of it are differentiated", "return only those that are")
 
@@ -95,6 +99,8 @@ class Usage:
             self.cause = self.cause or _REPEATED
         elif settings.precision() != precision:
             self.cause = _SWITCHED
+        elif not engine.may_sum():
+            self.cause = _STRICT
         else:
             return True
         return False

@@ -43,6 +43,16 @@ class Pass(NamedTuple):
     inputs: Sequence[Any] = ()
     allow_unreachable: bool = False
     accumulate_grad: bool = False
+    disallow_implicit_grad_accumulation: bool = False  # older engines do not take it
+
+    def run(self) -> Any:
+        if not self.disallow_implicit_grad_accumulation:
+            return run_engine(*self[:-1])
+        try:
+            _strict.append(None)
+            return run_engine(*self[:-1], disallow_implicit_grad_accumulation=True)
+        finally:
+            _strict.pop()
 
     def has_only_tensors(self) -> bool:
         return all(isinstance(each, torch.Tensor) for each in (*self.tensors, *self.inputs))
@@ -58,17 +68,37 @@ class _Thread(threading.local):
 
 _thread = _Thread()
 listeners: weakref.WeakSet[Listener] = weakref.WeakSet()
+_strict: list[None] = []  # one for each running pass, on any thread, that may not sum gradients
+
+
+def may_sum() -> bool:
+    """Says whether the pass that calls this may sum the gradients of a tensor's uses.
+
+    PyTorch does not tell, but a pass inside it inherits the rule.
+    """
+    if not _strict:
+        return True
+    on_this_thread = torch.autograd.set_multithreading_enabled(False)
+    with on_this_thread, torch.enable_grad(), torch._C._DisableTorchDispatch():
+        leaf = torch.zeros((), device="cpu", requires_grad=True)
+        trial = Pass((leaf + leaf,), (leaf.detach(),), False, False, (leaf,))
+        try:
+            trial.run()
+        except RuntimeError:
+            return False
+    return True
 
 
 class _Engine(torch._C._ImperativeEngine):  # type: ignore[misc]
     def run_backward(self, *args: Any, **kwargs: Any) -> Any:
-        if (passes := _thread.passes) is None and not listeners:
+        strict = kwargs.get("disallow_implicit_grad_accumulation")
+        if (passes := _thread.passes) is None and not listeners and not strict:
             return run_engine(*args, **kwargs)
         asked = Pass(*args, **kwargs)
         for reference in listeners.data.copy():  # type: ignore[attr-defined]
             if (listener := reference()) is not None:
                 listener.before_pass(asked)
-        return run_engine(*asked) if passes is None else passes.run(asked)
+        return asked.run() if passes is None else passes.run(asked)
 
     def queue_callback(self, callback: Callable[[], None]) -> None:
         if isinstance(passes := _thread.passes, CapturedPasses) and passes.callbacks is not None:
@@ -107,7 +137,7 @@ class Passes:
         if asked.has_only_tensors():
             self._follow(asked)
         with torch.autograd.set_multithreading_enabled(False):
-            return run_engine(*asked)
+            return asked.run()
 
     def _follow(self, asked: Pass) -> History:
         history = History([each for each in asked.tensors if each.requires_grad], self.first)
@@ -129,12 +159,17 @@ class CapturedPasses(Passes):
         self._known = known
 
     def run(self, asked: Pass) -> Any:
+        if asked.disallow_implicit_grad_accumulation:
+            raise _cannot(
+                "checks that no gradients are summed",
+                "leave out disallow_implicit_grad_accumulation",
+            )
         if not asked.has_only_tensors() or (
             asked.accumulate_grad and not all(each.is_leaf for each in asked.inputs)
         ):
             raise _cannot("starts or ends inside autograd's graph", "give it tensors and leaves")
         if not all(each.requires_grad for each in (*asked.tensors, *asked.inputs)):
-            return run_engine(*asked)  # which says what is wrong
+            return asked.run()  # which says what is wrong
         history, self.ran = self._follow(asked), True
         leaves = {edge: leaf_of(edge) for edge in history.exits}
         if any(leaf is None for leaf in leaves.values()):

@@ -97,6 +97,7 @@ class History:
         inputs: Sequence[Any] = (),
         keep: bool = False,
         create_graph: bool = False,
+        may_sum: bool = True,
     ) -> None:
         """Runs a pass from tensors, each with its gradient, and has `receive` each exit's sum.
 
@@ -112,6 +113,11 @@ class History:
         def arrive(edge: Edge, gradient: Any) -> None:
             owed[edge] -= 1
             if gradient is not None:
+                if edge in sums and not may_sum:
+                    raise RuntimeError(
+                        "backward: a graphed call uses a tensor more than once, and "
+                        "disallow_implicit_grad_accumulation=True forbids summing its gradients"
+                    )
                 sums[edge] = sums[edge] + gradient if edge in sums else gradient
             if not owed[edge] and edge in sums:
                 receive(edge, sums.pop(edge))
