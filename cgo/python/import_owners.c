@@ -82,8 +82,11 @@ FUNCTION(import_address, VARARGS, "Returns a Buffer over memory that an object o
     return buffer;
 }
 
-FUNCTION(await_returned, NOARGS, "Waits for owners that may go, and releases them.") {
-    if (!refuse_unless_loaded() || WITHOUT_GIL(go.AwaitReturned()) < 0) return NULL;
+FUNCTION(await_returned, NOARGS, "Waits for owners that may go.") {
+    return refuse_unless_loaded() ? none_from(WITHOUT_GIL(go.AwaitReturned())) : NULL;
+}
+
+FUNCTION(release_owners, NOARGS, "Releases the owners that may go.") {
     release_returned();
     Py_RETURN_NONE;
 }

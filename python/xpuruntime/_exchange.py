@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import sys
 import threading
@@ -186,11 +187,18 @@ def clone(buffer: Buffer, on_host: bool) -> Buffer:
     return copy
 
 
-def _release_owners() -> None:
+def _release_owners(turn: threading.Lock) -> None:
     while True:
         _core.await_returned()
+        with turn:
+            _core.release_owners()
 
 
 def watch_import_owners() -> None:
     """Starts the thread that releases imported arrays whose work ends while nobody calls us."""
-    threading.Thread(target=_release_owners, name="xpuruntime-imports", daemon=True).start()
+    turn = threading.Lock()
+    threading.Thread(
+        target=_release_owners, args=(turn,), name="xpuruntime-imports", daemon=True
+    ).start()
+    # Exit ends a daemon when it next takes the GIL. In a C++ destructor that aborts.
+    atexit.register(turn.acquire, timeout=1)
