@@ -63,6 +63,7 @@ def test_a_graphed_function(device, name, added, graphs):
 
 
 def test_settings_and_figures():
+    require("tblib")  # Dask had it pickle exceptions in the process that wrote these
     values = stored("values")
     assert values["device"] is xr.Device("cpu:1")
     assert (values["error"].code, values["error"].name) == (700, "CUDA_ERROR_ILLEGAL_ADDRESS")
