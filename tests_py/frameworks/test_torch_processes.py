@@ -90,3 +90,14 @@ def test_a_buffer_that_cannot_move_names_the_way(device, torch):
     with pytest.raises(ValueError, match=r"ipc_handle\(\) right after allocating"):
         sent(tensor)
     assert (tensor.data_ptr(), tensor.item()) == (crowd[4].ptr, 4)
+
+
+def test_an_interprocess_event_beside_a_tensor_of_shared_memory(device, stream):
+    torch, x = require("torch"), xr.zeros(4)
+    x.ipc_handle()
+    torch.from_dlpack(x).add_(1)
+    event = xr.Event(interprocess=True)
+    event.record(stream)
+    stream.wait_event(stream.record_event(event))
+    event.synchronize()
+    assert x.numpy().tolist() == [1] * 4

@@ -67,7 +67,7 @@ func SynchronizeStream(stream, slice int64) int64 {
 //
 //bind:entry
 func Record(stream, event int64) int64 {
-	s := streams.get(stream)
+	s := orderedStream(stream)
 	if status := outwaitCopy(s); status != statusOK {
 		return status
 	}
@@ -87,7 +87,7 @@ func Record(stream, event int64) int64 {
 //
 //bind:entry
 func WaitFor(stream, target int64) int64 {
-	s := streams.get(stream)
+	s := orderedStream(stream)
 	if status := makeRoom(s); status != statusOK {
 		return status
 	}
