@@ -2,6 +2,7 @@
 
 import math
 import random
+from types import SimpleNamespace
 
 import pytest
 from graph_support import tally
@@ -9,6 +10,9 @@ from libraries import require
 from model_zoo import tensors_of
 
 import xpuruntime as xr
+from xpuruntime._executor.padding import _size_follower
+from xpuruntime._frameworks.registry import library_of
+from xpuruntime._state.observer import Lesson, Observer
 
 BUCKETS = {0: (4,), 1: (32,)}
 SIZES = {"vocab_size": 99, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -193,6 +197,20 @@ def test_cuda_lengths_that_are_only_passed_on_need_no_test_each(torch, capsys):
         assert_close(torch, executor(x, mask), function(x, mask))
     assert executor.capture_count == 1
     assert capsys.readouterr().out.count(".") <= 10
+
+
+@pytest.mark.parametrize("use", ["none", "in the run", "in a result"])
+def test_sizes_are_followed_beside_a_framework_that_is_only_imported(use, monkeypatch):
+    """Only a GPU captures tensors, so CuPy and the recording are stand-ins."""
+    x, cupy = require("torch").ones(2), object()
+    observer = Observer([], set(), [pytorch := library_of(x)], Lesson())
+    observer.run(lambda x: x * 2, (x,), {}, capturing=False)
+    if use == "in the run":
+        monkeypatch.setattr(observer, "frameworks", lambda: [pytorch, cupy])
+    outputs = [SimpleNamespace(library=cupy if use == "in a result" else pytorch)]
+    results = SimpleNamespace(outputs=outputs)
+    recording = SimpleNamespace(transparent=True, frameworks={pytorch, cupy}, results=results)
+    assert (_size_follower(recording, observer) is not None) == (use == "none")
 
 
 def test_cuda_one_buckets_tests_do_not_vouch_for_anothers_graph(torch):

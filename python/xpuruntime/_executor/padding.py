@@ -78,8 +78,12 @@ def _size_follower(recording: Recording, observer: Observer) -> SizeFollower | N
     nested = any(code is Call.__init__.__code__ for code in codes)  # whose graph would hide them
     if nested or observer.calls_unknown_code or not recording.transparent:
         return None
-    framework, *others = recording.frameworks
-    return None if others else framework.size_follower(codes, set(map(type, observer.objects())))
+    # CuPy takes part in every capture once it is imported, whether or not the function uses it.
+    used = {*observer.frameworks(), *(output.library for output in recording.results.outputs)}
+    frameworks = [each for each in recording.frameworks if each in used]
+    if len(frameworks) != 1:
+        return None
+    return frameworks[0].size_follower(codes, set(map(type, observer.objects())))
 
 
 class Trial:
