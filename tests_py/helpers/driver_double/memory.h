@@ -12,6 +12,7 @@ static size_t space_used;
 // The bytes of a piece that other processes can be given.
 struct File {
   int fd;
+  bool imported = false;
   ~File() { close(fd); }
 };
 
@@ -107,7 +108,7 @@ int cuMemRetainAllocationHandle(Handle* piece, Handle address) {
   return *piece = Handle(new Region(*region_at(address))), OK;
 }
 int cuMemExportToShareableHandle(int* fd, Handle piece, int type, uint64_t) {
-  REFUSE_IF(type != HANDLE_DESCRIPTOR || !((Region*)piece)->file, INVALID_VALUE);
+  REFUSE_IF(type != HANDLE_DESCRIPTOR || !((Region*)piece)->file || ((Region*)piece)->file->imported, INVALID_VALUE);
   return (*fd = dup(((Region*)piece)->file->fd)) < 0 ? OUT_OF_MEMORY : OK;
 }
 int cuMemImportFromShareableHandle(Handle* piece, intptr_t fd, int type) {
@@ -115,7 +116,7 @@ int cuMemImportFromShareableHandle(Handle* piece, intptr_t fd, int type) {
   off_t size = lseek(fd, 0, SEEK_END);
   REFUSE_IF(type != HANDLE_DESCRIPTOR || size <= 0, INVALID_VALUE);
   Region region{Region::MAPPED, current(), size_t(size)};
-  region.file.reset(new File{fcntl(fd, F_DUPFD_CLOEXEC, 0)});
+  region.file.reset(new File{fcntl(fd, F_DUPFD_CLOEXEC, 0), true});
   return *piece = Handle(new Region(region)), OK;
 }
 int cuMemRelease(Handle piece) { return delete (Region*)piece, OK; }

@@ -16,6 +16,7 @@ type sharedMemory struct {
 	span     access.Span
 	pieces   []access.Span // those that are mapped
 	reserved bool          // the addresses are its own
+	imported []int         // a descriptor for each piece, since the driver exports only what this process made
 }
 
 func identify(index int) (string, error) {
@@ -54,8 +55,8 @@ func (d *device) OpenShared(size int64, next func() (int, int64, error)) (driver
 			if err != nil {
 				return err
 			}
-			status := d.context().ImportPiece(at, bytes, fd)
-			if forkclose.Close(fd); status != cu.OK {
+			m.imported = append(m.imported, fd)
+			if status := d.context().ImportPiece(at, bytes, fd); status != cu.OK {
 				return check(status, doing)
 			}
 			m.pieces = append(m.pieces, access.Span{Start: at, End: at + uintptr(bytes)})
@@ -87,23 +88,35 @@ func (d *device) reserveShared(size int64, fill func(*sharedMemory) error) (driv
 func (m *sharedMemory) Span() access.Span { return m.span }
 
 func (m *sharedMemory) Export(send func(int, int64) error) error {
-	for _, piece := range m.pieces {
-		fd, err := forkclose.Open(func() (int, error) {
-			fd, status := m.device.context().ExportPiece(piece.Start)
-			return fd, check(status, "exporting device memory")
-		})
-		if err != nil {
-			return err
-		}
-		err = send(fd, piece.Size())
-		if forkclose.Close(fd); err != nil {
+	for i := range m.pieces {
+		if err := m.exportPiece(i, send); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+func (m *sharedMemory) exportPiece(i int, send func(int, int64) error) error {
+	piece := m.pieces[i]
+	if m.imported != nil {
+		return send(m.imported[i], piece.Size())
+	}
+	fd, err := forkclose.Open(func() (int, error) {
+		fd, status := m.device.context().ExportPiece(piece.Start)
+		return fd, check(status, "exporting device memory")
+	})
+	if err != nil {
+		return err
+	}
+	defer forkclose.Close(fd)
+	return send(fd, piece.Size())
+}
+
 func (m *sharedMemory) Release() error {
+	for _, fd := range m.imported {
+		forkclose.Close(fd)
+	}
+	m.imported = nil
 	for ; len(m.pieces) > 0; m.pieces = m.pieces[1:] {
 		if err := m.device.Unmap(m.pieces[0].Start, m.pieces[0].Size()); err != nil {
 			return err
