@@ -342,13 +342,6 @@ bool spare_producer(int64_t libraries, PyObject *device, int64_t *stream);
     })
 #define ORDERED(stream, queueing) ORDERED_ASKING(stream, false, queueing)
 
-/* ORDERED for a record or a wait, which `unordered()` leaves alone. Only an interprocess event's asks. */
-#define SIGNALING(stream, queueing) \
-    ({ \
-        int64_t on = stream->id, first_ = (queueing); \
-        UNLIKELY(first_ == GO_STATUS_ASK) ? ORDERED_ASKING(stream, true, queueing) : first_; \
-    })
-
 /* host_array.c */
 
 extern PyTypeObject HostArrayBaseType;

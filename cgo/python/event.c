@@ -24,7 +24,7 @@ static PyObject *event_record(Handle *self, FAST_ARGS) {
     UNPACK("Event.record", 0, 1, "stream");
     if (!usable(self)) return NULL;
     OWNED Handle *stream = resolve_stream(parameters.op, a[0], self->device);
-    return stream ? none_from(SIGNALING(stream, QUEUE(NULL, go.Record(on, self->id)))) : NULL;
+    return stream ? none_from(ORDERED(stream, QUEUE(NULL, go.Record(on, self->id)))) : NULL;
 }
 
 static PyObject *event_query(Handle *self, PyObject *unused) {

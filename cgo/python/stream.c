@@ -68,12 +68,12 @@ static PyObject *stream_record_event(Handle *self, FAST_ARGS) {
     if (!usable(self)) return NULL;
     if (!given(a[0])) return wrap(package.event, WITHOUT_GIL(go.Record(self->id, 0)), self->device);
     int64_t event = id_of(parameters.op, "event", a[0], package.event);
-    return event < 0 || SIGNALING(self, QUEUE(NULL, go.Record(on, event))) < 0 ? NULL : Py_NewRef(a[0]);
+    return event < 0 || ORDERED(self, QUEUE(NULL, go.Record(on, event))) < 0 ? NULL : Py_NewRef(a[0]);
 }
 
 static PyObject *wait_for(Handle *self, const Parameters *parameters, PyObject *argument, PyTypeObject *type) {
     int64_t target = usable(self) ? id_of(parameters->op, parameters->names[0], argument, type) : -1;
-    return target < 0 ? NULL : none_from(SIGNALING(self, WITHOUT_GIL(go.WaitFor(on, target))));
+    return target < 0 ? NULL : none_from(ORDERED(self, WITHOUT_GIL(go.WaitFor(on, target))));
 }
 
 static PyObject *stream_wait_event(Handle *self, FAST_ARGS) {
