@@ -16,7 +16,9 @@ survey     for which other lengths the function would do the same
 padding    tests whether padding changes a result
 budget     how often it is worth trying to capture
 journal    why calls were not replays
+exact      the axes that have turned out not to bear padding
 table      an executor's graphs, and when they go
+reasons    the words for why a call has no graph
 attempt    one try at making a graph of a call
 cache      the choice between replaying, capturing and calling
 """

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from typing import Any, TypeVar
 
 from xpuruntime._state.causes import Cause
+
+_T = TypeVar("_T")
 
 _ATTEMPT = 8  # what tracing and capturing a call costs
 _MOST = 10 * _ATTEMPT
 _REMEMBERED = 1024
+_MOST_KEYS = 256  # in each of the dicts that `remember` fills
 _BUCKET = 100  # what a model's further graph costs, with the tests of its padding, in replays
 
 
@@ -79,3 +83,11 @@ class Budget:
 
     def succeeded(self, key: Hashable) -> None:
         self._stateful.pop(hash(key), None)
+
+
+def remember(memory: dict[Any, _T], key: Hashable, value: _T) -> _T:
+    """Makes room by forgetting the oldest, but never what stands under None for all keys."""
+    if len(memory) >= _MOST_KEYS:
+        del memory[next(each for each in memory if each is not None)]
+    memory[key] = value
+    return value

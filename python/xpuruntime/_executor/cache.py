@@ -6,15 +6,16 @@ import gc
 import math
 import operator
 from collections.abc import Callable, Generator, Hashable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from xpuruntime import _go, _interrupts
-from xpuruntime._executor import plain, table
+from xpuruntime._executor import plain, reasons, table
 from xpuruntime._executor.attempt import Attempt, NoGraph, Verdict
-from xpuruntime._executor.budget import Budget
+from xpuruntime._executor.budget import Budget, remember
 from xpuruntime._executor.call import Call
 from xpuruntime._executor.contest import Contest, promises_branches
-from xpuruntime._executor.journal import Journal, cause_of, describe, located, remedy_for
+from xpuruntime._executor.exact import ExactAxes
+from xpuruntime._executor.journal import Journal, cause_of, describe, located
 from xpuruntime._executor.options import Lengths, Roles
 from xpuruntime._executor.padding import Disagreement, Trial, Verified
 from xpuruntime._executor.recording import UNFIT, Recording
@@ -23,8 +24,7 @@ from xpuruntime._frameworks.library import Span, Spans, spans_of
 from xpuruntime._frameworks.registry import loaded
 from xpuruntime._state.causes import Cause
 from xpuruntime._state.guards import Guards
-from xpuruntime._state.nodes import names_in, spell
-from xpuruntime._state.observer import Lesson, site_naming
+from xpuruntime._state.observer import Lesson
 from xpuruntime._state.writes import has_other_threads
 from xpuruntime.device import current_stream
 from xpuruntime.errors import CaptureError
@@ -34,34 +34,8 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 
-_MOST_REMEMBERED = 256
 _DIRECTLY, _AGAIN = "ran directly", "captured again"
 _GIVEN_UP = "tried to capture, then ran the function"
-
-_NESTED = Cause("it was called inside a capture or inside itself", "none is needed")
-_GATED = Cause("testing its padding takes a wait, and a gate was closed", "none is needed")
-_VARYING = Cause(
-    "two captures of it differed, so C code that it calls has state of its own",
-    "make that call outside the function, and pass what it gives as a Param",
-)
-_UNKNOWN = Cause("it calls C code that might not bear being run twice", "none is needed")
-_NO_ROOM = Cause("its graph would hold more memory than is left", "use smaller batches")
-_RESERVED = Cause("an earlier call's backward pass was still to come", "none is needed")
-_TOO_MANY = Cause(
-    "the backward passes of several earlier calls were still to come",
-    "graph the loop that makes those calls",
-)
-_UNMOVABLE = Cause(
-    "a batch is broadcast, or shares bytes with an argument that is not padded in the same way",
-    "pass a copy of it",
-)
-_PAD = "give pad_value or batch_outputs, if the function is written for padding"
-_PAD_AXES = "pass a mask, give the pad_value that is harmless, or leave that axis out of buckets"
-
-
-class _Exact(NamedTuple):
-    axes: frozenset[int]  # that are not to be padded
-    cause: Cause
 
 
 class _Direct(Exception):
@@ -90,7 +64,7 @@ class Cache:
             self._budgets: dict[Hashable, Budget] = {}
             # Keys that need no run beforehand, each with the state that its last run began in.
             self._capture_first: dict[Hashable, Guards] = {}
-            self._exact: dict[Hashable, _Exact] = {}  # by padded key, or None for all
+            self._exact = ExactAxes()
             self._usages: dict[Hashable, Usage] = {}  # of families whose results have a history
             self._last_key: Hashable = None
             self._lesson, self._trains = Lesson(), False
@@ -101,8 +75,7 @@ class Cache:
             f"{self.direct_count} ran directly"
         )
         graphs = [entry.explain() for entry in self.table.graphs()]
-        exact = dict.fromkeys(each.cause for each in self._exact.values())
-        return self._journal.explain(counts, graphs, exact)
+        return self._journal.explain(counts, graphs, self._exact.causes())
 
     def call(
         self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], asked: bool
@@ -122,7 +95,7 @@ class Cache:
                 self._check_nested(call)
             with self._lock:
                 if self._in_function:
-                    raise _Direct(_NESTED)
+                    raise _Direct(reasons.NESTED)
                 return self._dispatch(call)
         except _Direct as direct:
             self._journal.note(_DIRECTLY, direct.cause)
@@ -139,20 +112,11 @@ class Cache:
         except RecursionError:
             cause = Cause("an argument holds itself", "pass only the part that is needed")
             raise self._refuse(located(cause)) from None
-        if call.lengths and not call.bucket:
-            axes = self._options.axes
-            held = f"{call.lengths[0]} rows"
-            if axes != (0,):
-                held = f"the lengths {dict(zip(axes, call.lengths, strict=True))}"
-            cause = Cause(f"no bucket holds {held}", "add a larger bucket, or split it")
-            raise self._refuse(cause, warn=False)
-        while self._exact and (more := self._exact_axes(call) - call.exact):
-            call.use_exact_shapes(more)
+        if call.lengths:
+            if not call.bucket:
+                raise self._refuse(reasons.no_bucket(call), warn=False)
+            self._exact.apply(call)
         return call
-
-    def _exact_axes(self, call: Call) -> set[int]:
-        found = map(self._exact.get, (None, call.key, call.key_at_any_length()))
-        return {axis for exact in found if exact is not None for axis in exact.axes}
 
     def _refuse(self, cause: Cause, warn: bool = True) -> Exception:
         if self._graph_only:
@@ -169,8 +133,8 @@ class Cache:
                 "run first; call .capture before the capture begins"
             )
         if self._graph_only and not self._in_function and call.key not in self.table.entries:
-            raise _no_graph_fits(None)
-        raise _Direct(_NESTED)
+            raise reasons.no_graph_fits(None)
+        raise _Direct(reasons.NESTED)
 
     def _dispatch(self, call: Call, fresh: bool = False) -> Any:
         """`fresh` says that this very call has just been captured, in place of being run."""
@@ -186,7 +150,7 @@ class Cache:
             recording = entry.recording
             if recording.training is not None and recording.training.is_outdated():
                 self.table.drop(entry)
-                _remember(self._capture_first, call.key, entry.guards)
+                remember(self._capture_first, call.key, entry.guards)
                 continue
             if recording.space.reservation() is not None:
                 reserved = entry
@@ -217,9 +181,9 @@ class Cache:
                 return result
             unfit = True  # its state agrees, so another entry's is not the cause
         if fresh:
-            raise _Direct(_NO_ROOM)
+            raise _Direct(reasons.NO_ROOM)
         if reserved is not None and not unfit:
-            _remember(self._capture_first, call.key, reserved.guards)
+            remember(self._capture_first, call.key, reserved.guards)
             return self._miss(call, reserved)
         return self._miss(call, None if unfit else missed)
 
@@ -250,7 +214,7 @@ class Cache:
 
     def _capture_rival(self, call: Call, serial: Recording) -> Recording | Cause:
         if table.is_tight(call.device):
-            return _NO_ROOM
+            return reasons.NO_ROOM
         try:
             with _collector_paused():
                 attempt = self._attempt(call, Budget())
@@ -263,7 +227,7 @@ class Cache:
 
     def _miss(self, call: Call, missed: Entry | None) -> Any:
         if any(framework.is_capturing() for framework in loaded()):
-            raise _Direct(_NESTED)
+            raise _Direct(reasons.NESTED)
         family = call.family()
         if (usage := self._usages.get(family)) and (cause := usage.objection(call.asked)):
             if usage.cause is not None:
@@ -272,13 +236,13 @@ class Cache:
 
             raise _Direct(cause, observing(plain.just_call, call, lambda: usage))
         if self.table.is_full():
-            raise self._refuse(_TOO_MANY, warn=False)
-        budget = self._budgets.get(family) or _remember(self._budgets, family, Budget())
+            raise self._refuse(reasons.TOO_MANY, warn=False)
+        budget = self._budgets.get(family) or remember(self._budgets, family, Budget())
         if (larger := self._larger_bucket(call, budget)) is not None:
             call.use_larger_bucket(larger)
             return self._dispatch(call)
         if self._graph_only and not call.asked:
-            raise _no_graph_fits(self._why_again(call, missed) if missed else None)
+            raise reasons.no_graph_fits(reasons.why_unfit(missed) if missed else None)
         # An effect that other threads may have built on cannot be undone. So beside them, a capture
         # takes the place of a run only in a state in which the function was seen to have none.
         seen = self._capture_first.get(call.key)
@@ -288,10 +252,10 @@ class Cache:
         if owed and not known and runs_once and has_other_threads():
             owed = False  # it must run, and no capture may follow that
         if not (budget.allows(call.key) or call.asked or owed):
-            raise _Direct(budget.cause or _NESTED)
+            raise _Direct(budget.cause or reasons.NESTED)
         if not (call.asked or owed):
             budget.charge()
-        why, self._last_key = self._why_again(call, missed), call.key
+        why, self._last_key = reasons.why_again(call, missed, self.table, self._last_key), call.key
         if why is not None:
             what = f"graphs were not being used again (lately, {why.what})"
             budget.cause = why._replace(what=what)
@@ -333,33 +297,10 @@ class Cache:
 
     def _only_arrays_changed(self, call: Call, missed: Entry | None) -> bool:
         """As for a new cache. The function is then known to bear a capture in place of a run."""
-        if isinstance(missed, Refusal) or _is_reserved(missed):
+        if isinstance(missed, Refusal) or table.is_reserved(missed):
             return False
         moved = missed is not None and missed.guards.difference().moved
         return moved or call.key in self.table.outlived
-
-    def _why_again(self, call: Call, missed: Entry | None) -> Cause | None:
-        if _is_reserved(missed):
-            return located(_RESERVED)
-        if missed is not None:
-            path, was, _ = missed.guards.difference()
-            what = f"`{spell(path)}` has changed" + (f" from {was}" if was else "")
-            remedy = "if it changes often, keep it in a Param or a device array, and set that"
-            remedy = remedy_for(names_in(path), remedy)
-            return located(Cause(what, remedy, site_naming(missed.codes, path)))
-        if call.key in self.table.outlived:
-            what, remedy = "an array that its graph used is gone", "reuse arrays where you can"
-        elif call.key in self.table.entries:
-            what = "a Param or a tensor whose value it reads has another"
-            remedy = "only pass it to kernels"
-        elif self._last_key is None or (difference := call.difference(self._last_key)) is None:
-            return None
-        else:
-            what, remedy = (
-                difference,
-                "pass a number that only kernels take as a Param; give buckets",
-            )
-        return located(Cause(what, remedy))
 
     def _run_and_record(
         self,
@@ -377,7 +318,7 @@ class Cache:
             try:
                 attempt.require_harmless()
                 if attempt.observer.calls_unknown_code and may_defer and not call.asked:
-                    raise NoGraph(Verdict.INITIALISED, _UNKNOWN)
+                    raise NoGraph(Verdict.INITIALISED, reasons.UNKNOWN)
             except NoGraph as doubt:
                 if doubt.verdict is not Verdict.INITIALISED or not call.asked:
                     raise
@@ -418,7 +359,7 @@ class Cache:
         budget.cause = cause
         if verdict is Verdict.INITIALISED and may_defer:
             refusal = attempt.refusal(cause)
-            _remember(self._capture_first, call.key, refusal.guards)
+            remember(self._capture_first, call.key, refusal.guards)
             # The state that it found may come again, as with a new cache for each request.
             if refusal.guards.check(call.leaves) is None:
                 self.table.add(refusal)
@@ -437,7 +378,7 @@ class Cache:
         if attempt.observer.calls_unknown_code and call.asked:  # no later call is to capture
             second = self._capture(self._attempt(call, budget))
             if second.recording.digest() != entry.recording.digest():
-                raise NoGraph(Verdict.REFUSED, _VARYING)
+                raise NoGraph(Verdict.REFUSED, reasons.VARYING)
         elif attempt.observer.calls_unknown_code:
             entry.digest = entry.recording.digest()
         if entry.verified is not None:
@@ -449,14 +390,14 @@ class Cache:
         if why is not None and self.capture_count > 1:
             self._journal.note(_AGAIN, why)
         if call.unmovable:
-            self._journal.note("got a graph with no padding", located(_UNMOVABLE))
+            self._journal.note("got a graph with no padding", located(reasons.UNMOVABLE))
         if entry.recording.disentangle(call):
             return self._record(self._attempt(call, budget), None)
         for framework in entry.recording.frameworks if call.device.kind == "cuda" else ():
             table.watch_memory(framework)
         table.leave_room(call.device)
         if not self.table.graphs():
-            budget.cause = _NO_ROOM
+            budget.cause = reasons.NO_ROOM
         return entry
 
     def _capture(self, attempt: Attempt) -> Replay:
@@ -470,11 +411,10 @@ class Cache:
             guessed = (call.padded or inner) and not self._options.expects_padding
             if not guessed or failure.verdict is not Verdict.REFUSED:
                 raise
-            key, what = call.key, f"with padding, {failure.cause.what}"
+            key = call.key
             call.use_exact_shapes()
             entry = self._inside(attempt.capture, self.table.workspace(call.stream))
-            cause = located(Cause(what, _PAD, failure.cause.site))
-            _remember(self._exact, key, _Exact(call.exact, cause))
+            self._exact.note_refusal(key, call.exact, failure.cause)
         self._enter_contest(entry, call)
         return entry
 
@@ -493,7 +433,7 @@ class Cache:
         finally:
             if entry.recording.digest() != first.digest:
                 self.table.drop(entry)
-                self.table.add(attempt.refusal(cause := located(_VARYING)))
+                self.table.add(attempt.refusal(cause := located(reasons.VARYING)))
                 self._journal.warn(cause)
 
     def _test_padding(self, entry: Replay, verified: Verified, call: Call, wanted: Any) -> Any:
@@ -502,7 +442,7 @@ class Cache:
             call.use_exact_shapes()
             return self._dispatch(call)
         if _go.any_gate_closed():
-            raise _Direct(_GATED)
+            raise _Direct(reasons.GATED)
         result = UNFIT
         try:
             trial = Trial(entry.recording, verified, call, wanted)
@@ -512,7 +452,7 @@ class Cache:
             trial.compare(result)
         except Disagreement as disagreement:
             self.table.drop(entry)
-            cause = self._stop_padding(call, str(disagreement))
+            cause = self._exact.give_up_axis(call, str(disagreement))
             if result is UNFIT and not self._graph_only:
                 return self._dispatch(call)
             if result is UNFIT:
@@ -521,24 +461,6 @@ class Cache:
             return result
         self.replay_count += 1
         return result
-
-    def _stop_padding(self, call: Call, why: str) -> Cause:
-        """Gives up the last padded axis, as those before it may well be harmless."""
-        axis, axes = max(call.padded_axes()), self._options.axes
-        if len(axes) > 1:
-            why = f"{why}, so axis {axes[axis]} is not padded"
-        # Of several arrays, one may have had the batch's length by chance.
-        several = sum(array.pad_value is not None for array in call.arrays) > 1
-        scope = call.key_at_any_length() if several and self._options.batch_args is None else None
-        earlier = self._exact[scope].axes if scope in self._exact else frozenset[int]()
-        cause = located(Cause(why, _PAD if axes == (0,) else _PAD_AXES))
-        _remember(self._exact, scope, _Exact(earlier | {axis}, cause))
-        call.use_exact_shapes([axis])
-        return cause
-
-
-def _is_reserved(entry: Entry | None) -> bool:
-    return isinstance(entry, Replay) and entry.recording.space.reservation() is not None
 
 
 @_interrupts.contextmanager
@@ -552,18 +474,3 @@ def _collector_paused() -> Generator[None]:
     finally:
         if collecting:
             gc.enable()
-
-
-def _remember(memory: dict[Any, Any], key: Hashable, value: Any) -> Any:
-    if len(memory) >= _MOST_REMEMBERED:
-        del memory[next(each for each in memory if each is not None)]
-    memory[key] = value
-    return value
-
-
-def _no_graph_fits(why: Cause | None) -> CaptureError:
-    return CaptureError(
-        'graphed call: the mode is "graph_only" and no graph fits '
-        + ("these arguments" if why is None else f"the call, as {why.what}")
-        + "; call .capture first with the same shapes, dtypes, overlap, values and state"
-    )

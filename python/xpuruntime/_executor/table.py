@@ -250,3 +250,7 @@ def run_yielding_memory(call: Call, *how: Any) -> Any:
         for framework in loaded():
             stack.enter_context(framework.retrying(release_memory))
         return plain.run(call, *how)
+
+
+def is_reserved(entry: Entry | None) -> bool:
+    return isinstance(entry, Replay) and entry.recording.space.reservation() is not None
