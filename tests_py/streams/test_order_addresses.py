@@ -155,12 +155,15 @@ def test_an_address_just_past_the_end_counts(module, stream, gate, items, captur
     assert_waits_for(x, stream, gate, graph.replay if captured else write)
 
 
-@pytest.mark.parametrize("how", ["upload", "strided", "pinned", "fill", "kernel"])
-def test_an_address_deep_in_a_table_of_integers_counts(module, stream, gate, how):
-    x, rows = xr.zeros(1, "int32"), 50_000
+@pytest.mark.parametrize("rows", [50_000, 200_000])
+@pytest.mark.parametrize("how", ["upload", "strided", "pinned", "view", "fill", "kernel"])
+def test_an_address_deep_in_a_table_of_integers_counts(module, stream, gate, how, rows):
+    x = xr.zeros(1, "int32")
     table, pinned = xr.zeros(rows, "uint64"), xr.zeros(rows, "uint64", kind="pinned")
     pinned.host_view()[-1] = x.ptr
-    if how == "fill":
+    if how == "view":
+        table = pinned
+    elif how == "fill":
         stream.fill(table[-1:], x.ptr)
     elif how == "kernel":
         stream.launch(module["store_number"], 1, 1, x.ptr, table[-1:])

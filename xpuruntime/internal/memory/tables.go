@@ -24,7 +24,8 @@ var listChecks uint64
 
 const wordSize = 8
 
-// How much of a copy is searched for addresses: little until the program has read one.
+// How much of a copy is searched for addresses: little until the program has read one. From then on, one
+// that fills the long search is taken to hold some, since a whole search would hold up copies and launches.
 const (
 	shortSearch = 512
 	longSearch  = 1 << 20
@@ -128,6 +129,9 @@ func (b *Buffer) forgetTargetsLocked(overwritten bool) {
 }
 
 func (a *Allocation) noteContentsLocked(data []byte) {
+	if len(data) >= longSearch {
+		a.becomeTableLocked()
+	}
 	var start, end int // of the last target, which spares the search for its other rows
 	for low, high := publishedLow, publishedHigh; len(data) >= wordSize; data = data[wordSize:] {
 		word := int(binary.NativeEndian.Uint64(data))
