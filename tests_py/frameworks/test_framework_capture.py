@@ -431,6 +431,31 @@ def test_another_asyncio_tasks_work_is_refused_and_not_recorded(device):
     assert x.tolist() == [2] * 4
 
 
+@gpu_only
+def test_another_asyncio_tasks_cupy_work_is_not_recorded_in_silence(device):
+    cupy = require("cupy")
+    x = cupy.ones(4, "float32")
+    cupy.add(x, x, out=x)  # loads the kernel
+
+    async def allocate():
+        with pytest.raises(xr.CaptureError, match="another asyncio task is capturing"):
+            cupy.empty(4)
+
+    async def double():
+        cupy.add(x, x, out=x)
+
+    async def main():
+        others = asyncio.gather(allocate(), double())
+        with pytest.raises(xr.CaptureError, match="do not await"), xr.GraphCapture():
+            await others
+        with xr.GraphCapture() as graph:
+            cupy.add(x, x, out=x)
+        graph.replay()
+
+    asyncio.run(main())
+    assert x.tolist() == [4] * 4
+
+
 def test_captures_may_end_in_any_order_and_on_any_thread(device):
     torch = require("torch")
     x, buffer = torch.ones(4), xr.zeros(4)

@@ -11,6 +11,7 @@ import contextvars
 import ctypes
 import dataclasses
 import re
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Collection, Generator
@@ -126,6 +127,7 @@ class Session:
         self._finished = False
         self._peers, self._owner = _thread.sessions, threading.get_ident()
         self._in_task = _frameworks.current_task() is not None
+        self._awaited: list[bool] = []  # not empty once other tasks have had a turn
         self._stack = contextlib.ExitStack()
         self._addresses = Addresses()
         self._digest: list[object] = []
@@ -139,6 +141,7 @@ class Session:
         if self._in_task:
             own = (each.graph_id for each in self._peers if each.graph_id in _begun.get())
             _begun.set((*own, self.graph_id))
+            sys.modules["asyncio"].get_running_loop().call_soon(self._awaited.append, True)
         self._peers.append(self)
         _frameworks.on_handle_read, _frameworks.on_import = _handle_was_read, _was_imported
         with _open_lock:
@@ -273,6 +276,11 @@ class Session:
         return keepalive
 
     def _keep(self, keepalive: KeepAlive) -> None:
+        if self._awaited and self._opaque:  # no hook says which task queued such work
+            raise CaptureError(
+                "end capture: other asyncio tasks ran during the capture, so any work of theirs in "
+                "CuPy or Triton was recorded and has not run; do not await inside a capture"
+            )
         keepalive.kept += [*self._nested, self._pool]
         keepalive.transparent = not self._opaque and not self._nested
         keepalive.digest += self._digest

@@ -118,6 +118,7 @@ class CuPyPart:
         session = self._session
         if not session.watching():
             return self._usual(size)
+        session.refuse_other_tasks("CuPy")
         if (refusal := _refusal(sys._getframe(1))) is not None:
             session.refusal = CaptureError(refusal)  # the program may catch it
             raise CaptureError(refusal)
