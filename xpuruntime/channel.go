@@ -31,9 +31,11 @@ const (
 
 // Channel passes a ring of buffers from producers to consumers, in the order they were filled.
 // The host waits only for a slot to change hands. The device does the rest: a stream that takes a
-// slot follows all the work that was queued on it before.
+// slot follows all the work that was queued on it before. A view that is kept beyond its turn is closed
+// when the slot is refilled, unless a graph or another process has the slot.
 type Channel struct {
 	device *Device
+	spec   BufferSpec
 	slots  []*slot
 
 	mu        lock.Mutex[lock.Pattern] // guards the fields below and those of the turns
@@ -57,7 +59,8 @@ func (s *Stream) NewChannel(ctx context.Context, spec BufferSpec, slots int) (*C
 	if s.IsCapturing() {
 		return nil, fault.During(op, errChannelInCapture)
 	}
-	c := &Channel{device: s.Device()}
+	c := &Channel{device: s.Device(), spec: spec}
+	c.spec.Shape = slices.Clone(spec.Shape)
 	for range slots {
 		b, err := s.Allocate(ctx, spec)
 		if err != nil {
@@ -213,6 +216,11 @@ func (t *Turn) Begin(ctx context.Context) (_ *Buffer, err error) {
 	if err := t.stream.WaitEvent(&s.passed); err != nil {
 		return nil, err
 	}
+	if t.role == Producing {
+		if err := t.renew(ctx, s); err != nil {
+			return nil, err
+		}
+	}
 	// The last holder may have used other streams than the one it named.
 	if err := t.stream.WaitBuffer(ctx, s.buffer); err != nil {
 		return nil, err
@@ -221,6 +229,26 @@ func (t *Turn) Begin(ctx context.Context) (_ *Buffer, err error) {
 	defer c.mu.Unlock()
 	t.begun = true
 	return s.buffer, nil
+}
+
+// renew gives the slot other memory if a view of it was kept from an earlier turn.
+func (t *Turn) renew(ctx context.Context, s *slot) error {
+	if s.buffer.impl().Retire(); !s.buffer.Closed() {
+		return nil
+	}
+	c := t.channel
+	b, err := t.stream.Allocate(ctx, c.spec)
+	if err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if t.slot != s || s.passed.Closed() {
+		b.Release()
+		return errChannelClosed
+	}
+	s.buffer = b
+	return nil
 }
 
 // Commit passes the slot on: a producer's as filled, and a consumer's as empty.

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xpuruntime import _core, _sites
-from xpuruntime.errors import RaceError
+from xpuruntime.errors import ClosedError, RaceError
 
 # NumPy's functions and methods, by name. Any other reads its arguments, and writes only `out`.
 _WRITE_FIRST_ARGUMENT = {
@@ -67,7 +67,7 @@ _getitem, _setitem = np.ndarray.__getitem__, np.ndarray.__setitem__
 def _is_free(array: NDArray[Any], write: bool, *byte_range: int) -> bool:
     try:
         return _access(array, write, False, *byte_range)
-    except RaceError:  # the caller goes on to the items that it really uses
+    except (RaceError, ValueError):  # the caller goes on to the items that it really uses
         return False
 
 
@@ -258,7 +258,7 @@ class HostArray(_core.HostArrayBase, np.ndarray[Any, np.dtype[Any]]):
         return self._lend().__dlpack__(**options)
 
     def _to_print(self) -> NDArray[Any]:
-        with contextlib.suppress(RaceError):  # a report of that very race may print the array
+        with contextlib.suppress(RaceError, ClosedError):  # their reports may print the array
             _access(self, False, True)
         return self.view(np.ndarray)
 

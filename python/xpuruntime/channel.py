@@ -90,7 +90,8 @@ class Channel(_core.Handle):
         """For `with` or `async with`: waits for the oldest filled slot, and gives its Buffer.
 
         At the end of the block the slot becomes empty, even after an exception, and the Buffer is
-        closed. Copy what you want to keep: a view of it would show the slot's later contents.
+        closed. So are its views once the slot is refilled, while another library's array keeps its
+        data. A slot that a graph or another process has is refilled in place, under its views.
 
         Args:
             stream: Is current in the block. By default the current stream.

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 
+import numpy as np
 import pytest
 from support import PATIENCE, start_thread
 
@@ -44,6 +45,64 @@ def test_a_buffer_that_is_kept_never_shows_another_turns_data(device):
     with pytest.raises(xr.ClosedError):
         kept.item()
     assert get(channel) == 2
+
+
+@pytest.mark.parametrize("end", ["produce", "consume"])
+@pytest.mark.parametrize("make", [lambda buffer: buffer[:1], xr.Buffer.host_view])
+def test_a_view_that_is_kept_closes_when_its_slot_is_refilled(device, end, make):
+    channel = xr.Channel(1, "int32", slots=1, kind="pinned")
+    if end == "consume":
+        put(channel, 1)
+    with getattr(channel, end)() as buffer:
+        kept = make(buffer)
+    if end == "produce":
+        get(channel)
+    put(channel, 2)
+    with pytest.raises(xr.ClosedError):
+        kept.item()
+    assert get(channel) == 2
+
+
+@pytest.mark.parametrize("make", [np.asarray, np.from_dlpack])
+def test_another_librarys_array_keeps_its_turns_data(device, make):
+    before = device.memory.stats("pinned").allocated
+    channel, kept = xr.Channel(1, "int32", slots=1, kind="pinned"), []
+    for value in range(4):
+        put(channel, value)
+        with channel.consume() as buffer:
+            kept.append(make(buffer))
+    assert np.concatenate(kept).tolist() == [0, 1, 2, 3]
+    del channel, buffer, kept
+    assert device.memory.stats("pinned").allocated <= before
+
+
+def test_a_graphed_call_does_not_keep_a_slots_views_open(stream):
+    @xr.graphed
+    def clone(x):
+        y = xr.empty_like(x)
+        xr.current_stream().copy(y, x)
+        return y
+
+    channel = xr.Channel(1, "int32", slots=1)
+    for value in range(8):
+        put(channel, value)
+        with channel.consume() as buffer:
+            assert clone(buffer).item() == value
+            kept = buffer[:1] if value == 7 else None
+    put(channel, 8)
+    with pytest.raises(xr.ClosedError):
+        kept.item()
+
+
+def test_a_slot_that_a_graph_has_captured_stays_in_place(stream):
+    channel, seen = xr.Channel(2, "int32", slots=1), xr.zeros(1, "int32")
+    put(channel, 1)
+    with channel.consume() as buffer, xr.GraphCapture(stream) as graph:
+        stream.copy(seen, first := buffer[:1])
+    put(channel, 2)
+    with channel.consume():
+        graph.replay()
+    assert (seen.item(), first.shape) == (2, (1,))
 
 
 def test_a_consumer_follows_the_producers_work(stream, gate):

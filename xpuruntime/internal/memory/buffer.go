@@ -157,6 +157,23 @@ func (b *Buffer) Sharing() (otherBuffers, exposed bool) {
 	return b.memory.handles > 1 || b.memory.shared.inUse() || b.memory.IsCode(), b.memory.exposed
 }
 
+// Retire frees a buffer that is about to get new contents, if anything else could show them. Its views then
+// fail, host views too, and other libraries' arrays keep the old contents. Memory that a graph or another
+// process is bound to stays.
+func (b *Buffer) Retire() {
+	lock.State.Lock()
+	a := b.memory
+	bound := a.graphRefs > 0 || a.shared != nil && a.shared.interprocess != nil
+	viewed := !bound && (a.handles > 1 || a.refs > 0)
+	if viewed && a.shared != nil {
+		a.shared.retired = true
+	}
+	lock.State.Unlock()
+	if viewed {
+		b.Free()
+	}
+}
+
 func (b *Buffer) Describe() string {
 	return b.dtype.String() + " " + dtype.FormatShape(b.shape) + " in " + b.Kind().String() + " memory of " + b.Device().String()
 }

@@ -29,6 +29,14 @@ func ArrayOperandLocked(host layout.Host, write bool) (o Operand, inUse bool) {
 	return o, true
 }
 
+// CheckViewLocked says whether a host view of the operand, which may be empty, has been closed.
+func (o *Operand) CheckViewLocked() error {
+	if a := o.Memory; a != nil && a.shared != nil && a.shared.retired {
+		return errRetired
+	}
+	return nil
+}
+
 // hostRange returns the range from an array's lowest byte to its highest.
 func hostRange(host layout.Host) (start uintptr, size int) {
 	first, size := 0, host.ItemSize

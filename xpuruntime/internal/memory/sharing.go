@@ -25,6 +25,7 @@ type sharing struct {
 	imports int
 	exports []*Export
 	written hostWrites
+	retired bool // see Buffer.Retire
 
 	interprocess *interprocess // set once other processes may map it
 
@@ -142,6 +143,7 @@ type Export struct {
 	Libraries uint8        // whose current streams work on it
 	Handle    uintptr      // of the stream that work on its bytes is to be ordered with otherwise, or 0
 	Host      bool         // the host works on it
+	Immutable bool         // the consumer counts on the bytes never changing
 	place     int          // in its space's exports; guarded by lock.State
 }
 
@@ -151,6 +153,18 @@ func (b *Buffer) AddExportLocked(e *Export) {
 	b.PublishLocked()
 	b.exposeLocked()
 	e.addLocked()
+}
+
+// CheckMutableLocked refuses a write of bytes that another library takes for immutable.
+func (o *Operand) CheckMutableLocked() error {
+	if s := o.Memory.Space().shared; o.Write && s != nil {
+		for _, e := range s.exports {
+			if e.Immutable && access.RangesOverlap(e.Start, e.Size, o.Start, o.Size) {
+				return errImmutable
+			}
+		}
+	}
+	return nil
 }
 
 // ShareLocked has later work on the operand's bytes ordered with some libraries' current streams, until

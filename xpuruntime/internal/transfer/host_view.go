@@ -206,6 +206,7 @@ func HostAccess(ctx context.Context, array Array, write, wait bool) error {
 	var operands memory.Operands
 	lock.State.Lock()
 	o, inUse := memory.ArrayOperandLocked(host, write)
+	err = o.CheckViewLocked()
 	if op.BeginLocked(); inUse && !op.Unordered {
 		operands = memory.Operands{o}
 		operands.AddUnseenLocked(nil, nil, false)
