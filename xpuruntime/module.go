@@ -14,7 +14,8 @@ type Module kernel.Module
 
 // Source is CUDA C++ Code, further Units to link with it, the Names of the kernels wanted (C++
 // expressions, such as "scale<float>"), and compiler Options in NVRTC's spelling. Host code is left
-// out. With no Names, every kernel that is not a template is wanted.
+// out. With no Names, every kernel that is not a template is wanted. Relative paths of headers start
+// from Dir, which is by default the working directory.
 type Source = driver.Source
 
 // Unit is one translation unit of a [Source]: its Code, and the Path of its file if it has one.

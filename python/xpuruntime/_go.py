@@ -22,8 +22,9 @@ if TYPE_CHECKING:
     ForeignArguments = TypedDict("ForeignArguments", {"Pointers": list[int] | None, "Embedded": list[int] | None, "Digest": int, "Unreadable": bool})
     Node = TypedDict("Node", {"Kind": str, "Name": str, "Detail": str, "Parent": int})
     Unit = TypedDict("Unit", {"Code": str, "Path": str})
-    CompileRequest = TypedDict("CompileRequest", {"Code": str, "Units": Sequence[Unit], "Names": Sequence[str], "Options": Sequence[str]})
+    CompileRequest = TypedDict("CompileRequest", {"Code": str, "Units": Sequence[Unit], "Names": Sequence[str], "Options": Sequence[str], "Dir": str})
     LoadRequest = TypedDict("LoadRequest", {"Binary": str, "Name": str, "Signature": str})
+    Variable = TypedDict("Variable", {"Name": str, "Address": int, "Bytes": int})
     DescribeModuleReply = TypedDict("DescribeModuleReply", {"Names": list[str] | None, "Log": str, "Warns": bool})
     Attributes = TypedDict("Attributes", {"Registers": int, "LocalBytes": int, "SharedBytes": int, "ConstBytes": int, "MaxThreads": int})
     Stats = TypedDict("Stats", {"Allocated": int, "Cached": int, "Reserved": int, "PeakAllocated": int, "PeakReserved": int, "AllocationCount": int, "DeallocationCount": int})
@@ -209,6 +210,8 @@ def find_kernel(module: int, name: str) -> int:
     return call("FindKernel", module, name)
 def find_symbol(module: int, name: str, device: int) -> int:
     return call("FindSymbol", module, name, device)
+def module_variables(module: int) -> list[Variable] | None:
+    return take_reply(call("ModuleVariables", module))
 def kernel_signature(kernel: int) -> str:
     return take_reply(call("KernelSignature", kernel))
 def describe_module(module: int) -> DescribeModuleReply:

@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from xpuruntime import _arguments, _core, _go, _native, _pickling, _sites
+from xpuruntime import _arguments, _core, _go, _native, _pickling, _sites, _variables
 from xpuruntime._dtypes import item_type
 from xpuruntime.errors import CompileWarning
 
@@ -36,6 +36,13 @@ def _absolute(path: _Path) -> str:
     """Unlike os.path.abspath, it keeps a "..", which may follow a symbolic link."""
     name = os.fsdecode(path)
     return name if os.path.isabs(name) else os.path.join(os.getcwd(), name)
+
+
+def _working_directory() -> bytes:
+    try:
+        return os.getcwdb()
+    except OSError:  # it has been removed
+        return b""
 
 
 def _base64(data: bytes) -> str:
@@ -73,6 +80,7 @@ def _request(
         "Names": _strings(op, "names", names),
         "Options": _strings(op, "options", options),
         "Units": [{"Code": _base64(text), "Path": _base64(path)} for text, path in units],
+        "Dir": _base64(_working_directory()),
     }
 
 
@@ -151,26 +159,28 @@ class Module(_core.Handle):
             _sites.warn(f"{op}: the compiler warns:\n{self._log}", CompileWarning)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickles its source or binary, and the variables that `symbol` has been asked for."""
+        """Pickles its source or binary, and its variables once its queued kernels have run."""
         for name in self._names[:1]:
             self[name]  # a closed module raises
-        variables = {name: self.symbol(name).numpy() for name in sorted(self._symbols)}
         binary, request = self._recipe
-        return _pickling.reduce("module", binary, json.dumps(request), self._names, variables)
+        variables, pointers = _variables.save(self)
+        fields = binary, json.dumps(request), self._names, variables
+        return _pickling.reduce("module", *fields, *([pointers] if pointers else []))
 
     __copy__ = __deepcopy__ = _pickling.copy_on_own_device
 
     @staticmethod
     def _from_recipe(
-        binary: bool, request: str, names: tuple[str, ...], variables: dict[str, Any]
+        binary: bool,
+        request: str,
+        names: tuple[str, ...],
+        variables: dict[str, Any],
+        pointers: _variables.Pointers | None = None,
     ) -> Module:
         module = Module.__new__(Module)
         module._build(binary, json.loads(request), "unpickle Module")
         if variables:
-            stream = _core.current_stream()
-            for name, contents in variables.items():
-                stream.copy(module.symbol(name), contents)
-            stream._wait_for_work()  # its kernels may be launched on any stream
+            _variables.restore(module, variables, pointers or {})
         return module
 
     device = _native.device_property(

@@ -67,6 +67,64 @@ def test_kernels_keep_their_module_options_and_variables(device, run_script, tmp
     assert result.stdout.split() == ["41", "True"]
 
 
+POINTERS = """
+__device__ int counts[3] = {5, 6, 7};
+struct Cursor { int* at; int steps; };
+__device__ Cursor cursor = {counts + 1, 0};
+__global__ void add(int x) { *cursor.at += x, cursor.steps++; }
+__global__ void advance() { cursor.at++; }
+__global__ void get(int* out) { out[0] = counts[1], out[1] = cursor.steps; }
+"""
+
+
+def test_a_module_keeps_what_its_kernels_wrote(stream):
+    module, out = xr.Module(POINTERS), xr.zeros(2, "int32")
+    stream.launch(module["add"], 1, 1, 10)
+    copy = pickle.loads(pickle.dumps(module))
+    stream.launch(copy["add"], 1, 1, 100)  # its pointer leads to its own variable
+    again = deepcopy(copy)
+    stream.launch(again["add"], 1, 1, 1000)
+    for each, expected in [(module, [16, 1]), (copy, [116, 2]), (again, [1116, 3])]:
+        stream.launch(each["get"], 1, 1, out)
+        assert out.numpy().tolist() == expected
+
+
+def test_a_pointer_that_a_kernel_moved_leads_into_the_copy(stream):
+    module = xr.Module(POINTERS)
+    stream.launch(module["advance"], 1, 1)
+    copy = pickle.loads(pickle.dumps(module))
+    stream.launch(copy["add"], 1, 1, 10)
+    counts = [each.symbol("counts").view("int32").numpy().tolist() for each in (module, copy)]
+    assert counts == [[5, 6, 7], [5, 6, 17]]
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+@pytest.mark.parametrize(
+    ("include", "options"),
+    [
+        ("#include <n.h>", ["-Iheaders"]),
+        ("#include <n.h>", ["--include-path=headers"]),
+        ('#include "headers/n.h"', []),
+        ("", ["--pre-include=headers/n.h"]),
+    ],
+)
+def test_headers_are_found_from_the_builds_directory(
+    stream, tmp_path, monkeypatch, include, options, elsewhere
+):
+    for n in "12":
+        (tmp_path / n / "headers").mkdir(parents=True)
+        (tmp_path / n / "headers/n.h").write_text(f"#define N {n}\n")
+    monkeypatch.chdir(tmp_path / "1")
+    source = include + "\n__global__ void get(int* out) { *out = N; }"
+    pickled, out = pickle.dumps(xr.Kernel(source, "get", options=options)), xr.zeros(1, "int32")
+    monkeypatch.chdir(tmp_path / "2")
+    if elsewhere:  # as on a machine that has the headers in another place
+        (tmp_path / "1/headers/n.h").unlink()
+        (tmp_path / "1/headers").rmdir()
+    stream.launch(pickle.loads(pickled), 1, 1, out)
+    assert out.item() == (2 if elsewhere else 1)
+
+
 def test_another_format_version_is_refused(device):
     load, (version, *record) = xr.zeros(1).__reduce__()
     with pytest.raises(pickle.UnpicklingError, match=f"format {version + 1}.*same xpuruntime"):

@@ -28,8 +28,9 @@ func Compile(device int64, source string) int64 {
 		Code           string
 		Units          []unit
 		Names, Options []string
+		Dir            []byte
 	}](source)
-	s := xr.Source{Code: request.Code, Names: request.Names, Options: request.Options}
+	s := xr.Source{Code: request.Code, Names: request.Names, Options: request.Options, Dir: string(request.Dir)}
 	for _, u := range request.Units {
 		s.Units = append(s.Units, xr.Unit{Code: string(u.Code), Path: string(u.Path)})
 	}
@@ -54,6 +55,11 @@ func FindKernel(module int64, name string) int64 {
 // FindSymbol returns the id of a buffer over a module's variable on a device.
 func FindSymbol(module int64, name string, device int64) int64 {
 	return buffers.made(modules.get(module).Symbol(name, devices.get(device)))
+}
+
+// ModuleVariables replies with the variables that a module's kernels may write.
+func ModuleVariables(module int64) int64 {
+	return reply((*kernel.Module)(modules.get(module)).Variables(), nil)
 }
 
 // KernelSignature replies with a kernel's parameter list.

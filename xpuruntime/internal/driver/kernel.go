@@ -16,6 +16,7 @@ type Source struct {
 	Units   []Unit   // linked with each other, and with Code if there is any
 	Names   []string // C++ expressions, such as "scale<float>"; none means every kernel that is no template
 	Options []string // NVRTC's spelling, such as "-DN=4" or "--use_fast_math"
+	Dir     string   // where relative paths of headers are tried first; by default the working directory
 }
 
 // A Unit is one translation unit.
@@ -79,6 +80,12 @@ type Module interface {
 
 	// Unload releases a module that no queued work or graph uses.
 	Unload()
+}
+
+// VariableLister is a Module that knows its variables.
+type VariableLister interface {
+	// Variables returns the names, as Symbol takes them, of at least those that kernels may write.
+	Variables() []string
 }
 
 // Function is a kernel ready to launch with any dynamic shared memory that the device allows.

@@ -3,6 +3,7 @@ package kernel
 import (
 	"cmp"
 	"context"
+	"os"
 	"slices"
 	"sync/atomic"
 
@@ -34,7 +35,8 @@ type Module struct {
 type Loaded struct {
 	memory    *memory.Allocation
 	functions []function
-	writable  bool // kernels may write the module's variables
+	writable  bool     // kernels may write the module's variables
+	variables []string // then their names
 }
 
 type function struct {
@@ -51,8 +53,11 @@ func Compile(ctx context.Context, d *queue.Device, source driver.Source) (*Modul
 	}
 	source.Names, source.Options = xslices.Distinct(source.Names), slices.Clone(source.Options)
 	source.Units = slices.Clone(source.Units)
+	if source.Dir == "" {
+		source.Dir, _ = os.Getwd() // a later build, for another device, must find the same headers
+	}
 	m, err := newModule(ctx, d, func(ctx context.Context, d *queue.Device) (driver.Image, error) {
-		return d.Raw().Compile(ctx, source)
+		return d.Raw().Compile(ctx, anchored(source))
 	})
 	if err == nil {
 		m.units = source.AllUnits()
@@ -111,6 +116,9 @@ func (m *Module) load(ctx context.Context, d *queue.Device) (*Loaded, driver.Ima
 	loaded := &Loaded{
 		memory:   memory.NewCode(d, code),
 		writable: code.HasWritableVariables(),
+	}
+	if lister, ok := code.(driver.VariableLister); ok && loaded.writable {
+		loaded.variables = slices.Compact(slices.Sorted(slices.Values(lister.Variables())))
 	}
 	functions := code.Functions()
 	for _, place := range order {
@@ -198,6 +206,24 @@ func (m *Module) Symbol(name string, d *queue.Device) (_ *memory.Buffer, err err
 		return nil, err
 	}
 	return loaded.memory.Variable(name)
+}
+
+// A Variable is where a module's variable lies on the module's own device.
+type Variable struct {
+	Name           string
+	Address, Bytes int64
+}
+
+// Variables lists those that kernels may write, by name.
+func (m *Module) Variables() (found []Variable) {
+	home := m.loadedOn(m.device)
+	for _, name := range home.variables {
+		if b, err := home.memory.Variable(name); err == nil { // the assembler may have dropped it
+			found = append(found, Variable{name, int64(b.Pointer()), int64(b.Bytes())})
+			b.Release()
+		}
+	}
+	return found
 }
 
 func (m *Module) Close(symbolsToo bool) {

@@ -16,6 +16,7 @@ import (
 // contents is what the backend needs to know about code, and the driver does not say.
 type contents struct {
 	variables map[string]string // symbols by their C++ names
+	written   []string          // the names of those that kernels may write
 	writable  bool              // kernels may share state through the module
 	prints    bool
 	functions codescan.Code
@@ -139,5 +140,7 @@ var readOnlyData = regexp.MustCompile(`^(\$str|__unnamed_|__cudart_|__const_|_ZT
 func (c *contents) addVariable(symbol string, reachable bool) {
 	name := signature.VariableName(symbol)
 	c.variables[name] = symbol
-	c.writable = c.writable || reachable && !readOnlyData.MatchString(name)
+	if reachable && !readOnlyData.MatchString(name) {
+		c.written, c.writable = append(c.written, name), true
+	}
 }

@@ -230,6 +230,8 @@ func (m *module) Symbol(name string) (address uintptr, size int64, found bool) {
 	return address, size, status == cu.OK
 }
 
+func (m *module) Variables() []string { return m.contents.written }
+
 func (m *module) HasWritableVariables() bool { return m.contents.writable }
 
 func (m *module) Unload() {
