@@ -23,8 +23,6 @@ type Consumer struct {
 	Host bool
 	// Unordered says that its stream need not wait for that work.
 	Unordered bool
-	// Immutable says that it counts on the bytes never changing, so writes fail while the export is open.
-	Immutable bool
 	// Libraries, if not 0, names it in a [LibraryStreams]. Later work on the bytes is then ordered with
 	// its current stream, in place of Stream. This field and the next are for bindings.
 	Libraries uint8

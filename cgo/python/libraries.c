@@ -62,27 +62,22 @@ bool spare_producer(int64_t libraries, PyObject *device, int64_t *stream) {
 
 int64_t any_library(PyObject *device) { return gpu_index(device) < 0 ? 0 : ANY_LIBRARY; }
 
-/* PyTorch and JAX ask for an export from Python. CuPy does from C, and is known by its stream. */
-static bool called_from(const char *module) {
+/* PyTorch asks for an export from Python. CuPy does from C, and is known by its stream. */
+static bool called_by_torch(void) {
     PyObject *globals = PyEval_GetGlobals(), *name = globals ? PyDict_GetItem(globals, interned.__name__) : NULL;
-    return name && PyUnicode_Check(name) && PyUnicode_CompareWithASCIIString(name, module) == 0;
+    return name && PyUnicode_Check(name) && PyUnicode_CompareWithASCIIString(name, "torch.utils.dlpack") == 0;
 }
 
-static int64_t libraries_on_stream(Buffer *buffer, int64_t stream) {
+int64_t libraries_of_consumer(Buffer *buffer, int64_t stream) {
     PyObject *device = buffer->handle.device;
     int index = gpu_index(device);
     if (index < 0 || stream == GO_DL_UNORDERED) return 0;
     if (stream == GO_DL_NO_STREAM) return buffer->kind == GO_KIND_DEVICE ? any_library(device) : 0;
-    if (called_from("torch.utils.dlpack")) return TORCH_LIBRARY;
+    if (called_by_torch()) return TORCH_LIBRARY;
     int64_t cupys = current_handle(1, index);
     if (cupys < 0) return -1;
     if (cupys == stream) return CUPY_LIBRARY;
     return stream == GO_DL_LEGACY ? any_library(device) : 0;
-}
-
-int64_t libraries_of_consumer(Buffer *buffer, int64_t stream) {
-    int64_t libraries = libraries_on_stream(buffer, stream);
-    return libraries >= 0 && called_from("jax._src.dlpack") ? libraries | GO_IMMUTABLE_CONSUMER : libraries;
 }
 
 bool wait_for_libraries(Wait *wait, Handle *buffer) {

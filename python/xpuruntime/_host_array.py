@@ -67,7 +67,7 @@ _getitem, _setitem = np.ndarray.__getitem__, np.ndarray.__setitem__
 def _is_free(array: NDArray[Any], write: bool, *byte_range: int) -> bool:
     try:
         return _access(array, write, False, *byte_range)
-    except (RaceError, ValueError):  # the caller goes on to the items that it really uses
+    except RaceError:  # the caller goes on to the items that it really uses
         return False
 
 

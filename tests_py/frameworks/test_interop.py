@@ -1,6 +1,5 @@
 """Arrays to and from each real library, with the producer held behind a gate."""
 
-import contextlib
 import gc
 import itertools
 import weakref
@@ -366,45 +365,6 @@ def test_an_array_of_jax_is_never_written(device, kernels):
     with pytest.raises(ValueError, match="read-only"):
         xr.current_stream().launch(kernels.axpy, 1, 4, 2.0, total, array, 4)
     assert (array.tolist(), total.numpy().tolist()) == ([1] * 4, [2] * 4)
-
-
-def take_as_jax(buffer):
-    """Asks for an export from JAX's module, as its `from_dlpack` does."""
-    return eval("buffer.__dlpack__()", {"__name__": "jax._src.dlpack", "buffer": buffer})
-
-
-@pytest.mark.parametrize("how", ["fill", "copy", "upload", "launch", "replay", "unordered", "view"])
-def test_what_jax_holds_is_never_written(stream, kernels, how):
-    buffer, ones = xr.zeros(8, kind="pinned"), xr.to_device(np.ones(4, "float32"))
-    part, view = buffer[:4], buffer.host_view()
-    with xr.GraphCapture(stream) as graph:
-        stream.fill(part, 1)
-    write = {
-        "copy": lambda: stream.copy(part, ones),
-        "upload": lambda: stream.copy(part, np.ones(4, "float32")),
-        "launch": lambda: stream.launch(kernels.axpy, 1, 4, 1.0, ones, part, 4),
-        "replay": graph.replay,
-        "view": lambda: view[:4].fill(1),
-    }.get(how, lambda: stream.fill(part, 1))
-    held = take_as_jax(part)
-    scope = xr.unordered() if how == "unordered" else contextlib.nullcontext()
-    with pytest.raises(ValueError, match="JAX"), scope:
-        write()
-    stream.copy(buffer[4:], part)  # it may be read, and the rest written
-    view[4:] = 0
-    assert not buffer.numpy().any()
-    del held
-    write()
-    assert part.numpy().tolist() == [1] * 4
-
-
-@each("cuda-jax")
-def test_jax_is_known_as_a_consumer(library):
-    buffer = xr.zeros(256)
-    array = library.take(buffer)
-    with pytest.raises(ValueError, match="JAX"):
-        xr.current_stream().fill(buffer, 1)
-    assert not library.read(array).any()
 
 
 @gpu_only

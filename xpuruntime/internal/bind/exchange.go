@@ -22,8 +22,6 @@ const (
 
 	dlIndexShift = 8
 
-	immutableConsumer = 1 << 8 // beside a consumer's libraries
-
 	producerUnordered = 2 // dlUnordered as a status; no producer is given the handle 2
 )
 
@@ -58,7 +56,6 @@ func Export(buffer, stream, libraries, given, facts, slice int64) int64 {
 	b, f := buffers.get(buffer), at[exportFacts](facts)
 	f.deviceType, f.index = dlDevice(b)
 	to := xr.Consumer{Stream: uintptr(max(stream, dlLegacy)), Unordered: stream == dlUnordered, Libraries: uint8(libraries)}
-	to.Immutable = libraries&immutableConsumer != 0
 	if given != 0 {
 		to.Current = new(at[ordering](given).libraries().Current)
 	}

@@ -9,9 +9,6 @@ var ErrModuleClosed = fault.New(fault.Closed, "the kernel's module is closed; co
 var ErrReadOnly = fault.New(fault.Value, "the buffer is read-only, as the array that it came from; "+
 	"write to a copy, or declare the kernel's parameter const")
 
-var errImmutable = fault.New(fault.Value, "JAX holds these bytes, and its arrays must never change; "+
-	"write to a new buffer, give JAX a copy, or declare the kernel's parameter const")
-
 var errRetired = fault.New(fault.Closed, "this view was kept from a channel's slot, which has been refilled; "+
 	"take a view in each turn, and copy what you want to keep")
 

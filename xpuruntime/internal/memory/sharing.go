@@ -143,7 +143,6 @@ type Export struct {
 	Libraries uint8        // whose current streams work on it
 	Handle    uintptr      // of the stream that work on its bytes is to be ordered with otherwise, or 0
 	Host      bool         // the host works on it
-	Immutable bool         // the consumer counts on the bytes never changing
 	place     int          // in its space's exports; guarded by lock.State
 }
 
@@ -153,18 +152,6 @@ func (b *Buffer) AddExportLocked(e *Export) {
 	b.PublishLocked()
 	b.exposeLocked()
 	e.addLocked()
-}
-
-// CheckMutableLocked refuses a write of bytes that another library takes for immutable.
-func (o *Operand) CheckMutableLocked() error {
-	if s := o.Memory.Space().shared; o.Write && s != nil {
-		for _, e := range s.exports {
-			if e.Immutable && access.RangesOverlap(e.Start, e.Size, o.Start, o.Size) {
-				return errImmutable
-			}
-		}
-	}
-	return nil
 }
 
 // ShareLocked has later work on the operand's bytes ordered with some libraries' current streams, until

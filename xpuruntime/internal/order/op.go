@@ -92,12 +92,9 @@ func (op *Op) AfterLocked(p access.Point, s *hazard.Stamp) {
 	}
 }
 
-// ExamineLocked adds to Waits what the operand conflicts with, or returns a race or a forbidden write.
-// node is nil unless the operation is a replay. The caller holds the queue's lock too.
+// ExamineLocked adds to Waits what the operand conflicts with, or returns a race. node is nil unless the
+// operation is a replay. The caller holds the queue's lock too.
 func (op *Op) ExamineLocked(o *memory.Operand, node *Node) error {
-	if err := o.CheckMutableLocked(); err != nil {
-		return err
-	}
 	if op.modeOf(o) == hazard.Unordered || op.Queue != nil && o.QuietLocked(op.Queue.TrackLocked()) {
 		return nil
 	}

@@ -24,7 +24,6 @@ type Consumer struct {
 	Stream    uintptr
 	Host      bool
 	Unordered bool
-	Immutable bool
 	Libraries uint8
 	Current   *[8]uintptr
 }
@@ -56,7 +55,7 @@ func NewExport(ctx context.Context, b *memory.Buffer, to Consumer) (e *Export, e
 	if gpu := b.Device().Context(); gpu != nil {
 		gpu.AdmitPeers() // the consumer may copy it to a GPU that only it has used
 	}
-	e = &Export{use: memory.Export{Immutable: to.Immutable}}
+	e = &Export{}
 	if to.Stream != 0 {
 		if e.use.Queue, err = b.Device().UseHandle(to.Stream, false); err != nil {
 			return nil, err
