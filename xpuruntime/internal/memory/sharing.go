@@ -25,6 +25,7 @@ type sharing struct {
 	imports int
 	exports []*Export
 	written hostWrites
+	retired bool // see Buffer.Retire
 
 	interprocess *interprocess // set once other processes may map it
 
