@@ -55,6 +55,8 @@ type builder struct {
 	rejected             bool // the compiler or the linker has refused something
 	standIns             []string
 	lacking              map[string]string   // see rewrite.Settings
+	refused              map[string]bool     // likewise
+	refusal              string              // what the compiler said of those
 	lookups              kernelcache.Lookups // nil if they are not known
 	preprocessorLog, log string
 }
@@ -75,7 +77,7 @@ func newBuilder(ctx context.Context, tools *toolchain, source driver.Source, o o
 	if err != nil {
 		return nil, noRoomToBuild(err)
 	}
-	b := &builder{ctx: ctx, tools: tools, options: o, root: made, names: source.Names, lacking: map[string]string{}}
+	b := &builder{ctx: ctx, tools: tools, options: o, root: made, names: source.Names, lacking: map[string]string{}, refused: map[string]bool{}}
 	for i, given := range source.AllUnits() {
 		u := &unit{Unit: given, file: stringFile(i), object: objectFile, saved: given.IsSaved()}
 		if given.Path != "" {
@@ -172,15 +174,19 @@ func (b *builder) build() (*image, error) {
 	b.log = b.preprocessorLog
 	for _, u := range b.units {
 		u.code = rewrite.Source(u.text, rewrite.Settings{
-			BuiltinDir: builtinDir, Wanted: u.names, Linked: len(b.units) > 1, DropHostCode: b.dropHostCode, Lacking: b.lacking,
+			BuiltinDir: builtinDir, Wanted: u.names, Linked: len(b.units) > 1, DropHostCode: b.dropHostCode,
+			Lacking: b.lacking, Refused: b.refused,
 		})
+		if u.code.Unanswerable != "" {
+			return nil, fault.New(fault.Compile, "%s%s", u.code.Unanswerable, b.refusal)
+		}
 	}
 	kernels, err := b.chooseKernels()
 	if err != nil {
 		return nil, err
 	}
 	for _, u := range b.units {
-		if err := b.compile(u, kernels); err != nil && b.noteLacking(err.Error()) {
+		if err := b.compile(u, kernels); err != nil && (b.noteLacking(err.Error()) || b.noteRefused(u, err.Error())) {
 			b.rejected = false
 			return b.build()
 		} else if err != nil {

@@ -169,7 +169,7 @@ func (Compiler) Import([]byte, string, signature.Signature) (driver.Image, error
 //go:embed padding.go preprocess.go stand_ins.go toolchain.go
 //go:embed ptx/arithmetic.go ptx/instructions.go ptx/memory.go ptx/operands.go ptx/translate.go
 //go:embed rewrite/asm.go rewrite/declarations.go rewrite/host.go rewrite/loops.go rewrite/outline.go rewrite/parameters.go
-//go:embed rewrite/rewrite.go rewrite/tokens.go rewrite/unsupported.go rewrite/volatile.go
+//go:embed rewrite/host_declarations.go rewrite/questions.go rewrite/rewrite.go rewrite/tokens.go rewrite/unsupported.go rewrite/volatile.go
 var recipe embed.FS
 
 var recipeDigest = sync.OnceValue(func() string {

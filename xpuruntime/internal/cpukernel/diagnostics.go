@@ -2,7 +2,6 @@ package cpukernel
 
 import (
 	"cmp"
-	"fmt"
 	"regexp"
 	"strings"
 
@@ -16,6 +15,7 @@ var (
 	undeclared = regexp.MustCompile(`'(\w+)' was not declared|undeclared identifier '(\w+)'`)
 	unresolved = regexp.MustCompile("(?m)undefined (?:reference to [`'](.+)'|(?:hidden )?symbol: (.+))$")
 
+	functionName   = regexp.MustCompile(`^(?:[^(]*? )?(?:\w+::)*(\w+)(?:<.*>)?(?:\(|$)`)
 	standardHeader = regexp.MustCompile(`^(c(math|stdlib|stdio|string)|iostream|vector|string|algorithm|type_traits|features\.h)$`)
 )
 
@@ -33,6 +33,21 @@ func (b *builder) noteLacking(diagnostics string) bool {
 		b.lacking[found[1]] = cmp.Or(found[4], found[3]+"::"+found[2])
 	}
 	return len(b.lacking) > known
+}
+
+// blamed matches an error's place, or that of the code which had a faulty template instantiated.
+var blamed = regexp.MustCompile(`(?m)^(.+?:\d+)(?::\d+)?: +(?:error: |required from here|note: in instantiation of).*`)
+
+// noteRefused reports whether the diagnostics blame another of the host's declarations.
+func (b *builder) noteRefused(u *unit, diagnostics string) bool {
+	known := len(b.refused)
+	for _, found := range blamed.FindAllStringSubmatch(diagnostics, -1) {
+		if u.code.HostPlaces[found[1]] && !b.refused[found[1]] {
+			b.refused[found[1]] = true
+			b.refusal += "\n" + found[0]
+		}
+	}
+	return len(b.refused) > known
 }
 
 // fromOurFile matches the compiler's mention of the file that includes the user's: a line, or the end of a list.
@@ -74,7 +89,7 @@ func (b *builder) compileError(diagnostics error) error {
 	if found := undeclared.FindStringSubmatch(text); found != nil {
 		name := found[1] + found[2]
 		if b.anyUnit(func(u *unit) bool { return u.code.DroppedHostCode && u.code.HostNames[name] }) {
-			text += fmt.Sprintf("\n%s belongs to the host. Declare it __device__ if a kernel needs it.", name)
+			text += "\n" + belongsToHost(name)
 		}
 	}
 	return fault.New(fault.Compile, "the source does not compile for the CPU device:\n%s", text)
@@ -86,8 +101,27 @@ func (b *builder) linkError(diagnostics error) error {
 		return b.compileError(diagnostics)
 	}
 	b.rejected = true
+	if function := functionName.FindStringSubmatch(found[1] + found[2]); function != nil {
+		if err := b.usesHost(function[1]); err != nil {
+			return err
+		}
+	}
 	return fault.New(fault.Compile,
 		"unresolved symbol %s: it is declared and used, but no source defines it for the device; add the source that does", found[1]+found[2])
+}
+
+func belongsToHost(name string) string {
+	return name + " belongs to the host. Declare it __device__ if a kernel needs it."
+}
+
+// usesHost returns the error for a kernel's use of a function or a variable, if that is the host's.
+func (b *builder) usesHost(name string) error {
+	for _, u := range b.units {
+		if place := u.code.HostUses[name]; place != "" {
+			return fault.New(fault.Compile, "%s: %s", place, belongsToHost(name))
+		}
+	}
+	return nil
 }
 
 func (b *builder) unreadable(err error) error {

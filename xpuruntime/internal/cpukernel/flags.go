@@ -24,7 +24,7 @@ var compileFlags = strings.Fields(`-c -O3 -fPIC -fno-plt -fvisibility=hidden -fn
 var (
 	gccFlags = strings.Fields(`-funroll-loops -fno-gnu-unique -fno-section-anchors -fmax-errors=20
 		-fno-tree-slp-vectorize -fno-aggressive-loop-optimizations -Werror=frame-larger-than=524288
-		-Wno-stringop-overflow -Wno-stringop-overread -Wno-invalid-offsetof`)
+		-Wno-stringop-overflow -Wno-stringop-overread -Wno-invalid-offsetof -Wno-non-template-friend`)
 	clangFlags = strings.Fields(`-Wno-unused-command-line-argument -Wno-inline-new-delete
 		-Wframe-larger-than=524288 -Werror=frame-larger-than`)
 )

@@ -37,6 +37,12 @@ func (b *builder) link(kernels []wanted) (*image, error) {
 		return strings.HasPrefix(s.Name, "__xr_") ||
 			elf.ST_TYPE(s.Info) == elf.STT_OBJECT && all.Variables[unqualified(signature.VariableName(s.Name))]
 	})
+	for _, symbol := range needed {
+		name := signature.VariableName(symbol.Name)
+		if !all.Variables[unqualified(name)] && b.anyUnit(func(u *unit) bool { return u.code.HostVariables[name] }) {
+			return nil, fault.New(fault.Compile, "%s", belongsToHost(name))
+		}
+	}
 	if name := object.initializedByCode(needed); name != "" && !b.options.debug && !b.options.checked {
 		return nil, fault.New(fault.Compile,
 			"variable %s needs dynamic initialization, which no device does; give it a constant value", signature.VariableName(name))

@@ -6,15 +6,33 @@ template <unsigned...> struct Indices {};
 template <unsigned N, unsigned... I> struct Count : Count<N - 1, N - 1, I...> {};
 template <unsigned... I> struct Count<0, I...> { typedef Indices<I...> type; };
 
-// A reference is passed as a pointer.
-template <class T> struct Passed {
-  typedef T type;
-  static __XR_INLINE T& at(const void* place) { return *(T*)place; }
+template <class T> constexpr bool has_plain_copy = __is_trivially_constructible(T, const T&);
+template <class T> constexpr bool has_plain_copy<T&> = true;
+
+// A reference is passed as a pointer. Any other argument is copied byte by byte, as to a GPU, by no constructor.
+// The loops hold it as Held, and the kernel takes each thread's copy as Taken.
+template <class T, bool = has_plain_copy<T>> struct Passed {
+  typedef T type, Held, Taken;
+  static __XR_INLINE const T& at(const void* place) { return *(const T*)place; }
+  static __XR_INLINE const T& copy(const T& held) { return held; }
 };
-template <class T> struct Passed<T&> {
+template <class T> struct Passed<T&, true> {
   typedef T* type;
+  typedef T &Held, &Taken;
   static __XR_INLINE T& at(const void* place) { return **(T**)place; }
+  static __XR_INLINE T& copy(T& held) { return held; }
 };
+// The ABI passes a class that it may not copy by the address of a copy, which the caller makes and destroys.
+template <class T> struct Passed<T, false> {
+  static_assert(__is_constructible(T, const T&) || !(__is_trivially_constructible(T, T&&) || __is_trivially_constructible(T, T&)),
+                "on the CPU device, a kernel's parameter needs a copy constructor");
+  typedef T type;
+  struct Held { alignas(T) char bytes[sizeof(T)]; };
+  typedef Held&& Taken;
+  static __XR_INLINE const Held& at(const void* place) { return *(const Held*)place; }
+  static __XR_INLINE Held copy(const Held& held) { return held; }
+};
+#define __XR_CALL(...) ((void (*)(typename Passed<Params>::Taken...))kernel)(Passed<Params>::copy(__VA_ARGS__)...)
 
 template <class... Params> constexpr size_t offset_of(unsigned index) {
   size_t sizes[] = {sizeof(Params)..., 0}, alignments[] = {alignof(Params)..., 1}, offset = 0;
@@ -26,14 +44,15 @@ template <class... Params> constexpr size_t offset_of(unsigned index) {
 
 // In a checked build the loops around this call no hooks. The last one here judges the thread's last store.
 template <auto kernel, class... Params>
-__attribute__((noinline, flatten)) void run_checked(void (*)(Params...), typename If<true, Params>::type... params) {
-  kernel(params...);
+__attribute__((noinline, flatten)) void run_checked(typename Passed<Params>::Held... params) {
+  __XR_CALL(params);
   __xr_settle();
 }
 
 // Runs the threads of a block from (x, y, z) on, until one has been suspended or none is left.
 template <auto kernel, class... Params>
-__XR_INLINE void run_threads(unsigned x, unsigned y, unsigned z, dim3 size, unsigned block_x, Params&... params) {
+__XR_INLINE void run_threads(unsigned x, unsigned y, unsigned z, dim3 size, unsigned block_x,
+                             typename Passed<Params>::Held&... params) {
   for (; z < size.z; z++, y = 0) {
     for (; y < size.y; y++, x = 0) {
       // Counting in the global signed index, which most kernels compute, is what lets the loop
@@ -49,9 +68,9 @@ __XR_INLINE void run_threads(unsigned x, unsigned y, unsigned z, dim3 size, unsi
           suspended = false, describing = false, polls = 0, strides = 0;
 #ifdef __XR_CHECKED
           __xr_switch_to(x + i + size.x * (y + size.y * z));
-          run_checked<kernel>(kernel, params...);
+          run_checked<kernel, Params...>(Passed<Params>::copy(params)...);
 #else
-          kernel(params...);
+          __XR_CALL(params);
 #endif
           if (suspended) return;
         }
@@ -62,7 +81,7 @@ __XR_INLINE void run_threads(unsigned x, unsigned y, unsigned z, dim3 size, unsi
 }
 
 template <auto kernel, class... Params>
-__XR_INLINE void run_blocks(xr_work* w, unsigned first_thread, Params... params) {
+__XR_INLINE void run_blocks(xr_work* w, unsigned first_thread, typename Passed<Params>::Held... params) {
   dim3 size(w->block[0], w->block[1], w->block[2]), grid(w->grid[0], w->grid[1], w->grid[2]);
   uint3 block = {w->first_block[0], w->first_block[1], w->first_block[2]}, start = {first_thread, 0, 0};
   if (first_thread) {
@@ -79,7 +98,7 @@ __XR_INLINE void run_blocks(xr_work* w, unsigned first_thread, Params... params)
     gridDim.x = grid.x, gridDim.y = grid.y, gridDim.z = grid.z;
     blockDim.x = size.x, blockDim.y = size.y, blockDim.z = size.z;
     blockIdx.x = block.x, blockIdx.y = block.y, blockIdx.z = block.z;
-    run_threads<kernel>(start.x, start.y, start.z, size, block.x, params...);
+    run_threads<kernel, Params...>(start.x, start.y, start.z, size, block.x, params...);
     // Only the fiber that began the block comes back from this, when all its threads are done.
     if (suspended || first_thread) w->suspend(w, XR_EXIT | thread_rank() << XR_THREAD_SHIFT, 0, 0, 0);
     if (++block.x == grid.x) {
@@ -105,7 +124,7 @@ template <auto kernel, class... Params> struct Entry<kernel, void (*)(Params...)
   static __XR_INLINE unsigned max_threads() {
     alignas(256) char zeros[offset<sizeof...(Params)> + 1] = {};
     describing = true;
-    kernel(Passed<Params>::at(zeros)...);
+    __XR_CALL(Passed<Params>::at(zeros));
     return described_threads;
   }
 };

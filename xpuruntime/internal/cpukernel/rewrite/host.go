@@ -7,7 +7,7 @@ import (
 )
 
 // Host code is taken out before the compiler sees it, so it may use any library: only its headers
-// have to be found. What stays is the device code, and the types and constants that it names.
+// have to be found. What stays is the device code, and the types, constants and declarations that it can see.
 
 var runtimeFunction = regexp.MustCompile(`^cuda[A-Z]`)
 
@@ -24,37 +24,88 @@ func (r *rewriter) usesHost(it item) bool {
 // reach is the state of a search for what device code needs. It goes by names, so it may keep too much.
 type reach struct {
 	*rewriter
+	found
 	own       map[string]bool
 	types     map[string]bool // the source's own
 	converted map[string]bool // those that the device can make of another type, with no mention
 	hostOnly  map[string]bool // names that only the host's functions and variables have
+	kernels   map[string]bool
+	virtual   map[string]bool // by slot
+}
+
+// found is the part of a search that can be undone.
+type found struct {
+	left      []item     // what nothing has needed so far
+	unseen    []hostItem // and the same of the host's
 	mentioned map[string]bool
+	members   map[string]bool // mentioned after . or ->
+	asked     questions
+}
+
+func (f found) clone() found {
+	asked := questions{maps.Clone(f.asked.operands), maps.Clone(f.asked.functions), f.asked.traits}
+	return found{slices.Clone(f.left), slices.Clone(f.unseen), maps.Clone(f.mentioned), maps.Clone(f.members), asked}
 }
 
 func (r *rewriter) dropHostCode(items []item, own map[string]bool) {
-	s := reach{r, own, map[string]bool{}, map[string]bool{}, maps.Clone(r.HostNames), map[string]bool{}}
+	s := r.newReach(items, own)
+	for _, it := range items {
+		isValue := it.kind == variableItem || it.kind == functionItem && it.body == 0
+		if it.isHost() || isValue && !it.device && !r.contains(it.head, it.end, "constexpr", "concept") && s.needsHost(it) {
+			r.remove(it.start, it.end)
+			if !it.template || it.head > it.start { // or else it is an explicit instantiation
+				s.unseen = append(s.unseen, hostItem{item: it})
+			}
+		} else {
+			s.left = append(s.left, it)
+		}
+	}
+	for _, it := range s.follow() {
+		s.noteCalls(it)
+	}
+	var absent []hostItem
+	for at := slices.IndexFunc(s.unseen, s.isSeen); at >= 0; at = slices.IndexFunc(s.unseen, s.isSeen) {
+		h := s.unseen[at]
+		if s.unseen = slices.Delete(s.unseen, at, at+1); !s.declare(h) {
+			absent = append(absent, h)
+		}
+	}
+	for _, h := range absent {
+		s.standIn(h)
+		s.refuseQuestions(h)
+	}
+	for _, it := range s.left {
+		r.remove(it.start, it.end)
+	}
+}
+
+func (r *rewriter) newReach(items []item, own map[string]bool) *reach {
+	set := func() map[string]bool { return map[string]bool{} }
+	s := &reach{
+		rewriter: r, own: own, types: set(), converted: set(), hostOnly: maps.Clone(r.HostNames), kernels: set(), virtual: set(),
+		found: found{mentioned: set(), members: set(), asked: questions{operands: set(), functions: set()}},
+	}
 	for _, wanted := range r.Wanted {
 		for _, t := range scan(wanted, r.BuiltinDir).tokens {
-			s.mentioned[t.text] = true
+			s.mentioned[t.text], s.asked.operands[t.text] = true, true
 		}
 	}
 	for _, it := range items {
 		for _, name := range it.names {
 			s.types[name] = s.types[name] || it.kind == typeItem && it.body != 0
 			s.converted[name] = s.converted[name] || slices.ContainsFunc(it.members, func(m item) bool {
-				return m.kind == functionItem && !m.isHost() && slices.Contains(m.names, name) && r.countParams(m.params) > 0
+				return m.kind == functionItem && slices.Contains(m.names, name) && r.countParams(m.params) > 0
 			})
+			s.kernels[name] = s.kernels[name] || it.kernel
 			s.hostOnly[name] = s.hostOnly[name] && it.isHost()
 		}
-		r.dropHostMembers(it.members)
 	}
-	for before := -1; before != len(items); {
-		before = len(items)
-		items = slices.DeleteFunc(items, func(it item) bool { return s.needs(it) && s.keep(it) })
-	}
-	for _, it := range items {
-		r.remove(it.start, it.end)
-	}
+	eachItem(items, func(it item) {
+		if s.saysVirtual(it) {
+			s.virtual[s.slot(it)] = true
+		}
+	})
+	return s
 }
 
 // dropUnusedTemplates takes out the kernel templates that nothing names. NVIDIA's compilers do not parse
@@ -75,40 +126,64 @@ func (r *rewriter) dropUnusedTemplates(items []item) {
 	}
 }
 
-// dropHostMembers leaves a class its layout. Without the host's copy constructor and destructor, an
-// argument is copied byte by byte, as it is to a GPU.
-func (r *rewriter) dropHostMembers(members []item) {
-	eachItem(members, func(it item) {
-		switch {
-		case it.kind != functionItem || !it.isHost() || r.is(it.end-2, "default", "delete"):
-		case r.is(it.params+1, ")") && it.body == it.params+2 && r.is(it.body+1, "}"): // it does nothing
-		case r.contains(it.start, max(it.body, it.params), "virtual") || r.find(it.params, it.end, "override", "final") < it.end:
-			if it.body != 0 {
-				r.remove(it.body+1, r.tokens[it.body].partner)
-				r.tokens[it.body].after = " __builtin_trap();"
-			} else if !r.is(it.end-3, "=") {
-				r.tokens[it.end-1].before = " { __builtin_trap(); }"
+// follow keeps, and returns, all that the code kept so far needs.
+func (s *reach) follow() (kept []item) {
+	for before := -1; before != len(kept); {
+		before = len(kept)
+		s.left = slices.DeleteFunc(s.left, func(it item) bool {
+			needed := s.needs(it)
+			if needed {
+				s.setHostMembersAside(it)
+				s.mention(it.start, it.end)
+				kept = append(kept, it)
 			}
-		default:
-			r.remove(it.start, it.end)
-		}
-	})
+			return needed
+		})
+	}
+	return kept
 }
 
-func (s reach) keep(it item) bool {
-	for i := it.start; i < it.end; i++ {
-		if s.isIdentifier(i) && !s.tokens[i].removed && !s.is(i-1, ".", "->") {
+func (s *reach) setHostMembersAside(class item) {
+	for _, it := range class.members {
+		s.setHostMembersAside(it)
+		// A __shared__ or __device__ variable may have the host's constructor and destructor if they do nothing.
+		doesNothing := s.is(it.params+1, ")") && it.body == it.params+2 && s.is(it.body+1, "}")
+		if it.kind == functionItem && it.isHost() && !doesNothing && !s.is(it.end-2, "default", "delete") {
+			s.remove(it.start, it.end)
+			s.unseen = append(s.unseen, hostItem{it, class})
+		}
+	}
+}
+
+func (s *reach) mention(from, to int) {
+	for i := from; i < to; i++ {
+		switch {
+		case !s.isIdentifier(i) || s.tokens[i].removed:
+		case s.is(i-1, ".", "->") || s.is(i-1, "template") && s.is(i-2, ".", "->"):
+			s.members[s.at(i)] = true
+			// It may be a trailing return type.
+			s.mentioned[s.at(i)] = s.mentioned[s.at(i)] || s.is(i-1, "->") && s.is(i-2, ")", "const", "noexcept") && s.own[s.at(i)]
+		default:
 			s.mentioned[s.at(i)] = true
 		}
 	}
-	return true
+	s.noteQuestions(&s.asked, from, to)
 }
 
-func (s reach) needs(it item) bool {
+// noteCalls finds the lines for an error that the linker, which knows none, may report.
+func (s *reach) noteCalls(it item) {
+	for i := it.start; i < it.end; i++ {
+		if name := s.at(i); s.HostNames[name] && !s.tokens[i].removed && s.HostUses[name] == "" {
+			s.HostUses[name] = s.place(i)
+		}
+	}
+}
+
+func (s *reach) needs(it item) bool {
 	isMentioned := func(name string) bool { return s.mentioned[name] }
 	named := slices.ContainsFunc(it.names, isMentioned)
 	switch {
-	case it.isHost(), it.template && it.head == it.start && !s.Linked: // the second is an explicit instantiation
+	case it.template && it.head == it.start && !s.Linked: // an explicit instantiation
 		return false
 	case it.kernel && !it.template, it.device && it.kind != functionItem:
 		return true
@@ -119,7 +194,7 @@ func (s reach) needs(it item) bool {
 	case it.kind == assertionItem:
 		return !s.needsHost(it)
 	case it.kind == variableItem, it.kind == functionItem && it.body == 0 && !it.device:
-		return named && !s.needsHost(it)
+		return named && !anyIn(it.start, it.end, func(i int) bool { return s.isForeign(i, s.own) })
 	case it.kind == functionItem && len(it.qualifiers) > 0 && s.types[it.qualifiers[len(it.qualifiers)-1]]:
 		return s.mentioned[it.qualifiers[len(it.qualifiers)-1]]
 	case it.kind == functionItem && slices.Contains(it.names, "operator"):
@@ -135,22 +210,26 @@ func (s reach) needs(it item) bool {
 }
 
 // hasTypes reports whether each of the source's types in [from, to) stays.
-func (s reach) hasTypes(from, to int) bool {
+func (s *reach) hasTypes(from, to int) bool {
 	return !anyIn(from, to, func(i int) bool { return s.types[s.at(i)] && !s.mentioned[s.at(i)] })
 }
 
 // mayGetArguments reports whether device code can have what an operator takes. Without the operator the
 // compiler may quietly choose another. A parameter, or a template's, may share its name with a type.
-func (s reach) mayGetArguments(it item) bool {
+func (s *reach) mayGetArguments(it item) bool {
 	return !anyIn(it.params, s.next(it.params), func(i int) bool {
 		isParameter := s.is(i+1, ",", ")") && !s.is(i-1, "(", ",", "<", "::", "const", "struct") || s.contains(it.start, it.head, s.at(i))
 		return !s.hasTypes(i, i+1) && !s.converted[s.at(i)] && !isParameter
 	})
 }
 
-// needsHost reports whether a constant or an assertion takes its value from the host's code.
-func (s reach) needsHost(it item) bool {
+// needsHost reports whether a constant or an assertion takes its value from the host's code, and not just from its types.
+func (s *reach) needsHost(it item) bool {
+	operandEnd := 0
 	return anyIn(it.start, it.end, func(i int) bool {
-		return s.isForeign(i, s.own) || s.hostOnly[s.at(i)] && !s.is(i-1, ".", "->", "::")
+		if s.isAskingWord(i) {
+			operandEnd = max(operandEnd, s.operandEnd(i))
+		}
+		return s.isForeign(i, s.own) || i >= operandEnd && s.hostOnly[s.at(i)] && !s.is(i-1, ".", "->", "::")
 	})
 }

@@ -1,6 +1,9 @@
 package rewrite
 
-import "slices"
+import (
+	"fmt"
+	"slices"
+)
 
 type itemKind int
 
@@ -43,8 +46,8 @@ func (r *rewriter) outline() []item {
 	return items
 }
 
-// inheritQualifiers gives the device each specialization, and each member's definition, that has no qualifier
-// and whose earlier declarations are all the device's.
+// inheritQualifiers gives the device each function that has no qualifier and repeats a declaration of the
+// device's, and each such specialization or member's definition whose earlier declarations are all the device's.
 func (r *rewriter) inheritQualifiers(items []item) {
 	type key struct{ class, name string }
 	device := map[key]bool{}
@@ -55,7 +58,13 @@ func (r *rewriter) inheritQualifiers(items []item) {
 			device[k] = it.device && (soFar || !seen)
 		}
 	}
+	prototypes := map[string]bool{}
 	for i, it := range items {
+		if it.kind == functionItem && !it.kernel {
+			prototype := fmt.Sprint(slices.Concat(it.namespaces, it.qualifiers, it.names), r.parameterTypes(it.params))
+			it.device = it.device || prototypes[prototype] && !r.contains(it.head, it.params, "__host__")
+			items[i].device, prototypes[prototype] = it.device, it.device
+		}
 		specializes := it.template && r.is(it.start+2, ">")
 		switch {
 		case it.kind == functionItem && (specializes || len(it.qualifiers) > 0):
@@ -136,7 +145,7 @@ func (r *rewriter) itemAt(start, to int) item {
 	stop := r.readHead(&it, to)
 	it.kernel = r.contains(it.head, stop, "__global__")
 	it.device = r.contains(it.head, stop, deviceQualifiers...)
-	it.constant = r.contains(it.head, stop, "constexpr", "consteval")
+	it.constant = r.contains(it.head, stop, "constexpr", "consteval", "concept")
 	it.end = min(r.find(stop, to, ";")+1, to)
 	switch {
 	case r.is(it.head, "static_assert"):
@@ -151,9 +160,9 @@ func (r *rewriter) itemAt(start, to int) item {
 	case stop < to && r.isParameterList(stop):
 		it.kind, it.params = functionItem, stop
 		r.readFunction(&it, to)
-		// It may be `const dim3 size(N, N);`, or a template that is declared only for sizeof to ask about.
-		it.constant = it.constant || it.body == 0 && (r.is(it.head, "const") || r.is(it.head+1, "const") ||
-			it.template && r.is(it.head, "static")) && !r.contains(it.head, stop, "*", "&", "<")
+		// It may be `const dim3 size(N, N);`.
+		it.constant = it.constant || it.body == 0 && (r.is(it.head, "const") || r.is(it.head+1, "const")) &&
+			!r.contains(it.head, stop, "*", "&", "<", "virtual")
 	default:
 		it.constant = it.constant || r.contains(it.head, stop, "const")
 		if r.contains(it.head, stop, "struct", "class", "union", "enum") && (r.is(stop, "{", ":") || r.is(stop-2, "struct", "class", "union")) {
@@ -172,6 +181,8 @@ func (r *rewriter) readHead(it *item, to int) int {
 			i = r.skipAttribute(i)
 		case r.is(i, "decltype", "__cluster_dims__", "explicit") && r.is(i+1, "("):
 			i = r.next(i + 1)
+		case r.is(i, "requires"):
+			i = r.operandEnd(i)
 		case r.is(i, ";", "(", "[", "{", "=", ",", ":"):
 			return i
 		case r.is(i, "<"):
@@ -210,6 +221,10 @@ func (r *rewriter) countParams(open int) (count int) {
 func (r *rewriter) readFunction(it *item, to int) {
 	initializers := false
 	for i := it.params; i < to && !r.is(i, ";"); i = r.next(i) {
+		if r.is(i, "requires") && r.is(i-1, "requires", "&&", "||") { // its braces are not the body
+			i = r.operandEnd(i) - 1
+			continue
+		}
 		initializers = initializers || r.is(i, ":")
 		if r.is(i, "{") && !(initializers && !r.is(i-1, ")", "}", "...")) {
 			it.body, it.end = i, r.next(i)

@@ -1,6 +1,9 @@
 package rewrite
 
-import "regexp"
+import (
+	"regexp"
+	"slices"
+)
 
 // parameterNames returns the names in a list of parameters, with "" for one that has none.
 func (u *unit) parameterNames(open int) (names []string) {
@@ -26,6 +29,21 @@ func (u *unit) parameterNames(open int) (names []string) {
 		}
 	}
 	return names
+}
+
+// parameterTypes returns the words of a list of parameters, without their names and default arguments.
+func (u *unit) parameterTypes(open int) (words []string) {
+	end, names := u.tokens[open].partner, u.parameterNames(open)
+	for i := open + 1; i < end && u.join(open+1, end) != "void"; i++ {
+		isName := slices.Contains(names, u.at(i)) && u.is(i+1, ",", ")", "[", "=") && !u.is(i-1, "::") &&
+			!(u.is(i-1, "const", "struct") && u.is(i-2, "(", ","))
+		if u.is(i, "=") {
+			i = u.find(i, end, ",") - 1
+		} else if !isName && !u.is(i, "__restrict__", "__restrict") {
+			words = append(words, u.at(i))
+		}
+	}
+	return words
 }
 
 var comment = regexp.MustCompile(`(?s://[^\n]*|/\*.*?\*/)`)

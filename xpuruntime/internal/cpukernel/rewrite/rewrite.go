@@ -18,6 +18,9 @@ type Settings struct {
 
 	// Lacking says, for places such as "kernel.cu:12", what the compiler has missed there in a built-in library.
 	Lacking map[string]string
+
+	// Refused holds those of an earlier result's HostPlaces at which the compiler has found an error.
+	Refused map[string]bool
 }
 
 // Result is rewritten code, and what was learned of it.
@@ -29,6 +32,11 @@ type Result struct {
 	Variables     map[string]bool // at least the __device__, __constant__ and __managed__ variables
 	DynamicShared map[string]bool // extern __shared__ arrays
 	HostNames     map[string]bool // functions and variables with no qualifier
+
+	HostVariables map[string]bool   // those that stay for their types' sake, with their namespaces
+	HostUses      map[string]string // where device code first has each of HostNames
+	HostPlaces    map[string]bool   // the lines that stay only for the host's declarations
+	Unanswerable  string            // an error, if device code may ask about one of those that had to go
 
 	// Unsupported gives the message for each __xr::unsupported<N>, which stands for what needs a GPU.
 	Unsupported map[uint32]string
@@ -65,6 +73,7 @@ func Source(preprocessed string, settings Settings) Result {
 		Settings: settings,
 		Result: Result{
 			Variables: map[string]bool{}, DynamicShared: map[string]bool{}, HostNames: map[string]bool{},
+			HostVariables: map[string]bool{}, HostUses: map[string]string{}, HostPlaces: map[string]bool{},
 			Unsupported: map[uint32]string{},
 		},
 		declared: map[declaration]bool{},

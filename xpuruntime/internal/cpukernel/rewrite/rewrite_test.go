@@ -39,14 +39,15 @@ func TestRewrites(t *testing.T) {
 func TestOnlyWhatDeviceCodeNamesStays(t *testing.T) {
 	const kernel = " __global__ void k() { a; }"
 	for code, want := range map[string]string{
-		"int a; void a(Unknown) {} const int b = 1;":                        "",
+		"int a; void b(Unknown) {} const int b = 1;":                        "",
+		"void a(int) { Unknown u; } void a(at::Tensor) {}":                  "void a(int) ;",
 		"const int b = 1, c = 2; const dim3 a(b, b);":                       "const int b = 1, c = 2; const dim3 a(b, b);",
-		"int size(); const int a = size();":                                 "",
+		"int count(); const int a = count();":                               "",
 		"enum { z = 1, a }; typedef struct { int b; } c;":                   "enum { z = 1, a };",
 		"typedef int (*a)(int); typedef int (*b)(int);":                     "typedef int (*a)(int);",
 		"namespace n { struct b {}; struct c {}; using a = b; }":            "namespace n { struct b {}; using a = b; }",
-		"struct a { a(int x) : v{x} {} ~a(); public: int v; };":             "struct a { public: int v; };",
-		"struct a { virtual int f() { g(); } virtual int h() = 0; };":       "struct a { virtual int f() { __builtin_trap(); } virtual int h() = 0; };",
+		"struct a { a(int x) : v{x} {} ~a(); public: int v; };":             "struct a { a(int x) ; ~a(); public: int v; };",
+		"struct a { virtual int f() { g(); } virtual int h() = 0; };":       "struct a { virtual int f() { __builtin_trap(); }; virtual int h() = 0; };",
 		"template <int I, If<I < N> = 0> void f() {} struct a {};":          "struct a {};",
 		"struct b {}; __device__ b operator-(b); __device__ int f(int);":    "int f(int);",
 		"using namespace std; using namespace thrust; static_assert(true);": "using namespace std; static_assert(true);",
@@ -60,7 +61,7 @@ func TestOnlyWhatDeviceCodeNamesStays(t *testing.T) {
 
 func TestMalformedCodePassesThrough(t *testing.T) {
 	words := strings.Fields(`__global__ __device__ __shared__ extern __launch_bounds__ __noinline__ asm volatile for while
-		if else template struct enum typedef using main virtual catch public : :: ~ <<< tex2D thrust "mov.b32" namespace operator alignas decltype static_cast gridDim threadIdx int s k ( ( ) ) [ ] { { } } ; ; , . = += < > & * " ' R" #`)
+		if else template struct enum typedef using main virtual catch public : :: ~ <<< tex2D thrust "mov.b32" namespace operator alignas sizeof requires auto constexpr friend try decltype static_cast gridDim threadIdx int s k ( ( ) ) [ ] { { } } ; ; , . = += < > & * " ' R" #`)
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 20000 {
 		code := []string{"", "__global__ void k(int s) {", "__global__ void k(int s) { for (int k ="}[random.IntN(3)]

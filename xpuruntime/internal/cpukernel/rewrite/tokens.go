@@ -133,6 +133,18 @@ func (u *unit) remove(from, to int) {
 	}
 }
 
+func (u *unit) restore(from, to int) {
+	for i := from; i < to; i++ {
+		u.tokens[i].removed = false
+	}
+}
+
+// endWithSemicolon puts one in place of the closing brace of a body that has been removed.
+func (u *unit) endWithSemicolon(brace int) {
+	u.tokens[brace].text, u.tokens[brace].removed = ";", false
+	u.replace(brace, ";")
+}
+
 // sweep blanks the removed tokens in the text and forgets them, which renumbers the others.
 func (u *unit) sweep() {
 	text := []byte(u.text)
