@@ -106,6 +106,21 @@ def test_errors_name_a_remedy(source, message):
         xr.Module(source, "k")
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "__global__ void k(int* p) { *p = wrong; }",
+        "\t__global__ void k(int* p) {    /* p */ p[TWICE(1)]  = wrong; }",
+        "__global__ void k(int* p) { assert(p);   *p = wrong; }",
+        "__global__ void k(int* p) { __shared__ int s; *p = s + wrong_macro; }",
+    ],
+)
+def test_an_error_has_the_sources_column(line):
+    macros = "#define TWICE(x) ((x) + (x))\n#define wrong_macro absent\n"
+    with pytest.raises(xr.CompileError, match=f"kernel.cu:3:{line.index('wrong') + 1}: error"):
+        xr.Module(macros + line)
+
+
 def test_a_build_with_system_headers_notices_an_edited_header(tmp_path):
     path = tmp_path / "program.cu"
     path.write_text(

@@ -171,6 +171,13 @@ def test_an_argument_is_copied_by_no_constructor(host_code):
     assert launch(xr.Kernel(host_code + source, "k"), 1, 3, a, ints(3)).tolist() == [5, 6, 7]
 
 
+def test_an_argument_may_have_a_constructor_that_the_cpu_cannot_compile():
+    source = """struct A { int v, w; A(cudaMemcpyKind, int); };
+    __global__ void k(A a, int* out) { *out = a.w; }"""
+    a = np.array((5, 6), "i4, i4")[()]
+    assert launch(xr.Kernel(HOST_CODE + source, "k"), 1, 1, a, ints(1)) == 6
+
+
 def test_an_object_with_a_host_override_can_be_made():
     source = """struct Base { virtual int host(); __device__ virtual int get() { return 1; } };
     struct Derived : Base { int host(); __device__ int get() { return 2; } };

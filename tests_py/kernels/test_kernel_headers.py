@@ -56,6 +56,23 @@ def test_a_new_header_shadows_one_later_on_the_path():
         assert value_of("#include <outer/outer.h>", "-Ifirst", "-Ilast") == value
 
 
+def test_a_pre_include_is_looked_for_in_the_working_directory_first():
+    for value, path in enumerate(["lib/kernel.cu", "kernel.cu"]):
+        write(path, f"#define V {value}\n")
+        assert value_of("", "-Ilib", "--pre-include=kernel.cu") == value
+
+
+def test_a_pre_include_leaves_a_files_search_path_alone():
+    write("first.h", "")
+    write("v.h", "#define V 1\n")
+    write("lib/v.h", "#define V 2\n")
+    write("src/k.cu", '#include "v.h"' + KERNEL)
+    module = xr.Module.from_file("src/k.cu", options=["-Ilib", "--pre-include=first.h"])
+    out = xr.zeros(1, "int32")
+    xr.current_stream().launch(module["put"], 1, 1, out)
+    assert out.item() == 2
+
+
 def test_has_include_follows_a_file_that_is_never_read():
     top = '#if __has_include("sub/extra.h")\n#define V 1\n#else\n#define V 0\n#endif'
     assert value_of(top, "-Ilib") == 0

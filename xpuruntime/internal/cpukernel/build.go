@@ -89,14 +89,14 @@ func newBuilder(ctx context.Context, tools *toolchain, source driver.Source, o o
 		b.units = append(b.units, u)
 	}
 	if b.dir, err = filepath.Abs(filepath.Join(made, buildDir)); err == nil {
+		if b.workingDir, err = os.Getwd(); err != nil {
+			b.workingDir = b.dir // it has been removed, and holds no header
+		}
 		err = b.writeInputs()
 	}
 	if err != nil {
 		_ = os.RemoveAll(made)
 		return nil, noRoomToBuild(err)
-	}
-	if b.workingDir, err = os.Getwd(); err != nil {
-		b.workingDir = b.dir // it has been removed, and holds no header
 	}
 	return b, nil
 }
@@ -135,7 +135,7 @@ func (b *builder) writeInputs() error {
 		errs = append(errs, b.write(u.file, code+"\n\n#include <kernel-names>\n"))
 	}
 	return errors.Join(append(errs,
-		b.write(preambleFile, "#include <xpuruntime/device.h>\n"+b.options.preamble+"#include <assert.h>\n"+b.options.preIncludes),
+		b.write(preambleFile, "#include <xpuruntime/device.h>\n"+b.options.preamble+"#include <assert.h>\n"+b.preIncludes()),
 		b.write(unlistableFile, unlistable),
 		b.write(entriesFile, signature.Prelude+"\n"+namesMarker+"\n"+strings.Join(b.names, ";\n")+"\n"),
 	)...)
@@ -245,11 +245,15 @@ func (b *builder) checkSourceAlone(u *unit) error {
 }
 
 func (b *builder) compileText(u *unit, text string, flags ...string) error {
-	if err := b.write(rewrittenCpp, withoutUnusedSections(text)); err != nil {
+	text = withoutUnusedSections(text)
+	if err := b.write(rewrittenCpp, text); err != nil {
 		return noRoomToBuild(err)
 	}
 	_, said, err := b.run(b.compilerFlags(), flags, []string{rewrittenCpp})
-	b.log += said
+	b.log += b.withSourceColumns(said, text)
+	if err != nil {
+		err = errors.New(b.withSourceColumns(err.Error(), text))
+	}
 	return b.compileError(err)
 }
 

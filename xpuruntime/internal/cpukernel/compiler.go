@@ -165,11 +165,12 @@ func (Compiler) Import([]byte, string, signature.Signature) (driver.Image, error
 // recipe is the code that decides what a build gives. It is part of the cache's key, so that
 // nobody has to remember to change a version number.
 //
-//go:embed build.go compiler.go diagnostics.go entries.go flags.go link.go lookups.go object.go options.go
+//go:embed build.go columns.go compiler.go diagnostics.go entries.go flags.go link.go lookups.go object.go options.go
 //go:embed padding.go preprocess.go stand_ins.go toolchain.go
 //go:embed ptx/arithmetic.go ptx/instructions.go ptx/memory.go ptx/operands.go ptx/translate.go
 //go:embed rewrite/asm.go rewrite/declarations.go rewrite/host.go rewrite/loops.go rewrite/outline.go rewrite/parameters.go
-//go:embed rewrite/host_declarations.go rewrite/questions.go rewrite/rewrite.go rewrite/tokens.go rewrite/unsupported.go rewrite/volatile.go
+//go:embed rewrite/columns.go rewrite/host_declarations.go rewrite/questions.go
+//go:embed rewrite/rewrite.go rewrite/tokens.go rewrite/unsupported.go rewrite/volatile.go
 var recipe embed.FS
 
 var recipeDigest = sync.OnceValue(func() string {

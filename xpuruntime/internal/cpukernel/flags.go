@@ -15,7 +15,7 @@ var preprocessFlags = strings.Fields(`-E -x c++ -U_FORTIFY_SOURCE -fdiagnostics-
 var compileFlags = strings.Fields(`-c -O3 -fPIC -fno-plt -fvisibility=hidden -fno-strict-aliasing
 	-fno-math-errno -fno-trapping-math -fno-threadsafe-statics -fno-builtin-printf
 	-fno-stack-protector -fno-asynchronous-unwind-tables -ffunction-sections -fdata-sections -pipe
-	-fdiagnostics-color=never -Wno-narrowing -Wno-attributes -Wno-register -Wno-psabi
+	-fdiagnostics-color=never -ftabstop=1 -Wno-narrowing -Wno-attributes -Wno-register -Wno-psabi
 	-Wunused-variable -Wunused-but-set-variable`)
 
 // A thread's stack holds CUDA's 512 KiB of local memory. GCC's SLP pass takes the address of
@@ -75,7 +75,7 @@ func (b *builder) quoteDirs(u *unit) (dirs []string) {
 	if u.Path != "" && !u.saved {
 		dirs = append(dirs, filepath.Dir(u.Path))
 	}
-	if u.Path == "" || b.options.preIncludes != "" {
+	if u.Path == "" {
 		dirs = append(dirs, b.workingDir)
 	}
 	return dirs
@@ -86,6 +86,8 @@ func (b *builder) compilerFlags() []string {
 	own := slices.Concat(gccFlags, []string{"-mtls-dialect=gnu2"})
 	if b.tools.clang {
 		own = clangFlags
+	} else if b.tools.countsCharacters {
+		own = append(own, "-fdiagnostics-column-unit=byte")
 	}
 	contract := "-ffp-contract=off"
 	if b.options.contract {

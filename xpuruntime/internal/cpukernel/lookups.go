@@ -25,6 +25,9 @@ func (b *builder) noteLookups(u *unit, trace string) {
 		return
 	}
 	lookups, including := b.lookups, []string{u.file}
+	for _, header := range b.options.preIncludes {
+		b.note(lookups, b.inWorkingDir(header), false)
+	}
 	for _, line := range traceLine.FindAllStringSubmatch(trace, -1) {
 		switch header, file, flag := line[1], line[2], line[3]; {
 		case header != "":

@@ -18,9 +18,10 @@ type options struct {
 	quiet           bool   // -w
 	checked         bool   // the build is the kernel checker's
 	sourceDir       string // where a debugger finds the source
-	// preamble holds the macros and pre-includes. They follow the built-in headers, which a macro
-	// such as N or T on the command line would break.
-	preamble, preIncludes string
+	// The macros and pre-includes follow the built-in headers, which a macro such as N or T on the
+	// command line would break.
+	preamble    string
+	preIncludes []string
 }
 
 func (o *options) debuggable() bool { return o.debug || o.lineInfo }
@@ -90,7 +91,7 @@ func (o *options) set(name, value string) bool {
 	case "-U", "--undefine-macro":
 		o.preamble += fmt.Sprintf("#undef %s\n\n", value)
 	case "-include", "--pre-include":
-		o.preIncludes += "#include \"" + value + "\"\n"
+		o.preIncludes = append(o.preIncludes, value)
 	case "-I", "--include-path":
 		dir, err := filepath.Abs(value)
 		o.includeDirs = append(o.includeDirs, dir)

@@ -1,6 +1,8 @@
 package cpukernel
 
 import (
+	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 
@@ -75,6 +77,27 @@ func (b *builder) preprocessHosted(u *unit) (string, error) {
 		b.preprocessorLog += said
 		return includeLine.ReplaceAllString(trace, ""), err
 	}
+}
+
+// preIncludes looks for each in the working directory, and then on the search path. What they
+// include in turn is not looked for in the former.
+func (b *builder) preIncludes() (lines string) {
+	for _, header := range b.options.preIncludes {
+		if info, err := os.Stat(b.inWorkingDir(header)); err == nil && !info.IsDir() {
+			lines += `#include "` + b.inWorkingDir(header) + "\"\n"
+		} else {
+			lines += "#include <" + header + ">\n"
+		}
+	}
+	return lines
+}
+
+// inWorkingDir does not clean the path, since ".." may follow a symbolic link.
+func (b *builder) inWorkingDir(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return b.workingDir + string(os.PathSeparator) + path
 }
 
 func includedBy(text string) (headers []string) {

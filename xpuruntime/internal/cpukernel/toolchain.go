@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -20,11 +21,12 @@ const compilerRemedy = "install g++ or clang++ (such as `apt install g++` or `co
 
 // toolchain is a C++ compiler that works.
 type toolchain struct {
-	command  []string
-	target   []string // the flags that select this processor
-	clang    bool
-	version  string
-	identity string // changes with the compiler and with the processor's features
+	command          []string
+	target           []string // the flags that select this processor
+	clang            bool
+	countsCharacters bool // in a diagnostic's column, unless told otherwise
+	version          string
+	identity         string // changes with the compiler and with the processor's features
 }
 
 // toolchains holds those already probed, by command.
@@ -101,6 +103,8 @@ func probe(command []string) (*toolchain, error) {
 	}
 	tools.version, _, _ = strings.Cut(version, `"`)
 	if tools.clang = strings.Contains(macros, "#define __clang__ "); !tools.clang {
+		major, _ := strconv.Atoi(strings.Split(tools.version, ".")[0])
+		tools.countsCharacters = major >= 11
 		tools.version = "g++ " + tools.version
 	}
 	tools.identity = fmt.Sprintf("%q %x", command, sha256.Sum256([]byte(macros)))

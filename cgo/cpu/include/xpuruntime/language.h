@@ -23,14 +23,12 @@ template <bool, class T> struct If {};
 template <class T> struct If<true, T> { typedef T type; };
 
 // These make up the stand-in for a host constructor whose declaration does not compile here.
-template <int position> struct AnyArgument {
+struct AnyArgument {
   template <class T> AnyArgument(const T&);
 };
-// The probe of a kernel's signature tries two of these, to tell whether a parameter is a complex number.
-template <> struct AnyArgument<1> {
-  template <class T> AnyArgument(const T&);
-  AnyArgument(float&) = delete;
-  AnyArgument(double&) = delete;
+struct Lane {
+  Lane(float&);
+  Lane(double&);
 };
 template <int N> struct AbsentConstructor {
   static_assert(N != 0, "this may choose a host constructor whose declaration the CPU device cannot compile; "

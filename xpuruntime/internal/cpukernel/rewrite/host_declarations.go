@@ -152,13 +152,13 @@ func (s *reach) standIn(h hostItem) {
 	} else if s.isConstructor(h) {
 		// Any other constructor is a better match, and the choice of one of these is an error even in a trait.
 		least, most := s.countArguments(h.params)
-		params := make([]string, most)
-		for i := range params {
-			params[i] = fmt.Sprintf("__xr::AnyArgument<%d>", i)
-		}
+		params := slices.Repeat([]string{"__xr::AnyArgument"}, most)
 		for count := least; count <= most; count++ {
 			add(fmt.Sprintf("template <int __xr_n = 0> explicit %s(%s) noexcept(__xr::AbsentConstructor<__xr_n>::value);",
 				h.name(), strings.Join(params[:count], ", ")))
+		}
+		if least <= 2 && most >= 2 { // the probe of a kernel's signature tries this, to tell a complex number
+			add(fmt.Sprintf("template <int __xr_n = 0> explicit %s(__xr::Lane, __xr::Lane) = delete;", h.name()))
 		}
 	}
 }
