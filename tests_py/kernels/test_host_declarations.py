@@ -19,7 +19,7 @@ using namespace std;
 DETECT(has_count, declval<T>().count())
 """
 
-# Declarations, and what is true of them. The CPU device has neither cudaDeviceProp nor cudaMemcpyKind.
+# Declarations, and what is true of them. The CPU device lacks cudaDeviceProp and cudaMemcpyKind.
 FACTS = {
     "members": (
         """struct A { int count() const { return cudaDeviceSynchronize(); } static long make(); };
@@ -85,7 +85,7 @@ FACTS = {
         struct B { auto count(); };
         auto B::count() { return 1.0; }
         constexpr int twice(int x) { return x < 0 ? helper() : 2 * x; }""",
-        "sizeof(A().count()) == 2; has_count<B>::value; integral_constant<int, twice(2)>::value == 4",
+        "sizeof(A().count()) == 2; has_count<B>::value; sizeof(char[twice(2)]) == 4",
     ),
     "beside absent types": (
         """struct Settings { cudaDeviceProp properties; };

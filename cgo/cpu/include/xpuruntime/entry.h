@@ -24,7 +24,8 @@ template <class T> struct Passed<T&, true> {
 };
 // The ABI passes a class that it may not copy by the address of a copy, which the caller makes and destroys.
 template <class T> struct Passed<T, false> {
-  static_assert(__is_constructible(T, const T&) || !(__is_trivially_constructible(T, T&&) || __is_trivially_constructible(T, T&)),
+  static_assert(__is_constructible(T, const T&) ||
+                    !(__is_trivially_constructible(T, T&&) || __is_trivially_constructible(T, T&)),
                 "on the CPU device, a kernel's parameter needs a copy constructor");
   typedef T type;
   struct Held { alignas(T) char bytes[sizeof(T)]; };
@@ -50,9 +51,9 @@ __attribute__((noinline, flatten)) void run_checked(typename Passed<Params>::Hel
 }
 
 // Runs the threads of a block from (x, y, z) on, until one has been suspended or none is left.
-template <auto kernel, class... Params>
-__XR_INLINE void run_threads(unsigned x, unsigned y, unsigned z, dim3 size, unsigned block_x,
-                             typename Passed<Params>::Held&... params) {
+template <auto kernel, class... Params> __XR_INLINE void run_threads(unsigned x, unsigned y, unsigned z, dim3 size,
+                                                                     unsigned block_x,
+                                                                     typename Passed<Params>::Held&... params) {
   for (; z < size.z; z++, y = 0) {
     for (; y < size.y; y++, x = 0) {
       // Counting in the global signed index, which most kernels compute, is what lets the loop

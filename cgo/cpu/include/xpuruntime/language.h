@@ -23,9 +23,7 @@ template <bool, class T> struct If {};
 template <class T> struct If<true, T> { typedef T type; };
 
 // These make up the stand-in for a host constructor whose declaration does not compile here.
-struct AnyArgument {
-  template <class T> AnyArgument(const T&);
-};
+struct AnyArgument { template <class T> AnyArgument(const T&); };
 struct Lane {
   Lane(float&);
   Lane(double&);

@@ -191,6 +191,8 @@ func (s *reach) refuseQuestions(h hostItem) {
 	case name == "operator":
 		symbol := s.find(h.head, h.params, "operator") + 1
 		name, asked = s.join(symbol-1, h.params), s.asked.functions[s.at(symbol)] || s.asked.traits
+		// A conversion to one of CUDA's enums may serve any call.
+		asked = asked || s.isIdentifier(symbol) && !s.isForeign(symbol, s.own) && s.asked.functions["("]
 	case s.isConstructor(h):
 		asked = s.asked.traits
 	case s.isVirtual(h), slices.Contains(libraryCalls, name):

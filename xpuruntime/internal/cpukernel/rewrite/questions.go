@@ -1,6 +1,9 @@
 package rewrite
 
-import "regexp"
+import (
+	"regexp"
+	"strings"
+)
 
 // questions holds what code asks about without calling or reading it, as a trait does. Device code
 // may ask about the host's declarations, and gets another answer if one is missing.
@@ -39,7 +42,8 @@ func (r *rewriter) noteQuestions(q *questions, from, to int) {
 		if r.isAskingWord(i) {
 			operandEnd = max(operandEnd, r.operandEnd(i))
 		}
-		q.traits = q.traits || r.isIdentifier(i) && libraryTrait.MatchString(word)
+		q.traits = q.traits || r.isIdentifier(i) && (r.is(i-1, "::") || r.is(i+1, "<", "::") || strings.HasPrefix(word, "__")) &&
+			libraryTrait.MatchString(word)
 	}
 }
 
