@@ -55,6 +55,8 @@ type builder struct {
 	rejected             bool // the compiler or the linker has refused something
 	standIns             []string
 	lacking              map[string]string   // see rewrite.Settings
+	refused              map[string]bool     // likewise
+	refusal              string              // what the compiler said of those
 	lookups              kernelcache.Lookups // nil if they are not known
 	preprocessorLog, log string
 }
@@ -75,7 +77,7 @@ func newBuilder(ctx context.Context, tools *toolchain, source driver.Source, o o
 	if err != nil {
 		return nil, noRoomToBuild(err)
 	}
-	b := &builder{ctx: ctx, tools: tools, options: o, root: made, names: source.Names, lacking: map[string]string{}}
+	b := &builder{ctx: ctx, tools: tools, options: o, root: made, names: source.Names, lacking: map[string]string{}, refused: map[string]bool{}}
 	for i, given := range source.AllUnits() {
 		u := &unit{Unit: given, file: stringFile(i), object: objectFile, saved: given.IsSaved()}
 		if given.Path != "" {
@@ -87,14 +89,14 @@ func newBuilder(ctx context.Context, tools *toolchain, source driver.Source, o o
 		b.units = append(b.units, u)
 	}
 	if b.dir, err = filepath.Abs(filepath.Join(made, buildDir)); err == nil {
+		if b.workingDir, err = os.Getwd(); err != nil {
+			b.workingDir = b.dir // it has been removed, and holds no header
+		}
 		err = b.writeInputs()
 	}
 	if err != nil {
 		_ = os.RemoveAll(made)
 		return nil, noRoomToBuild(err)
-	}
-	if b.workingDir, err = os.Getwd(); err != nil {
-		b.workingDir = b.dir // it has been removed, and holds no header
 	}
 	return b, nil
 }
@@ -133,7 +135,7 @@ func (b *builder) writeInputs() error {
 		errs = append(errs, b.write(u.file, code+"\n\n#include <kernel-names>\n"))
 	}
 	return errors.Join(append(errs,
-		b.write(preambleFile, "#include <xpuruntime/device.h>\n"+b.options.preamble+"#include <assert.h>\n"+b.options.preIncludes),
+		b.write(preambleFile, "#include <xpuruntime/device.h>\n"+b.options.preamble+"#include <assert.h>\n"+b.preIncludes()),
 		b.write(unlistableFile, unlistable),
 		b.write(entriesFile, signature.Prelude+"\n"+namesMarker+"\n"+strings.Join(b.names, ";\n")+"\n"),
 	)...)
@@ -172,15 +174,19 @@ func (b *builder) build() (*image, error) {
 	b.log = b.preprocessorLog
 	for _, u := range b.units {
 		u.code = rewrite.Source(u.text, rewrite.Settings{
-			BuiltinDir: builtinDir, Wanted: u.names, Linked: len(b.units) > 1, DropHostCode: b.dropHostCode, Lacking: b.lacking,
+			BuiltinDir: builtinDir, Wanted: u.names, Linked: len(b.units) > 1, DropHostCode: b.dropHostCode,
+			Lacking: b.lacking, Refused: b.refused,
 		})
+		if u.code.Unanswerable != "" {
+			return nil, fault.New(fault.Compile, "%s%s", u.code.Unanswerable, b.refusal)
+		}
 	}
 	kernels, err := b.chooseKernels()
 	if err != nil {
 		return nil, err
 	}
 	for _, u := range b.units {
-		if err := b.compile(u, kernels); err != nil && b.noteLacking(err.Error()) {
+		if err := b.compile(u, kernels); err != nil && (b.noteLacking(err.Error()) || b.noteRefused(u, err.Error())) {
 			b.rejected = false
 			return b.build()
 		} else if err != nil {
@@ -239,11 +245,15 @@ func (b *builder) checkSourceAlone(u *unit) error {
 }
 
 func (b *builder) compileText(u *unit, text string, flags ...string) error {
-	if err := b.write(rewrittenCpp, withoutUnusedSections(text)); err != nil {
+	text = withoutUnusedSections(text)
+	if err := b.write(rewrittenCpp, text); err != nil {
 		return noRoomToBuild(err)
 	}
 	_, said, err := b.run(b.compilerFlags(), flags, []string{rewrittenCpp})
-	b.log += said
+	b.log += b.withSourceColumns(said, text)
+	if err != nil {
+		err = errors.New(b.withSourceColumns(err.Error(), text))
+	}
 	return b.compileError(err)
 }
 
