@@ -1,6 +1,8 @@
 package cpukernel
 
 import (
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 
@@ -92,6 +94,8 @@ func (m *module) Symbol(name string) (address uintptr, size int64, found bool) {
 	}
 	return m.library.Address(v.Value), int64(v.Size), true
 }
+
+func (m *module) Variables() []string { return slices.Collect(maps.Keys(m.variables)) }
 
 func (m *module) HasWritableVariables() bool { return m.writable }
 
