@@ -81,8 +81,9 @@ class GraphExecutor(Generic[Result]):
         max_graphs: How many graphs to keep. The least recently used goes first.
         copy_outputs: If false, a result is valid only until the next call.
         parallel: Whether independent work overlaps. None times both ways on early replays, and
-            keeps the faster. Later graphs, and all that have buckets, try that only after 256
-            replays. With "graph_only", `capture` makes both.
+            keeps the faster. Later graphs, and all that have buckets, try that only once the
+            gain could have repaid a capture, after 100 to 3,300 replays. With "graph_only",
+            `capture` makes both.
 
     Raises:
         TypeError: `fn` is async or a generator; or, from a call, `buckets` has no device array

@@ -302,6 +302,23 @@ def test_by_default_branches_are_timed_on_the_first_replays(parallel, copied):
     assert ("a gain of" in step.explain()) == (parallel is None)
 
 
+def test_a_bucket_tries_branches_sooner_the_more_they_promise():
+    def replays_before_the_try(chain):
+        @xr.graphed(buckets=[1])
+        def step(x):
+            left = plus(x, 1)
+            for _ in range(chain):
+                bump(left)
+            return add(left, plus(x, 10))
+
+        x = ints(1)
+        while not step.replay_count or "will be tried" in step.explain():
+            assert step(x).item() == 13 + chain
+        return step.replay_count
+
+    assert 100 < replays_before_the_try(0) < replays_before_the_try(3) < 1000
+
+
 def test_timing_branches_never_waits(gate):
     step, x = xr.graphed(lambda x: add(plus(x, 1), plus(x, 10))), ints(1)
     with xr.Stream(non_blocking=True) as stream:

@@ -13,7 +13,7 @@ _ATTEMPT = 8  # what tracing and capturing a call costs
 _MOST = 10 * _ATTEMPT
 _REMEMBERED = 1024
 _MOST_KEYS = 256  # in each of the dicts that `remember` fills
-_BUCKET = 100  # what a model's further graph costs, with the tests of its padding, in replays
+GRAPH_COST = 100  # what a model's further graph costs, with the tests of its padding, in replays
 
 
 class Budget:
@@ -60,7 +60,7 @@ class Budget:
         """Is asked whether a larger bucket's graph may serve a call, with some share of its work
         wasted. It may until that has added up to what the call's own graph would cost."""
         wasted = self._oversized.pop(mark := hash(key), 0) + waste
-        if wasted >= _BUCKET:
+        if wasted >= GRAPH_COST:
             return False
         if len(self._oversized) >= _REMEMBERED:
             self._oversized.clear()

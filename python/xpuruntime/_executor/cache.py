@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from xpuruntime import _go, _interrupts
 from xpuruntime._executor import plain, reasons, table
 from xpuruntime._executor.attempt import Attempt, NoGraph, Verdict
-from xpuruntime._executor.budget import Budget, remember
+from xpuruntime._executor.budget import GRAPH_COST, Budget, remember
 from xpuruntime._executor.call import Call
-from xpuruntime._executor.contest import Contest, promises_branches
+from xpuruntime._executor.contest import Contest, share_spared
 from xpuruntime._executor.exact import ExactAxes
 from xpuruntime._executor.journal import Journal, cause_of, describe, located
 from xpuruntime._executor.options import Lengths, Roles
@@ -190,9 +190,10 @@ class Cache:
     def _enter_contest(self, entry: Replay, call: Call) -> None:
         """A second capture costs what the first did, so a function's later graphs must earn it."""
         parallel = self._options.parallel
-        if parallel is False or not promises_branches(entry.recording):
+        if parallel is False or not (spared := share_spared(entry.recording)):
             return
-        delay = 0 if parallel else 3 if self.capture_count < 2 and not call.bucket else 256
+        is_first = self.capture_count < 2 and not call.bucket
+        delay = 0 if parallel else 3 if is_first else round(GRAPH_COST / spared)
         entry.contest = contest = Contest(entry.recording, delay, timed=parallel is None)
         if self._graph_only or (parallel and not self._lesson.calls_unknown_code):
             contest.begin(call, self._capture_rival)

@@ -24,12 +24,14 @@ _LEAST_ALLOWANCE = 24 << 20
 Capturer = Callable[[Call, Recording], Recording | Cause]
 
 
-def promises_branches(recording: Recording) -> bool:
+def share_spared(recording: Recording) -> float:
+    """Returns the share of its nodes that branches would take off its longest chain, or 0 if that
+    is not worth a try."""
     outlines = recording.outlines
     nodes = sum(each.size for each in outlines) + sum(len(g.nodes) for g in recording.graphs)
     spared = sum(each.size - each.depth for each in outlines)
     spared += sum(graph._spared() for graph in recording.graphs)
-    return spared > nodes * _LEAST_SPARED
+    return spared / nodes if spared > nodes * _LEAST_SPARED else 0
 
 
 class Contest:
