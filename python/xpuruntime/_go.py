@@ -212,6 +212,8 @@ def find_symbol(module: int, name: str, device: int) -> int:
     return call("FindSymbol", module, name, device)
 def module_variables(module: int) -> list[Variable] | None:
     return take_reply(call("ModuleVariables", module))
+def load_again(module: int, *, op: str = "", timeout: float | None = None) -> int:
+    return call("LoadAgain", module, op=op, timeout=timeout)
 def kernel_signature(kernel: int) -> str:
     return take_reply(call("KernelSignature", kernel))
 def describe_module(module: int) -> DescribeModuleReply:

@@ -36,9 +36,8 @@ class _Load:
 
     def another(self) -> _Load:
         """Returns a new load of the same code."""
-        (binary, request), owner, home = self._like._recipe, _core.Handle(), self._like._device
-        build = _go.load if binary else _go.compile
-        owner._adopt(build(home._id, request, op="pickle Module"), home)
+        owner = _core.Handle()
+        owner._adopt(_go.load_again(self._like._id, op="pickle Module"), self._like._device)
         return _Load(owner, self._like)
 
     def read(self, name: str) -> NDArray[Any]:
@@ -65,16 +64,23 @@ def save(module: Module) -> tuple[dict[str, Any], Pointers]:
     pointers: Pointers = {}
     if not own.spans:
         return variables, pointers
+    values = {name: own.read(name) for name in own.spans}  # first, as a load waits for no gate
     first, second = own.another(), None
-    for name in own.spans:
-        now, initial = own.read(name), first.read(name)
+    for name, now in values.items():
+        initial = first.read(name)
         if np.array_equal(now, initial):
             continue
         second = second or own.another()
-        # What differs between two new loads is an address that an initializer gave.
-        given = np.flatnonzero(_words(initial) != _words(second.read(name))).tolist()
-        moved = own.places(now).items() - first.places(initial).items()
-        found: dict[int, _Place | None] = dict.fromkeys(w for w in given if _words(now)[w])
+        # What differs between two new loads is an address that an initializer gave. It is kept
+        # unless it is seen to have been replaced.
+        kept = (_words(initial) != _words(second.read(name))) & (_words(now) != 0)
+        places, initial_places = own.places(now), first.places(initial)
+        if module._device.kind == "cpu":  # all of a load moves together, its functions too
+            kept &= _words(now) - _words(initial) == own.spans[name][0] - first.spans[name][0]
+        for word, place in initial_places.items():
+            kept[word] = places.get(word) == place
+        found: dict[int, _Place | None] = dict.fromkeys(np.flatnonzero(kept).tolist())
+        moved = places.items() - initial_places.items()
         found.update(sorted(moved))
         _words(now)[list(found)] = _words(initial)[list(found)] = 0
         if moved or not np.array_equal(now, initial):

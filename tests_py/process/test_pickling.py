@@ -98,6 +98,55 @@ def test_a_pointer_that_a_kernel_moved_leads_into_the_copy(stream):
     assert counts == [[5, 6, 7], [5, 6, 17]]
 
 
+@pytest.mark.parametrize(
+    ("variable", "replace", "use"),
+    [
+        ("__device__ int* p = &one;", "p = other", "*p"),
+        ("__device__ int (*p)() = first;", "p = second", "p()"),
+    ],
+)
+def test_a_pointer_that_a_kernel_replaced_is_not_reset(stream, variable, replace, use):
+    if use == "p()" and stream.device.kind != "cpu":
+        pytest.skip("a GPU does not say where its functions lie")
+    module = xr.Module(f"""
+        __device__ int one = 1;
+        __device__ int first() {{ return 1; }}
+        __device__ int second() {{ return 2; }}
+        {variable}
+        __global__ void replace(int* other) {{ {replace}; }}
+        __global__ void get(int* out) {{ *out = {use}; }}
+    """)
+    other, out = xr.to_device(np.int32([2])), xr.zeros(1, "int32")
+    for expected in (1, 2):
+        stream.launch(module["get"], 1, 1, out)
+        stream.launch(deepcopy(module)["get"], 1, 1, out)
+        assert out.item() == expected
+        stream.launch(module["replace"], 1, 1, other)
+
+
+def test_pickling_does_not_read_the_headers(stream, tmp_path):
+    header, out = tmp_path / "n.h", xr.zeros(1, "int32")
+    header.write_text(text := "__device__ int n = 4;\n")
+    source = "#include <n.h>\n__global__ void count(int* out) { *out = ++n; }"
+    kernel = xr.Kernel(source, "count", options=[f"-I{tmp_path}"])
+    stream.launch(kernel, 1, 1, out)
+    header.unlink()
+    pickled = pickle.dumps(kernel)
+    header.write_text(text)
+    stream.launch(pickle.loads(pickled), 1, 1, out)
+    assert out.item() == 6
+
+
+def test_a_module_that_has_not_run_is_pickled_without_the_device(stream, gate):
+    module, x = xr.Module(POINTERS), xr.zeros(1)
+    expected = pickle.dumps(module)
+    with xr.GraphCapture(stream):
+        stream.fill(x, 1)
+        assert pickle.dumps(module) == expected
+    gate(stream)
+    assert pickle.dumps(module) == expected
+
+
 @pytest.mark.parametrize("elsewhere", [False, True])
 @pytest.mark.parametrize(
     ("include", "options"),
@@ -123,6 +172,18 @@ def test_headers_are_found_from_the_builds_directory(
         (tmp_path / "1/headers").rmdir()
     stream.launch(pickle.loads(pickled), 1, 1, out)
     assert out.item() == (2 if elsewhere else 1)
+
+
+def test_a_pickle_loads_in_a_working_directory_that_was_removed(stream, tmp_path, monkeypatch):
+    (tmp_path / "n.h").write_text("#define N 3\n")
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir(tmp_path)
+    source = '#include "n.h"\n__global__ void get(int* out) { *out = N; }'
+    pickled, out = pickle.dumps(xr.Kernel(source, "get")), xr.zeros(1, "int32")
+    monkeypatch.chdir(tmp_path / "gone")
+    (tmp_path / "gone").rmdir()
+    stream.launch(pickle.loads(pickled), 1, 1, out)
+    assert out.item() == 3
 
 
 def test_another_format_version_is_refused(device):

@@ -57,9 +57,18 @@ func FindSymbol(module int64, name string, device int64) int64 {
 	return buffers.made(modules.get(module).Symbol(name, devices.get(device)))
 }
 
-// ModuleVariables replies with the variables that a module's kernels may write.
+// ModuleVariables replies with the variables that a module's kernels may have written.
 func ModuleVariables(module int64) int64 {
 	return reply((*kernel.Module)(modules.get(module)).Variables(), nil)
+}
+
+// LoadAgain starts a job that returns the id of a module with the same code, and its initial variables.
+func LoadAgain(module int64) int64 {
+	m := (*kernel.Module)(modules.get(module))
+	return startJob(false, func(ctx context.Context) int64 {
+		again, err := m.Again(ctx)
+		return modules.made((*xr.Module)(again), err)
+	})
 }
 
 // KernelSignature replies with a kernel's parameter list.

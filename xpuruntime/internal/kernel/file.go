@@ -60,8 +60,10 @@ func anchored(source driver.Source) driver.Source {
 	units := slices.Clone(source.AllUnits())
 	for i := range units {
 		if u := &units[i]; u.Path == "" && quotedInclude.MatchString(u.Code) {
-			u.Path, options = dir+"/kernel.cu", append(options, "-I.")
-			source.Code, source.Units = "", units
+			u.Path, source.Code, source.Units = dir+"/kernel.cu", "", units
+			if _, err := os.Getwd(); err == nil { // it may have been removed
+				options = append(options, "-I.")
+			}
 		}
 	}
 	source.Options = options

@@ -12,11 +12,11 @@ import (
 
 func (m *Module) Names() []string { return slices.Clone(m.names) }
 
-func (m *Module) Output() driver.Output { return m.output }
+func (m *Module) Output() driver.Output { return m.image.Output() }
 
 var warningLine = regexp.MustCompile(`(?mi)(^|[: ])warning( #[\w-]+)? *:`)
 
-func (m *Module) HasWarnings() bool { return warningLine.MatchString(m.output.Log) }
+func (m *Module) HasWarnings() bool { return warningLine.MatchString(m.Output().Log) }
 
 // inspect calls ask with the kernel on its module's device, which stays loaded meanwhile.
 func inspect[T any](k *Kernel, op string, ask func(*function) (T, error)) (answer T, err error) {
@@ -37,6 +37,7 @@ func (k *Kernel) Attributes() (driver.Attributes, error) {
 }
 
 func (k *Kernel) Handle() (uintptr, error) {
+	k.home.touched.Store(true) // another library may launch it
 	return inspect(k, "handle", func(f *function) (uintptr, error) { return f.raw.Handle(), nil })
 }
 

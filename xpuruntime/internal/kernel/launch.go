@@ -172,6 +172,9 @@ func (w *Call) Pack(operands *memory.Operands, k *Kernel, loaded *Loaded, c *Con
 	// Nothing says which of the module's variables the kernel uses.
 	code := operands.Add()
 	code.Memory, code.Size, code.Write, code.Mode = loaded.memory, math.MaxInt, loaded.writable, hazard.Possible
+	if loaded.writable && !loaded.touched.Load() {
+		loaded.touched.Store(true)
+	}
 	return nil
 }
 

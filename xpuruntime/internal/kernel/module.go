@@ -22,7 +22,7 @@ type Module struct {
 	device  *queue.Device
 	names   []string
 	kernels []*Kernel
-	output  driver.Output
+	image   driver.Image  // for its own device
 	units   []driver.Unit // nil if it was loaded from a binary
 	build   func(context.Context, *queue.Device) (driver.Image, error)
 
@@ -35,8 +35,9 @@ type Module struct {
 type Loaded struct {
 	memory    *memory.Allocation
 	functions []function
-	writable  bool     // kernels may write the module's variables
-	variables []string // then their names
+	writable  bool        // kernels may write the module's variables
+	variables []string    // then their names
+	touched   atomic.Bool // a kernel or the host may have written them
 }
 
 type function struct {
@@ -83,7 +84,7 @@ func newModule(ctx context.Context, d *queue.Device, build func(context.Context,
 	if err != nil {
 		return nil, err
 	}
-	m.names, m.output = image.Names(), image.Output()
+	m.names, m.image = image.Names(), image
 	for index, parameters := range image.Signatures() {
 		m.kernels = append(m.kernels, newKernel(m, loaded, index, m.names[index], parameters))
 	}
@@ -205,6 +206,7 @@ func (m *Module) Symbol(name string, d *queue.Device) (_ *memory.Buffer, err err
 	if err != nil {
 		return nil, err
 	}
+	loaded.touched.Store(true)
 	return loaded.memory.Variable(name)
 }
 
@@ -214,9 +216,12 @@ type Variable struct {
 	Address, Bytes int64
 }
 
-// Variables lists those that kernels may write, by name.
+// Variables lists those that kernels may write, by name. It lists none while they are as they were loaded.
 func (m *Module) Variables() (found []Variable) {
 	home := m.loadedOn(m.device)
+	if !home.touched.Load() {
+		return nil
+	}
 	for _, name := range home.variables {
 		if b, err := home.memory.Variable(name); err == nil { // the assembler may have dropped it
 			found = append(found, Variable{name, int64(b.Pointer()), int64(b.Bytes())})
@@ -224,6 +229,16 @@ func (m *Module) Variables() (found []Variable) {
 		}
 	}
 	return found
+}
+
+// Again loads the same code for its own device, to show the variables' initial values. It does not compile,
+// since the headers may have changed.
+func (m *Module) Again(ctx context.Context) (*Module, error) {
+	again, err := newModule(ctx, m.device, func(context.Context, *queue.Device) (driver.Image, error) { return m.image, nil })
+	if err == nil {
+		again.loadedOn(m.device).touched.Store(true)
+	}
+	return again, fault.During("load module", err)
 }
 
 func (m *Module) Close(symbolsToo bool) {
