@@ -231,7 +231,7 @@ func (t *Turn) Begin(ctx context.Context) (_ *Buffer, err error) {
 	return s.buffer, nil
 }
 
-// renew gives the slot other memory if a view of it was kept from an earlier turn.
+// renew closes the views that were kept from earlier turns, and gives the slot other memory if it must.
 func (t *Turn) renew(ctx context.Context, s *slot) error {
 	if s.buffer.impl().Retire(); !s.buffer.Closed() {
 		return nil

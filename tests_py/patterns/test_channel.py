@@ -76,6 +76,20 @@ def test_another_librarys_array_keeps_its_turns_data(device, make):
     assert device.memory.stats("pinned").allocated <= before
 
 
+def test_a_slice_that_outlives_its_turn_costs_no_memory(stream, gate):
+    channel, seen = xr.Channel(1 << 18, "int32", slots=1), xr.zeros(8, "int32")
+    memory, reader = stream.device.memory, xr.Stream(non_blocking=True)
+    held, before = gate(reader), memory.stats().allocation_count
+    for value in range(8):
+        put(channel, value)
+        with channel.consume(reader) as buffer:
+            first = buffer[:1]
+            reader.copy(seen[value : value + 1], first)
+    assert memory.stats().allocation_count == before
+    held.open()
+    assert seen.numpy().tolist() == list(range(8))
+
+
 def test_a_graphed_call_does_not_keep_a_slots_views_open(stream):
     @xr.graphed
     def clone(x):

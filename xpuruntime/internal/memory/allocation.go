@@ -31,14 +31,15 @@ type Allocation struct {
 	parent   *Allocation
 
 	// Guarded by lock.State.
-	freed          bool  // by its owner, or by the last handle
-	exposed        bool  // its address or its bytes are known outside a capture, so it cannot move
-	holdsAddresses bool  // it was given the address of other memory
-	fixed          bool  // a graph has its address where that cannot be changed
-	contended      uint8 // how many more of its uses get a fence at once
-	handles        int32 // open Buffers
-	refs           int32 // graphs, host views and reads in progress
-	graphRefs      int32 // those of finished graphs
+	freed          bool   // by its owner, or by the last handle
+	exposed        bool   // its address or its bytes are known outside a capture, so it cannot move
+	holdsAddresses bool   // it was given the address of other memory
+	fixed          bool   // a graph has its address where that cannot be changed
+	contended      uint8  // how many more of its uses get a fence at once
+	handles        int32  // open Buffers
+	refs           int32  // graphs, host views and reads in progress
+	graphRefs      int32  // those of finished graphs
+	generation     uint32 // see Buffer.Retire
 	id             uint64
 	block          *pool.Block
 	readyAt        access.Point  // work that every stream must follow before it uses the memory

@@ -22,6 +22,7 @@ type Buffer struct {
 	fewExtents    [2]int // backs shape where it fits
 	owner         bool   // it made the allocation
 	closed        bool   // guarded by lock.State
+	generation    uint32 // likewise; it is closed too unless this is its memory's
 }
 
 func (b *Buffer) setShape(shape []int)    { b.shape = append(b.fewExtents[:0], shape...) }
@@ -49,11 +50,13 @@ func (b *Buffer) Closed() bool {
 
 // CheckOpenLocked says whether the buffer may still be used.
 func (b *Buffer) CheckOpenLocked() error {
-	if b.closed || b.memory.freed {
+	if b.closedLocked() || b.memory.freed {
 		return ErrBufferFreed
 	}
 	return nil
 }
+
+func (b *Buffer) closedLocked() bool { return b.closed || b.generation != b.memory.generation }
 
 func (b *Buffer) Address() (uintptr, error) {
 	lock.State.Lock()
@@ -103,7 +106,7 @@ func (b *Buffer) Release() { b.close(false) }
 func (b *Buffer) close(viewsToo bool) {
 	lock.State.Lock()
 	defer lock.State.Unlock()
-	if b.closed {
+	if b.closedLocked() {
 		return
 	}
 	b.closed = true
@@ -157,19 +160,23 @@ func (b *Buffer) Sharing() (otherBuffers, exposed bool) {
 	return b.memory.handles > 1 || b.memory.shared.inUse() || b.memory.IsCode(), b.memory.exposed
 }
 
-// Retire frees a buffer that is about to get new contents, if anything else could show them. Its views then
-// fail, host views too, and other libraries' arrays keep the old contents. Memory that a graph or another
-// process is bound to stays.
+// Retire closes the views of a buffer that is about to get new contents. If a host view or another library
+// has the memory it frees the buffer too, so that their arrays keep the old contents. Memory that a graph or
+// another process is bound to stays as it is.
 func (b *Buffer) Retire() {
 	lock.State.Lock()
 	a := b.memory
 	bound := a.graphRefs > 0 || a.shared != nil && a.shared.interprocess != nil
-	viewed := !bound && (a.handles > 1 || a.refs > 0)
-	if viewed && a.shared != nil {
+	held := !bound && a.refs > 0
+	if held && a.shared != nil {
 		a.shared.retired = true
 	}
+	if !bound && !held && b.CheckOpenLocked() == nil {
+		a.generation++
+		b.generation, a.handles = a.generation, 1
+	}
 	lock.State.Unlock()
-	if viewed {
+	if held {
 		b.Free()
 	}
 }

@@ -112,7 +112,7 @@ func (a *Allocation) ViewLocked(start, size int, shape []int, item dtype.Type) *
 		home.RefLocked()
 		home.shared.imports++
 	}
-	b := &Buffer{memory: a, offset: start, bytes: size, dtype: item}
+	b := &Buffer{memory: a, offset: start, bytes: size, dtype: item, generation: a.generation}
 	b.setShape(shape)
 	a.freed, a.handles = false, a.handles+1
 	return b

@@ -31,7 +31,7 @@ func (o *Operand) Access() access.Access {
 	return access.Access{Span: access.Span{Start: start, End: start + uintptr(o.Size)}, Write: o.Write}
 }
 
-func (o *Operand) closed() bool { return o.Buffer != nil && o.Buffer.closed || o.Memory.freed }
+func (o *Operand) closed() bool { return o.Buffer != nil && o.Buffer.closedLocked() || o.Memory.freed }
 
 // Operands are all that one operation touches.
 type Operands []Operand

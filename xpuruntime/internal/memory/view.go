@@ -78,6 +78,7 @@ func (b *Buffer) newView(op string, offset, size int, shape []int, item dtype.Ty
 	if err := b.CheckOpenLocked(); err != nil {
 		return nil, fault.During(op, err)
 	}
+	view.generation = b.generation
 	b.memory.handles++
 	return view, nil
 }
