@@ -119,6 +119,10 @@ BEYOND_THE_CPU = {
         "struct A { A(int, cudaMemcpyKind = cudaMemcpyDefault); };",
         "is_constructible_v<A, int>",
     ),
+    "two floats": (
+        "struct A { A(float, float, cudaMemcpyKind = cudaMemcpyDefault); };",
+        "is_constructible_v<A, float&, float&>",
+    ),
     "default constructor": (
         "struct A { A(cudaMemcpyKind = cudaMemcpyDefault); };",
         "is_default_constructible_v<A>",

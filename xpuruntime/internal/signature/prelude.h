@@ -119,15 +119,18 @@ template <class xpu_T> struct xpu_has_parts<xpu_T, decltype(void(((const xpu_T*)
 #endif
 template <class xpu_T, class xpu_P, class = void> struct xpu_pair { XPU_CODE(0); };
 template <class xpu_T, class xpu_P> struct xpu_pair<xpu_T, xpu_P, decltype(void(xpu_T{*(xpu_P*)8, *(xpu_P*)8}))> {
-  XPU_CODE(xpu_has_parts<xpu_T>::xpu_code << 5);
+  XPU_CODE(1 << 5);
 };
+// No other class has its constructors tried, since that may be an error.
+template <class xpu_T, class xpu_P, bool = xpu_has_parts<xpu_T>::xpu_code != 0> struct xpu_complex { XPU_CODE(0); };
+template <class xpu_T, class xpu_P> struct xpu_complex<xpu_T, xpu_P, true> : xpu_pair<xpu_T, xpu_P> {};
 template <class xpu_T,
           int = __is_class(xpu_T) && (xpu_kind<xpu_T>::xpu_code & 31) == 0ull + xpu_struct ? sizeof(xpu_T) : 0>
 struct xpu_more_lanes {
   XPU_CODE(0);
 };
-template <class xpu_T> struct xpu_more_lanes<xpu_T, 8> : xpu_pair<xpu_T, float> {};
-template <class xpu_T> struct xpu_more_lanes<xpu_T, 16> : xpu_pair<xpu_T, double> {};
+template <class xpu_T> struct xpu_more_lanes<xpu_T, 8> : xpu_complex<xpu_T, float> {};
+template <class xpu_T> struct xpu_more_lanes<xpu_T, 16> : xpu_complex<xpu_T, double> {};
 
 template <class xpu_T> struct xpu_param {
   XPU_CODE(0ull + xpu_value<xpu_T>::xpu_code + xpu_more_lanes<xpu_T>::xpu_code);

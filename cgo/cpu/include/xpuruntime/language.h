@@ -24,10 +24,6 @@ template <class T> struct If<true, T> { typedef T type; };
 
 // These make up the stand-in for a host constructor whose declaration does not compile here.
 struct AnyArgument { template <class T> AnyArgument(const T&); };
-struct Lane {
-  Lane(float&);
-  Lane(double&);
-};
 template <int N> struct AbsentConstructor {
   static_assert(N != 0, "this may choose a host constructor whose declaration the CPU device cannot compile; "
                         "keep the types of PyTorch and CUDA's host libraries out of it, or use a CUDA device");

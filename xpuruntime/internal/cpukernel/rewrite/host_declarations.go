@@ -157,9 +157,6 @@ func (s *reach) standIn(h hostItem) {
 			add(fmt.Sprintf("template <int __xr_n = 0> explicit %s(%s) noexcept(__xr::AbsentConstructor<__xr_n>::value);",
 				h.name(), strings.Join(params[:count], ", ")))
 		}
-		if least <= 2 && most >= 2 { // the probe of a kernel's signature tries this, to tell a complex number
-			add(fmt.Sprintf("template <int __xr_n = 0> explicit %s(__xr::Lane, __xr::Lane) = delete;", h.name()))
-		}
 	}
 }
 
