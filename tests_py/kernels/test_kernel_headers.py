@@ -56,6 +56,19 @@ def test_a_new_header_shadows_one_later_on_the_path():
         assert value_of("#include <outer/outer.h>", "-Ifirst", "-Ilast") == value
 
 
+def test_only_the_source_itself_looks_in_the_working_directory():
+    write("v.h", "#define V 1\n")
+    write("lib/v.h", "#define V 2\n")
+    write("outer/outer.h", '#include "v.h"\n')
+    assert value_of('#include "outer/outer.h"', "-Ilib") == 2
+
+
+def test_a_new_header_in_the_working_directory_comes_first():
+    for value, path in enumerate(["lib/v.h", "v.h"]):
+        write(path, f"#define V {value}\n")
+        assert value_of('#include "v.h"', "-Ilib") == value
+
+
 def test_a_pre_include_is_looked_for_in_the_working_directory_first():
     for value, path in enumerate(["lib/kernel.cu", "kernel.cu"]):
         write(path, f"#define V {value}\n")

@@ -65,7 +65,7 @@ type builder struct {
 type unit struct {
 	driver.Unit
 	file, object string
-	saved        bool     // it is compiled where it lies. A copy needs its folder on every header's search path
+	searchesAll  bool     // its folder is on every header's search path; see textOf
 	text         string   // preprocessed
 	names        []string // the builder's, with macros expanded
 	code         rewrite.Result
@@ -79,7 +79,7 @@ func newBuilder(ctx context.Context, tools *toolchain, source driver.Source, o o
 	}
 	b := &builder{ctx: ctx, tools: tools, options: o, root: made, names: source.Names, lacking: map[string]string{}, refused: map[string]bool{}}
 	for i, given := range source.AllUnits() {
-		u := &unit{Unit: given, file: stringFile(i), object: objectFile, saved: given.IsSaved()}
+		u := &unit{Unit: given, file: stringFile(i), object: objectFile}
 		if given.Path != "" {
 			u.file = fmt.Sprint("xpuruntime-source-", i)
 		}
@@ -113,8 +113,6 @@ func (b *builder) write(name, text string) error {
 	return os.WriteFile(filepath.Join(b.dir, name), []byte(text), 0o600)
 }
 
-var escapePath = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\r", `\r`)
-
 func (b *builder) writeInputs() error {
 	errs := []error{os.CopyFS(filepath.Join(b.dir, builtinDir), cpu.Headers), os.Mkdir(filepath.Join(b.dir, cHeaderDir), 0o700)}
 	for name, text := range cheaders.ByName() {
@@ -125,14 +123,7 @@ func (b *builder) writeInputs() error {
 		}
 	}
 	for _, u := range b.units {
-		code := u.Code
-		if u.saved {
-			code = `#include "` + u.Path + `"`
-		} else if u.Path != "" {
-			// A byte-order mark is one only at the very start.
-			code = `#line 1 "` + escapePath.Replace(u.Path) + "\"\n" + strings.TrimPrefix(code, "\ufeff")
-		}
-		errs = append(errs, b.write(u.file, code+"\n\n#include <kernel-names>\n"))
+		errs = append(errs, b.write(u.file, b.textOf(u)+"\n\n#include <kernel-names>\n"))
 	}
 	return errors.Join(append(errs,
 		b.write(preambleFile, "#include <xpuruntime/device.h>\n"+b.options.preamble+"#include <assert.h>\n"+b.preIncludes()),

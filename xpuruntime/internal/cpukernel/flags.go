@@ -61,24 +61,13 @@ func (b *builder) preprocessorFlags(u *unit) []string {
 	if b.options.checked {
 		flags = append(flags, "-D__XR_CHECKED")
 	}
-	for _, dir := range b.quoteDirs(u) {
-		flags = append(flags, "-iquote", dir)
+	if u.searchesAll {
+		flags = append(flags, "-iquote", b.folder(u))
 	}
 	for _, dir := range b.options.includeDirs {
 		flags = append(flags, "-I"+dir)
 	}
 	return slices.Concat(b.languageFlags(), preprocessFlags, flags)
-}
-
-// quoteDirs returns the folders that are searched only for an #include in quotes.
-func (b *builder) quoteDirs(u *unit) (dirs []string) {
-	if u.Path != "" && !u.saved {
-		dirs = append(dirs, filepath.Dir(u.Path))
-	}
-	if u.Path == "" {
-		dirs = append(dirs, b.workingDir)
-	}
-	return dirs
 }
 
 func (b *builder) compilerFlags() []string {

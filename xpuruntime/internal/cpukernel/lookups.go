@@ -69,7 +69,9 @@ func (b *builder) candidates(u *unit, header, includer string) (paths []string) 
 		// Paths are not cleaned, since ".." may follow a symbolic link.
 		beside, _ := filepath.Split(includer)
 		paths = append(paths, beside+name)
-		dirs = slices.Concat(b.quoteDirs(u), dirs)
+		if u.searchesAll || includer == u.file {
+			dirs = slices.Concat([]string{b.folder(u)}, dirs)
+		}
 	}
 	for _, dir := range dirs {
 		paths = append(paths, dir+string(os.PathSeparator)+name)

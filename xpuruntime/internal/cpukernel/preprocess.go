@@ -79,11 +79,53 @@ func (b *builder) preprocessHosted(u *unit) (string, error) {
 	}
 }
 
+var (
+	escapePath      = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\r", `\r`)
+	quotedInclude   = regexp.MustCompile(`(#[ \t]*include[ \t]*)"([^"/\r\n][^"\r\n]*)"`)
+	computedInclude = regexp.MustCompile(`#[ \t]*include[ \t]*[^\s"<]|__has_include`)
+)
+
+// textOf returns what stands for a unit in the build's folder. A copy gets the full paths of the headers
+// beside it, since -iquote would serve their own includes too. That is left for names that cannot be spelled out.
+func (b *builder) textOf(u *unit) string {
+	if u.IsSaved() {
+		return `#include "` + u.Path + `"`
+	}
+	code := u.Code
+	if u.searchesAll = computedInclude.MatchString(code) || strings.ContainsAny(b.folder(u), "\"\r\n"); !u.searchesAll {
+		code = quotedInclude.ReplaceAllStringFunc(code, func(directive string) string {
+			found := quotedInclude.FindStringSubmatch(directive)
+			if path := b.folder(u) + string(os.PathSeparator) + found[2]; isFile(path) {
+				return found[1] + `"` + path + `"`
+			}
+			return directive
+		})
+	}
+	if u.Path == "" {
+		return code
+	}
+	// A byte-order mark is one only at the very start.
+	return `#line 1 "` + escapePath.Replace(u.Path) + "\"\n" + strings.TrimPrefix(code, "\ufeff")
+}
+
+// folder is where a unit's own includes in quotes are looked for first.
+func (b *builder) folder(u *unit) string {
+	if u.Path == "" {
+		return b.workingDir
+	}
+	return filepath.Dir(u.Path)
+}
+
+func isFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && !info.IsDir()
+}
+
 // preIncludes looks for each in the working directory, and then on the search path. What they
 // include in turn is not looked for in the former.
 func (b *builder) preIncludes() (lines string) {
 	for _, header := range b.options.preIncludes {
-		if info, err := os.Stat(b.inWorkingDir(header)); err == nil && !info.IsDir() {
+		if isFile(b.inWorkingDir(header)) {
 			lines += `#include "` + b.inWorkingDir(header) + "\"\n"
 		} else {
 			lines += "#include <" + header + ">\n"
