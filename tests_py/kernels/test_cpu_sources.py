@@ -83,6 +83,30 @@ def test_a_kernel_that_needs_a_gpu_fails_alone(program, name, cause):
     assert launch(program["plain"], 1, 1, 0, ints(1)) == 1
 
 
+DEDUCED = """
+__device__ auto fetch(cudaTextureObject_t t) { return tex1Dfetch<float>(t, 0); }
+__device__ auto fetch(int* p) { return *p + 3; }
+struct Image { cudaTextureObject_t t; __device__ auto operator()() const; };
+__device__ auto Image::operator()() const { return fetch(t); }
+template <class T> __device__ auto twice(T image) { return 2 * image(); }
+__global__ void textured(cudaTextureObject_t t, float* out) { *out = twice(Image{t}); }
+__global__ void plain(int* p) { *p = fetch(p); }
+"""
+
+
+@pytest.mark.parametrize("host_code", ["", "int main() {}"], ids=["kernels", "host_code"])
+def test_an_auto_function_that_needs_a_gpu_fails_only_its_callers(host_code):
+    module = xr.Module(DEDUCED + host_code)
+    assert launch(module["plain"], 1, 1, ints(1)) == 3
+    with pytest.raises(xr.CompileError, match="kernel.cu:7: textures"):
+        launch(module["textured"], 1, 1, 0, np.zeros(1, "f4"))
+
+
+def test_the_type_of_an_auto_function_that_needs_a_gpu_is_not_guessed():
+    with pytest.raises(xr.CompileError, match=r"kernel.cu:2: .* fetch.*write its return type"):
+        xr.Module(DEDUCED + "typedef decltype(fetch(1ull)) Texel;")
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [

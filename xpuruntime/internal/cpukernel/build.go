@@ -177,7 +177,7 @@ func (b *builder) build() (*image, error) {
 		return nil, err
 	}
 	for _, u := range b.units {
-		if err := b.compile(u, kernels); err != nil && (b.noteLacking(err.Error()) || b.noteRefused(u, err.Error())) {
+		if err := b.compile(u, kernels); err != nil && (b.noteLacking(u, err.Error()) || b.noteRefused(u, err.Error())) {
 			b.rejected = false
 			return b.build()
 		} else if err != nil {

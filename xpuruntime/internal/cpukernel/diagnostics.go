@@ -15,6 +15,7 @@ var (
 	undeclared = regexp.MustCompile(`'(\w+)' was not declared|undeclared identifier '(\w+)'`)
 	unresolved = regexp.MustCompile("(?m)undefined (?:reference to [`'](.+)'|(?:hidden )?symbol: (.+))$")
 
+	anyWord        = regexp.MustCompile(`\w+`)
 	functionName   = regexp.MustCompile(`^(?:[^(]*? )?(?:\w+::)*(\w+)(?:<.*>)?(?:\(|$)`)
 	standardHeader = regexp.MustCompile(`^(c(math|stdlib|stdio|string)|iostream|vector|string|algorithm|type_traits|features\.h)$`)
 )
@@ -26,9 +27,19 @@ var notInLibrary = func() *regexp.Regexp {
 		library + `'|'` + library + `' has not been declared)`)
 }()
 
-// noteLacking reports whether the diagnostics name another place that uses such a thing.
-func (b *builder) noteLacking(diagnostics string) bool {
+// undeduced matches the use of an auto function that has no body. Its groups are the place and the function.
+var undeduced = regexp.MustCompile(`(?m)^(.+?:\d+):\d+: error: (?:use of|function) '(.+)' (?:before deduction of|with deduced return type)`)
+
+// noteLacking reports whether the diagnostics name another place that uses either.
+func (b *builder) noteLacking(u *unit, diagnostics string) bool {
 	known := len(b.lacking)
+	for _, found := range undeduced.FindAllStringSubmatch(diagnostics, -1) {
+		for _, word := range anyWord.FindAllString(found[2], -1) {
+			if what := u.code.Untyped[word]; what != "" {
+				b.lacking[found[1]] = what
+			}
+		}
+	}
 	for _, found := range notInLibrary.FindAllStringSubmatch(diagnostics, -1) {
 		b.lacking[found[1]] = cmp.Or(found[4], found[3]+"::"+found[2])
 	}

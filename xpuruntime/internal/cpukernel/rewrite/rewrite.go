@@ -16,7 +16,8 @@ type Settings struct {
 	// source shows no sign of using the host.
 	DropHostCode bool
 
-	// Lacking says, for places such as "kernel.cu:12", what the compiler has missed there in a built-in library.
+	// Lacking says, for places such as "kernel.cu:12", what the compiler has missed there: part of a built-in
+	// library, or the type of one of Untyped.
 	Lacking map[string]string
 
 	// Refused holds those of an earlier result's HostPlaces at which the compiler has found an error.
@@ -40,6 +41,8 @@ type Result struct {
 
 	// Unsupported gives the message for each __xr::unsupported<N>, which stands for what needs a GPU.
 	Unsupported map[uint32]string
+	// Untyped says the same for each auto function that has lost its body, and so its type.
+	Untyped map[string]string
 
 	HasHostFunctions bool
 	DroppedHostCode  bool
@@ -74,7 +77,7 @@ func Source(preprocessed string, settings Settings) Result {
 		Result: Result{
 			Variables: map[string]bool{}, DynamicShared: map[string]bool{}, HostNames: map[string]bool{},
 			HostVariables: map[string]bool{}, HostUses: map[string]string{}, HostPlaces: map[string]bool{},
-			Unsupported: map[uint32]string{},
+			Unsupported: map[uint32]string{}, Untyped: map[string]string{},
 		},
 		declared: map[declaration]bool{},
 	}
@@ -128,12 +131,13 @@ func (r *rewriter) keepDeviceCode() {
 	r.DroppedHostCode = r.DropHostCode || slices.ContainsFunc(items, r.usesHost)
 	eachItem(items, func(it item) { r.HasHostFunctions = r.HasHostFunctions || it.kind == functionItem && it.isHost() })
 	own := ownNames(items)
-	r.replaceUnsupported(items, own)
+	untyped := r.replaceUnsupported(items, own)
 	if r.DroppedHostCode {
 		r.dropHostCode(items, own)
 	} else {
 		r.dropUnusedTemplates(items)
 	}
+	r.refuseUntyped(untyped)
 	r.sweep()
 }
 

@@ -47,19 +47,51 @@ func (r *rewriter) unsupported(i int, own map[string]bool) string {
 }
 
 // replaceUnsupported empties each function that needs a GPU, so that it fails only the kernels that reach it.
-func (r *rewriter) replaceUnsupported(items []item, own map[string]bool) {
+// It returns those whose types went with their bodies. They are left undefined, and the compiler finds their callers.
+func (r *rewriter) replaceUnsupported(items []item, own map[string]bool) (untyped []item) {
 	eachItem(items, func(it item) {
 		if it.kind != functionItem || it.body == 0 || it.isHost() && r.DroppedHostCode {
 			return
 		}
 		for i := it.head; i < it.end; i++ {
-			if what := r.unsupported(i, own); what != "" {
-				r.remove(it.body+1, r.tokens[it.body].partner)
-				r.tokens[r.tokens[it.body].partner].before = r.callUnsupported(i, what) + ";"
+			what, end := r.unsupported(i, own), r.tokens[it.body].partner
+			if what == "" {
+				continue
+			}
+			r.remove(it.body+1, end)
+			if !r.typeNeedsBody(it) || !anyIn(it.body, end, func(at int) bool { return r.is(at, "return") && !r.is(at+1, ";") }) {
+				r.tokens[end].before = r.callUnsupported(i, what) + ";"
 				return
 			}
+			r.Untyped[last(it.names)], untyped = what, append(untyped, it)
+			r.remove(it.body, it.end)
+			if len(it.qualifiers) > 0 && !r.is(it.start+2, ">") { // only a specialization may be declared again
+				r.remove(it.start, it.end)
+			} else {
+				r.endWithSemicolon(end)
+			}
+			return
 		}
 	})
+	return untyped
+}
+
+// refuseUntyped notes an error if the code that stays may ask about such a function. A trait would quietly say no.
+func (r *rewriter) refuseUntyped(untyped []item) {
+	for _, it := range untyped {
+		asked := questions{operands: map[string]bool{}, functions: map[string]bool{}}
+		r.noteQuestions(&asked, 0, len(r.tokens))
+		name, word := last(it.names), last(it.names)
+		if name == "operator" {
+			symbol := r.find(it.head, it.params, "operator") + 1
+			name, word = r.join(symbol-1, it.params), r.at(symbol)
+		}
+		if r.Unanswerable == "" && (asked.functions[word] || asked.traits && name != word) {
+			r.Unanswerable = fmt.Sprintf("%s: device code may ask about %s, as a trait or decltype does, and the CPU device cannot "+
+				"deduce its type, since it cannot run %s; write its return type out, or use a CUDA device",
+				r.place(it.head), name, r.Untyped[last(it.names)])
+		}
+	}
 }
 
 // callUnsupported returns the call that stands for what lies at a token.
