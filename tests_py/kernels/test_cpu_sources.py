@@ -83,6 +83,17 @@ def test_a_kernel_that_needs_a_gpu_fails_alone(program, name, cause):
     assert launch(program["plain"], 1, 1, 0, ints(1)) == 1
 
 
+def test_an_extensions_host_functions_do_not_stop_its_traits():
+    source = """#include <torch/extension.h>
+    struct Sizes { int n; Sizes(const torch::Tensor& x); void operator=(at::Tensor); };
+    template <class T> __device__ int scale(T x) { return std::is_convertible_v<T, float> * x; }
+    template <class T> __device__ auto call(T x) -> decltype(scale(x)) { return scale(x); }
+    __global__ void k(int* p) { *p = call(3) + sizeof(Sizes); }
+    torch::Tensor scale(torch::Tensor x, int by = 2) { return x * by; }
+    torch::Tensor get(int i, const at::Tensor& x) { return x[i]; }"""
+    assert launch(xr.Kernel(source, "k"), 1, 1, ints(1)) == 7
+
+
 DEDUCED = """
 __device__ auto fetch(cudaTextureObject_t t) { return tex1Dfetch<float>(t, 0); }
 __device__ auto fetch(int* p) { return *p + 3; }

@@ -99,6 +99,23 @@ FACTS = {
         "has_count<A>::value; !is_default_constructible_v<A>; is_copy_constructible_v<A>;"
         "sizeof(A) == 8",
     ),
+    "traits that absent types cannot change": (
+        """struct A {
+            explicit A(cudaMemcpyKind);
+            A(cudaMemcpyKind, int);
+            cudaMemcpyKind size();
+            virtual void copy(cudaMemcpyKind);
+        };""",
+        "!is_convertible_v<int, A>; is_convertible_v<int, float>",
+    ),
+    "a condition in a return type": (
+        """struct A {
+            auto count() -> conditional_t<true ? 1 : 0, int, long> { return 1; }
+            __device__ A() : v(7) {}
+            int v;
+        };""",
+        "has_count<A>::value; A().v == 7",
+    ),
     "concepts": (
         """template <class T> concept Counted = requires(T t) { t.count(); };
         struct A { int count() { return 1; } };
@@ -119,6 +136,11 @@ BEYOND_THE_CPU = {
         "struct A { A(int, cudaMemcpyKind = cudaMemcpyDefault); };",
         "is_constructible_v<A, int>",
     ),
+    "conversion": (
+        "struct A { A(int, cudaMemcpyKind = cudaMemcpyDefault); };",
+        "is_convertible_v<int, A>",
+    ),
+    "pure function": ("struct A { virtual void f(cudaMemcpyKind) = 0; };", "is_abstract_v<A>"),
     "two floats": (
         "struct A { A(float, float, cudaMemcpyKind = cudaMemcpyDefault); };",
         "is_constructible_v<A, float&, float&>",
@@ -201,6 +223,15 @@ def test_an_object_with_a_host_override_can_be_made():
 def test_device_code_cannot_use_what_it_sees(declarations, value):
     with pytest.raises(xr.CompileError, match="hosts"):
         xr.Kernel(f"{HOST_CODE}{declarations}\n__global__ void k(int* p) {{ *p = {value}; }}", "k")
+
+
+def test_a_qualified_name_is_no_question_about_a_host_function():
+    source = """namespace n { template <int N> __device__ int sum(int x) { return N + x; } }
+    struct Tile { static constexpr int rows = 2; };
+    __global__ void k(int* p) { *p = n::sum<Tile::rows>(1); }
+    void sum(cudaMemcpyKind) {}
+    int rows(cudaDeviceProp&) { return 0; }"""
+    assert launch(xr.Kernel(HOST_CODE + source, "k"), 1, 1, ints(1)) == 3
 
 
 def test_a_launcher_may_have_its_kernels_name():

@@ -43,7 +43,8 @@ type found struct {
 }
 
 func (f found) clone() found {
-	asked := questions{maps.Clone(f.asked.operands), maps.Clone(f.asked.functions), f.asked.traits}
+	asked := f.asked
+	asked.operands, asked.functions, asked.members = maps.Clone(asked.operands), maps.Clone(asked.functions), maps.Clone(asked.members)
 	return found{slices.Clone(f.left), slices.Clone(f.unseen), maps.Clone(f.mentioned), maps.Clone(f.members), asked}
 }
 
@@ -83,7 +84,7 @@ func (r *rewriter) newReach(items []item, own map[string]bool) *reach {
 	set := func() map[string]bool { return map[string]bool{} }
 	s := &reach{
 		rewriter: r, own: own, types: set(), converted: set(), hostOnly: maps.Clone(r.HostNames), kernels: set(), virtual: set(),
-		found: found{mentioned: set(), members: set(), asked: questions{operands: set(), functions: set()}},
+		found: found{mentioned: set(), members: set(), asked: newQuestions()},
 	}
 	for _, wanted := range r.Wanted {
 		for _, t := range scan(wanted, r.BuiltinDir).tokens {

@@ -57,7 +57,10 @@ func (r *rewriter) signatureEnd(it item) int {
 	if it.kind != functionItem || it.body == 0 {
 		return it.end
 	}
-	return r.find(it.params, it.body, ":", "try")
+	if at := r.find(it.params, it.body, ":", "try"); r.is(at, "try") || r.beginsInitializers(it, at) {
+		return at
+	}
+	return it.body
 }
 
 // typeNeedsBody reports whether a function's return type is deduced.
@@ -179,21 +182,36 @@ func (r *rewriter) countArguments(open int) (least, most int) {
 	return least, most
 }
 
+// needsTensor reports whether h needs one of PyTorch's. Device code cannot offer that, so no overload resolution would choose h.
+func (s *reach) needsTensor(h hostItem) bool {
+	end := s.tokens[h.params].partner
+	return anyIn(h.params, end, func(i int) bool {
+		return s.is(i-1, "(", ",", "const") && s.isForeign(i, s.own) && s.is(i+2, "Tensor") && (s.is(i+3, "&", ")") || s.isIdentifier(i+3)) &&
+			!s.contains(h.params, s.find(i, end, ","), "=")
+	})
+}
+
 // refuseQuestions notes an error if the code that stays may ask about a declaration that has gone.
 func (s *reach) refuseQuestions(h hostItem) {
-	name, asked := h.name(), s.asked.functions[h.name()]
+	isMember := h.class.body != 0
+	isAsked := func(word string) bool { return s.asked.functions[word] || isMember && s.asked.members[word] }
+	name, asked := h.name(), isAsked(h.name())
 	switch {
 	case h.kind == variableItem: // the compiler will miss it, unless another has its name
 		asked = !s.hostOnly[name] && !h.constant
+	case s.needsTensor(h) && !s.isVirtual(h): // a member may still hide another, or have its address taken
+		asked = isMember && asked && !s.isConstructor(h)
 	case name == "operator":
 		symbol := s.find(h.head, h.params, "operator") + 1
-		name, asked = s.join(symbol-1, h.params), s.asked.functions[s.at(symbol)] || s.asked.traits
+		name, asked = s.join(symbol-1, h.params), isAsked(s.at(symbol)) || s.asked.traits
 		// A conversion to one of CUDA's enums may serve any call.
 		asked = asked || s.isIdentifier(symbol) && !s.isForeign(symbol, s.own) && s.asked.functions["("]
 	case s.isConstructor(h):
-		asked = s.asked.traits
+		// Its stand-in answers for all but an implicit conversion.
+		least, _ := s.countArguments(h.params)
+		asked = s.asked.traits && least <= 1 && !s.contains(h.head, h.params, "explicit")
 	case s.isVirtual(h), slices.Contains(libraryCalls, name):
-		asked = asked || s.asked.traits
+		asked = asked || s.asked.traits && s.asked.byName
 	}
 	if asked && s.Unanswerable == "" {
 		s.Unanswerable = fmt.Sprintf("%s: device code may ask about the host's %s, as a trait or decltype does, "+

@@ -218,6 +218,11 @@ func (r *rewriter) countParams(open int) (count int) {
 	return count
 }
 
+// beginsInitializers tells a constructor's colon from that of a condition in a trailing return type.
+func (r *rewriter) beginsInitializers(it item, i int) bool {
+	return r.is(i, ":") && r.find(it.params, i, "->") == i
+}
+
 func (r *rewriter) readFunction(it *item, to int) {
 	initializers := false
 	for i := it.params; i < to && !r.is(i, ";"); i = r.next(i) {
@@ -225,7 +230,7 @@ func (r *rewriter) readFunction(it *item, to int) {
 			i = r.operandEnd(i) - 1
 			continue
 		}
-		initializers = initializers || r.is(i, ":")
+		initializers = initializers || r.beginsInitializers(*it, i)
 		if r.is(i, "{") && !(initializers && !r.is(i-1, ")", "}", "...")) {
 			it.body, it.end = i, r.next(i)
 			for r.is(it.end, "catch") && r.is(it.end+1, "(") && r.is(r.next(it.end+1), "{") {

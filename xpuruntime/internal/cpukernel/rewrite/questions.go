@@ -9,13 +9,21 @@ import (
 // may ask about the host's declarations, and gets another answer if one is missing.
 type questions struct {
 	operands  map[string]bool // each token of an unevaluated operand
-	functions map[string]bool // the names and operators that may be a function's there, or in a template's arguments
+	functions map[string]bool // the names and operators that may be a function's there
+	members   map[string]bool // those after :: that are not called, as in &T::size
 	traits    bool            // it uses one of the library's that try a conversion or an operator
+	byName    bool            // or something that makes those look for a virtual function, or one such as begin
+}
+
+func newQuestions() questions {
+	return questions{operands: map[string]bool{}, functions: map[string]bool{}, members: map[string]bool{}}
 }
 
 var libraryTrait = regexp.MustCompile(`^_*is_(nothrow_|trivially_)?(convertible|assignable|invocable|swappable|abstract)|` +
 	`^(invoke_result|result_of|common_type)(_t)?$|^(convertible_to|assignable_from|invocable|predicate|regular|ranges)$|` +
 	`^(equality_comparable|totally_ordered|three_way_comparable)`)
+
+var namingTrait = regexp.MustCompile(`swappable|abstract|^(regular|ranges|span)$`)
 
 // noteQuestions reads the tokens in [from, to) that stay.
 func (r *rewriter) noteQuestions(q *questions, from, to int) {
@@ -30,9 +38,9 @@ func (r *rewriter) noteQuestions(q *questions, from, to int) {
 			isOperator := !r.isIdentifier(i) && (word != "(" || !r.isAskingWord(i-1))
 			q.functions[word] = q.functions[word] || isCall || isOperator
 		}
-		if r.is(i-1, "::") && !r.is(i+1, "(", "::") { // as in &T::size
-			q.operands[word], q.functions[word] = true, true
-			q.functions[r.at(i+1)] = q.functions[r.at(i+1)] || word == "operator"
+		if r.is(i-1, "::") && !r.is(i+1, "(", "::") && !(r.is(i+1, "<") && r.is(r.skipAngles(i+1, to), "(")) {
+			q.operands[word], q.members[word] = true, true
+			q.members[r.at(i+1)] = q.members[r.at(i+1)] || word == "operator"
 		}
 		if word == "constexpr" { // a constant may come of an array's type, as with std::size
 			for at, end := i, r.find(i, to, ";", "{"); at < end; at++ {
@@ -42,6 +50,7 @@ func (r *rewriter) noteQuestions(q *questions, from, to int) {
 		if r.isAskingWord(i) {
 			operandEnd = max(operandEnd, r.operandEnd(i))
 		}
+		q.byName = q.byName || r.isIdentifier(i) && namingTrait.MatchString(word)
 		q.traits = q.traits || r.isIdentifier(i) && (r.is(i-1, "::") || r.is(i+1, "<", "::") || strings.HasPrefix(word, "__")) &&
 			libraryTrait.MatchString(word)
 	}

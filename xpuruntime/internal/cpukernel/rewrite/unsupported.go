@@ -79,14 +79,14 @@ func (r *rewriter) replaceUnsupported(items []item, own map[string]bool) (untype
 // refuseUntyped notes an error if the code that stays may ask about such a function. A trait would quietly say no.
 func (r *rewriter) refuseUntyped(untyped []item) {
 	for _, it := range untyped {
-		asked := questions{operands: map[string]bool{}, functions: map[string]bool{}}
+		asked := newQuestions()
 		r.noteQuestions(&asked, 0, len(r.tokens))
 		name, word := last(it.names), last(it.names)
 		if name == "operator" {
 			symbol := r.find(it.head, it.params, "operator") + 1
 			name, word = r.join(symbol-1, it.params), r.at(symbol)
 		}
-		if r.Unanswerable == "" && (asked.functions[word] || asked.traits && name != word) {
+		if r.Unanswerable == "" && (asked.functions[word] || asked.members[word] || asked.traits && name != word) {
 			r.Unanswerable = fmt.Sprintf("%s: device code may ask about %s, as a trait or decltype does, and the CPU device cannot "+
 				"deduce its type, since it cannot run %s; write its return type out, or use a CUDA device",
 				r.place(it.head), name, r.Untyped[last(it.names)])
