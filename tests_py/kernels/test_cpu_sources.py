@@ -109,7 +109,7 @@ __global__ void plain(int* p) { *p = fetch(p); }
 def test_an_auto_function_that_needs_a_gpu_fails_only_its_callers(host_code):
     module = xr.Module(DEDUCED + host_code)
     assert launch(module["plain"], 1, 1, ints(1)) == 3
-    with pytest.raises(xr.CompileError, match="kernel.cu:7: textures"):
+    with pytest.raises(xr.CompileError, match=r"kernel\.cu:7: textures"):
         launch(module["textured"], 1, 1, 0, np.zeros(1, "f4"))
 
 

@@ -69,10 +69,11 @@ def test_a_new_header_in_the_working_directory_comes_first():
         assert value_of('#include "v.h"', "-Ilib") == value
 
 
-def test_a_pre_include_is_looked_for_in_the_working_directory_first():
-    for value, path in enumerate(["lib/kernel.cu", "kernel.cu"]):
+def test_a_pre_include_is_looked_for_in_the_working_directory_first(device):
+    name = "kernel.cu" if device.kind == "cpu" else "v.h"  # NVRTC takes the first for the source
+    for value, path in enumerate([f"lib/{name}", name]):
         write(path, f"#define V {value}\n")
-        assert value_of("", "-Ilib", "--pre-include=kernel.cu") == value
+        assert value_of("", "-Ilib", f"--pre-include={name}") == value
 
 
 def test_a_pre_include_leaves_a_files_search_path_alone():
