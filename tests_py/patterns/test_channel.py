@@ -111,10 +111,10 @@ def test_a_graphed_call_does_not_keep_a_slots_views_open(stream):
 def test_a_slot_that_a_graph_has_captured_stays_in_place(stream):
     channel, seen = xr.Channel(2, "int32", slots=1), xr.zeros(1, "int32")
     put(channel, 1)
-    with channel.consume() as buffer, xr.GraphCapture(stream) as graph:
+    with channel.consume(stream=stream) as buffer, xr.GraphCapture(stream) as graph:
         stream.copy(seen, first := buffer[:1])
     put(channel, 2)
-    with channel.consume():
+    with channel.consume(stream=stream):
         graph.replay()
     assert (seen.item(), first.shape) == (2, (1,))
 
