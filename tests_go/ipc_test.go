@@ -61,3 +61,26 @@ func TestBadHandles(t *testing.T) {
 		f.wantError(errorOf(handle.OpenBuffer(f.ctx)), xr.ErrClosed, "stale")
 	})
 }
+
+func TestOpeningBesideAnotherThreadsCaptures(t *testing.T) {
+	onEachDevice(t, func(f *fixture) {
+		x, y := f.ints(7), f.ints(0)
+		handle := must(x.IPCHandle(f.ctx, xr.IPCConfig{}))
+		opened := make(chan error)
+		go func() {
+			defer close(opened)
+			for range 200 {
+				b, err := handle.OpenBuffer(f.ctx)
+				if err != nil {
+					opened <- err
+					return
+				}
+				b.Release()
+			}
+		}()
+		for range 200 {
+			f.capture(xr.GraphConfig{}, func(*xr.GraphCapture) { check(f.stream.Copy(y, x)) })
+		}
+		check(<-opened)
+	})
+}

@@ -39,7 +39,7 @@ func (a *Allocation) MovableLocked() bool {
 
 // UsedByOwnCaptureLocked reports whether this thread's capture uses the buffer.
 func (b *Buffer) UsedByOwnCaptureLocked() bool {
-	c := queue.OwnCapture()
+	c := queue.OwnCaptureLocked()
 	return c != nil && c.Recorder().(Recorder).UsesLocked(b)
 }
 
@@ -47,7 +47,7 @@ func (b *Buffer) UsedByOwnCaptureLocked() bool {
 // to it, or, if this thread captures, record work on it.
 func (b *Buffer) exposeLocked() {
 	b.memory.PinLocked()
-	if c := queue.OwnCapture(); c != nil {
+	if c := queue.OwnCaptureLocked(); c != nil {
 		c.Recorder().(Recorder).NoteExposedLocked(b.memory)
 	} else {
 		b.memory.NoteWrittenLocked(b.offset, b.bytes)

@@ -88,19 +88,19 @@ var openCaptures atomic.Int32
 var errWaitInCapture = fault.New(fault.Capture, "this thread is capturing, and a graph cannot repeat a wait "+
 	"or a read by the host; do it before or after the capture")
 
-// captureOnThisThread returns the newest open capture that the caller began, or nil.
-func captureOnThisThread() *Capture {
+// OwnCapture returns the newest open capture that the caller began, or nil.
+func OwnCapture() *Capture {
 	if !AnyCaptureOpen() {
 		return nil
 	}
 	lock.State.Lock()
 	defer lock.State.Unlock()
-	return OwnCapture()
+	return OwnCaptureLocked()
 }
 
-// OwnCapture is captureOnThisThread for a caller that holds lock.State. The thread is read only
+// OwnCaptureLocked is OwnCapture under lock.State. The thread is read only
 // now: a goroutine that waited for lock.State may have left its last one to another's capture.
-func OwnCapture() (newest *Capture) {
+func OwnCaptureLocked() (newest *Capture) {
 	for _, c := range live.captures {
 		if c.OnThisThread() {
 			newest = c
@@ -111,7 +111,7 @@ func OwnCapture() (newest *Capture) {
 
 // CheckHostWait says why the caller may not query or wait for any work now.
 func CheckHostWait() error {
-	if c := captureOnThisThread(); c != nil && c.strict {
+	if c := OwnCapture(); c != nil && c.strict {
 		return errWaitInCapture
 	}
 	return nil
@@ -119,7 +119,7 @@ func CheckHostWait() error {
 
 // NoteEscapedWorkLocked counts work that a capturing thread queued outside its capture.
 func NoteEscapedWorkLocked() {
-	if c := OwnCapture(); c != nil {
+	if c := OwnCaptureLocked(); c != nil {
 		c.escaped++
 	}
 }

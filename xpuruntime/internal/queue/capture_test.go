@@ -16,7 +16,7 @@ func TestACaptureOnAGoroutinesLastThreadIsNotItsOwn(t *testing.T) {
 	for range 20 {
 		found := make(chan *Capture)
 		lock.State.Lock()
-		go func() { found <- captureOnThisThread() }()
+		go func() { found <- OwnCapture() }()
 		runtime.Gosched()
 		runtime.LockOSThread()
 		live.captures = append(live.captures, &Capture{thread: caller.Thread()})

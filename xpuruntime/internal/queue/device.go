@@ -74,7 +74,7 @@ func (d *Device) Info() driver.Info { return d.info }
 func (d *Device) DefaultStream() *Stream { return d.legacy }
 
 func (d *Device) Synchronize(ctx context.Context) error {
-	if c := captureOnThisThread(); c != nil && (c.device == d || c.strict) {
+	if c := OwnCapture(); c != nil && (c.device == d || c.strict) {
 		return errWaitInCapture
 	}
 	lock.State.Lock()

@@ -55,7 +55,7 @@ func (s *Stream) Route() (*Stream, error) {
 		return s, nil
 	}
 	// Only the capturing thread reads these fields, after it has set them.
-	switch c := captureOnThisThread(); {
+	switch c := OwnCapture(); {
 	case c == nil || c.standIn == nil:
 		return s, nil
 	case c.standsFor.Same(s):

@@ -113,7 +113,7 @@ func checkShareableLocked(b *memory.Buffer) error {
 	switch a := b.Allocation().Space(); {
 	case b.CheckOpenLocked() != nil:
 		return memory.ErrBufferFreed
-	case queue.OwnCapture() != nil || a.CaptureAlloc() != nil:
+	case queue.OwnCaptureLocked() != nil || a.CaptureAlloc() != nil:
 		return errInCapture
 	case b.Kind() != driver.DeviceMemory:
 		return fault.New(fault.Value, "the buffer is %s memory, and only device memory can be shared; %s", b.Kind(), remedy)
