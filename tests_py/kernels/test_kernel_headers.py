@@ -3,6 +3,7 @@
 import pathlib
 
 import pytest
+from kernel_files import HOST_CODE, require_host_code
 
 import xpuruntime as xr
 
@@ -56,11 +57,14 @@ def test_a_new_header_shadows_one_later_on_the_path():
         assert value_of("#include <outer/outer.h>", "-Ifirst", "-Ilast") == value
 
 
-def test_only_the_source_itself_looks_in_the_working_directory():
+@pytest.mark.parametrize("host_code", ["", HOST_CODE], ids=["kernels", "host_code"])
+def test_only_the_source_itself_looks_in_the_working_directory(device, host_code):
+    if host_code:
+        require_host_code(device)
     write("v.h", "#define V 1\n")
     write("lib/v.h", "#define V 2\n")
     write("outer/outer.h", '#include "v.h"\n')
-    assert value_of('#include "outer/outer.h"', "-Ilib") == 2
+    assert value_of(host_code + '#include "outer/outer.h"', "-Ilib") == 2
 
 
 def test_a_new_header_in_the_working_directory_comes_first():

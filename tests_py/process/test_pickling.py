@@ -8,6 +8,7 @@ from copy import deepcopy
 
 import numpy as np
 import pytest
+from kernel_files import HOST_CODE, require_host_code
 from libraries import require
 from support import opening_soon
 
@@ -87,6 +88,50 @@ def test_a_module_keeps_what_its_kernels_wrote(stream):
     for each, expected in [(module, [16, 1]), (copy, [116, 2]), (again, [1116, 3])]:
         stream.launch(each["get"], 1, 1, out)
         assert out.numpy().tolist() == expected
+
+
+COUNTERS = """
+static __device__ int next() { static int calls = 10; return calls++; }
+namespace { template <int STEP> __device__ int stride() { static int at; return at += STEP; } }
+__global__ void count(int* out) {
+    static int launches;
+    out[0] = ++launches, out[1] = next(), out[2] = stride<2>(), out[3] = stride<3>();
+}
+"""
+
+
+@pytest.mark.parametrize("host_code", ["", HOST_CODE], ids=["kernels", "host_code"])
+def test_a_functions_static_variables_reach_another_build(stream, run_script, tmp_path, host_code):
+    if host_code:
+        require_host_code(stream.device)
+    count = xr.Kernel(host_code + COUNTERS, "count")
+    stream.launch(count, 1, 1, xr.zeros(4, "int32"))
+    (tmp_path / "count").write_bytes(pickle.dumps(count))
+    result = run_script(
+        f"""
+        import pickle
+        pickled = open({str(tmp_path / "count")!r}, "rb").read()
+        for device in (xr.current_device(), xr.Device("cpu")):
+            with device:
+                out = xr.zeros(4, "int32")
+                xr.current_stream().launch(pickle.loads(pickled), 1, 1, out)
+                print(out.numpy().tolist())
+        """,
+        env={"XPURUNTIME_CACHE_DIR": tmp_path / "cache"},
+    )
+    assert result.stdout.splitlines() == ["[2, 11, 4, 6]"] * 2
+
+
+def test_linked_sources_keep_static_variables_of_one_name(stream):
+    require_host_code(stream.device)  # NVRTC gives them one symbol
+    source = "static __device__ int n; __global__ void NAME(int x, int* out) { *out = n += x; }"
+    module = xr.Module(["#include <vector>\n" + source.replace("NAME", name) for name in "ab"])
+    out = xr.zeros(2, "int32")
+    for _ in range(2):
+        stream.launch(module["a"], 1, 1, 1, out[:1])
+        stream.launch(module["b"], 1, 1, 10, out[1:])
+        module = pickle.loads(pickle.dumps(module))
+    assert out.numpy().tolist() == [2, 20]
 
 
 def test_a_pointer_that_a_kernel_moved_leads_into_the_copy(stream):

@@ -65,7 +65,7 @@ type builder struct {
 type unit struct {
 	driver.Unit
 	file, object string
-	searchesAll  bool     // its folder is on every header's search path; see textOf
+	searchesAll  bool     // its folder is on every header's search path
 	text         string   // preprocessed
 	names        []string // the builder's, with macros expanded
 	code         rewrite.Result
@@ -123,7 +123,9 @@ func (b *builder) writeInputs() error {
 		}
 	}
 	for _, u := range b.units {
-		errs = append(errs, b.write(u.file, b.textOf(u)+"\n\n#include <kernel-names>\n"))
+		var text string
+		text, u.searchesAll = u.Relocated(b.folder(u), u.Path)
+		errs = append(errs, b.write(u.file, text+"\n\n#include <kernel-names>\n"))
 	}
 	return errors.Join(append(errs,
 		b.write(preambleFile, "#include <xpuruntime/device.h>\n"+b.options.preamble+"#include <assert.h>\n"+b.preIncludes()),

@@ -13,6 +13,7 @@ import (
 	"unsafe"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/cpukernel/rewrite"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/signature"
 )
 
@@ -38,13 +39,14 @@ func readImage(uses *uses, libraryPath string, kernels []wanted, code rewrite.Re
 	symbols := library.symbols
 	built := &image{Object: library.data, Variables: map[string]variable{}, DynamicShared: code.DynamicShared}
 	values := map[string]uint64{}
-	for _, symbol := range symbols {
+	for _, symbol := range slices.Backward(symbols) {
 		values[symbol.Name] = symbol.Value
 		if elf.ST_TYPE(symbol.Info) != elf.STT_OBJECT || builtinSymbol.MatchString(symbol.Name) {
 			continue
 		}
-		if name := signature.VariableName(symbol.Name); code.Variables[unqualified(name)] {
-			built.Variables[name] = variable{symbol.Value, symbol.Size}
+		isFunctionsStatic := strings.HasPrefix(symbol.Name, "_ZZ") && library.isWritableVariable(symbol)
+		if name := signature.VariableName(symbol.Name); isFunctionsStatic || code.Variables[unqualified(name)] {
+			built.Variables[driver.DistinctName(built.Variables, name)] = variable{symbol.Value, symbol.Size}
 		}
 	}
 	built.Writable = uses.hasWritableState()

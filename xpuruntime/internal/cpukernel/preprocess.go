@@ -79,35 +79,6 @@ func (b *builder) preprocessHosted(u *unit) (string, error) {
 	}
 }
 
-var (
-	escapePath      = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\r", `\r`)
-	quotedInclude   = regexp.MustCompile(`(#[ \t]*include[ \t]*)"([^"/\r\n][^"\r\n]*)"`)
-	computedInclude = regexp.MustCompile(`#[ \t]*include[ \t]*[^\s"<]|__has_include`)
-)
-
-// textOf returns what stands for a unit in the build's folder. A copy gets the full paths of the headers
-// beside it, since -iquote would serve their own includes too. That is left for names that cannot be spelled out.
-func (b *builder) textOf(u *unit) string {
-	if u.IsSaved() {
-		return `#include "` + u.Path + `"`
-	}
-	code := u.Code
-	if u.searchesAll = computedInclude.MatchString(code) || strings.ContainsAny(b.folder(u), "\"\r\n"); !u.searchesAll {
-		code = quotedInclude.ReplaceAllStringFunc(code, func(directive string) string {
-			found := quotedInclude.FindStringSubmatch(directive)
-			if path := b.folder(u) + string(os.PathSeparator) + found[2]; isFile(path) {
-				return found[1] + `"` + path + `"`
-			}
-			return directive
-		})
-	}
-	if u.Path == "" {
-		return code
-	}
-	// A byte-order mark is one only at the very start.
-	return `#line 1 "` + escapePath.Replace(u.Path) + "\"\n" + strings.TrimPrefix(code, "\ufeff")
-}
-
 // folder is where a unit's own includes in quotes are looked for first.
 func (b *builder) folder(u *unit) string {
 	if u.Path == "" {

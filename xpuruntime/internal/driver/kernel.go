@@ -2,39 +2,10 @@ package driver
 
 import (
 	"context"
-	"os"
-	"path/filepath"
-	"strings"
+	"fmt"
 
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/signature"
 )
-
-// Source is CUDA C++, which may have host code, and the kernels wanted from it.
-type Source struct {
-	Code    string
-	Units   []Unit   // linked with each other, and with Code if there is any
-	Names   []string // C++ expressions, such as "scale<float>"; none means every kernel that is no template
-	Options []string // NVRTC's spelling, such as "-DN=4" or "--use_fast_math"
-	Dir     string   // where relative paths of headers are tried first; by default the working directory
-}
-
-// A Unit is one translation unit.
-type Unit struct {
-	// Code goes to the compiler as it is, so it need not be UTF-8. A later edit of the file does not change it.
-	Code string
-	// Path is the absolute path of the file that Code came from, or "". Messages name it, and its folder
-	// is searched first for an #include in quotes.
-	Path string
-}
-
-// AllUnits returns the translation units, of which there is at least one.
-func (s Source) AllUnits() []Unit {
-	if s.Code == "" && len(s.Units) > 0 {
-		return s.Units
-	}
-	return append([]Unit{{Code: s.Code}}, s.Units...)
-}
 
 // Image is compiled code that the device that made it can load.
 type Image interface {
@@ -74,6 +45,9 @@ type Module interface {
 	// Symbol finds a __device__ or __constant__ variable by its C++ name.
 	Symbol(name string) (address uintptr, size int64, found bool)
 
+	// Variables returns the names, as Symbol takes them, of at least those that kernels may write.
+	Variables() []string
+
 	// HasWritableVariables reports whether kernels may share state that their arguments do
 	// not show. When in doubt it is true.
 	HasWritableVariables() bool
@@ -82,10 +56,15 @@ type Module interface {
 	Unload()
 }
 
-// VariableLister is a Module that knows its variables.
-type VariableLister interface {
-	// Variables returns the names, as Symbol takes them, of at least those that kernels may write.
-	Variables() []string
+// DistinctName returns the name, with a number if it is taken. Linked sources may each have a static
+// variable of one name. Backends name theirs from the last symbol back, so that an external one keeps its own.
+func DistinctName[V any](taken map[string]V, name string) string {
+	for distinct, number := name, 2; ; number++ {
+		if _, found := taken[distinct]; !found {
+			return distinct
+		}
+		distinct = fmt.Sprint(name, "#", number)
+	}
 }
 
 // Function is a kernel ready to launch with any dynamic shared memory that the device allows.
@@ -110,36 +89,4 @@ type Attributes struct {
 	SharedBytes int // static, of each block
 	ConstBytes  int
 	MaxThreads  int // in a block
-}
-
-// Check refuses what would mean something else once it is pasted into generated code, or passed to C.
-func (s Source) Check() error {
-	if strings.ContainsRune(strings.Join(s.Options, ""), 0) {
-		return fault.New(fault.Value, "an option holds a NUL character; remove it")
-	}
-	for _, unit := range s.AllUnits() {
-		switch {
-		case unit.Path != "" && (!filepath.IsAbs(unit.Path) || strings.ContainsRune(unit.Path, 0)):
-			return fault.New(fault.Value, "%q is not the absolute path of a file", unit.Path)
-		case unit.Path != "" && strings.ContainsRune(unit.Code, 0):
-			return fault.New(fault.Value, "%s holds a NUL byte, as UTF-16 and binary files do; save it as UTF-8", unit.Path)
-		case strings.ContainsRune(unit.Code, 0):
-			return fault.New(fault.Value, "the source holds a NUL character; remove it")
-		}
-	}
-	for _, name := range s.Names {
-		if err := signature.CheckName(name); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// IsSaved reports whether an #include of the unit's path gives its code.
-func (u Unit) IsSaved() bool {
-	if info, err := os.Stat(u.Path); err != nil || !info.Mode().IsRegular() || strings.ContainsAny(u.Path, "\"\r\n") {
-		return false
-	}
-	saved, err := os.ReadFile(u.Path)
-	return err == nil && string(saved) == u.Code
 }

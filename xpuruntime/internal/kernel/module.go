@@ -118,8 +118,8 @@ func (m *Module) load(ctx context.Context, d *queue.Device) (*Loaded, driver.Ima
 		memory:   memory.NewCode(d, code),
 		writable: code.HasWritableVariables(),
 	}
-	if lister, ok := code.(driver.VariableLister); ok && loaded.writable {
-		loaded.variables = slices.Compact(slices.Sorted(slices.Values(lister.Variables())))
+	if loaded.writable {
+		loaded.variables = slices.Compact(slices.Sorted(slices.Values(code.Variables())))
 	}
 	functions := code.Functions()
 	for _, place := range order {

@@ -139,13 +139,18 @@ func ReadFunction(symbol string) Function {
 	return f
 }
 
-// VariableName returns the C++ name of a variable in a namespace, or else the symbol as it is.
+// VariableName returns the C++ name of a variable in a namespace. A function's static one has none, and gets
+// a name without the parts that change from one build to the next. Any other symbol is returned as it is.
 func VariableName(symbol string) string {
 	m := mangled{rest: withoutStaticPrefix(symbol)}
 	if !m.take("_Z") {
 		return m.rest
 	}
-	if name := m.name(); name != "" && m.rest == "" {
+	inFunction := m.take("Z")
+	switch name := m.name(); {
+	case name != "" && inFunction:
+		return name + "::" + m.rest
+	case name != "" && m.rest == "":
 		return name
 	}
 	return symbol

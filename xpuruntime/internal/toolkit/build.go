@@ -32,7 +32,7 @@ func (c *Compiler) Build(ctx context.Context, source driver.Source) (*Binary, er
 }
 
 // entryFormat changes whenever one source would give another entry.
-const entryFormat = "2"
+const entryFormat = "3"
 
 // cached runs a job, unless the cache has what one of that kind made of the source.
 func (c *Compiler) cached(ctx context.Context, source driver.Source, kind string, run func(*job) (*Binary, error)) (*Binary, error) {

@@ -158,9 +158,11 @@ func TestOnlyTheFileLooksBesideItself(t *testing.T) {
 		writeFile(t, dir+"/item.h", "typedef int Item;")
 		writeFile(t, dir+"/library/item.h", "typedef float Item;")
 		writeFile(t, dir+"/library/outer/outer.h", `#include "item.h"`)
-		source := file(dir+"/k.cu", code)
-		source.Options = []string{"-I" + dir + "/library"}
-		checkKernels(t, build(t, c, source), "k(float)")
+		t.Chdir(dir)
+		for _, source := range []driver.Source{file(dir+"/k.cu", code), file(dir+"/deleted.cu", code), {Code: code}} {
+			source.Options = []string{"-I" + dir + "/library"}
+			checkKernels(t, build(t, c, source), "k(float)")
+		}
 	})
 }
 

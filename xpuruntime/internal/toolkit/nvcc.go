@@ -90,7 +90,11 @@ func (u *unit) runNVCC(r route, options, expressions []string) (built *object, s
 	if err != nil {
 		return nil, nil, err
 	}
-	text := u.text(r, u.forNVCC(&own))
+	relocated, needsIquote := u.Relocated(absolute(u.folder()), u.fileName)
+	if needsIquote {
+		own.preprocessor = append(own.preprocessor, "-iquote", absolute(u.folder()))
+	}
+	text := u.text(r, relocated)
 	if len(expressions) > 0 {
 		text += fmt.Sprintf("__device__ void* xpu_symbols_%d[] = {(void*)&%s};\n", u.index, strings.Join(expressions, ", (void*)&"))
 	}
@@ -142,18 +146,6 @@ func (u *unit) runNVCC(r route, options, expressions []string) (built *object, s
 	}
 	built.cubin = read(".cubin")
 	return built, symbols, err
-}
-
-var cEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\r", `\r`, "??", `?\?`)
-
-// forNVCC returns lines that stand for the source. A copy needs its folder on the search path, where the
-// includes of other headers see it too. So it is the last resort.
-func (u *unit) forNVCC(options *nvccOptions) string {
-	if u.IsSaved() {
-		return `#include "` + u.Path + `"`
-	}
-	options.preprocessor = append(options.preprocessor, "-iquote", absolute(u.folder()))
-	return `#line 1 "` + cEscapes.Replace(u.fileName) + "\"\n" + u.copied()
 }
 
 // fromOurFile matches the preprocessor's mention of the file that includes the user's.

@@ -6,9 +6,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/codescan"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/signature"
 )
@@ -72,7 +74,7 @@ func (c *contents) readCubin(code []byte) error {
 	}
 	const flagsOffset = 48
 	c.functions = codescan.Cubin(file, binary.LittleEndian.Uint32(code[flagsOffset:]))
-	for _, symbol := range symbols {
+	for _, symbol := range slices.Backward(symbols) {
 		switch {
 		case symbol.Section == elf.SHN_UNDEF:
 			c.addImport(symbol.Name)
@@ -139,6 +141,9 @@ var readOnlyData = regexp.MustCompile(`^(\$str|__unnamed_|__cudart_|__const_|_ZT
 // not mark the const ones.
 func (c *contents) addVariable(symbol string, reachable bool) {
 	name := signature.VariableName(symbol)
+	if c.variables[name] != symbol { // the driver finds only one variable by a symbol
+		name = driver.DistinctName(c.variables, name)
+	}
 	c.variables[name] = symbol
 	if reachable && !readOnlyData.MatchString(name) {
 		c.written, c.writable = append(c.written, name), true
