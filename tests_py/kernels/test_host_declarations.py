@@ -99,6 +99,10 @@ FACTS = {
         "has_count<A>::value; !is_default_constructible_v<A>; is_copy_constructible_v<A>;"
         "sizeof(A) == 8",
     ),
+    "a copy constructor with an absent default": (
+        "struct A { int v; A(const A&, cudaMemcpyKind = cudaMemcpyDefault); };",
+        "!is_trivially_copyable_v<A>; is_copy_constructible_v<A>; sizeof(A) == 4",
+    ),
     "traits that absent types cannot change": (
         """struct A {
             explicit A(cudaMemcpyKind);
@@ -141,6 +145,10 @@ BEYOND_THE_CPU = {
         "is_convertible_v<int, A>",
     ),
     "pure function": ("struct A { virtual void f(cudaMemcpyKind) = 0; };", "is_abstract_v<A>"),
+    "abstract class": (
+        "struct A { virtual void f(cudaMemcpyKind) = 0; };",
+        "!is_default_constructible_v<A>",
+    ),
     "two floats": (
         "struct A { A(float, float, cudaMemcpyKind = cudaMemcpyDefault); };",
         "is_constructible_v<A, float&, float&>",

@@ -34,6 +34,20 @@ func (s *reach) decidesTriviality(h hostItem) bool {
 		(assigns || s.isConstructor(h)) && s.countParams(h.params) == 1 && s.contains(h.params, min(h.params+3, h.end), h.class.names...)
 }
 
+// copiedParameter returns the first parameter of a copy or move constructor, whose others have defaults. It is "" for any other function.
+func (s *reach) copiedParameter(h hostItem) string {
+	if !s.isConstructor(h) || h.template {
+		return ""
+	}
+	from := h.params + 1
+	to := s.find(from, s.tokens[h.params].partner, ",")
+	if least, _ := s.countArguments(h.params); least != 1 || !s.contains(from, to, h.class.names...) ||
+		!s.contains(from, to, "&", "&&") || s.contains(from, to, "::", "<", "*", "(") {
+		return ""
+	}
+	return s.join(from, to)
+}
+
 func (s *reach) saysVirtual(it item) bool {
 	signatureEnd := s.signatureEnd(it)
 	return it.kind == functionItem && (s.contains(it.head, it.params, "virtual") || s.find(it.params, signatureEnd, "override", "final") < signatureEnd)
@@ -152,6 +166,8 @@ func (s *reach) standIn(h hostItem) {
 	}
 	if s.isVirtual(h) {
 		add(fmt.Sprintf("virtual void __xr_absent_%d() {}", h.start))
+	} else if first := s.copiedParameter(h); first != "" {
+		add(fmt.Sprintf("%s(%s);", h.name(), first))
 	} else if s.isConstructor(h) {
 		// Any other constructor is a better match, and the choice of one of these is an error even in a trait.
 		least, most := s.countArguments(h.params)
@@ -211,7 +227,8 @@ func (s *reach) refuseQuestions(h hostItem) {
 		least, _ := s.countArguments(h.params)
 		asked = s.asked.traits && least <= 1 && !s.contains(h.head, h.params, "explicit")
 	case s.isVirtual(h), slices.Contains(libraryCalls, name):
-		asked = asked || s.asked.traits && s.asked.byName
+		isPure := h.body == 0 && s.is(h.end-2, "0") // and its stand-in is not
+		asked = asked || s.asked.traits && s.asked.byName || isPure && s.asked.constructs
 	}
 	if asked && s.Unanswerable == "" {
 		s.Unanswerable = fmt.Sprintf("%s: device code may ask about the host's %s, as a trait or decltype does, "+

@@ -8,11 +8,12 @@ import (
 // questions holds what code asks about without calling or reading it, as a trait does. Device code
 // may ask about the host's declarations, and gets another answer if one is missing.
 type questions struct {
-	operands  map[string]bool // each token of an unevaluated operand
-	functions map[string]bool // the names and operators that may be a function's there
-	members   map[string]bool // those after :: that are not called, as in &T::size
-	traits    bool            // it uses one of the library's that try a conversion or an operator
-	byName    bool            // or something that makes those look for a virtual function, or one such as begin
+	operands   map[string]bool // each token of an unevaluated operand
+	functions  map[string]bool // the names and operators that may be a function's there
+	members    map[string]bool // those after :: that are not called, as in &T::size
+	traits     bool            // it uses one of the library's that try a conversion or an operator
+	byName     bool            // or something that makes those look for a virtual function, or one such as begin
+	constructs bool            // it asks whether a type can be constructed
 }
 
 func newQuestions() questions {
@@ -50,6 +51,7 @@ func (r *rewriter) noteQuestions(q *questions, from, to int) {
 		if r.isAskingWord(i) {
 			operandEnd = max(operandEnd, r.operandEnd(i))
 		}
+		q.constructs = q.constructs || r.isIdentifier(i) && strings.Contains(word, "_constructible")
 		q.byName = q.byName || r.isIdentifier(i) && namingTrait.MatchString(word)
 		q.traits = q.traits || r.isIdentifier(i) && (r.is(i-1, "::") || r.is(i+1, "<", "::") || strings.HasPrefix(word, "__")) &&
 			libraryTrait.MatchString(word)
