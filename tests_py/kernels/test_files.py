@@ -116,6 +116,13 @@ def test_an_error_names_the_file_and_line(device, tmp_path, host_code):
         xr.Module.from_file(tmp_path / "my file.cu")
 
 
+def test_overloaded_kernels_are_left_out_with_a_warning(device):
+    source = "__global__ void k(int) {} __global__ void k(float) {} __global__ void other() {}"
+    with pytest.warns(xr.CompileWarning, match="the kernel k is left out"):
+        module = xr.Module(source)
+    assert list(module) == ["other"] and module.log.count("left out") == 1
+
+
 def test_a_missing_header_is_named_with_a_remedy(device):
     with pytest.raises(xr.CompileError, match=r"(?s)absent/thing\.h.*-I"):
         xr.Module("#include <absent/thing.h>\n")

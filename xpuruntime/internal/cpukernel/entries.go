@@ -68,7 +68,10 @@ func (b *builder) plainKernels() (kernels []wanted) {
 			switch {
 			case !kernel.Defined || kernel.Template:
 			case slices.ContainsFunc(all[:first+i], overloads) || slices.ContainsFunc(all[first+i+1:], overloads):
-				b.log += "note: kernel " + kernel.Name + " is left out, since another has the same name\n"
+				warning := "warning: the kernel " + kernel.Name + " is left out, since another has the same name; rename one\n"
+				if !strings.Contains(b.log, warning) {
+					b.log += warning
+				}
 			default:
 				kernels = append(kernels, wanted{kernel.Name, "::" + kernel.Name, u, kernel.ParamNames})
 			}
