@@ -5,7 +5,6 @@ While races are checked it raises instead. Go decides both; this file says what 
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -257,16 +256,14 @@ class HostArray(_core.HostArrayBase, np.ndarray[Any, np.dtype[Any]]):
     def __dlpack__(self, /, **options: Any) -> Any:
         return self._lend().__dlpack__(**options)
 
-    def _to_print(self) -> NDArray[Any]:
-        with contextlib.suppress(RaceError, ClosedError):  # their reports may print the array
-            _access(self, False, True)
-        return self.view(np.ndarray)
-
     def __repr__(self) -> str:
-        return repr(self._to_print())
+        try:
+            return repr(before_read(self))
+        except (RaceError, ClosedError) as error:  # a traceback or a debugger may be asking
+            return f"<{self.dtype} array {self.shape}, whose reading raises {type(error).__name__}>"
 
     def __str__(self) -> str:
-        return str(self._to_print())
+        return str(before_read(self))
 
 
 def _method(name: str) -> Callable[..., Any]:

@@ -21,6 +21,7 @@ READS = {
     "method": lambda v: v.tolist(),
     "copy": lambda v: v.copy(),
     "pickle": pickle.dumps,
+    "print": str,
     "view_of_a_view": lambda v: np.reshape(v, (2, 2)).T[1, 0],
     "upload": xr.to_device,
 }
@@ -78,4 +79,4 @@ def test_looking_at_no_item_is_no_access(pair, shared):
     pair.a.fill(shared, 1)
     assert np.shape(view[1:]) == (3,) and np.shares_memory(view, view.reshape(2, 2))
     assert np.zeros_like(view).sum() == 0
-    assert "array" in repr(view)
+    assert repr(view) == "<int32 array (4,), whose reading raises RaceError>"
