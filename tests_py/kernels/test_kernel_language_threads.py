@@ -237,6 +237,31 @@ def test_a_turn_of_a_grid_stride_loop_may_change_an_argument_by_reference(device
     assert_array_equal(out, np.arange(8) // 2)
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        "v[t] = max(v[t], v[t + k]);",
+        "if (v[t] < v[t + k]) v[t] = v[t + k];",
+        "int a = v[t], b = v[t + k]; v[t] = max(a, b);",
+        "int b = v[t + k]; if (v[t] >= b) { kept++; } else if (t < k) v[t] = b;",
+    ],
+    ids=["assignment", "condition", "declaration", "branches"],
+)
+def test_a_warp_moves_in_step_over_volatile_shared_memory(device, step):
+    source = """__global__ void largest(const int* x, int* out) {
+        __shared__ int s[64];
+        int t = threadIdx.x, kept = 0;
+        s[t] = x[64 * blockIdx.x + t];
+        __syncthreads();
+        volatile int* v = s;
+        if (t < 32) for (int k = 32; k; k /= 2) { STEP }
+        if (t == 0) out[blockIdx.x] = s[0] + kept / 64;
+    }"""
+    data = np.random.default_rng(0).integers(1000, size=(50, 64), dtype=np.int32)
+    out = launch(xr.Kernel(source.replace("STEP", step), "largest"), 50, 64, data, ints(50))
+    assert_array_equal(out, data.max(axis=1))
+
+
 def test_a_spin_lock(run):
     assert_array_equal(run("locked", 4, 64, ints(2)), [0, 256])
 

@@ -57,6 +57,12 @@ __XR_INLINE constexpr void step() {
 }
 template <class T> __XR_INLINE constexpr T step(T value) { return step(), value; }
 
+// Wraps the condition of an if statement whose first branch takes `extra` more steps than its second.
+__XR_INLINE constexpr bool even_branches(int extra, bool taken) {
+  for (int idle = taken ? -extra : extra; idle > 0; idle--) step();
+  return taken;
+}
+
 // Marks a turn of a grid-stride loop. Neighbouring threads use the same cache lines, so each
 // gives way before it has pushed them out.
 __XR_INLINE void stride() {

@@ -28,11 +28,10 @@ func (r *rewriter) loopAt(i int) (l loop, ok bool) {
 
 func (r *rewriter) rewriteLoops() {
 	volatiles, strides := r.volatileNames(), r.strideNames()
-	hasShared := r.contains(0, len(r.tokens), "__shared__")
+	if len(volatiles) > 0 && r.contains(0, len(r.tokens), "__shared__") {
+		r.keepWarpsInStep(volatiles)
+	}
 	for i := range r.tokens {
-		if hasShared && len(volatiles) > 0 {
-			r.keepWarpInStep(i, volatiles)
-		}
 		l, ok := r.loopAt(i)
 		switch {
 		case !ok:

@@ -1,5 +1,7 @@
 package rewrite
 
+import "fmt"
+
 // volatileNames returns the names declared volatile, and the ways to read as if they were. It is
 // empty if the code has no way to see another thread's store except the atomic functions.
 func (r *rewriter) volatileNames() map[string]bool {
@@ -27,32 +29,89 @@ func (r *rewriter) volatileNames() map[string]bool {
 	return names
 }
 
-// keepWarpInStep serves older code that counts on a warp moving as one, such as
-// `s[t] += s[t + 16];` on volatile memory. If an assignment that uses such memory starts at i, the
-// lanes catch up before it, and all read before any writes.
-func (r *rewriter) keepWarpInStep(i int, volatiles map[string]bool) {
+// keepWarpsInStep serves older code that counts on a warp moving as one, such as
+// `s[t] += s[t + 16];` on volatile memory. At each step, every lane of a warp gets one turn.
+func (r *rewriter) keepWarpsInStep(volatiles map[string]bool) {
+	steps := make([]int, len(r.tokens))
+	for i := range r.tokens {
+		steps[i] = r.addSteps(i, volatiles)
+	}
+	for i := range r.tokens {
+		if r.is(i, "if") && r.is(i+1, "(") {
+			r.evenBranches(i, steps)
+		}
+	}
+}
+
+// evenBranches has the lanes on the shorter side of an if statement idle, so that both sides leave it together.
+func (r *rewriter) evenBranches(i int, steps []int) {
+	end := r.tokens[i+1].partner
+	after, extra := r.stepsOfStatement(end+1, steps)
+	if r.is(after, "else") {
+		_, otherwise := r.stepsOfStatement(after+1, steps)
+		extra -= otherwise
+	}
+	if mayDeclare := r.find(i+2, end, "=", ";", "{") < end; extra != 0 && !mayDeclare {
+		r.tokens[i+1].after += fmt.Sprintf("__xr::even_branches(%d, static_cast<bool>((", extra)
+		r.tokens[end].before += ")))"
+	}
+}
+
+// stepsOfStatement returns the end of the statement at i, and the steps of its longest path. A loop counts once.
+func (r *rewriter) stepsOfStatement(i int, steps []int) (end, count int) {
+	switch {
+	case i >= len(r.tokens):
+		return i, 0
+	case r.is(i, "{"):
+		for at := i + 1; at < r.tokens[i].partner; {
+			next, more := r.stepsOfStatement(at, steps)
+			at, count = next, count+more
+		}
+		return r.next(i), count
+	case r.is(i, "if", "for", "while", "switch"):
+		end, count = r.stepsOfStatement(r.next(r.find(i, len(r.tokens), "(")), steps)
+		if r.is(i, "if") && r.is(end, "else") {
+			last, otherwise := r.stepsOfStatement(end+1, steps)
+			return last, max(count, otherwise)
+		}
+		return end, count
+	case r.is(i, "do"):
+		end, count = r.stepsOfStatement(i+1, steps)
+		return r.find(end, len(r.tokens), ";") + 1, count
+	}
+	return r.find(i, len(r.tokens), ";", "}") + 1, steps[i]
+}
+
+// addSteps counts those that it gives to an assignment that starts at i and uses volatile memory.
+// The lanes catch up before it, all read before any writes, and all write before any goes on.
+func (r *rewriter) addSteps(i int, volatiles map[string]bool) (steps int) {
 	afterHeader := r.is(i-1, ")") && r.is(r.tokens[i-1].partner-1, "if", "for", "while", "constexpr")
 	if r.tokens[i].fileScope || !afterHeader && !r.is(i-1, ";", "{", "}", "else") ||
 		r.is(i, "if", "else", "for", "while", "do", "switch", "using", "template") {
-		return
+		return 0
 	}
 	end := r.find(i, len(r.tokens), ";", ",", "{", ")", "}")
 	operator := r.find(i, end, assignments...)
 	if operator == end || !r.is(end, ";") || r.is(operator-1, "operator") {
-		return
+		return 0
 	}
 	reads, writes := r.usesMemory(operator+1, end, volatiles), r.startsAccess(i, operator, volatiles)
-	if writes {
+	switch {
+	case reads && writes:
 		r.tokens[i].before += "__xr::step(), "
-	}
-	if reads && writes {
 		r.tokens[operator].after += " __xr::step("
-	} else if reads {
+		r.tokens[end].before += "), __xr::step()"
+		return 3
+	case writes:
+		r.tokens[i].before += "__xr::step(), "
+		r.tokens[end].before += ", __xr::step()"
+		return 2
+	case reads:
 		r.tokens[operator].after += " (__xr::step(), "
-	}
-	if reads {
 		r.tokens[end].before += ")"
+		return 1
 	}
+	return 0
 }
 
 // usesMemory reports whether [from, to) reaches through a volatile pointer or array.
