@@ -101,7 +101,7 @@ FACTS = {
     ),
     "a copy constructor with an absent default": (
         "struct A { int v; A(const A&, cudaMemcpyKind = cudaMemcpyDefault); };",
-        "!is_trivially_copyable_v<A>; is_copy_constructible_v<A>; sizeof(A) == 4",
+        "!is_trivially_copy_constructible_v<A>; is_copy_constructible_v<A>; sizeof(A) == 4",
     ),
     "traits that absent types cannot change": (
         """struct A {

@@ -91,21 +91,23 @@ def test_a_module_keeps_what_its_kernels_wrote(stream):
 
 
 COUNTERS = """
-static __device__ int next() { static int calls = 10; return calls++; }
+template <class T> __device__ T total = 3;
+static __device__ int next(int*, int*) { static int calls = 10; return calls++; }
 namespace { template <int STEP> __device__ int stride() { static int at; return at += STEP; } }
 __global__ void count(int* out) {
     static int launches;
-    out[0] = ++launches, out[1] = next(), out[2] = stride<2>(), out[3] = stride<3>();
+    out[0] = ++launches, out[1] = next(out, out), out[2] = stride<2>(), out[3] = stride<3>();
+    out[4] = total<int> += 10, out[5] = total<short> += 20;
 }
 """
 
 
 @pytest.mark.parametrize("host_code", ["", HOST_CODE], ids=["kernels", "host_code"])
-def test_a_functions_static_variables_reach_another_build(stream, run_script, tmp_path, host_code):
+def test_variables_with_no_plain_name_reach_another_build(stream, run_script, tmp_path, host_code):
     if host_code:
         require_host_code(stream.device)
     count = xr.Kernel(host_code + COUNTERS, "count")
-    stream.launch(count, 1, 1, xr.zeros(4, "int32"))
+    stream.launch(count, 1, 1, xr.zeros(6, "int32"))
     (tmp_path / "count").write_bytes(pickle.dumps(count))
     result = run_script(
         f"""
@@ -113,13 +115,13 @@ def test_a_functions_static_variables_reach_another_build(stream, run_script, tm
         pickled = open({str(tmp_path / "count")!r}, "rb").read()
         for device in (xr.current_device(), xr.Device("cpu")):
             with device:
-                out = xr.zeros(4, "int32")
+                out = xr.zeros(6, "int32")
                 xr.current_stream().launch(pickle.loads(pickled), 1, 1, out)
                 print(out.numpy().tolist())
         """,
         env={"XPURUNTIME_CACHE_DIR": tmp_path / "cache"},
     )
-    assert result.stdout.splitlines() == ["[2, 11, 4, 6]"] * 2
+    assert result.stdout.splitlines() == ["[2, 11, 4, 6, 23, 43]"] * 2
 
 
 def test_linked_sources_keep_static_variables_of_one_name(stream):

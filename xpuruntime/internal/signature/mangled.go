@@ -139,8 +139,11 @@ func ReadFunction(symbol string) Function {
 	return f
 }
 
-// VariableName returns the C++ name of a variable in a namespace. A function's static one has none, and gets
-// a name without the parts that change from one build to the next. Any other symbol is returned as it is.
+// varyingParts matches the hash in nvcc's name for a file's own namespace, and substitutions, whose numbers count that.
+var varyingParts = regexp.MustCompile(`_(INTERNAL|GLOBAL__N)_+[0-9a-f]{8}|S[0-9A-Z]?_`)
+
+// VariableName returns the C++ name of a variable in a namespace. A function's static one, or a template's
+// instance, gets a name without the parts that change between builds. Any other symbol is returned as it is.
 func VariableName(symbol string) string {
 	m := mangled{rest: withoutStaticPrefix(symbol)}
 	if !m.take("_Z") {
@@ -149,7 +152,9 @@ func VariableName(symbol string) string {
 	inFunction := m.take("Z")
 	switch name := m.name(); {
 	case name != "" && inFunction:
-		return name + "::" + m.rest
+		return name + "::" + varyingParts.ReplaceAllString(m.rest, "")
+	case name != "" && strings.HasPrefix(m.rest, "I"):
+		return name + "<" + varyingParts.ReplaceAllString(m.rest, "") + ">"
 	case name != "" && m.rest == "":
 		return name
 	}
