@@ -8,6 +8,7 @@ import dis
 import functools
 import importlib
 import inspect
+import operator
 import sys
 import threading
 import types
@@ -193,6 +194,16 @@ def test_state_that_the_function_does_not_read_may_change():
         trainer.history = [ints(turn)]
         assert trainer.step(ints(turn)).item() == turn + 2
     assert tally(trainer.step) == (1, 3, 0)
+
+
+@pytest.mark.parametrize("kind", ["poly1d", "polynomial.Polynomial", "polynomial.Chebyshev"])
+def test_numpys_own_objects_hold_state_too(kind):
+    curve = operator.attrgetter(kind)(np)([1.0, 1.0])
+    step = xr.graphed(lambda x: plus(x, int(curve(1))))
+    for first in (1, 1, 1, 2, 3, 3):
+        curve.coef[0] = first
+        assert step(ints(0)).item() == first + 1
+    assert step.replay_count
 
 
 def test_swapped_buffers_take_two_graphs():

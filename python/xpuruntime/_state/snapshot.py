@@ -254,7 +254,9 @@ class Snapshot(Walk):
         if trust.is_readable(value):
             raise Unwatchable(node.path, "is an open file", "use it outside the function")
         scan: Callable[[Node], None] = functools.partial(self._scan_instance, wrapper or {})
-        if wrapper is None and trust.is_opaque(kind):
+        if trust.holds_data(kind):
+            scan = self._scan_data
+        elif wrapper is None and trust.is_opaque(kind):
             scan = _scan_constant
         if not issubclass(kind, (logging.Logger, io.IOBase, tuple)) and not trust.has_console(kind):
             self._scanners[kind] = scan  # all the above goes for its other instances
@@ -294,6 +296,11 @@ class Snapshot(Walk):
         unheard = kind is functools.partial and type(value.func) is types.BuiltinFunctionType
         if unheard and trust.reaches_outside(trust.module_of(value.func), value.func.__name__):
             raise Unwatchable(node.path, "reaches outside Python", "call it outside")
+
+    def _scan_data(self, node: Node) -> None:
+        """Its methods are not traced, so any attribute may be one that they read."""
+        self._scan_instance({}, node)
+        self.widen(node)
 
     def _scan_ours(self, node: Node, names: tuple[str, ...]) -> None:
         """Follows only the attributes in which one of our objects holds the program's."""

@@ -103,6 +103,12 @@ def is_opaque(kind: type) -> bool:
     return trust_of_type(kind) in (Trust.RUNTIME, Trust.SILENT) or issubclass(kind, io.IOBase)
 
 
+def holds_data(kind: type) -> bool:
+    """Says whether a runtime's type keeps the program's values, as NumPy's polynomials do."""
+    in_python = all(base.__flags__ & _MUTABLE == _HEAP for base in kind.__mro__[:-1])
+    return in_python and any(base.__module__.partition(".")[0] == "numpy" for base in kind.__mro__)
+
+
 def is_readable(value: object) -> bool:
     """Says whether it is a file to read, which a loop does without any call that is heard."""
     is_file = issubclass(type(value), io.IOBase) and not is_console(value)
