@@ -66,6 +66,14 @@ func (g *GraphCapture) Uses() ([]GraphUse, error) {
 // LocatedUses is [GraphCapture.Uses] with addresses, to compare with other libraries' arrays. For bindings.
 func (g *GraphCapture) LocatedUses() ([]LocatedUse, error) { return g.impl().LocatedUses() }
 
+// FollowsTables reports whether a kernel of the graph may reach any buffer whose address has been read,
+// beyond its [GraphCapture.Uses]. For bindings.
+func (g *GraphCapture) FollowsTables() (bool, error) { return g.impl().FollowsTables() }
+
+// Addressed reports whether the address of the buffer's allocation has been read, so that a table may hold it.
+// For bindings.
+func (b *Buffer) Addressed() bool { return b.impl().Addressed() }
+
 // Whole returns, as bytes, all of the allocation that the buffer is part of. A module's variable
 // is a whole by itself, and so is a buffer in another library's memory. For bindings.
 func (b *Buffer) Whole() (*Buffer, error) { return asBuffer(b.impl().Whole()) }

@@ -62,6 +62,7 @@ class Use(NamedTuple):
     span: tuple[int, int]
     write: bool
     hidden: bool
+    imported: bool = False
 
 
 class Lap(NamedTuple):
@@ -453,12 +454,14 @@ class GraphCapture(_core.Graph):
         return _go.graph_dot(self._id)
 
     def _uses(self) -> list[Use]:
-        uses = _go.graph_uses(self._id) or ()
         return [
-            Use((u["Address"], u["Address"] + u["End"] - u["Start"]), u["Write"], u["Hidden"])
-            for u in uses
-            if u["Address"]
+            Use((at, at + u["End"] - u["Start"]), u["Write"], u["Hidden"], u["Imported"])
+            for u in _go.graph_uses(self._id) or ()
+            if (at := u["Address"])
         ]
+
+    def _follows_tables(self) -> bool:
+        return bool(_go.graph_follows_tables(self._id))
 
     def _foreign_operations(self) -> int:
         return _go.foreign_operations(self._id)

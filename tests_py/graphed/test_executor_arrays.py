@@ -172,6 +172,21 @@ def test_an_argument_whose_address_is_taken(declared):
         assert (step(x).item(), x[0].item()) == (size, -1)
 
 
+def test_an_argument_that_a_table_leads_to_though_the_launch_does_not_list_it():
+    x = ints(0)
+    table = xr.to_device(np.uint64([x.ptr]))
+
+    @xr.graphed
+    def step(x):
+        bump(x, 10)
+        launch("through_table", table)
+        return plus(x, 0)
+
+    assert [listed(step(x)) for _ in range(4)] == [[11], [22], [33], [44]]
+    assert [listed(step(ints(0))) for _ in range(3)] == [[10]] * 3
+    assert (listed(x), step.capture_count, step.direct_count) == ([47], 2, 0)
+
+
 def test_an_argument_that_a_table_of_pointers_leads_to():
     executor = xr.graphed(lambda table, x: launch("through_table", table, writes=[x]))
     counters = [ints(0), ints(10)]

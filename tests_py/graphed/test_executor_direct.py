@@ -4,7 +4,7 @@ import types
 
 import numpy as np
 import pytest
-from graph_support import bump, ints, listed, plus, tally
+from graph_support import bump, ints, launch, listed, plus, tally
 
 import xpuruntime as xr
 
@@ -28,6 +28,44 @@ def test_what_cannot_be_captured_runs_directly_with_one_warning():
     assert "4 calls ran directly" in step.explain()
     step.reset()
     assert tally(step) == (0, 0, 0)
+
+
+@pytest.mark.parametrize(
+    "view", [xr.Buffer.host_view, np.asarray, memoryview, np.from_dlpack], ids=lambda f: f.__name__
+)
+def test_the_hosts_reading_of_a_buffer_is_never_left_out(view):
+    setting = xr.zeros(1, "int32", kind="pinned")
+    step = xr.graphed(lambda x: plus(x, int(view(setting)[0])))
+    with pytest.warns(RuntimeWarning, match="the host uses a buffer's memory"):
+        for value in (1, 2, 1, 3):
+            setting.host_view()[:] = value
+            assert listed(step(ints(10))) == [10 + value]
+
+
+def test_the_hosts_writing_of_a_buffer_is_never_left_out():
+    staging = xr.zeros(1, "int32", kind="pinned")
+
+    @xr.graphed
+    def step(x, value):
+        staging.host_view()[:] = value
+        xr.current_stream().copy(x, staging)
+
+    with pytest.warns(RuntimeWarning, match="the host uses a buffer's memory"):
+        for value in (1, 2, 1, 2):
+            step(x := ints(0), value)
+            assert listed(x) == [value]
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, xr.asbuffer], ids=["array", "buffer"])
+def test_a_host_array_that_a_kernel_writes_is_new_in_each_call(wrap):
+    @xr.graphed
+    def step(x):
+        total = wrap(np.zeros(1, "int32"))
+        launch("add", x, total, total, 1)
+        return plus(xr.asbuffer(total), 0)
+
+    with xr.Device("cpu"), pytest.warns(RuntimeWarning, match="a host array that it makes"):
+        assert [listed(step(ints(i))) for i in range(1, 5)] == [[1], [2], [3], [4]]
 
 
 def test_a_refusal_that_the_function_catches_still_counts():

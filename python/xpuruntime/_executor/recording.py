@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from xpuruntime import _go
 from xpuruntime._executor import tree
 from xpuruntime._executor.call import Call, Handed, changes_argument
 from xpuruntime._executor.capture import Capture
@@ -14,9 +15,10 @@ from xpuruntime._executor.inputs import Input, loader, stage
 from xpuruntime._executor.results import Results
 from xpuruntime._executor.storage import Block, SlabLayout, Workspace
 from xpuruntime._frameworks.buffers import BUFFERS
-from xpuruntime._frameworks.library import Framework, Span, Spans, spans_of
+from xpuruntime._frameworks.library import Framework, Layout, Span, Spans, spans_of
 from xpuruntime._frameworks.outline import Outline
 from xpuruntime._frameworks.streams import Bridge
+from xpuruntime._numpy import np
 from xpuruntime._state.observer import Observer
 from xpuruntime.errors import CaptureError
 from xpuruntime.graph import GraphCapture, Param, Use
@@ -121,6 +123,8 @@ class Recording:
     def _study(self, call: Call, observer: Observer, gradients: list[Span]) -> None:
         """Works out what the graph reads and writes, of its own blocks and of the program's."""
         graph, uses = self.graph, [use for each in self.graphs for use in each._uses()]
+        if call.device.kind == "cpu":
+            _refuse_new_host_arrays(call, observer, uses)
         self.slab_layout = SlabLayout(graph)
         self.keepalive = keepalive = graph._keepalive
         self.frameworks = call.frameworks() | {
@@ -157,6 +161,8 @@ class Recording:
             uses += [Use(span, True, False) for span in (state if opaque else spans_of(exposed))]
 
         self._pointed_at: set[int] = set()
+        self._follows_tables = any(each._follows_tables() for each in self.graphs)
+        self._in_reach: set[int] = set()  # of a table of pointers, once their address is read
         self.returned = {out.block for out in self.results.outputs if out.block is not None}
         self._given_back = {out.given for out in self.results.outputs}
         blocks = dict.fromkeys([*(copy.block for copy in self.inputs), *self.results.blocks])
@@ -191,6 +197,8 @@ class Recording:
         touching = [use for use in uses if Spans([use.span]).overlap(span)]
         if not exposed and any(use.hidden for use in touching):
             self._pointed_at.add(copy.leaf)  # by an address from before the call: the original's
+        if self._follows_tables and touching and not exposed:  # so it is a Buffer
+            self._in_reach.add(copy.leaf)
         writes = [use.span for use in touching if use.write]
         copy.written = range(
             max(min((first for first, _ in writes), default=end), start) - start,
@@ -225,6 +233,7 @@ class Recording:
             and (
                 (self.touches if array.leaf in self.written else self.writes).overlap(array.span)
                 or array.leaf in self._pointed_at
+                or (array.leaf in self._in_reach and _go.buffer_addressed(array.value._id))
                 or array.span in self._state  # which `is` could tell from a copy
             )
         ]
@@ -298,6 +307,21 @@ class Recording:
                 bridge.hand_over()
                 leaves[array.leaf] = array.library.clone(array.value)
         return leaves
+
+
+def _refuse_new_host_arrays(call: Call, observer: Observer, uses: list[Use]) -> None:
+    """The CPU device's kernels can write an array that the function makes. No replay makes it."""
+    lasting = [*spans_of(observer.arrays()), *(array.span for array in call.arrays)]
+    for array in observer.objects():
+        if issubclass(type(array), np.ndarray):
+            layout = Layout(array.shape, array.strides, array.itemsize, None)
+            lasting.append(layout.span(array.__array_interface__["data"][0]))
+    known = Spans(lasting)
+    if any(use.imported and use.write and not known.overlap(use.span) for use in uses):
+        raise CaptureError(
+            "graphed call: its work may write a host array that it makes, which a replay would "
+            "not make again; use xr.empty or xr.zeros, or declare the parameter const"
+        )
 
 
 def _freeze_host_arrays(leaves: list[Any]) -> bool:

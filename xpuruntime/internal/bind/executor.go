@@ -32,6 +32,11 @@ func GraphUses(graph int64) int64 {
 	return reply(graphs.get(graph).LocatedUses())
 }
 
+// GraphFollowsTables returns 1 if a graph's kernels may reach any buffer whose address has been read.
+func GraphFollowsTables(graph int64) int64 {
+	return truth(graphs.get(graph).FollowsTables())
+}
+
 // WholeBuffer returns the id of a view of all of a buffer's allocation.
 func WholeBuffer(buffer int64) int64 {
 	return buffers.made(buffers.get(buffer).Whole())
@@ -41,4 +46,9 @@ func WholeBuffer(buffer int64) int64 {
 func BufferSharing(buffer int64) int64 {
 	others, exposed := buffers.get(buffer).Sharing()
 	return truth(others, nil) | truth(exposed, nil)<<1
+}
+
+// BufferAddressed returns 1 if the address of a buffer's allocation has been read.
+func BufferAddressed(buffer int64) int64 {
+	return truth(buffers.get(buffer).Addressed(), nil)
 }

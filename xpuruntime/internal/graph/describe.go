@@ -50,7 +50,8 @@ type GraphUse struct {
 // LocatedUse is what xpuruntime.LocatedUse stands for.
 type LocatedUse struct {
 	GraphUse
-	Address uintptr
+	Address  uintptr
+	Imported bool // the memory is another library's
 }
 
 func (g *Graph) LocatedUses() ([]LocatedUse, error) {
@@ -68,7 +69,7 @@ func (g *Graph) LocatedUses() ([]LocatedUse, error) {
 				continue
 			}
 			unseen := (n.step.Kind == driver.KernelNode || n.step.Kind == driver.ForeignNode) && o.Slot == memory.Hidden
-			use := LocatedUse{GraphUse{o.Memory.IdentityLocked(), o.Start, o.Start + o.Size, o.Write, unseen}, o.Address()}
+			use := LocatedUse{GraphUse{o.Memory.IdentityLocked(), o.Start, o.Start + o.Size, o.Write, unseen}, o.Address(), o.Memory.Space().IsForeignSpace()}
 			if o.Size == math.MaxInt {
 				use.Address = 0
 			}
@@ -78,4 +79,17 @@ func (g *Graph) LocatedUses() ([]LocatedUse, error) {
 		}
 	}
 	return uses, nil
+}
+
+func (g *Graph) FollowsTables() (bool, error) {
+	if err := g.lockReady(); err != nil {
+		return false, fault.During("graph uses", err)
+	}
+	defer g.pool.mu.Unlock()
+	for n := range walk(g.nodes) {
+		if n.step.Kind == driver.KernelNode && n.unseen {
+			return true, nil
+		}
+	}
+	return false, nil
 }

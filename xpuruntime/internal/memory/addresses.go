@@ -158,6 +158,12 @@ func (a *Allocation) AddressedLocked() bool {
 	return addressed
 }
 
+func (b *Buffer) Addressed() bool {
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	return b.memory.AddressedLocked()
+}
+
 // AnyAddressedLocked reports whether the program has read the address of any of d's live memory.
 func AnyAddressedLocked(d *queue.Device) bool { return ManagerOf(d).addressed > 0 }
 

@@ -61,6 +61,10 @@ func acquireForHost(ctx context.Context, b *memory.Buffer, use hostUse) error {
 		err = fault.New(fault.Capture, "the open capture uses this buffer, and its work has not run; "+
 			"use it from the host before the capture, or between replays")
 	}
+	if c := queue.OwnCaptureLocked(); err == nil && c != nil && c.StandsFor() != nil {
+		err = fault.New(fault.Capture, "the host uses a buffer's memory, which a replay would not; "+
+			"read or write it outside the function")
+	}
 	if err == nil && use != hostExports && alloc.LacksValueLocked(b.Start(), b.Bytes()) {
 		err = memory.ErrUnwritten
 	}
