@@ -244,8 +244,10 @@ def test_a_turn_of_a_grid_stride_loop_may_change_an_argument_by_reference(device
         "if (v[t] < v[t + k]) v[t] = v[t + k];",
         "int a = v[t], b = v[t + k]; v[t] = max(a, b);",
         "int b = v[t + k]; if (v[t] >= b) { kept++; } else if (t < k) v[t] = b;",
+        "do { if ((v[t]) < (v[t + k])) (v[t]) = (v[t + k]); } while (0);",
+        "volatile int *b = v + k, *c = s; c[t] = max(c[t], b[t]);",
     ],
-    ids=["assignment", "condition", "declaration", "branches"],
+    ids=["assignment", "condition", "declaration", "branches", "macro", "declarators"],
 )
 def test_a_warp_moves_in_step_over_volatile_shared_memory(device, step):
     source = """__global__ void largest(const int* x, int* out) {

@@ -25,6 +25,11 @@ func (r *rewriter) volatileNames() map[string]bool {
 				types[r.at(at)] = types[r.at(at)] || r.is(start, "typedef")
 			}
 		}
+		for at, end := i, r.find(i, len(r.tokens), ";", ")", "{", "}"); at < end; at = r.find(at+1, end, ",") {
+			if r.is(at, ",") && r.is(at+1, "*") && r.isIdentifier(at+2) { // a further declarator
+				names[r.at(at+2)] = true
+			}
+		}
 	}
 	return names
 }
@@ -95,8 +100,14 @@ func (r *rewriter) addSteps(i int, volatiles map[string]bool) (steps int) {
 	if operator == end || !r.is(end, ";") || r.is(operator-1, "operator") {
 		return 0
 	}
-	reads, writes := r.usesMemory(operator+1, end, volatiles), r.startsAccess(i, operator, volatiles)
+	target := i
+	for r.is(target, "(") && r.next(target) == operator-(target-i) { // as a macro leaves it
+		target++
+	}
+	reads, writes := r.usesMemory(operator+1, end, volatiles), r.startsAccess(target, operator, volatiles)
+	givesValue := r.is(end+1, "}") && r.is(end+2, ")") && r.is(r.tokens[end+1].partner-1, "(") // ({ ... })
 	switch {
+	case givesValue:
 	case reads && writes:
 		r.tokens[i].before += "__xr::step(), "
 		r.tokens[operator].after += " __xr::step("
