@@ -66,10 +66,6 @@ func (g *GraphCapture) Uses() ([]GraphUse, error) {
 // LocatedUses is [GraphCapture.Uses] with addresses, to compare with other libraries' arrays. For bindings.
 func (g *GraphCapture) LocatedUses() ([]LocatedUse, error) { return g.impl().LocatedUses() }
 
-// FollowsTables reports whether a kernel of the graph may reach any buffer whose address has been read,
-// beyond its [GraphCapture.Uses]. For bindings.
-func (g *GraphCapture) FollowsTables() (bool, error) { return g.impl().FollowsTables() }
-
 // Addressed reports whether the address of the buffer's allocation has been read, so that a table may hold it.
 // For bindings.
 func (b *Buffer) Addressed() bool { return b.impl().Addressed() }

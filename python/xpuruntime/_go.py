@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     Finding = TypedDict("Finding", {"Topic": str, "Found": str, "Problem": str})
     Rate = TypedDict("Rate", {"ChunkBytes": int, "Threads": int, "Upload": float, "Download": float, "Chosen": bool})
     DescribeEventReply = TypedDict("DescribeEventReply", {"Timing": bool, "Interprocess": bool, "Closed": bool})
-    LocatedUse = TypedDict("LocatedUse", {"Allocation": int, "Start": int, "End": int, "Write": bool, "Hidden": bool, "Address": int, "Imported": bool})
+    LocatedUse = TypedDict("LocatedUse", {"Allocation": int, "Start": int, "End": int, "Write": bool, "Hidden": bool, "Address": int, "Imported": bool, "Tables": bool, "MayBeTables": bool})
     ForeignArguments = TypedDict("ForeignArguments", {"Pointers": list[int] | None, "Embedded": list[int] | None, "Digest": int, "Unreadable": bool})
     Node = TypedDict("Node", {"Kind": str, "Name": str, "Detail": str, "Parent": int})
     Unit = TypedDict("Unit", {"Code": str, "Path": str})
@@ -122,8 +122,6 @@ def any_gate_closed() -> bool:
     return call("AnyGateClosed") != 0
 def graph_uses(graph: int) -> list[LocatedUse] | None:
     return take_reply(call("GraphUses", graph))
-def graph_follows_tables(graph: int) -> bool:
-    return call("GraphFollowsTables", graph) != 0
 def whole_buffer(buffer: int) -> int:
     return call("WholeBuffer", buffer)
 def buffer_sharing(buffer: int) -> int:

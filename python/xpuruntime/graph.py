@@ -65,6 +65,14 @@ class Use(NamedTuple):
     imported: bool = False
 
 
+class Reach(NamedTuple):
+    """What a graph's kernels may write beyond its uses."""
+
+    variables: bool  # a module's
+    tables: bool  # whatever a table of pointers leads to
+    later_tables: bool  # the same, if only once its integers hold addresses
+
+
 class Lap(NamedTuple):
     """One replay: events around it, and the seconds that its launch took the host."""
 
@@ -460,8 +468,13 @@ class GraphCapture(_core.Graph):
             if (at := u["Address"])
         ]
 
-    def _follows_tables(self) -> bool:
-        return bool(_go.graph_follows_tables(self._id))
+    def _reach(self) -> Reach:
+        uses = _go.graph_uses(self._id) or ()
+        return Reach(
+            any(use["Write"] and not use["Address"] for use in uses),
+            any(use["Tables"] for use in uses),
+            any(use["Tables"] or use["MayBeTables"] for use in uses),
+        )
 
     def _foreign_operations(self) -> int:
         return _go.foreign_operations(self._id)

@@ -7,7 +7,7 @@ import itertools
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from xpuruntime import _arguments, _core, _go, _native, _pickling, _sites, _variables
 from xpuruntime._dtypes import item_type
@@ -103,6 +103,7 @@ class Module(_core.Handle):
     """
 
     __slots__ = ("_log", "_names", "_recipe", "_symbols")
+    _built: ClassVar[int] = 0  # how many have been
 
     def __init__(
         self,
@@ -154,6 +155,7 @@ class Module(_core.Handle):
         built = _go.describe_module(self._id)
         self._names, self._log = tuple(built["Names"] or ()), built["Log"]
         self._recipe = binary, request
+        Module._built += 1
         self._symbols: set[str] = set()  # the variables that the host may have set
         if built["Warns"]:
             _sites.warn(f"{op}: the compiler warns:\n{self._log}", CompileWarning)

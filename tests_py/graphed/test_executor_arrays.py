@@ -187,6 +187,22 @@ def test_an_argument_that_a_table_leads_to_though_the_launch_does_not_list_it():
     assert (listed(x), step.capture_count, step.direct_count) == ([47], 2, 0)
 
 
+@pytest.mark.parametrize("passed", [True, False])
+def test_an_argument_whose_address_is_put_among_integers_after_the_capture(passed):
+    source = "__global__ void follow(const unsigned long long* t) { if (*t) ++*(int*)*t; }"
+    follow, x, table = xr.Kernel(source, "follow"), ints(0), xr.zeros(1, "uint64")
+
+    @xr.graphed
+    def step(x, given):
+        xr.current_stream().launch(follow, 1, 1, table if given is None else given)
+        return plus(bump(x, 10), 0)
+
+    given = table if passed else None
+    assert [step(x, given).item() for _ in range(3)] == [10, 20, 30]
+    xr.current_stream().copy(table, np.uint64([x.ptr]))
+    assert [step(x, given).item() for _ in range(3)] == [41, 52, 63]
+
+
 def test_an_argument_that_a_table_of_pointers_leads_to():
     executor = xr.graphed(lambda table, x: launch("through_table", table, writes=[x]))
     counters = [ints(0), ints(10)]

@@ -283,3 +283,24 @@ def test_every_call_cuts_back_the_arrays_of_an_ordinary_object(declared, waits):
         result = step(ints(*[1] * rows))
         assert listed(result.y) == [2] * rows and result.state is state
     assert step.replay_count == (0 if waits else 2)
+
+
+@pytest.mark.parametrize("options", [{}, {"pad_value": 0}], ids=["tested", "declared"])
+@pytest.mark.parametrize("place", ["variable", "table"])
+def test_a_trial_of_padding_repeats_no_write_that_it_cannot_undo(place, options):
+    if place == "variable":
+        module = xr.Module("__device__ int calls; __global__ void count() { calls++; }")
+        count, calls, args = module["count"], module.symbol("calls").view("int32"), ()
+    else:
+        count = xr.Kernel("__global__ void count(int** table) { ++**table; }", "count")
+        calls = xr.zeros(1, "int32")
+        args = (xr.to_device(np.uint64([calls.ptr])),)
+
+    @xr.graphed(buckets=[4, 8], **options)
+    def step(x):
+        xr.current_stream().launch(count, 1, 1, *args)
+        return plus(x)
+
+    for rows in (3, 3, 2, 4, 5):
+        assert listed(step(ints(*[1] * rows))) == [2] * rows
+    assert calls.item() == 5

@@ -56,6 +56,54 @@ def test_the_hosts_writing_of_a_buffer_is_never_left_out():
             assert listed(x) == [value]
 
 
+@pytest.fixture(params=["view", "array"])
+def shared(request, device):
+    """Memory for kernels, and a NumPy array over it."""
+    if request.param == "view":
+        yield (memory := xr.zeros(1, "int32", kind="pinned")), memory.host_view()
+    else:
+        with xr.Device("cpu"):
+            yield (array := np.zeros(1, "int32")), array
+
+
+def test_the_host_reads_what_a_kernel_wrote_even_if_that_changed_nothing(shared):
+    memory, array = shared
+
+    @xr.graphed
+    def step(x):
+        launch("plus", x, 0, memory, 1)
+        return int(array[0])
+
+    with pytest.warns(RuntimeWarning, match="the host"):
+        assert [step(ints(value)) for value in (0, 0, 0, 5, 0, 7)] == [0, 0, 0, 5, 0, 7]
+
+
+def test_the_host_refills_memory_between_two_launches(shared):
+    memory, array = shared
+
+    @xr.graphed
+    def step(x):
+        for value in (1, 2, 3):
+            array[:] = value
+            launch("add", x, memory, x, 1)
+        return x
+
+    with pytest.warns(RuntimeWarning, match="the host"):
+        assert [listed(step(ints(0))) for _ in range(4)] == [[6]] * 4
+
+
+def test_a_module_that_the_function_makes_has_new_variables():
+    source = "__device__ int total; __global__ void count(int* x) { *x = total += *x; }"
+
+    @xr.graphed
+    def step(x):
+        xr.current_stream().launch(xr.Kernel(source, "count"), 1, 1, x)
+        return x
+
+    with pytest.warns(RuntimeWarning, match="makes a module"):
+        assert [listed(step(ints(3))) for _ in range(4)] == [[3]] * 4
+
+
 @pytest.mark.parametrize("wrap", [np.asarray, xr.asbuffer], ids=["array", "buffer"])
 def test_a_host_array_that_a_kernel_writes_is_new_in_each_call(wrap):
     @xr.graphed
@@ -64,7 +112,7 @@ def test_a_host_array_that_a_kernel_writes_is_new_in_each_call(wrap):
         launch("add", x, total, total, 1)
         return plus(xr.asbuffer(total), 0)
 
-    with xr.Device("cpu"), pytest.warns(RuntimeWarning, match="a host array that it makes"):
+    with xr.Device("cpu"), pytest.warns(RuntimeWarning, match="shares an array with the host"):
         assert [listed(step(ints(i))) for i in range(1, 5)] == [[1], [2], [3], [4]]
 
 

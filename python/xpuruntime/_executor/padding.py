@@ -294,6 +294,8 @@ def _why_incomparable(recording: Recording) -> str | None:
         return "it draws random numbers, and more of them for a longer batch"
     if recording.training is not None and recording.training.has_gradients:
         return "a trial cannot tell what padding does to gradients"
+    if recording.reach.variables or recording.reach.tables:
+        return "a trial could not undo its writes to a module's variables, or through a table"
     return None
 
 

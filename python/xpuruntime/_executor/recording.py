@@ -22,6 +22,7 @@ from xpuruntime._numpy import np
 from xpuruntime._state.observer import Observer
 from xpuruntime.errors import CaptureError
 from xpuruntime.graph import GraphCapture, Param, Use
+from xpuruntime.kernel import Module
 from xpuruntime.stream import Stream
 
 if TYPE_CHECKING:
@@ -89,7 +90,7 @@ class Recording:
         if autograd is not None:
             autograd.prepare(leaves)
         args, kwargs, containers = call.arguments(leaves)
-        handed, param_changes = Handed(args, kwargs), Param._changes()
+        handed, param_changes, built = Handed(args, kwargs), Param._changes(), Module._built
         capture = self._new_capture(call, observer)
         self.graph = graph = capture.graph
         try:
@@ -111,6 +112,12 @@ class Recording:
                 "graphed call: it changes a Param's value, and a replay has one value for all its "
                 "kernels; pass them plain numbers, or set the Param outside the function"
             )
+        self.reach = graph._reach()
+        if self.reach.variables and Module._built != built:
+            raise CaptureError(
+                "graphed call: it makes a module, whose variables a replay would not reset; "
+                "make that outside the function"
+            )
         self._read_params = [(leaf, tree.bits(p._value)) for leaf, p in self._params if p._uses]
         if (keepalive := graph._keepalive) is not None and keepalive.conditions:
             keepalive.kept += [leaves[copy.leaf] for copy in self.inputs]  # which those refer to
@@ -124,7 +131,7 @@ class Recording:
         """Works out what the graph reads and writes, of its own blocks and of the program's."""
         graph, uses = self.graph, [use for each in self.graphs for use in each._uses()]
         if call.device.kind == "cpu":
-            _refuse_new_host_arrays(call, observer, uses)
+            _refuse_host_arrays(call, observer, uses, self.results.blocks)
         self.slab_layout = SlabLayout(graph)
         self.keepalive = keepalive = graph._keepalive
         self.frameworks = call.frameworks() | {
@@ -161,7 +168,6 @@ class Recording:
             uses += [Use(span, True, False) for span in (state if opaque else spans_of(exposed))]
 
         self._pointed_at: set[int] = set()
-        self._follows_tables = any(each._follows_tables() for each in self.graphs)
         self._in_reach: set[int] = set()  # of a table of pointers, once their address is read
         self.returned = {out.block for out in self.results.outputs if out.block is not None}
         self._given_back = {out.given for out in self.results.outputs}
@@ -197,7 +203,7 @@ class Recording:
         touching = [use for use in uses if Spans([use.span]).overlap(span)]
         if not exposed and any(use.hidden for use in touching):
             self._pointed_at.add(copy.leaf)  # by an address from before the call: the original's
-        if self._follows_tables and touching and not exposed:  # so it is a Buffer
+        if self.reach.later_tables and touching and not exposed:  # so it is a Buffer
             self._in_reach.add(copy.leaf)
         writes = [use.span for use in touching if use.write]
         copy.written = range(
@@ -309,19 +315,24 @@ class Recording:
         return leaves
 
 
-def _refuse_new_host_arrays(call: Call, observer: Observer, uses: list[Use]) -> None:
-    """The CPU device's kernels can write an array that the function makes. No replay makes it."""
-    lasting = [*spans_of(observer.arrays()), *(array.span for array in call.arrays)]
-    for array in observer.objects():
-        if issubclass(type(array), np.ndarray):
-            layout = Layout(array.shape, array.strides, array.itemsize, None)
-            lasting.append(layout.span(array.__array_interface__["data"][0]))
-    known = Spans(lasting)
-    if any(use.imported and use.write and not known.overlap(use.span) for use in uses):
-        raise CaptureError(
-            "graphed call: its work may write a host array that it makes, which a replay would "
-            "not make again; use xr.empty or xr.zeros, or declare the parameter const"
-        )
+def _refuse_host_arrays(
+    call: Call, observer: Observer, uses: list[Use], outputs: list[Block]
+) -> None:
+    """The CPU device's kernels take NumPy arrays, which Python may use between two launches."""
+    # A framework's own operations on the host have been refused already.
+    made = (block.span for block in outputs if block.library is not BUFFERS)
+    known = Spans([*spans_of(observer.arrays()), *(array.span for array in call.arrays), *made])
+    on_host = Spans(
+        Layout(a.shape, a.strides, a.itemsize, None).span(a.__array_interface__["data"][0])
+        for a in observer.objects()
+        if issubclass(type(a), np.ndarray)
+    )
+    for span in (use.span for use in uses if use.imported):
+        if on_host.overlap(span) or not known.overlap(span):
+            raise CaptureError(
+                "graphed call: its work shares an array with the host, whose use of that a replay "
+                "would leave out; use a Buffer, or make the array read-only"
+            )
 
 
 def _freeze_host_arrays(leaves: list[Any]) -> bool:

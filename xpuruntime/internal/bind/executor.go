@@ -32,11 +32,6 @@ func GraphUses(graph int64) int64 {
 	return reply(graphs.get(graph).LocatedUses())
 }
 
-// GraphFollowsTables returns 1 if a graph's kernels may reach any buffer whose address has been read.
-func GraphFollowsTables(graph int64) int64 {
-	return truth(graphs.get(graph).FollowsTables())
-}
-
 // WholeBuffer returns the id of a view of all of a buffer's allocation.
 func WholeBuffer(buffer int64) int64 {
 	return buffers.made(buffers.get(buffer).Whole())

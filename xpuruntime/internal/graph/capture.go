@@ -3,7 +3,6 @@ package graph
 import (
 	"slices"
 
-	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
@@ -251,19 +250,15 @@ func (c *capture) checkComplete() error {
 	return nil
 }
 
-// UsesLocked implements memory.Recorder.
-func (c *capture) UsesLocked(b *memory.Buffer) bool {
-	if c.refs[b.Allocation()] || !b.Allocation().KnownOutside() {
-		return c.refs[b.Allocation()]
-	}
+// HoldsLocked implements memory.Recorder.
+func (c *capture) HoldsLocked(a *memory.Allocation) bool { return c.refs[a] }
+
+// OperandsLocked implements memory.Recorder.
+func (c *capture) OperandsLocked() (all memory.Operands) {
 	for n := range walk(c.nodes) {
-		for _, o := range n.operands {
-			if o.Memory.Space() == b.Allocation().Space() && access.RangesOverlap(o.Start, o.Size, b.Start(), b.Bytes()) {
-				return true
-			}
-		}
+		all = append(all, n.operands...)
 	}
-	return false
+	return all
 }
 
 func (g *Graph) StandInFor(s *queue.Stream) error {

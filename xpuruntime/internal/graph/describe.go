@@ -51,7 +51,9 @@ type GraphUse struct {
 type LocatedUse struct {
 	GraphUse
 	Address  uintptr
-	Imported bool // the memory is another library's
+	Imported bool // the memory is another library's, and not read-only
+	// The kernel follows a table of pointers; or it would, once its integers held addresses.
+	Tables, MayBeTables bool
 }
 
 func (g *Graph) LocatedUses() ([]LocatedUse, error) {
@@ -69,7 +71,8 @@ func (g *Graph) LocatedUses() ([]LocatedUse, error) {
 				continue
 			}
 			unseen := (n.step.Kind == driver.KernelNode || n.step.Kind == driver.ForeignNode) && o.Slot == memory.Hidden
-			use := LocatedUse{GraphUse{o.Memory.IdentityLocked(), o.Start, o.Start + o.Size, o.Write, unseen}, o.Address(), o.Memory.Space().IsForeignSpace()}
+			use := LocatedUse{GraphUse{o.Memory.IdentityLocked(), o.Start, o.Start + o.Size, o.Write, unseen}, o.Address(),
+				o.Memory.IsWritableImport(), n.kernel != nil && n.unseen, n.undeclared && n.kernel.TakesWideIntegers()}
 			if o.Size == math.MaxInt {
 				use.Address = 0
 			}
@@ -79,17 +82,4 @@ func (g *Graph) LocatedUses() ([]LocatedUse, error) {
 		}
 	}
 	return uses, nil
-}
-
-func (g *Graph) FollowsTables() (bool, error) {
-	if err := g.lockReady(); err != nil {
-		return false, fault.During("graph uses", err)
-	}
-	defer g.pool.mu.Unlock()
-	for n := range walk(g.nodes) {
-		if n.step.Kind == driver.KernelNode && n.unseen {
-			return true, nil
-		}
-	}
-	return false, nil
 }

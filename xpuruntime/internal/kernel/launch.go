@@ -53,6 +53,13 @@ func (k *Kernel) Signature() string { return k.parameters.String() }
 // HidesPointers reports whether an argument may hold addresses that the runtime cannot see.
 func (k *Kernel) HidesPointers() bool { return k.hidesPointers }
 
+// TakesWideIntegers reports whether an argument may point to integers that are addresses.
+func (k *Kernel) TakesWideIntegers() bool {
+	return slices.ContainsFunc(k.parameters.Params, func(p signature.Param) bool {
+		return p.Pointer && (p.Scalar == signature.Int64 || p.Scalar == signature.Uint64 || p.Scalar == signature.Void)
+	})
+}
+
 // ParamName returns what a report calls a parameter. No compiler for a GPU tells, so it looks in the source.
 func (k *Kernel) ParamName(index int) string {
 	stem, _, _ := strings.Cut(k.name, "<")

@@ -1,6 +1,9 @@
 package memory
 
 import (
+	"slices"
+
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
 )
@@ -11,8 +14,10 @@ type Recorder interface {
 	NoteAllocation(q *queue.Queue, alloc *Allocation)
 	// NoteExposedLocked says that another library may record work on the memory.
 	NoteExposedLocked(*Allocation)
-	// UsesLocked reports whether the capture uses the buffer's allocation, or its bytes through another.
-	UsesLocked(*Buffer) bool
+	// HoldsLocked reports whether the capture's work names the allocation.
+	HoldsLocked(*Allocation) bool
+	// OperandsLocked returns those of all its work.
+	OperandsLocked() Operands
 }
 
 // A CaptureAlloc is the open capture's record of memory that it allocated.
@@ -40,7 +45,20 @@ func (a *Allocation) MovableLocked() bool {
 // UsedByOwnCaptureLocked reports whether this thread's capture uses the buffer.
 func (b *Buffer) UsedByOwnCaptureLocked() bool {
 	c := queue.OwnCaptureLocked()
-	return c != nil && c.Recorder().(Recorder).UsesLocked(b)
+	if c == nil {
+		return false
+	}
+	recorder := c.Recorder().(Recorder)
+	return recorder.HoldsLocked(b.memory) || b.memory.KnownOutside() && slices.ContainsFunc(recorder.OperandsLocked(), new(b.Operand(true)).conflicts)
+}
+
+// ConflictsWithCaptureLocked reports whether the operand would have to wait for the capture's work, if that ran.
+func (o *Operand) ConflictsWithCaptureLocked(c *queue.Capture) bool {
+	return o.Memory != nil && slices.ContainsFunc(c.Recorder().(Recorder).OperandsLocked(), o.conflicts)
+}
+
+func (o *Operand) conflicts(other Operand) bool {
+	return (o.Write || other.Write) && o.Memory.Space() == other.Memory.Space() && access.RangesOverlap(o.Start, o.Size, other.Start, other.Size)
 }
 
 // exposeLocked notes that the buffer's address is known outside the runtime. Another library may now write

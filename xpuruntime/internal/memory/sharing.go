@@ -56,6 +56,8 @@ func (a *Allocation) ReachableLocked(byAddress bool) bool {
 // IsForeignSpace reports whether this is the space of all memory that is not ours.
 func (a *Allocation) IsForeignSpace() bool { return a == &foreignSpace }
 
+func (a *Allocation) IsWritableImport() bool { return a.Space().IsForeignSpace() && !a.readOnly }
+
 // foreignSpace is all memory that is not ours. Its offsets are addresses.
 var foreignSpace = Allocation{shared: &sharing{}}
 

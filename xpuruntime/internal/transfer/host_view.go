@@ -46,6 +46,16 @@ const (
 	hostExports         // another library may do either, at any time
 )
 
+var errHostUseInCall = fault.New(fault.Capture, "the host uses a buffer's memory, which a replay would not; read or write it outside the function")
+
+// graphedCaptureLocked returns this thread's capture if that stands for a call, whose host code no replay runs.
+func graphedCaptureLocked() *queue.Capture {
+	if c := queue.OwnCaptureLocked(); c != nil && c.StandsFor() != nil {
+		return c
+	}
+	return nil
+}
+
 // acquireForHost adds a reference on the memory, and waits for the buffer's queued writers, and its
 // readers too if the host may write.
 func acquireForHost(ctx context.Context, b *memory.Buffer, use hostUse) error {
@@ -61,9 +71,8 @@ func acquireForHost(ctx context.Context, b *memory.Buffer, use hostUse) error {
 		err = fault.New(fault.Capture, "the open capture uses this buffer, and its work has not run; "+
 			"use it from the host before the capture, or between replays")
 	}
-	if c := queue.OwnCaptureLocked(); err == nil && c != nil && c.StandsFor() != nil {
-		err = fault.New(fault.Capture, "the host uses a buffer's memory, which a replay would not; "+
-			"read or write it outside the function")
+	if err == nil && graphedCaptureLocked() != nil {
+		err = errHostUseInCall
 	}
 	if err == nil && use != hostExports && alloc.LacksValueLocked(b.Start(), b.Bytes()) {
 		err = memory.ErrUnwritten
@@ -211,6 +220,9 @@ func HostAccess(ctx context.Context, array Array, write, wait bool) error {
 	lock.State.Lock()
 	o, inUse := memory.ArrayOperandLocked(host, write)
 	err = o.CheckViewLocked()
+	if c := graphedCaptureLocked(); err == nil && c != nil && o.ConflictsWithCaptureLocked(c) {
+		err = errHostUseInCall
+	}
 	if op.BeginLocked(); inUse && !op.Unordered {
 		operands = memory.Operands{o}
 		operands.AddUnseenLocked(nil, nil, false)
