@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 from xpuruntime import _core, _go
 from xpuruntime._dtypes import item_type
 from xpuruntime._numpy import np
+from xpuruntime.errors import ClosedError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from xpuruntime.buffer import Buffer
     from xpuruntime.kernel import Module
 
 _Place = tuple[str, int]  # a variable, and an offset in it
@@ -40,10 +42,13 @@ class _Load:
         owner._adopt(_go.load_again(self._like._id, op="pickle Module"), self._like._device)
         return _Load(owner, self._like)
 
-    def read(self, name: str) -> NDArray[Any]:
+    def view(self, name: str) -> Buffer:
         home = self._like._device
         symbol = _go.find_symbol(self._owner._id, name, home._id)
-        return _core.adopt_buffer(symbol, home, item_type("uint8")).numpy()
+        return _core.adopt_buffer(symbol, home, item_type("uint8"))
+
+    def read(self, name: str) -> NDArray[Any]:
+        return self.view(name).numpy()
 
     def places(self, contents: NDArray[Any]) -> dict[int, _Place]:
         """Returns where those words point that point into a variable, or else to its end."""
@@ -55,6 +60,15 @@ class _Load:
             for word in near[(words[near] >= start) & (words[near] <= end)].tolist():
                 found[word] = name, int(words[word]) - start
         return found
+
+
+def views(module: Module) -> list[Buffer]:
+    """Returns the variables that kernels may have written, or none if it is closed."""
+    try:
+        own = _Load(module, module)
+        return list(map(own.view, own.spans))
+    except ClosedError:
+        return []
 
 
 def save(module: Module) -> tuple[dict[str, Any], Pointers]:

@@ -70,7 +70,7 @@ class Reach(NamedTuple):
 
     variables: bool  # a module's
     tables: bool  # whatever a table of pointers leads to
-    later_tables: bool  # the same, if only once its integers hold addresses
+    later_tables: bool  # the same, if only once an address has been read and stored
 
 
 class Lap(NamedTuple):
@@ -473,7 +473,7 @@ class GraphCapture(_core.Graph):
         return Reach(
             any(use["Write"] and not use["Address"] for use in uses),
             any(use["Tables"] for use in uses),
-            any(use["Tables"] or use["MayBeTables"] for use in uses),
+            any(use["MayBeTables"] for use in uses),
         )
 
     def _foreign_operations(self) -> int:

@@ -256,6 +256,17 @@ def test_a_call_returns_when_it_is_done_with_a_host_array(library, kernels, how,
         assert target[0] == value
 
 
+@libraries.each("cpu-numpy")
+def test_a_launch_returns_when_it_is_done_with_a_read_only_view(library, kernels):
+    source, target, stream = floats(7), xr.zeros(1), xr.Stream()
+    view = source.view()
+    view.flags.writeable = False
+    stream.launch(kernels.spin, 1, 1, xr.zeros(1), LONG // 10)
+    stream.launch(kernels.axpy, 1, 1, 1.0, view, target, 1)
+    source[0] = 0
+    assert target.item() == 7
+
+
 @libraries.each("cpu-numpy", "cpu-torch")
 def test_a_fill_returns_when_it_is_done_with_a_host_array(library, kernels):
     array, stream = library.array(floats(0)), xr.Stream()

@@ -304,3 +304,4 @@ def test_a_trial_of_padding_repeats_no_write_that_it_cannot_undo(place, options)
     for rows in (3, 3, 2, 4, 5):
         assert listed(step(ints(*[1] * rows))) == [2] * rows
     assert calls.item() == 5
+    assert step.capture_count == 2 or (place, options) == ("table", {})

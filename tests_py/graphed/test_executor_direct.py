@@ -56,14 +56,17 @@ def test_the_hosts_writing_of_a_buffer_is_never_left_out():
             assert listed(x) == [value]
 
 
-@pytest.fixture(params=["view", "array"])
+@pytest.fixture(params=["view", "array", "bytearray"])
 def shared(request, device):
     """Memory for kernels, and a NumPy array over it."""
     if request.param == "view":
         yield (memory := xr.zeros(1, "int32", kind="pinned")), memory.host_view()
     else:
         with xr.Device("cpu"):
-            yield (array := np.zeros(1, "int32")), array
+            if request.param == "array":
+                yield (array := np.zeros(1, "int32")), array
+            else:
+                yield xr.asbuffer(np.frombuffer(raw := bytearray(4), "int32")), raw
 
 
 def test_the_host_reads_what_a_kernel_wrote_even_if_that_changed_nothing(shared):
@@ -84,12 +87,26 @@ def test_the_host_refills_memory_between_two_launches(shared):
     @xr.graphed
     def step(x):
         for value in (1, 2, 3):
-            array[:] = value
+            array[0] = value
             launch("add", x, memory, x, 1)
         return x
 
     with pytest.warns(RuntimeWarning, match="the host"):
         assert [listed(step(ints(0))) for _ in range(4)] == [[6]] * 4
+
+
+def test_the_host_reads_what_a_kernel_wrote_through_a_table():
+    source = "__global__ void put(const int* x, int** table) { **table = *x; }"
+    put, flag = xr.Kernel(source, "put"), xr.zeros(1, "int32", kind="pinned")
+    table, view = xr.to_device(np.uint64([flag.ptr])), flag.host_view()
+
+    @xr.graphed
+    def step(x):
+        xr.current_stream().launch(put, 1, 1, x, table)
+        return int(view[0])
+
+    with pytest.warns(RuntimeWarning, match="the host"):
+        assert [step(ints(value)) for value in (0, 0, 0, 5, 0, 7)] == [0, 0, 0, 5, 0, 7]
 
 
 def test_a_module_that_the_function_makes_has_new_variables():

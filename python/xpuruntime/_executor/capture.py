@@ -52,6 +52,7 @@ class Capture:
             carried,
             None if call.options.parallel is False else self.outline,
             plan if plan is not None and plan.depth < plan.size else None,
+            [],
         )
 
     def run(self, fn: Callable[..., Any], args: Any, kwargs: Any, may_be_empty: bool) -> Any:

@@ -22,11 +22,15 @@ from xpuruntime._executor.options import Lengths
 from xpuruntime._executor.recording import Recording
 from xpuruntime._executor.results import Output
 from xpuruntime._executor.survey import Route, Survey
+from xpuruntime._frameworks.buffers import BUFFERS
 from xpuruntime._frameworks.library import Library, SizeFollower, corner, spans_of
 from xpuruntime._frameworks.registry import library_of
 from xpuruntime._frameworks.sizes import Size, SizeLog, plain
 from xpuruntime._state.indexing import IndexingDetours
 from xpuruntime._state.observer import Detours, Observer
+from xpuruntime._variables import views
+from xpuruntime.buffer import Buffer
+from xpuruntime.kernel import Kernel, Module
 
 _MOST_REMEMBERED = 1 << 16  # lengths that were not tested themselves
 _NOISE = 8  # roundings, by which an item of a framework's result may well be off
@@ -49,6 +53,7 @@ class Verified:
         # On each axis, the shortest length at which the padding's values were seen not to matter.
         self.independent_from = call.bucket
         self.state = [(library, weakref.ref(array)) for library, array in observer.arrays()]
+        self.variables = _variables_of(observer, call) if recording.graph._reach().variables else []
         self.survey = Survey()
         self.follower = None if call.options.declared else _size_follower(recording, observer)
         # For each route that gave the graph's results, the axes that were padded then.
@@ -93,7 +98,7 @@ class Trial:
         self, recording: Recording, verified: Verified, call: Call, wanted: Sequence[Any]
     ) -> None:
         self._recording, self._verified, self._call = recording, verified, call
-        if (obstacle := _why_incomparable(recording)) and not call.options.declared:
+        if (obstacle := _why_incomparable(recording, verified)) and not call.options.declared:
             raise Disagreement(obstacle)
         self._by_shapes = obstacle is not None  # it only learns the results' axes, with no replay
         self._state = [] if self._by_shapes else _written_state(recording, verified)
@@ -289,13 +294,14 @@ class Trial:
         return True
 
 
-def _why_incomparable(recording: Recording) -> str | None:
+def _why_incomparable(recording: Recording, verified: Verified) -> str | None:
     if recording.keepalive is not None and recording.keepalive.with_new_seed is not None:
         return "it draws random numbers, and more of them for a longer batch"
     if recording.training is not None and recording.training.has_gradients:
         return "a trial cannot tell what padding does to gradients"
-    if recording.reach.variables or recording.reach.tables:
-        return "a trial could not undo its writes to a module's variables, or through a table"
+    reach = recording.graph._reach()
+    if reach.tables or (reach.variables and not verified.variables):
+        return "a trial could not undo its writes through a table, or to a module's variables"
     return None
 
 
@@ -312,13 +318,21 @@ def _repeat_in_padding(copy: Input, source: Any) -> None:
 
 def _written_state(recording: Recording, verified: Verified) -> list[Any]:
     """Picks the program's arrays that a graph may write, if they are all that it may."""
+    variables = [(BUFFERS, each) for each in verified.variables]
     if recording.writes.within([]):
-        return []
+        return variables
     arrays = [(library, array) for library, ref in verified.state if (array := ref()) is not None]
     written = [each for each in arrays if any(map(recording.writes.overlap, spans_of([each])))]
-    if not recording.writes.within(spans_of(written)):
+    if not recording.writes.within(spans_of(written := [*written, *variables])):
         raise Disagreement("it writes to memory that could not be put back after a trial")
     return written
+
+
+def _variables_of(observer: Observer, call: Call) -> list[Buffer]:
+    """Returns those of the modules that the function reaches, which a graph does not list."""
+    found = (each._module if type(each) is Kernel else each for each in observer.objects())
+    modules = {id(each): each for each in found if type(each) is Module}.values()
+    return [view for each in modules if each._device is call.device for view in views(each)]
 
 
 def _pair(own: Any, padded: Any, arrays: dict[int, Any]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from array import array as typed_array
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -112,8 +113,11 @@ class Recording:
                 "graphed call: it changes a Param's value, and a replay has one value for all its "
                 "kernels; pass them plain numbers, or set the Param outside the function"
             )
-        self.reach = graph._reach()
-        if self.reach.variables and Module._built != built:
+        if call.device.kind == "cpu":
+            arrays = [*(each.span for each in call.arrays), *(c.block.span for c in self.inputs)]
+            _refuse_host_arrays(observer, graph._uses(), [*arrays, *capture.graphed.on_host])
+        self._reach = graph._reach()
+        if self._reach.variables and Module._built != built:
             raise CaptureError(
                 "graphed call: it makes a module, whose variables a replay would not reset; "
                 "make that outside the function"
@@ -130,8 +134,6 @@ class Recording:
     def _study(self, call: Call, observer: Observer, gradients: list[Span]) -> None:
         """Works out what the graph reads and writes, of its own blocks and of the program's."""
         graph, uses = self.graph, [use for each in self.graphs for use in each._uses()]
-        if call.device.kind == "cpu":
-            _refuse_host_arrays(call, observer, uses, self.results.blocks)
         self.slab_layout = SlabLayout(graph)
         self.keepalive = keepalive = graph._keepalive
         self.frameworks = call.frameworks() | {
@@ -203,7 +205,7 @@ class Recording:
         touching = [use for use in uses if Spans([use.span]).overlap(span)]
         if not exposed and any(use.hidden for use in touching):
             self._pointed_at.add(copy.leaf)  # by an address from before the call: the original's
-        if self.reach.later_tables and touching and not exposed:  # so it is a Buffer
+        if self._reach.later_tables and touching and not exposed:  # so it is a Buffer
             self._in_reach.add(copy.leaf)
         writes = [use.span for use in touching if use.write]
         copy.written = range(
@@ -315,24 +317,22 @@ class Recording:
         return leaves
 
 
-def _refuse_host_arrays(
-    call: Call, observer: Observer, uses: list[Use], outputs: list[Block]
-) -> None:
-    """The CPU device's kernels take NumPy arrays, which Python may use between two launches."""
-    # A framework's own operations on the host have been refused already.
-    made = (block.span for block in outputs if block.library is not BUFFERS)
-    known = Spans([*spans_of(observer.arrays()), *(array.span for array in call.arrays), *made])
-    on_host = Spans(
+def _refuse_host_arrays(observer: Observer, uses: list[Use], known: list[Span]) -> None:
+    """The CPU device's kernels take NumPy arrays, which Python may use between two launches.
+    Its use of a host view or a tensor is seen, and refused at once."""
+    followed = Spans([*known, *spans_of(observer.arrays())])
+    kinds = np.ndarray, np.memmap, np.matrix, bytearray, typed_array
+    plain = (np.asarray(each) for each in observer.objects() if type(each) in kinds)
+    unseen = Spans(
         Layout(a.shape, a.strides, a.itemsize, None).span(a.__array_interface__["data"][0])
-        for a in observer.objects()
-        if issubclass(type(a), np.ndarray)
+        for a in plain
+        if a.flags.writeable
     )
-    for span in (use.span for use in uses if use.imported):
-        if on_host.overlap(span) or not known.overlap(span):
-            raise CaptureError(
-                "graphed call: its work shares an array with the host, whose use of that a replay "
-                "would leave out; use a Buffer, or make the array read-only"
-            )
+    if any(unseen.overlap(u.span) or (u.imported and not followed.overlap(u.span)) for u in uses):
+        raise CaptureError(
+            "graphed call: its work shares an array with the host, whose use of that a replay "
+            "would leave out; use a Buffer, or make the array read-only"
+        )
 
 
 def _freeze_host_arrays(leaves: list[Any]) -> bool:

@@ -40,6 +40,7 @@ class Graphed:
     carried: dict[str, Any]  # by a framework, from a forward pass's capture to its backward passes'
     outline: Outline | None  # to fill in
     plan: Outline | None  # an earlier one, if the work is to have branches
+    on_host: list[Span]  # to fill in with the arrays that a framework makes for the CPU device
     passes: Any = None  # PyTorch's part leaves the backward passes here
 
 

@@ -256,7 +256,9 @@ func (c *capture) HoldsLocked(a *memory.Allocation) bool { return c.refs[a] }
 // OperandsLocked implements memory.Recorder.
 func (c *capture) OperandsLocked() (all memory.Operands) {
 	for n := range walk(c.nodes) {
-		all = append(all, n.operands...)
+		var unseen memory.Operands
+		unseen.AddUnseenLocked(n.device, nil, n.unseen && n.kernel != nil)
+		all = append(append(all, n.operands...), unseen...)
 	}
 	return all
 }

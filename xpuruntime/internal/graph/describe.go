@@ -52,7 +52,7 @@ type LocatedUse struct {
 	GraphUse
 	Address  uintptr
 	Imported bool // the memory is another library's, and not read-only
-	// The kernel follows a table of pointers; or it would, once its integers held addresses.
+	// The kernel may reach buffers through a table of pointers: now, or once their addresses have been read.
 	Tables, MayBeTables bool
 }
 
@@ -71,8 +71,9 @@ func (g *Graph) LocatedUses() ([]LocatedUse, error) {
 				continue
 			}
 			unseen := (n.step.Kind == driver.KernelNode || n.step.Kind == driver.ForeignNode) && o.Slot == memory.Hidden
+			table := n.kernel != nil && n.unseen
 			use := LocatedUse{GraphUse{o.Memory.IdentityLocked(), o.Start, o.Start + o.Size, o.Write, unseen}, o.Address(),
-				o.Memory.IsWritableImport(), n.kernel != nil && n.unseen, n.undeclared && n.kernel.TakesWideIntegers()}
+				o.Memory.IsWritableImport(), table && memory.AnyAddressedLocked(n.device), table || n.undeclared && n.kernel.TakesWideIntegers()}
 			if o.Size == math.MaxInt {
 				use.Address = 0
 			}

@@ -54,7 +54,13 @@ func (b *Buffer) UsedByOwnCaptureLocked() bool {
 
 // ConflictsWithCaptureLocked reports whether the operand would have to wait for the capture's work, if that ran.
 func (o *Operand) ConflictsWithCaptureLocked(c *queue.Capture) bool {
-	return o.Memory != nil && slices.ContainsFunc(c.Recorder().(Recorder).OperandsLocked(), o.conflicts)
+	if o.Memory == nil {
+		return false
+	}
+	slot, addressed := o.Memory.unseenLocked()
+	return slices.ContainsFunc(c.Recorder().(Recorder).OperandsLocked(), func(other Operand) bool {
+		return o.conflicts(other) || addressed && slot.conflicts(other)
+	})
 }
 
 func (o *Operand) conflicts(other Operand) bool {

@@ -68,9 +68,12 @@ func (l *Libraries) AddLocked(o *Operand, d *queue.Device) {
 	if a.shared == nil || o.Size == 0 {
 		return
 	}
-	if s := a.shared.stream; a.parent != nil && !a.shared.reopened && (o.Write || !a.readOnly) {
+	imported := a.parent != nil && !a.shared.reopened
+	// The host may write a read-only array through its base.
+	l.Host = l.Host || imported && a.shared.stream == nil && a.device.HostAccessible()
+	if s := a.shared.stream; imported && (o.Write || !a.readOnly) {
 		l.addCurrent(a.shared.libraries, a, d)
-		l.Host = l.Host || s == nil && a.device.HostAccessible() || a.kind == driver.PinnedMemory
+		l.Host = l.Host || a.kind == driver.PinnedMemory
 		if a.shared.libraries == 0 && s != nil && !s.Closed() && s.Queue().IsExternal() {
 			l.Add(s.Queue(), 0)
 		}

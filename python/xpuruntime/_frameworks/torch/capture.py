@@ -308,6 +308,8 @@ class TorchPart:
     def end(self) -> None:
         """Ends PyTorch's capture, after Go has ended the real one."""
         self._end_routing()
+        if not self._on_gpu and (graphed := self.session.graphed) is not None:
+            graphed.on_host += map(span_of, self.temporaries())
         if self._graph is None:
             return
         pool = self.session.pool
