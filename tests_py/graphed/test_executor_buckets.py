@@ -304,4 +304,37 @@ def test_a_trial_of_padding_repeats_no_write_that_it_cannot_undo(place, options)
     for rows in (3, 3, 2, 4, 5):
         assert listed(step(ints(*[1] * rows))) == [2] * rows
     assert calls.item() == 5
-    assert step.capture_count == 2 or (place, options) == ("table", {})
+    assert options or "exact" in step.explain()
+
+
+def test_a_modules_table_of_constants_does_not_prevent_padding(run_script):
+    source = """__device__ int table[] = {5, 7};
+    __global__ void look_up(const int* x, int* y) { y[threadIdx.x] = table[x[threadIdx.x]]; }"""
+    run_script(
+        f"""
+        look_up = xr.Kernel({source!r}, "look_up")
+
+        @xr.graphed(buckets=[8])
+        def step(x):
+            xr.current_stream().launch(look_up, 1, x.size, x, y := xr.empty_like(x))
+            return y
+
+        for rows in (3, 2, 4, 5):
+            assert step(xr.to_device([1] * rows, "int32")).numpy().tolist() == [7] * rows
+        assert step.capture_count == 1, step.explain()
+        """
+    )
+
+
+def test_a_trial_of_padding_puts_a_modules_variables_back(run_script):
+    result = run_script(
+        """
+        module = xr.Module("__device__ int calls; __global__ void count(int* x) { calls++; }")
+        kernel = module["count"]
+        count = xr.graphed(lambda x: xr.current_stream().launch(kernel, 1, 1, x), buckets=[8])
+        for rows in (3, 3, 2):
+            count(xr.to_device([1] * rows, "int32"))
+        print(module.symbol("calls").view("int32").item())
+        """
+    )
+    assert result.stdout == "3\n"

@@ -69,6 +69,7 @@ def shared(request, device):
                 yield xr.asbuffer(np.frombuffer(raw := bytearray(4), "int32")), raw
 
 
+@pytest.mark.xpu_allow_races
 def test_the_host_reads_what_a_kernel_wrote_even_if_that_changed_nothing(shared):
     memory, array = shared
 
@@ -81,6 +82,7 @@ def test_the_host_reads_what_a_kernel_wrote_even_if_that_changed_nothing(shared)
         assert [step(ints(value)) for value in (0, 0, 0, 5, 0, 7)] == [0, 0, 0, 5, 0, 7]
 
 
+@pytest.mark.xpu_allow_races
 def test_the_host_refills_memory_between_two_launches(shared):
     memory, array = shared
 
@@ -95,6 +97,7 @@ def test_the_host_refills_memory_between_two_launches(shared):
         assert [listed(step(ints(0))) for _ in range(4)] == [[6]] * 4
 
 
+@pytest.mark.xpu_allow_races
 def test_the_host_reads_what_a_kernel_wrote_through_a_table():
     source = "__global__ void put(const int* x, int** table) { **table = *x; }"
     put, flag = xr.Kernel(source, "put"), xr.zeros(1, "int32", kind="pinned")

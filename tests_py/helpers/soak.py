@@ -130,7 +130,7 @@ def main():
     with xr.Device(options.device) as device:
         for name in soak_work.NAMES:
             soak_work.kernel(name)
-        xr.Module(soak_work.SOURCE, *soak_work.NAMES)
+        xr.Module(soak_work.WITH_VARIABLE, "add_bias")
         soak_work.peer(device)
     seconds, stop = options.seconds or DEFAULT_SECONDS[device.kind], threading.Event()
     print(f"{options.threads} threads for {seconds:g} s on {device!r}", flush=True)

@@ -13,18 +13,20 @@ import xpuruntime as xr
 PATIENCE = 120
 
 SOURCE = """
-__device__ unsigned bias;
-
 __global__ void mix(const unsigned* x, unsigned* y, unsigned a, int n) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < n) y[i] = x[i] * 3 + a;
 }
 
-__global__ void add_bias(unsigned* x) { x[threadIdx.x] += bias; }
-
 __global__ void count_down(int* left, unsigned* turns) { --*left, ++*turns; }
 """
-NAMES = ("mix", "add_bias", "count_down")
+NAMES = ("mix", "count_down")
+
+# Apart, since beside other threads a module's variables rule padding out.
+WITH_VARIABLE = """
+__device__ unsigned bias;
+__global__ void add_bias(unsigned* x) { x[threadIdx.x] += bias; }
+"""
 
 JOBS = []
 
@@ -342,7 +344,7 @@ def shared_with_another_process(rng, stream):
 def short_lived_module(rng, stream):
     if rng.integers(4):  # unloading stalls a GPU
         return
-    array, module = rng.integers(0, 1000, 33, "uint32"), xr.Module(SOURCE, *NAMES)
+    array, module = rng.integers(0, 1000, 33, "uint32"), xr.Module(WITH_VARIABLE, "add_bias")
     x = xr.to_device(array[1:])
     stream.copy(module.symbol("bias").view("uint32"), array[:1])
     stream.launch(module["add_bias"], 1, 32, x)

@@ -22,12 +22,12 @@ from xpuruntime._executor.options import Lengths
 from xpuruntime._executor.recording import Recording
 from xpuruntime._executor.results import Output
 from xpuruntime._executor.survey import Route, Survey
-from xpuruntime._frameworks.buffers import BUFFERS
 from xpuruntime._frameworks.library import Library, SizeFollower, corner, spans_of
 from xpuruntime._frameworks.registry import library_of
 from xpuruntime._frameworks.sizes import Size, SizeLog, plain
 from xpuruntime._state.indexing import IndexingDetours
 from xpuruntime._state.observer import Detours, Observer
+from xpuruntime._state.writes import has_other_threads
 from xpuruntime._variables import views
 from xpuruntime.buffer import Buffer
 from xpuruntime.kernel import Kernel, Module
@@ -164,6 +164,7 @@ class Trial:
     @_interrupts.contextmanager
     def _replaying(self) -> Generator[None]:
         space, stream = self._recording.space, self._call.stream
+        variables = [(each, each.numpy()) for each in self._verified.variables]
         try:
             space.acquire(stream)
             self._bridge.hand_over()
@@ -172,6 +173,11 @@ class Trial:
         finally:
             self._bridge.take_back()
             space.release(stream)
+            changed = [(each, old) for each, old in variables if (each.numpy() != old).any()]
+            for each, old in changed:
+                stream.copy(each, old)
+        if changed and not self._call.options.declared:
+            raise Disagreement("it writes a module's variables, which padding may change")
 
     def _run(self, alter: Callable[[], None], cut: bool = False) -> list[Any] | None:
         """Returns copies of the outputs, of the arguments that it writes, and of the state."""
@@ -300,7 +306,8 @@ def _why_incomparable(recording: Recording, verified: Verified) -> str | None:
     if recording.training is not None and recording.training.has_gradients:
         return "a trial cannot tell what padding does to gradients"
     reach = recording.graph._reach()
-    if reach.tables or (reach.variables and not verified.variables):
+    # Putting a variable back would undo another thread's write too.
+    if reach.tables or (reach.variables and (has_other_threads() or not verified.variables)):
         return "a trial could not undo its writes through a table, or to a module's variables"
     return None
 
@@ -318,12 +325,11 @@ def _repeat_in_padding(copy: Input, source: Any) -> None:
 
 def _written_state(recording: Recording, verified: Verified) -> list[Any]:
     """Picks the program's arrays that a graph may write, if they are all that it may."""
-    variables = [(BUFFERS, each) for each in verified.variables]
     if recording.writes.within([]):
-        return variables
+        return []
     arrays = [(library, array) for library, ref in verified.state if (array := ref()) is not None]
     written = [each for each in arrays if any(map(recording.writes.overlap, spans_of([each])))]
-    if not recording.writes.within(spans_of(written := [*written, *variables])):
+    if not recording.writes.within(spans_of(written)):
         raise Disagreement("it writes to memory that could not be put back after a trial")
     return written
 
