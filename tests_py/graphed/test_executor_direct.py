@@ -56,7 +56,7 @@ def test_the_hosts_writing_of_a_buffer_is_never_left_out():
             assert listed(x) == [value]
 
 
-@pytest.fixture(params=["view", "array", "bytearray"])
+@pytest.fixture(params=["view", "array", "bytearray", "subclass", "memoryview"])
 def shared(request, device):
     """Memory for kernels, and a NumPy array over it."""
     if request.param == "view":
@@ -66,7 +66,9 @@ def shared(request, device):
             if request.param == "array":
                 yield (array := np.zeros(1, "int32")), array
             else:
-                yield xr.asbuffer(np.frombuffer(raw := bytearray(4), "int32")), raw
+                items = np.frombuffer(raw := bytearray(4), "int32")
+                others = {"subclass": items.view(np.recarray), "memoryview": memoryview(items)}
+                yield xr.asbuffer(items), others.get(request.param, raw)
 
 
 @pytest.mark.xpu_allow_races

@@ -8,7 +8,7 @@ from array import array as typed_array
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from xpuruntime import _go
+from xpuruntime import _core, _go
 from xpuruntime._executor import tree
 from xpuruntime._executor.call import Call, Handed, changes_argument
 from xpuruntime._executor.capture import Capture
@@ -321,8 +321,12 @@ def _refuse_host_arrays(observer: Observer, uses: list[Use], known: list[Span]) 
     """The CPU device's kernels take NumPy arrays, which Python may use between two launches.
     Its use of a host view or a tensor is seen, and refused at once."""
     followed = Spans([*known, *spans_of(observer.arrays())])
-    kinds = np.ndarray, np.memmap, np.matrix, bytearray, typed_array
-    plain = (np.asarray(each) for each in observer.objects() if type(each) in kinds)
+    kinds = np.ndarray, bytearray, memoryview, typed_array
+    plain = (
+        np.asarray(each)
+        for each in observer.objects()
+        if issubclass(type(each), kinds) and not issubclass(type(each), _core.HostArrayBase)
+    )
     unseen = Spans(
         Layout(a.shape, a.strides, a.itemsize, None).span(a.__array_interface__["data"][0])
         for a in plain
