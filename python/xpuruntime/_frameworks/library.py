@@ -273,6 +273,7 @@ class Framework(Library):
     value_types: tuple[type, ...] = ()
     # Types whose instances hold the program's state, even if they are a runtime's.
     program_types: tuple[type, ...] = ()
+    event_types: tuple[type, ...] = ()
     # How the names start of modules that only build and load kernels, with files and whatever else.
     compilers: tuple[str, ...] = ()
     # Code that only fills in a new object, so that its names need no following.

@@ -48,6 +48,7 @@ def _wrap_waits() -> None:
 class CuPy(Framework):
     name = "cupy"
     array_type = cupy.ndarray
+    event_types = (cuda.Event,)
     compilers = ("cupy.cuda.compiler", "cupy.cuda._", "cupy._environment", "cuda.pathfinder")
 
     wrap_waits = staticmethod(_wrap_waits)

@@ -88,6 +88,7 @@ def _bytes(tensor: Any) -> bytes:
 class Torch(Framework):
     name = "torch"
     array_type = Tensor
+    event_types = torch.cuda.Event, getattr(torch, "Event", torch.cuda.Event)
     value_types = (torch.dtype, torch.device, torch.layout, torch.memory_format)
     program_types = (torch.nn.Module,)
     compilers = ("triton.compiler", "triton.backends", "triton.runtime.driver")
