@@ -5,6 +5,8 @@ import (
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/graph"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/kernel"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
 )
 
 // RecordForeign has the open capture also record what other libraries queue on origin, a
@@ -45,26 +47,23 @@ func (g *GraphCapture) Digest() (uint64, error) { return g.impl().Digest() }
 func (g *GraphCapture) Spared() (int, error) { return g.impl().Spared() }
 
 // GraphUse is a range of bytes that a graph reads, or may write. For bindings.
-type GraphUse = graph.GraphUse
+type GraphUse = memory.Use
 
-// LocatedUse is a [GraphUse] with the address of its first byte, or 0 for the whole of a module. For bindings.
-type LocatedUse = graph.LocatedUse
+// GraphReach is all that a graph's replay may touch. For bindings.
+type GraphReach = graph.Reach
+
+// Reach describes the ready graph, in addresses to compare with other libraries' arrays. For bindings.
+func (g *GraphCapture) Reach() (GraphReach, error) { return g.impl().Reach() }
 
 // Uses returns the distinct ranges that the graph's nodes touch, apart from its temporaries. For bindings.
 func (g *GraphCapture) Uses() ([]GraphUse, error) {
-	located, err := g.LocatedUses()
-	if err != nil {
-		return nil, err
+	reach, err := g.Reach()
+	var uses []GraphUse
+	for _, located := range reach.Uses {
+		uses = append(uses, located.Use)
 	}
-	uses := make([]GraphUse, len(located))
-	for i, use := range located {
-		uses[i] = use.GraphUse
-	}
-	return uses, nil
+	return xslices.Distinct(uses), err
 }
-
-// LocatedUses is [GraphCapture.Uses] with addresses, to compare with other libraries' arrays. For bindings.
-func (g *GraphCapture) LocatedUses() ([]LocatedUse, error) { return g.impl().LocatedUses() }
 
 // Addressed reports whether the address of the buffer's allocation has been read, so that a table may hold it.
 // For bindings.
@@ -90,6 +89,10 @@ func (b *Buffer) Sharing() (otherBuffers, exposed bool) { return b.impl().Sharin
 // function written for s can be captured while other threads go on using s. That thread's work on
 // s is recorded, and its work on any other stream outside the capture is refused. For bindings.
 func (g *GraphCapture) StandInFor(s *Stream) error { return g.impl().StandInFor(s.impl()) }
+
+// PostponeEvents has the events that a stand-in's capture recorded stand for end, which the caller has
+// recorded behind a replay and the copies of its results. Timing events keep their times. For bindings.
+func (g *GraphCapture) PostponeEvents(end *Event) { g.impl().PostponeEvents(end.impl()) }
 
 // RecordStoodFor has the open capture also record what other libraries queue on the handle of the
 // stream that it stands in for, if that is exported. The driver then records all of that stream's

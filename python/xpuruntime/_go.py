@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     Finding = TypedDict("Finding", {"Topic": str, "Found": str, "Problem": str})
     Rate = TypedDict("Rate", {"ChunkBytes": int, "Threads": int, "Upload": float, "Download": float, "Chosen": bool})
     DescribeEventReply = TypedDict("DescribeEventReply", {"Timing": bool, "Interprocess": bool, "Closed": bool})
-    LocatedUse = TypedDict("LocatedUse", {"Allocation": int, "Start": int, "End": int, "Write": bool, "Hidden": bool, "Address": int, "Imported": bool, "Tables": bool, "MayBeTables": bool})
+    LocatedUse = TypedDict("LocatedUse", {"Allocation": int, "Start": int, "End": int, "Write": bool, "Hidden": bool, "Address": int, "Imported": bool, "StoresAddresses": bool, "StoresPointers": bool})
+    Reach = TypedDict("Reach", {"Uses": list[LocatedUse] | None, "Events": bool, "Tables": bool, "MayBeTables": bool})
     ForeignArguments = TypedDict("ForeignArguments", {"Pointers": list[int] | None, "Embedded": list[int] | None, "Digest": int, "Unreadable": bool})
     Node = TypedDict("Node", {"Kind": str, "Name": str, "Detail": str, "Parent": int})
     Unit = TypedDict("Unit", {"Code": str, "Path": str})
@@ -120,8 +121,10 @@ def graph_spared(graph: int) -> int:
     return call("GraphSpared", graph)
 def any_gate_closed() -> bool:
     return call("AnyGateClosed") != 0
-def graph_uses(graph: int) -> list[LocatedUse] | None:
-    return take_reply(call("GraphUses", graph))
+def graph_reach(graph: int) -> Reach:
+    return take_reply(call("GraphReach", graph))
+def postpone_events(graph: int, end: int) -> None:
+    call("PostponeEvents", graph, end)
 def whole_buffer(buffer: int) -> int:
     return call("WholeBuffer", buffer)
 def buffer_sharing(buffer: int) -> int:

@@ -56,23 +56,6 @@ class GraphNode(NamedTuple):
     parent: int | None
 
 
-class Use(NamedTuple):
-    """Bytes that a graph touches. Hidden ones cannot move."""
-
-    span: tuple[int, int]
-    write: bool
-    hidden: bool
-    imported: bool = False
-
-
-class Reach(NamedTuple):
-    """What a graph's kernels may write beyond its uses."""
-
-    variables: bool  # a module's
-    tables: bool  # whatever a table of pointers leads to
-    later_tables: bool  # the same, if only once an address has been read and stored
-
-
 class Lap(NamedTuple):
     """One replay: events around it, and the seconds that its launch took the host."""
 
@@ -460,21 +443,6 @@ class GraphCapture(_core.Graph):
     def to_dot(self) -> str:
         """Returns the graph in Graphviz's DOT language."""
         return _go.graph_dot(self._id)
-
-    def _uses(self) -> list[Use]:
-        return [
-            Use((at, at + u["End"] - u["Start"]), u["Write"], u["Hidden"], u["Imported"])
-            for u in _go.graph_uses(self._id) or ()
-            if (at := u["Address"])
-        ]
-
-    def _reach(self) -> Reach:
-        uses = _go.graph_uses(self._id) or ()
-        return Reach(
-            any(use["Write"] and not use["Address"] for use in uses),
-            any(use["Tables"] for use in uses),
-            any(use["MayBeTables"] for use in uses),
-        )
 
     def _foreign_operations(self) -> int:
         return _go.foreign_operations(self._id)

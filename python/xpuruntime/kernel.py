@@ -6,8 +6,9 @@ import binascii
 import itertools
 import json
 import os
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 from xpuruntime import _arguments, _core, _go, _native, _pickling, _sites, _variables
 from xpuruntime._dtypes import item_type
@@ -18,6 +19,13 @@ if TYPE_CHECKING:
     from xpuruntime.device import DeviceLike
 
     _Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+_thread = threading.local()
+
+
+def modules_built() -> int:
+    """Counts those that this thread has made."""
+    return getattr(_thread, "modules_built", 0)
 
 
 def _text(op: str, name: str, value: object, limit: int) -> str:
@@ -103,7 +111,6 @@ class Module(_core.Handle):
     """
 
     __slots__ = ("_log", "_names", "_recipe", "_symbols")
-    _built: ClassVar[int] = 0  # how many have been
 
     def __init__(
         self,
@@ -155,7 +162,7 @@ class Module(_core.Handle):
         built = _go.describe_module(self._id)
         self._names, self._log = tuple(built["Names"] or ()), built["Log"]
         self._recipe = binary, request
-        Module._built += 1
+        _thread.modules_built = modules_built() + 1
         self._symbols: set[str] = set()  # the variables that the host may have set
         if built["Warns"]:
             _sites.warn(f"{op}: the compiler warns:\n{self._log}", CompileWarning)

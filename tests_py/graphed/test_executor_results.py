@@ -1,12 +1,13 @@
 """A graphed call returns the types and objects that a plain call does."""
 
 import collections
+import ctypes
 import dataclasses
 import operator
 
 import numpy as np
 import pytest
-from graph_support import Box, Slotted, add, bump, ints, listed, plus, tally
+from graph_support import Box, Slotted, add, bump, ints, launch, listed, plus, tally
 
 import xpuruntime as xr
 
@@ -90,3 +91,70 @@ def test_a_view_of_a_host_array_stays_one(passed):
         views = [step(ints(0), whole if passed else None)[1] for _ in range(3)]
     whole[0] = 5
     assert [view.tolist() for view in views] == [[5]] * 3
+
+
+def filled_with(address):
+    table = xr.empty(1, "uint64")
+    xr.current_stream().fill(table, address)
+    return table
+
+
+def stored_by_a_kernel(buffer):
+    launch("point_to", buffer, table := xr.empty(1, "uint64"))
+    return table
+
+
+ADDRESSES = {
+    "int": (lambda y: y.ptr, int),
+    "interior": (lambda y: {"at": y.ptr + 4}, lambda kept: kept["at"] - 4),
+    "tuple": (lambda y: (y.ptr, y.size), operator.itemgetter(0)),
+    "numpy": (lambda y: np.uint64([y.ptr]), np.ndarray.item),
+    "ctypes": (lambda y: ctypes.c_void_p(y.ptr), operator.attrgetter("value")),
+    "fill": (lambda y: filled_with(y.ptr), xr.Buffer.item),
+    "kernel": (stored_by_a_kernel, xr.Buffer.item),
+}
+
+
+@pytest.mark.parametrize("whose", ["result", "argument"])
+@pytest.mark.parametrize("form", ADDRESSES)
+def test_an_address_in_the_result_is_that_of_the_callers_own_array(form, whose):
+    keep, read = ADDRESSES[form]
+
+    @xr.graphed
+    def step(x):
+        y = plus(x) if whose == "result" else bump(x)
+        return y, keep(y)
+
+    with pytest.warns(RuntimeWarning, match="the address of"):
+        results = [step(ints(value, value)) for value in range(4)]
+    assert [read(kept) for _, kept in results] == [y.ptr for y, _ in results]
+
+
+def test_an_address_in_the_programs_table_is_that_of_the_result():
+    table = xr.zeros(1, "uint64")
+
+    @xr.graphed
+    def step(x):
+        xr.current_stream().fill(table, (y := plus(x)).ptr)
+        return y
+
+    with pytest.warns(RuntimeWarning, match="the address of"):
+        for value in range(4):
+            y = step(ints(value))
+            assert table.item() == y.ptr
+
+
+def test_addresses_that_end_with_the_call_or_are_the_programs_leave_it_graphed():
+    state = ints(0)
+
+    @xr.graphed
+    def step(x):
+        y = plus(x)
+        launch("through_table", filled_with(y.ptr))
+        launch("through_table", stored_by_a_kernel(y))
+        return y, state.ptr
+
+    for value in range(4):
+        y, address = step(ints(value))
+        assert (listed(y), address) == ([value + 3], state.ptr)
+    assert tally(step) == (1, 3, 0)

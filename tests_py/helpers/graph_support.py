@@ -21,6 +21,7 @@ __global__ void poke(long long address, int value) { *(int*)address = value; }
 struct Target { int* where; };
 __global__ void through_struct(Target target) { *target.where += 1; }
 __global__ void through_table(int* const* table) { *table[0] += 1; }
+__global__ void point_to(int* x, int** table) { *table = x; }
 
 __global__ void sum_rows(const float* x, float* sums, int rows, int columns) {
     EACH(column, columns) {

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from xpuruntime._executor.call import Call
+from xpuruntime._executor.reach import Reach
 from xpuruntime._executor.storage import Workspace
 from xpuruntime._frameworks import waits
 from xpuruntime._frameworks.library import Library
@@ -54,6 +56,11 @@ class Capture:
             plan if plan is not None and plan.depth < plan.size else None,
             [],
         )
+
+    @functools.cached_property
+    def reach(self) -> Reach:
+        """Of the graph, once it has been captured."""
+        return Reach(self.graph)
 
     def run(self, fn: Callable[..., Any], args: Any, kwargs: Any, may_be_empty: bool) -> Any:
         call, graph, observer = self.call, self.graph, self._observer

@@ -53,7 +53,7 @@ class Verified:
         # On each axis, the shortest length at which the padding's values were seen not to matter.
         self.independent_from = call.bucket
         self.state = [(library, weakref.ref(array)) for library, array in observer.arrays()]
-        self.variables = _variables_of(observer, call) if recording.graph._reach().variables else []
+        self.variables = _variables_of(observer, call) if recording.reach.variables else []
         self.survey = Survey()
         self.follower = None if call.options.declared else _size_follower(recording, observer)
         # For each route that gave the graph's results, the axes that were padded then.
@@ -305,7 +305,7 @@ def _why_incomparable(recording: Recording, verified: Verified) -> str | None:
         return "it draws random numbers, and more of them for a longer batch"
     if recording.training is not None and recording.training.has_gradients:
         return "a trial cannot tell what padding does to gradients"
-    reach = recording.graph._reach()
+    reach = recording.reach
     # Putting a variable back would undo another thread's write too.
     if reach.tables or (reach.variables and (has_other_threads() or not verified.variables)):
         return "a trial could not undo its writes through a table, or to a module's variables"

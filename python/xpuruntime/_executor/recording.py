@@ -4,26 +4,25 @@ from __future__ import annotations
 
 import functools
 import re
-from array import array as typed_array
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from xpuruntime import _core, _go
+from xpuruntime import _go
 from xpuruntime._executor import tree
 from xpuruntime._executor.call import Call, Handed, changes_argument
 from xpuruntime._executor.capture import Capture
 from xpuruntime._executor.inputs import Input, loader, stage
+from xpuruntime._executor.reach import Use
 from xpuruntime._executor.results import Results
 from xpuruntime._executor.storage import Block, SlabLayout, Workspace
 from xpuruntime._frameworks.buffers import BUFFERS
-from xpuruntime._frameworks.library import Framework, Layout, Span, Spans, spans_of
+from xpuruntime._frameworks.library import Framework, Span, Spans, spans_of
 from xpuruntime._frameworks.outline import Outline
 from xpuruntime._frameworks.streams import Bridge
-from xpuruntime._numpy import np
 from xpuruntime._state.observer import Observer
 from xpuruntime.errors import CaptureError
-from xpuruntime.graph import GraphCapture, Param, Use
-from xpuruntime.kernel import Module
+from xpuruntime.graph import GraphCapture, Param
+from xpuruntime.kernel import modules_built
 from xpuruntime.stream import Stream
 
 if TYPE_CHECKING:
@@ -51,6 +50,7 @@ class Recording:
         self._params = [(leaf, Param(call.leaves[leaf]._value)) for leaf in call.params()]
         self.training: Training | None = None
         self.graphs: list[GraphCapture] = []  # its own, and then those of its backward passes
+        self._captures: list[Capture] = []  # of those, until they have been studied
         try:
             self._capture(call, observer, autograd)
             self._study(call, observer, autograd.gradients if autograd else [])
@@ -59,7 +59,7 @@ class Recording:
                 graph.close()
             raise
         self.guards = observer.guards(self.results.wanted)
-        self.results.wanted, self._carried = [], {}
+        self.results.wanted, self._carried, self._captures = [], {}, []
         if self.training is not None and self.training.plan is not None:
             self.training.plan.guards = self.guards
         self._idle_bridge: Bridge | None = None
@@ -69,6 +69,7 @@ class Recording:
         plan = next(self._plans, None)
         capture = Capture(call, self.space, observer, copies, self._carried, plan)
         self.graphs.append(capture.graph)
+        self._captures.append(capture)
         self.outlines.append(capture.outline)
         return capture
 
@@ -91,7 +92,7 @@ class Recording:
         if autograd is not None:
             autograd.prepare(leaves)
         args, kwargs, containers = call.arguments(leaves)
-        handed, param_changes, built = Handed(args, kwargs), Param._changes(), Module._built
+        handed, param_changes, built = Handed(args, kwargs), Param._changes(), modules_built()
         capture = self._new_capture(call, observer)
         self.graph = graph = capture.graph
         try:
@@ -113,11 +114,8 @@ class Recording:
                 "graphed call: it changes a Param's value, and a replay has one value for all its "
                 "kernels; pass them plain numbers, or set the Param outside the function"
             )
-        if call.device.kind == "cpu":
-            arrays = [*(each.span for each in call.arrays), *(c.block.span for c in self.inputs)]
-            _refuse_host_arrays(observer, graph._uses(), [*arrays, *capture.graphed.on_host])
-        self._reach = graph._reach()
-        if self._reach.variables and Module._built != built:
+        self.reach = capture.reach
+        if self.reach.variables and modules_built() != built:
             raise CaptureError(
                 "graphed call: it makes a module, whose variables a replay would not reset; "
                 "make that outside the function"
@@ -130,10 +128,18 @@ class Recording:
             another = functools.partial(self._new_capture, call, observer)
             self.training = autograd.study(capture, given, result, self.results, another)
         self.results.arrays = []
+        copied, returned = [copy.block for copy in self.inputs], self.results.blocks
+        if call.device.kind == "cpu":
+            arrays = [*(each.span for each in call.arrays), *(block.span for block in copied)]
+            for each in self._captures:
+                each.reach.refuse_host_arrays(observer, [*arrays, *each.graphed.on_host])
+        if call.options.copy_outputs or call.bucket or self.training:
+            copied += returned
+        self.reach.refuse_addresses(copied, returned, self.results.values())
 
     def _study(self, call: Call, observer: Observer, gradients: list[Span]) -> None:
         """Works out what the graph reads and writes, of its own blocks and of the program's."""
-        graph, uses = self.graph, [use for each in self.graphs for use in each._uses()]
+        graph, uses = self.graph, [use for each in self._captures for use in each.reach.uses]
         self.slab_layout = SlabLayout(graph)
         self.keepalive = keepalive = graph._keepalive
         self.frameworks = call.frameworks() | {
@@ -205,7 +211,7 @@ class Recording:
         touching = [use for use in uses if Spans([use.span]).overlap(span)]
         if not exposed and any(use.hidden for use in touching):
             self._pointed_at.add(copy.leaf)  # by an address from before the call: the original's
-        if self._reach.later_tables and touching and not exposed:  # so it is a Buffer
+        if self.reach.later_tables and touching and not exposed:  # so it is a Buffer
             self._in_reach.add(copy.leaf)
         writes = [use.span for use in touching if use.write]
         copy.written = range(
@@ -280,7 +286,7 @@ class Recording:
     def replay(self, call: Call, wanted: Sequence[Any]) -> Any:
         """Queues the call's effect on a stream that is not capturing, and returns its result."""
         leaves, stream, copied = call.leaves, call.stream, call.options.copy_outputs
-        bridge, complete = self.bridge(stream), None
+        bridge, complete, launched = self.bridge(stream), None, False
         copied = copied or (self.training is not None and self.training.plan is not None)
         try:
             self.space.acquire(stream)
@@ -292,6 +298,7 @@ class Recording:
             if self.training is not None and not (complete := self.training.begin(call, given)):
                 return UNFIT
             self.launch(stream, bridge)
+            launched = True
             for leaf, copy in self.written.items():
                 copy.store(leaves[leaf])
             lengths = call.lengths if call.padded else None
@@ -304,6 +311,8 @@ class Recording:
         finally:
             bridge.take_back()
             self.space.release(stream)
+            if launched and self.reach.events:
+                self.space.postpone_events(self.graph)
 
     def _without_earlier_results(self, call: Call, bridge: Bridge) -> list[Any]:
         """Copies arguments that are earlier results, if this replay would mix them with its own."""
@@ -315,28 +324,6 @@ class Recording:
                 bridge.hand_over()
                 leaves[array.leaf] = array.library.clone(array.value)
         return leaves
-
-
-def _refuse_host_arrays(observer: Observer, uses: list[Use], known: list[Span]) -> None:
-    """The CPU device's kernels take NumPy arrays, which Python may use between two launches.
-    Its use of a host view or a tensor is seen, and refused at once."""
-    followed = Spans([*known, *spans_of(observer.arrays())])
-    kinds = np.ndarray, bytearray, memoryview, typed_array
-    plain = (
-        np.asarray(each)
-        for each in observer.objects()
-        if issubclass(type(each), kinds) and not issubclass(type(each), _core.HostArrayBase)
-    )
-    unseen = Spans(
-        Layout(a.shape, a.strides, a.itemsize, None).span(a.__array_interface__["data"][0])
-        for a in plain
-        if a.flags.writeable
-    )
-    if any(unseen.overlap(u.span) or (u.imported and not followed.overlap(u.span)) for u in uses):
-        raise CaptureError(
-            "graphed call: its work shares an array with the host, whose use of that a replay "
-            "would leave out; use a Buffer, or make the array read-only"
-        )
 
 
 def _freeze_host_arrays(leaves: list[Any]) -> bool:

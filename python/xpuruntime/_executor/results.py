@@ -100,6 +100,10 @@ class Results:
         self._groups = overlapping(own)
         self._given = [output for output in self.outputs if output.given is not None]
 
+    def values(self) -> list[object]:
+        """Returns the parts of the result that are the same in each call."""
+        return self._registers
+
     def digest(self) -> list[object]:
         return [tree.bits(each) for each in self._registers if is_value(each)]
 

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable, Generator, Iterable
 from typing import Any
 
-from xpuruntime import _frameworks, _interrupts
+from xpuruntime import _frameworks, _go, _interrupts
 from xpuruntime._frameworks.buffers import BUFFERS
 from xpuruntime._frameworks.keepalive import Pool
 from xpuruntime._frameworks.library import Layout, Library, Spans
@@ -138,6 +138,10 @@ class Workspace:
         self.busy = False
         stream.record_event(self.released)
         self._last_user = stream
+
+    def postpone_events(self, graph: GraphCapture) -> None:
+        """Has a wait for an event that the function records cover the copies of its results."""
+        _go.postpone_events(graph._id, self.released._id)
 
     def arrange(self, layouts: Iterable[SlabLayout], taken: Spans) -> None:
         """Sizes each slab for the graph that needs most of it, and moves them all in.

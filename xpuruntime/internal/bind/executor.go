@@ -27,9 +27,15 @@ func AnyGateClosed() int64 {
 	return truth(xr.AnyGateClosed(), nil)
 }
 
-// GraphUses replies with the ranges of bytes that a graph touches.
-func GraphUses(graph int64) int64 {
-	return reply(graphs.get(graph).LocatedUses())
+// GraphReach replies with all that a graph's replay may touch.
+func GraphReach(graph int64) int64 {
+	return reply(graphs.get(graph).Reach())
+}
+
+// PostponeEvents has the events that a function's graph records stand for the end of a call.
+func PostponeEvents(graph, end int64) int64 {
+	graphs.get(graph).PostponeEvents(events.get(end))
+	return statusOK
 }
 
 // WholeBuffer returns the id of a view of all of a buffer's allocation.

@@ -24,6 +24,7 @@ type capture struct {
 	nodes   []*node
 	body    *node // the innermost open conditional
 	refs    memory.RefSet
+	events  submit.Recorded
 
 	parallel bool
 	branches map[*node]*branches // the race checker's, by body
@@ -68,14 +69,14 @@ func (c *capture) stopLocked() {
 	for _, d := range c.allocs {
 		d.memory.EndCaptureAllocLocked()
 	}
-	c.restoreTimesLocked()
+	c.events.RestoreLocked(c.Capture)
 }
 
 // forgetLocked lets go of what a stopped capture recorded; events may point to it for long after.
 func (c *capture) forgetLocked() {
 	c.refs.Release()
 	c.streams, c.nodes, c.body, c.refs, c.allocs, c.branches = nil, nil, nil, nil, nil, nil
-	c.foreign.exposed = nil
+	c.foreign.exposed, c.events = nil, nil
 }
 
 // addLocked appends n to the innermost open body, and holds its memory.
@@ -211,7 +212,7 @@ func (c *capture) RecordEvent(q *queue.Queue, event *submit.Event) error {
 		}
 		l.appendLocked(&node{step: driver.Node{Kind: driver.EventNode}, device: q.Device(), event: event, opaque: true})
 	}
-	event.RecordInLocked(c.Capture, &place{c, l.tail})
+	event.RecordInLocked(c.Capture, &place{c, l.tail}, &c.events)
 	return nil
 }
 
@@ -296,17 +297,4 @@ func (g *Graph) RecordStoodFor() error {
 	}
 	c.foreign.mu.Unlock()
 	return fault.During("stand in", c.Share(q))
-}
-
-// restoreTimesLocked gives a function's timing events back the times of its run before the capture, to
-// keep until a replay.
-func (c *capture) restoreTimesLocked() {
-	if c.StandIn() == nil {
-		return
-	}
-	for _, n := range c.nodes {
-		if n.event != nil {
-			n.event.RestoreTimeLocked(c.Capture)
-		}
-	}
 }

@@ -1,13 +1,12 @@
 package graph
 
 import (
-	"math"
-
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/dot"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/lock"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/memory"
+	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/xslices"
 )
 
 func (g *Graph) Describe() (nodes []dot.Node, edges [][2]int, err error) {
@@ -37,50 +36,35 @@ func (g *Graph) ProgrammaticEdges() (edges [][2]int, err error) {
 	return edges, nil
 }
 
-// GraphUse is what xpuruntime.GraphUse stands for.
-type GraphUse struct {
-	// Allocation and the offsets are those of [Buffer.Identity].
-	Allocation uint64
-	Start, End int
-	Write      bool
-	// Hidden says that a kernel was not handed the address, so the bytes cannot be replaced.
-	Hidden bool
-}
-
-// LocatedUse is what xpuruntime.LocatedUse stands for.
-type LocatedUse struct {
-	GraphUse
-	Address  uintptr
-	Imported bool // the memory is another library's, and not read-only
-	// The kernel may reach buffers through a table of pointers: now, or once their addresses have been read.
+// Reach is what xpuruntime.GraphReach stands for.
+type Reach struct {
+	Uses   []memory.LocatedUse // distinct, and none of its temporaries
+	Events bool                // it stands in for a function that records some
+	// A kernel may reach buffers through a table of pointers: now, or once their addresses have been read.
 	Tables, MayBeTables bool
 }
 
-func (g *Graph) LocatedUses() ([]LocatedUse, error) {
+func (g *Graph) Reach() (Reach, error) {
 	if err := g.lockReady(); err != nil {
-		return nil, fault.During("graph uses", err)
+		return Reach{}, fault.During("graph uses", err)
 	}
 	defer g.pool.mu.Unlock()
 	lock.State.Lock()
 	defer lock.State.Unlock()
-	uses := []LocatedUse{}
-	seen := map[LocatedUse]bool{}
+	r := Reach{Events: len(g.events) > 0}
 	for n := range walk(g.nodes) {
+		table, foreign := n.kernel != nil && n.unseen, n.step.Kind == driver.ForeignNode
+		r.Tables = r.Tables || table && memory.AnyAddressedLocked(n.device)
+		r.MayBeTables = r.MayBeTables || table || n.undeclared && n.kernel.TakesWideIntegers()
 		for _, o := range n.operands {
-			if o.Size == 0 || n.step.Kind == driver.ForeignNode && o.Memory.IsCode() || g.pool.holds(o.Memory) {
+			if o.Size == 0 || foreign && o.Memory.IsCode() || g.pool.holds(o.Memory) {
 				continue
 			}
-			unseen := (n.step.Kind == driver.KernelNode || n.step.Kind == driver.ForeignNode) && o.Slot == memory.Hidden
-			table := n.kernel != nil && n.unseen
-			use := LocatedUse{GraphUse{o.Memory.IdentityLocked(), o.Start, o.Start + o.Size, o.Write, unseen}, o.Address(),
-				o.Memory.IsWritableImport(), table && memory.AnyAddressedLocked(n.device), table || n.undeclared && n.kernel.TakesWideIntegers()}
-			if o.Size == math.MaxInt {
-				use.Address = 0
-			}
-			if !seen[use] {
-				seen[use], uses = true, append(uses, use)
-			}
+			use := o.UseLocked(foreign || n.step.Kind == driver.KernelNode)
+			n.kernel.NoteStores(&use, o.Slot)
+			r.Uses = append(r.Uses, use)
 		}
 	}
-	return uses, nil
+	r.Uses = xslices.Distinct(r.Uses)
+	return r, nil
 }

@@ -54,7 +54,7 @@ func (c *capture) inline(q *queue.Queue, g *Graph, unordered bool) error {
 			l.order(n)
 		}
 		if n.event != nil {
-			n.event.RecordInLocked(c.Capture, &place{c, []*node{n}})
+			n.event.RecordInLocked(c.Capture, &place{c, []*node{n}}, &c.events)
 		}
 	}
 	l.tail = nil

@@ -35,6 +35,7 @@ type program struct {
 
 	params []*paramBinding
 	timed  []*node
+	events submit.Recorded
 	stale  []*node
 
 	volatile  bool      // a kernel takes such a pointer
@@ -64,7 +65,7 @@ func (g *Graph) build(c *capture) error {
 	if err != nil {
 		return err
 	}
-	g.nodes = c.nodes
+	g.nodes, g.events = c.nodes, c.events
 	id := 0
 	for n := range walk(g.nodes) {
 		n.step.ID, n.step.Device = id, nil

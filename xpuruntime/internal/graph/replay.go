@@ -189,6 +189,12 @@ func (g *Graph) Replayed(q *queue.Queue, replay *hazard.Stamp) error {
 	return q.Device().Failure()
 }
 
+func (g *Graph) PostponeEvents(end *submit.Event) {
+	g.pool.mu.Lock()
+	defer g.pool.mu.Unlock()
+	g.events.Postpone(end)
+}
+
 // CheckValuesLocked implements submit.Replayable. Memory that the graph writes itself does not count, since
 // a conditional's body may not run.
 func (g *Graph) CheckValuesLocked() error {

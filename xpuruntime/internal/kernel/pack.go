@@ -76,7 +76,7 @@ func HasAddress(item []byte) bool { return len(AppendAddresses(nil, item)) > 0 }
 // table of pointers.
 func (w *Call) NoteStoredLocked(operands memory.Operands) {
 	params := w.Kernel.parameters.Params
-	if !slices.ContainsFunc(params, func(p signature.Param) bool { return p.Scalar == signature.Address && !p.Const }) {
+	if !slices.ContainsFunc(params, isWritableTable) {
 		return
 	}
 	for _, o := range operands {
@@ -86,6 +86,17 @@ func (w *Call) NoteStoredLocked(operands memory.Operands) {
 		if o.Buffer != nil && slices.ContainsFunc(params, isData) {
 			o.Buffer.NoteStoredLocked()
 		}
+	}
+}
+
+func isWritableTable(p signature.Param) bool { return p.Scalar == signature.Address && !p.Const }
+
+// NoteStores says what a kernel with such a parameter may store in the argument at slot: its pointers,
+// and only there. k may be nil.
+func (k *Kernel) NoteStores(use *memory.LocatedUse, slot int32) {
+	if k != nil && slices.ContainsFunc(k.parameters.Params, isWritableTable) {
+		isThere := func(p signature.Param) bool { return p.Offset == int(slot) && isWritableTable(p) }
+		use.StoresAddresses, use.StoresPointers = false, slices.ContainsFunc(k.parameters.Params, isThere)
 	}
 }
 

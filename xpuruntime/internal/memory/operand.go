@@ -1,6 +1,8 @@
 package memory
 
 import (
+	"math"
+
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/hazard"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/layout"
@@ -32,6 +34,36 @@ func (o *Operand) Access() access.Access {
 }
 
 func (o *Operand) closed() bool { return o.Buffer != nil && o.Buffer.closedLocked() || o.Memory.freed }
+
+// Use is what xpuruntime.GraphUse stands for.
+type Use struct {
+	// Allocation and the offsets are those of [Buffer.Identity].
+	Allocation uint64
+	Start, End int
+	Write      bool
+	// Hidden says that a kernel was not handed the address, so the bytes cannot be replaced.
+	Hidden bool
+}
+
+// A LocatedUse is a Use that can be compared with other libraries' arrays.
+type LocatedUse struct {
+	Use
+	Address  uintptr // of its first byte, or 0 for the whole of a module
+	Imported bool    // the memory is another library's, and not read-only
+
+	StoresAddresses bool // the work may write addresses there that the host gave it as numbers
+	StoresPointers  bool // a kernel may write its pointer arguments there
+}
+
+// UseLocked describes the operand: a kernel's, or else a copy's or a fill's.
+func (o *Operand) UseLocked(ofKernel bool) LocatedUse {
+	use := LocatedUse{Use: Use{o.Memory.IdentityLocked(), o.Start, o.Start + o.Size, o.Write, ofKernel && o.Slot == Hidden},
+		Imported: o.Memory.IsWritableImport(), StoresAddresses: o.Write && o.Memory.holdsAddresses}
+	if o.Size != math.MaxInt {
+		use.Address = o.Address()
+	}
+	return use
+}
 
 // Operands are all that one operation touches.
 type Operands []Operand

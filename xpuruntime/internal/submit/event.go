@@ -3,6 +3,7 @@ package submit
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync/atomic"
 
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
@@ -63,32 +64,65 @@ func (e *Event) setLocked(f, clock *queue.Fence) {
 	oldClock.UnrefLocked()
 }
 
-// RecordInLocked makes the event stand for a place in a capture.
-func (e *Event) RecordInLocked(c *queue.Capture, p EventPlace) {
-	if !e.timing || c.StandIn() == nil { // else see RestoreTimeLocked
+// Recorded is the events that a graphed function's capture has recorded.
+type Recorded []*Event
+
+// RecordInLocked makes the event stand for a place in a capture. If that is a function's, the event
+// joins list, and keeps its earlier record for RestoreLocked.
+func (e *Event) RecordInLocked(c *queue.Capture, p EventPlace, list *Recorded) {
+	if c.StandIn() == nil {
 		e.setLocked(nil, nil)
+	} else if e.capture != c {
+		*list = append(*list, e)
 	}
 	e.capture, e.captured = c, p
 }
 
-// RestoreTimeLocked gives the event back the time that it had before the capture c, if any.
-func (e *Event) RestoreTimeLocked(c *queue.Capture) {
-	if e.fence != nil && e.capture == c {
-		e.capture, e.captured = nil, nil
+// captureLocked returns the capture of the event's last record. A function's is hidden from other threads.
+func (e *Event) captureLocked() *queue.Capture {
+	if c := e.capture; c == nil || c.StandIn() == nil || c.OnThisThread() {
+		return c
+	}
+	return nil
+}
+
+// RestoreLocked gives the events back the records that they had before the capture c, and drops the closed ones.
+func (l *Recorded) RestoreLocked(c *queue.Capture) {
+	for _, e := range *l {
+		if e.capture == c {
+			e.capture, e.captured = nil, nil
+		}
+	}
+	*l = slices.DeleteFunc(*l, (*Event).Closed)
+}
+
+// Postpone has waits for the events be waits for end's record. Their times stay.
+func (l Recorded) Postpone(end *Event) {
+	lock.State.Lock()
+	defer lock.State.Unlock()
+	for _, e := range l {
+		switch {
+		case !e.timing:
+			e.NoteReplayLocked(end.fence, end.fence, &end.stamp)
+		case e.clock != nil:
+			e.NoteReplayLocked(end.fence, e.clock, &end.stamp)
+		}
 	}
 }
 
 // NoteReplayLocked makes the event stand for a graph's node, whose time clock holds, in a replay that end
 // follows. Without end it reads as not yet replayed.
 func (e *Event) NoteReplayLocked(end, clock *queue.Fence, stamp *hazard.Stamp) {
-	switch {
-	case e.capture != nil && e.capture.OpenLocked():
+	switch c, place := e.capture, e.captured; {
+	case c != nil && c.OpenLocked() && c.StandIn() == nil:
 	case end == nil:
 		e.setLocked(nil, nil)
 		e.capture = &queue.Capture{}
 	default:
 		e.setLocked(end, clock)
-		e.stamp = *stamp
+		if e.stamp = *stamp; c != nil && c.OpenLocked() { // another thread's function
+			e.capture, e.captured = c, place
+		}
 	}
 }
 
@@ -149,7 +183,7 @@ func (e *Event) checkObservableLocked() error {
 	switch {
 	case e.closed.Load():
 		return errEventClosed
-	case e.capture == nil:
+	case e.captureLocked() == nil:
 		return nil
 	case e.timing:
 		return fault.New(fault.Capture, "the event was recorded in a capture that has not been replayed; "+

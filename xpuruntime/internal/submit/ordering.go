@@ -66,6 +66,7 @@ func record(s *queue.Stream, event, kept *Event) error {
 		kept = &Event{device: q.Device()}
 		err := r.RecordEvent(q, kept)
 		event.capture, event.captured = kept.capture, kept.captured
+		kept.closed.Store(true)
 		return err
 	}
 }
@@ -123,7 +124,7 @@ func WaitEvent(s *queue.Stream, event *Event) error {
 	lock.State.Lock()
 	f, err := resolveWaitLocked(s, event)
 	stamp := event.stamp
-	if f == nil && err == nil && event.capture == nil {
+	if f == nil && err == nil && event.captureLocked() == nil {
 		q.TrackLocked().Wait(&stamp)
 	}
 	if p := profiler.Active(); p != nil && f == nil && err == nil && event.fence != nil {
@@ -148,17 +149,16 @@ func WaitEvent(s *queue.Stream, event *Event) error {
 // resolveWaitLocked returns a reference to the fence that the driver must wait for, or nil if the wait
 // needs no driver. The caller holds the queue's lock too.
 func resolveWaitLocked(s *queue.Stream, event *Event) (*queue.Fence, error) {
-	q := s.Queue()
-	switch {
+	switch q, c := s.Queue(), event.captureLocked(); {
 	case s.Closed():
 		return nil, queue.ErrStreamClosed
 	case event.closed.Load():
 		return nil, errEventClosed
-	case event.capture != nil && !event.capture.OpenLocked():
+	case c != nil && !c.OpenLocked():
 		return nil, errEventOfCapture
-	case event.capture != nil:
+	case c != nil:
 		return nil, event.captured.JoinLocked(q)
-	case event.fence == nil:
+	case event.fence == nil && (!q.Capturing() || q.Capture().StandIn() == nil): // a later call may find a record
 		return nil, nil
 	case q.Capturing():
 		return nil, queue.ErrWaitOutsideCapture

@@ -137,7 +137,7 @@ class Autograd:
                 known.update()
             spans = [output.span for output in results.outputs]
             effects = Effects(known, spans, keepalive)
-            touched = touched_by(capture.graph, spans)
+            touched = touched_by(capture.graph, capture.reach, spans)
             self.gradients = guard_gradients(observer, known, passes, touched)
             if planner is None:
                 learns = passes.ran or effects.sets_gradients

@@ -43,7 +43,7 @@ class Backward:
                 history.send(pairs, sources, found.__setitem__, [*sources.values()], keep)
 
         capture.run(differentiate, (), {}, may_be_empty=True)
-        self.graph = capture.graph
+        self.graph, self.reach = capture.graph, capture.reach
         capture.graphed.passes.forget(undo=True)
         keepalive = self.graph._keepalive
         if keepalive is not None and (keepalive.conditions or keepalive.with_new_seed):

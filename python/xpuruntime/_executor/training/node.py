@@ -172,6 +172,8 @@ class _Replay:
             bridge.take_back()
             space.release(stream)
             self._reservation = []
+        if graph.reach.events:
+            space.postpone_events(graph.graph)
         if self._earlier.call.padded:
             pairs = zip(found, self.sources, strict=True)
             return [each if each is None else each[corner(own.shape)] for each, own in pairs]

@@ -71,9 +71,10 @@ class Planner:
         written = known.written(keepalive.changed if keepalive else ())
         versioned = {key: each for key, each in known.all.items() if known.has_version(each)}
         in_place = [each for each in versioned.values() if not known.is_copy(each)]
-        graphs = [each.graph for each in self._passes.values()]
+        passes = self._passes.values()
+        graphs = [each.graph for each in passes]
         seen = all(each._keepalive is None or each._keepalive.transparent for each in graphs)
-        touched = [touched_by(each) if seen else None for each in graphs]
+        touched = [touched_by(each.graph, each.reach) if seen else None for each in passes]
         read = Spans(keepalive.read) if keepalive and keepalive.transparent else None
         writable = _writable(capture, observer)
         return Plan(
@@ -138,5 +139,5 @@ def _writable(capture: Capture, observer: Observer) -> list[tuple[Library, Any]]
     keepalive = capture.graph._keepalive
     if keepalive is None or not keepalive.transparent:
         return observer.arrays()
-    writes = Spans([*keepalive.written, *(use.span for use in capture.graph._uses() if use.write)])
+    writes = Spans([*keepalive.written, *(use.span for use in capture.reach.uses if use.write)])
     return [each for each in observer.arrays() if any(map(writes.overlap, spans_of([each])))]

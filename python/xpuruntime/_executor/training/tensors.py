@@ -6,6 +6,7 @@ import collections
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+from xpuruntime._executor.reach import Reach
 from xpuruntime._frameworks.keepalive import KeepAlive
 from xpuruntime._frameworks.library import Span, Spans, spans_of
 from xpuruntime._frameworks.torch import torch
@@ -27,10 +28,10 @@ def cannot(what: str) -> CaptureError:
     return CaptureError(f"graphed call: it {what}; do that outside the function")
 
 
-def touched_by(graph: GraphCapture, more: Iterable[Span] = ()) -> Spans:
+def touched_by(graph: GraphCapture, reach: Reach, more: Iterable[Span] = ()) -> Spans:
     """Returns the memory from before its capture that a graph is known to use."""
     foreign = graph._keepalive.memory if graph._keepalive else ()
-    return Spans([*more, *foreign, *(use.span for use in graph._uses())])
+    return Spans([*more, *foreign, *(use.span for use in reach.uses)])
 
 
 class Known:
