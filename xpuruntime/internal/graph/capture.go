@@ -254,14 +254,16 @@ func (c *capture) checkComplete() error {
 // HoldsLocked implements memory.Recorder.
 func (c *capture) HoldsLocked(a *memory.Allocation) bool { return c.refs[a] }
 
-// OperandsLocked implements memory.Recorder.
-func (c *capture) OperandsLocked() (all memory.Operands) {
+// AnyOperandLocked implements memory.Recorder.
+func (c *capture) AnyOperandLocked(test func(memory.Operand) bool) bool {
 	for n := range walk(c.nodes) {
 		var unseen memory.Operands
 		unseen.AddUnseenLocked(n.device, nil, n.unseen && n.kernel != nil)
-		all = append(append(all, n.operands...), unseen...)
+		if slices.ContainsFunc(n.operands, test) || slices.ContainsFunc(unseen, test) {
+			return true
+		}
 	}
-	return all
+	return false
 }
 
 func (g *Graph) StandInFor(s *queue.Stream) error {

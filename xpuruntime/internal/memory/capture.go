@@ -1,8 +1,6 @@
 package memory
 
 import (
-	"slices"
-
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/access"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/driver"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/queue"
@@ -16,8 +14,8 @@ type Recorder interface {
 	NoteExposedLocked(*Allocation)
 	// HoldsLocked reports whether the capture's work names the allocation.
 	HoldsLocked(*Allocation) bool
-	// OperandsLocked returns those of all its work.
-	OperandsLocked() Operands
+	// AnyOperandLocked reports whether any operand of its work passes the test.
+	AnyOperandLocked(test func(Operand) bool) bool
 }
 
 // A CaptureAlloc is the open capture's record of memory that it allocated.
@@ -49,7 +47,7 @@ func (b *Buffer) UsedByOwnCaptureLocked() bool {
 		return false
 	}
 	recorder := c.Recorder().(Recorder)
-	return recorder.HoldsLocked(b.memory) || b.memory.KnownOutside() && slices.ContainsFunc(recorder.OperandsLocked(), new(b.Operand(true)).conflicts)
+	return recorder.HoldsLocked(b.memory) || b.memory.KnownOutside() && recorder.AnyOperandLocked(new(b.Operand(true)).conflicts)
 }
 
 // ConflictsWithCaptureLocked reports whether the operand would have to wait for the capture's work, if that ran.
@@ -58,7 +56,7 @@ func (o *Operand) ConflictsWithCaptureLocked(c *queue.Capture) bool {
 		return false
 	}
 	slot, addressed := o.Memory.unseenLocked()
-	return slices.ContainsFunc(c.Recorder().(Recorder).OperandsLocked(), func(other Operand) bool {
+	return c.Recorder().(Recorder).AnyOperandLocked(func(other Operand) bool {
 		return o.conflicts(other) || addressed && slot.conflicts(other)
 	})
 }
