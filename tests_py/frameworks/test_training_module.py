@@ -4,6 +4,7 @@ import gc
 import threading
 import weakref
 
+import numpy as np
 import pytest
 from libraries import require
 from training_support import (
@@ -446,3 +447,34 @@ def test_our_own_kernels_train_in_a_graph(torch):
         scale(x).backward(gradient := batch(torch, 1)[0])
         assert_same(torch, (x.grad, weight.grad), (gradient * weight, gradient * x))
     assert scale.replay_count >= 3, scale.explain()
+
+
+@pytest.mark.xpu_allow_races
+def test_a_backward_pass_that_shares_an_array_with_the_host_runs_directly():
+    torch, factor = require("torch"), np.zeros(1, "float32")
+    source = "__global__ void scale(const float* a, const float* by, float* c) { *c = *a * *by; }"
+
+    def scaled(a, by):
+        xr.current_stream().launch(kernel, 1, 1, a.detach(), by, c := torch.empty_like(a))
+        if not xr.current_stream().is_capturing:
+            xr.current_stream().synchronize()
+        return c
+
+    class Sixfold(torch.autograd.Function):
+        @staticmethod
+        def forward(_, a):
+            return scaled(a, six)
+
+        @staticmethod
+        def backward(_, gradient):
+            for factor[0] in (2, 3, 1):
+                gradient = scaled(gradient, factor)
+            factor[0] = 0
+            return gradient
+
+    with xr.Device("cpu"), pytest.warns(RuntimeWarning, match="shares an array with the host"):
+        kernel, six = xr.Kernel(source, "scale"), xr.to_device(np.float32([6]))
+        step = xr.graphed(lambda x: Sixfold.apply(x))
+        for _ in range(4):
+            step(x := torch.ones(1, requires_grad=True)).backward()
+            assert x.grad.item() == 6

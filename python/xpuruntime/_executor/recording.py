@@ -131,8 +131,9 @@ class Recording:
         copied, returned = [copy.block for copy in self.inputs], self.results.blocks
         if call.device.kind == "cpu":
             arrays = [*(each.span for each in call.arrays), *(block.span for block in copied)]
-            for each in self._captures:
-                each.reach.refuse_host_arrays(observer, [*arrays, *each.graphed.on_host])
+            for each in self._captures:  # a backward pass uses what the forward one made
+                arrays += each.graphed.on_host
+                each.reach.refuse_host_arrays(observer, arrays)
         if call.options.copy_outputs or call.bucket or self.training:
             copied += returned
         self.reach.refuse_addresses(copied, returned, self.results.values())

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from xpuruntime._executor.capture import Capture
-from xpuruntime._executor.training.tensors import Gradients
+from xpuruntime._executor.training.tensors import Gradients, span_of
 from xpuruntime._executor.training.usage import Order
 from xpuruntime._frameworks.library import corner
 from xpuruntime._frameworks.streams import Bridge
@@ -35,6 +35,7 @@ class Backward:
         keep: bool,
     ) -> None:
         self._incoming = [_room_for(*root, bool(capture.call.bucket)) for root in roots]
+        capture.graphed.on_host.extend(span_of(room) for room in self._incoming if room.is_cpu)
         found: dict[Edge, Any] = {}
         pairs = [(t, room.expand_as(t)) for (t, _), room in zip(roots, self._incoming, strict=True)]
 
