@@ -10,7 +10,7 @@ enum xr_op {
   XR_NAMED,     // barrier number `operand`, for `value` threads; it waits only if `mask` is 1
   XR_POLL,      // lets every other thread and block run: this one may be waiting for them
   XR_PASS,      // lets the rest of the block run
-  XR_STEP,      // lets the rest of the warp catch up
+  XR_STEP,      // waits at the place `value` until no lane of the warp is at an earlier one
   XR_CONVERGE,  // gives the lanes that reach the place named by `value` together
   XR_SHUFFLE,   // this and the rest wait for the lanes in `mask`
   XR_BALLOT,
@@ -22,6 +22,9 @@ enum xr_op {
   XR_OR,
   XR_XOR
 };
+
+// The places of a function's steps rise as it runs. These are the first and last of one that is called.
+enum { XR_ENTERING = 0, XR_LEAVING = 0x7fffffff };
 
 // How a launch ended.
 enum xr_status {
@@ -54,6 +57,7 @@ struct xr_work {
 
 #define XR_THREAD_SHIFT 8
 #define XR_NAMED_BARRIERS 16
+#define XR_TURNS_A_POLL 32
 
 // A kernel's entry. Thread 0 starts all of the work's blocks; any other thread starts the rest of
 // the block that is running. It never returns to a caller that passed another thread.

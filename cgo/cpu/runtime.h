@@ -31,6 +31,7 @@ struct xr_kernel {
   void *(*touch_tls)(void);  // gives the address of the byte at offset tls_anchor
   unsigned long tls_anchor, tls_size;
   bool polls;           // its blocks may wait for one another
+  bool lanes_spin;      // atomic; some lanes of a warp have outlasted the others' patience
   int64_t block_nanos;  // what a block has lately cost one core; 0 before the first launch
 };
 
@@ -69,8 +70,10 @@ struct xr_thread {
   uint8_t op, operand;
 };
 
-// Sets of lanes.
-struct xr_warp { uint32_t live, ready, meeting, converging, at_warps_barrier; };
+struct xr_warp {
+  uint32_t live, ready, meeting, converging, at_warps_barrier, stepping, has_stepped;  // sets of lanes
+  uint32_t waited;  // the work of some lanes since others began to wait for them at a step
+};
 
 // All that one core needs to run blocks. Workers are pooled, so that there are only as many
 // sets of stacks as there have been cores at work at once.
@@ -91,6 +94,8 @@ struct xr_worker {
   void *block_loop_sp;
   struct xr_warp warps[XR_MAX_THREADS / 32];
   struct xr_thread threads[XR_MAX_THREADS];
+
+  uint32_t call_depths[XR_MAX_THREADS];  // of the threads that have stepped
 
   unsigned polls;
   int64_t stalled_since;
@@ -129,6 +134,9 @@ struct xr_resume {
 };
 XR_INTERNAL struct xr_resume xr_schedule(struct xr_worker *, unsigned op_and_thread, uint64_t value, unsigned mask,
                                          unsigned operand, void *sp);
+
+// lockstep.c
+XR_INTERNAL uint32_t xr_end_steps(struct xr_worker *, unsigned warp);  // gives the lanes that may go on
 
 // fiber.c
 XR_INTERNAL unsigned long long xr_suspend(struct xr_work *, unsigned, unsigned long long, unsigned, unsigned);

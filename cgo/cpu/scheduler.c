@@ -130,6 +130,15 @@ static void converge(struct xr_worker *w, unsigned warp) {
   w->warps[warp].converging = 0;
 }
 
+// Its value orders a lane among those that wait at steps: the deepest in calls first, then the earliest place.
+static void wait_at_step(struct xr_worker *w, unsigned id, uint32_t place) {
+  struct xr_warp *warp = &w->warps[id / 32];
+  uint32_t bit = 1u << id % 32, depth = (warp->has_stepped & bit ? w->call_depths[id] : 0) + (place == XR_ENTERING);
+  w->threads[id].value = (uint64_t)~depth << 32 | place;
+  w->call_depths[id] = depth - (place == XR_LEAVING);
+  warp->stepping |= bit, warp->has_stepped |= bit;
+}
+
 // Threads that have returned count as having arrived wherever others wait for them.
 static void retire(struct xr_worker *w, unsigned first, unsigned end) {
   w->live -= end - first;
@@ -143,6 +152,7 @@ static void retire(struct xr_worker *w, unsigned first, unsigned end) {
     XR_EACH_LANE(lane, warp->meeting) {
       if (warp->meeting >> lane & 1) try_meeting(w, i, lane);
     }
+    if (warp->stepping && !warp->ready) wake(w, i, xr_end_steps(w, i));
   }
   if (w->arrived && w->arrived == w->live) release_barrier(w);
 }
@@ -178,6 +188,7 @@ static void fail_deadlocked(struct xr_worker *w) {
 static unsigned next_after_warp(struct xr_worker *w, unsigned index) {
   struct xr_warp *warp = &w->warps[index];
   if (warp->converging && (!warp->ready || w->rotate)) converge(w, index);
+  if (warp->stepping) wake(w, index, xr_end_steps(w, index));
   if (!warp->ready) w->ready_warps &= ~(1u << index);
   if (!warp->ready || w->rotate) {
     w->rotate = false;
@@ -242,6 +253,8 @@ struct xr_resume xr_schedule(struct xr_worker *w, unsigned op_and_thread, uint64
       w->scheduling = false;
       return (struct xr_resume){w->block_loop_sp, 0};
     }
+  } else if (op == XR_STEP) {
+    wait_at_step(w, id, value);
   } else if (op == XR_CONVERGE) {
     thread->value = value;
     warp->converging |= bit;
@@ -255,7 +268,7 @@ struct xr_resume xr_schedule(struct xr_worker *w, unsigned op_and_thread, uint64
     if (warp->at_warps_barrier == warp->live) try_warps_barrier(w, index, operand);
   } else {
     wake(w, index, bit);
-    w->rotate |= op != XR_STEP;
+    w->rotate = true;
     if (op == XR_POLL) w->runner ? xr_check_poll(w) : xr_note_poll(w);
   }
 

@@ -169,8 +169,8 @@ func (Compiler) Import([]byte, string, signature.Signature) (driver.Image, error
 //go:embed padding.go preprocess.go stand_ins.go toolchain.go
 //go:embed ptx/arithmetic.go ptx/instructions.go ptx/memory.go ptx/operands.go ptx/translate.go
 //go:embed rewrite/asm.go rewrite/declarations.go rewrite/host.go rewrite/loops.go rewrite/outline.go rewrite/parameters.go
-//go:embed rewrite/columns.go rewrite/host_declarations.go rewrite/questions.go
-//go:embed rewrite/rewrite.go rewrite/tokens.go rewrite/unsupported.go rewrite/volatile.go
+//go:embed rewrite/columns.go rewrite/host_declarations.go rewrite/lockstep.go rewrite/questions.go rewrite/statements.go
+//go:embed rewrite/rewrite.go rewrite/tokens.go rewrite/unsupported.go rewrite/volatile.go rewrite/volatile_uses.go
 var recipe embed.FS
 
 var recipeDigest = sync.OnceValue(func() string {

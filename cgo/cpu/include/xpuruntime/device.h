@@ -33,6 +33,7 @@
 #include "checks.h"
 #include "vector_types.h"
 #include "threads.h"
+#include "lockstep.h"
 #include "address_spaces.h"
 #include "warp.h"
 #include "atomics.h"

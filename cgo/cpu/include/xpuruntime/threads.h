@@ -48,19 +48,7 @@ __attribute__((noinline)) inline void give_way() { suspend(XR_POLL); }
 
 // Marks a turn of what may be a loop that waits for another thread.
 __XR_INLINE constexpr void poll() {
-  if (!__builtin_is_constant_evaluated() && __builtin_expect(++polls == 32, 0)) polls = 0, give_way();
-}
-
-// These bracket a use of volatile memory, for older code that counts on a warp moving in step.
-__XR_INLINE constexpr void step() {
-  if (!__builtin_is_constant_evaluated()) suspend(XR_STEP);
-}
-template <class T> __XR_INLINE constexpr T step(T value) { return step(), value; }
-
-// Wraps the condition of an if statement whose first branch takes `extra` more steps than its second.
-__XR_INLINE constexpr bool even_branches(int extra, bool taken) {
-  for (int idle = taken ? -extra : extra; idle > 0; idle--) step();
-  return taken;
+  if (!__builtin_is_constant_evaluated() && __builtin_expect(++polls == XR_TURNS_A_POLL, 0)) polls = 0, give_way();
 }
 
 // Marks a turn of a grid-stride loop. Neighbouring threads use the same cache lines, so each

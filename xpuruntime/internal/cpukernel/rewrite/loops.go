@@ -27,9 +27,10 @@ func (r *rewriter) loopAt(i int) (l loop, ok bool) {
 }
 
 func (r *rewriter) rewriteLoops() {
-	volatiles, strides := r.volatileNames(), r.strideNames()
-	if len(volatiles) > 0 && r.contains(0, len(r.tokens), "__shared__") {
-		r.keepWarpsInStep(volatiles)
+	found, strides := r.findVolatiles(), r.strideNames()
+	volatiles := found.names
+	if len(volatiles) > 0 && r.contains(0, len(r.tokens), "__shared__") && r.isBalanced() {
+		r.keepWarpsInStep(found)
 	}
 	for i := range r.tokens {
 		l, ok := r.loopAt(i)

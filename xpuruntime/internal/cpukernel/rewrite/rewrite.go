@@ -67,7 +67,7 @@ type rewriter struct {
 
 // Clang rejects the first kind wherever it does not come straight before a loop that it can unroll. The
 // others may be left with no loop at all.
-var loopPragma = regexp.MustCompile(`(?m)^#pragma ((no)?unroll|GCC (unroll|ivdep)|omp)\b.*$`)
+var loopPragma = regexp.MustCompile(`(?m)^#pragma ((no)?unroll|GCC (unroll|ivdep)|clang loop|omp)\b.*$`)
 
 // Source rewrites the output of the preprocessor.
 func Source(preprocessed string, settings Settings) Result {

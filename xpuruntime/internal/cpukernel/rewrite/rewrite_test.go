@@ -72,6 +72,36 @@ func TestMalformedCodePassesThrough(t *testing.T) {
 	}
 }
 
+func TestMalformedStatementsWithVolatileMemoryPassThrough(t *testing.T) {
+	words := strings.Fields(`v v[0] v[0] volatile auto T f case default goto do if else for while switch try catch struct return
+		constexpr operator ; ; ; , : ? = += < > & * ( ( ( [ { {`)
+	random := rand.New(rand.NewPCG(1, 2))
+	var soup func(depth int) string
+	soup = func(depth int) (code string) {
+		for range random.IntN(2 * depth) {
+			word := words[random.IntN(len(words))]
+			if code += " " + word; strings.Contains("([{", word) {
+				code += soup(max(depth-1, 1)) + map[string]string{"(": ")", "[": "]", "{": "}"}[word]
+			}
+		}
+		return code
+	}
+	for range 10000 {
+		rewritten(t, "__shared__ volatile int v[1]; template <class T> __device__ void f(T& p) {"+soup(5)+"}"+soup(2), false)
+	}
+}
+
+func TestCodeThatReachesNoVolatileMemoryTakesNoStep(t *testing.T) {
+	const code = `struct S { volatile int x; };
+		template <class T> __device__ T larger(const T& a, T b) { return a < b ? b : a; }
+		__device__ void sum(volatile int* s);
+		__global__ void old(volatile int* s) { larger(s[0], s[1]); }
+		__global__ void k() { __shared__ int s[1]; volatile int sum = threadIdx.x; int x = sum; s[0] += larger(s[x], x); }`
+	if got := rewritten(t, code, false); strings.Count(got, "__xr::step") != 1 {
+		t.Error(got)
+	}
+}
+
 // The rewriter sees code before any compiler has, so it meets every kind of mistake.
 func FuzzSource(f *testing.F) {
 	f.Add(`extern __shared__ T a[][4]; __device__ int (*f)(int) = g; void h() { asm volatile("" ::: "memory"); }`)
