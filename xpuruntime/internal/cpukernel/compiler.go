@@ -175,8 +175,8 @@ var recipe embed.FS
 
 var recipeDigest = sync.OnceValue(func() string {
 	hash := sha256.New()
-	fmt.Fprint(hash, signature.Prelude, cheaders.Digest())
-	for _, files := range []embed.FS{recipe, cpu.Headers} {
+	fmt.Fprint(hash, cheaders.Digest())
+	for _, files := range []embed.FS{recipe, driver.Recipe, signature.Recipe, cpu.Headers} {
 		_ = fs.WalkDir(files, ".", func(path string, _ fs.DirEntry, _ error) error {
 			text, _ := files.ReadFile(path)
 			fmt.Fprintf(hash, "%s %d %s", path, len(text), text)

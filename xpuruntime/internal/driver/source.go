@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"embed"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -9,6 +10,11 @@ import (
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/fault"
 	"github.com/xpuruntime/xpuruntime/xpuruntime/internal/signature"
 )
+
+// Recipe is the code here that decides what a build gives, for the key of a cache.
+//
+//go:embed source.go
+var Recipe embed.FS
 
 // Source is CUDA C++, which may have host code, and the kernels wanted from it.
 type Source struct {

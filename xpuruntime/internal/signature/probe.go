@@ -1,7 +1,7 @@
 package signature
 
 import (
-	_ "embed"
+	"embed"
 	"regexp"
 	"strconv"
 	"strings"
@@ -16,6 +16,11 @@ import (
 //
 //go:embed prelude.h
 var Prelude string
+
+// Recipe is the code here that decides what a build gives, for the key of a cache.
+//
+//go:embed mangled.go prelude.h probe.go signature.go
+var Recipe embed.FS
 
 // Probe returns a C++ type whose mangled name encodes the signature of kernel.
 func Probe(kernel string) string {
