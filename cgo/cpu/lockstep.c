@@ -4,8 +4,8 @@
 // the same from here, so the later lanes wait long the first time, and briefly once the kernel is known to spin.
 #include "runtime.h"
 
-// These count steps and turns of loops, summed over the lanes that run.
-enum { PATIENCE = 1 << 22, PATIENCE_WITH_SPINNERS = 1 << 9 };
+// These count steps, summed over the lanes that run.
+enum { PATIENCE = 1 << 22, PATIENCE_WITH_SPINNERS = 1 << 11 };
 
 static uint32_t earliest(const struct xr_thread *lanes, uint32_t among) {
   uint64_t least = UINT64_MAX;
@@ -19,11 +19,12 @@ static uint32_t earliest(const struct xr_thread *lanes, uint32_t among) {
 
 static bool runs_out_of_patience(struct xr_worker *w, struct xr_warp *warp, uint32_t running) {
   bool *spins = &w->job->kernel->lanes_spin, known = __atomic_load_n(spins, __ATOMIC_RELAXED);
-  if (warp->waited < (known ? PATIENCE_WITH_SPINNERS : PATIENCE)) {
+  if (known ? warp->waited < PATIENCE_WITH_SPINNERS && !w->rotate : warp->waited < PATIENCE) {
     warp->waited += __builtin_popcount(running) * (w->rotate ? XR_TURNS_A_POLL : 1);
     return false;
   }
   if (!known) __atomic_store_n(spins, true, __ATOMIC_RELAXED);
+  warp->waited = PATIENCE;
   return true;
 }
 

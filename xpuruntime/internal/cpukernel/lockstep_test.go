@@ -92,6 +92,7 @@ template <class F> __device__ void repeat(int times, F f) { for (int i = 0; i < 
 		"callback":      "repeat(5, [&](int i) { if (t >= 1 << i) v[t] += v[t - (1 << i)]; });",
 		"condition":     "if (t) v[t] = 0; while (int missing = !v[t]) if (v[t - 1]) v[t] = v[t - 1] + missing;",
 		"scalar":        "__shared__ volatile int total; total = 0; for (int i = 0; i < 32; i++) if (i == 31 - t) v[31 - t] = ++total;",
+		"reading_loop":  "int n = 1; for (int i = 0; i < 100 * t; i++) if (v[i % 32] == 1) n++; v[t] = n / 100 + 1;",
 		"tagged":        "unsigned n; v[32] = 0; do { n = v[32] & 255; n = t << 8 | n + 1; v[32] = n; } while (v[32] != n); v[(n & 255) - 1] = n & 255;",
 	}
 	source, names := helpers, ""

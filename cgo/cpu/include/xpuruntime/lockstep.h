@@ -2,8 +2,17 @@
 #pragma once
 
 namespace __xr {
+__XR_STATE unsigned reading_turns;
+
 __XR_INLINE constexpr void step(unsigned place) {
   if (!__builtin_is_constant_evaluated()) suspend(XR_STEP, place);
+}
+
+// Marks a turn of a loop that only reads. Its lanes need no order, but they may be waiting for the warp's others.
+// A checked launch must take the same order on every run, whatever ran before.
+__XR_INLINE constexpr void step_seldom(unsigned place) {
+  if (__builtin_is_constant_evaluated()) return;
+  if (checked || __builtin_expect(++reading_turns % XR_TURNS_A_POLL == 0, 0)) step(place);
 }
 
 template <class T> constexpr bool is_object = __is_class(T) || __is_union(T);
@@ -19,7 +28,7 @@ struct Operand<volatile T&, typename If<__is_trivially_copyable(T) && __is_const
 struct StepAfter {
   unsigned place;
 
-  template <class T> __XR_INLINE constexpr typename If<!is_object<T>, T>::type operator=(T value) const {
+  template <class T, class = typename If<!is_object<T>, T>::type> __XR_INLINE constexpr T operator=(T value) const {
     return step(place), value;
   }
   template <class T, class Held = typename If<is_object<Same<T>>, Operand<T>>::type::type>

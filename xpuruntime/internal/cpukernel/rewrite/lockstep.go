@@ -9,6 +9,8 @@ type stepper struct {
 	*rewriter
 	uses  []bool // the tokens that may reach volatile memory
 	place int    // of the latest step; places rise in the order in which a function runs
+
+	reading bool // the statement in hand is part of one that only reads, and needs no steps of its own
 }
 
 // enterCall has the lanes in a called function go before those outside it, and leave it together.
@@ -29,7 +31,31 @@ func (s *stepper) newPlace() int {
 	return s.place
 }
 
-func (s *stepper) step() string { return fmt.Sprintf("__xr::step(%d)", s.newPlace()) }
+func (s *stepper) step() string {
+	if s.reading {
+		return fmt.Sprintf("__xr::step_seldom(%d)", s.newPlace())
+	}
+	return fmt.Sprintf("__xr::step(%d)", s.newPlace())
+}
+
+// onlyReads reports whether [from, to) assigns to nothing but plain variables, and calls nothing that has steps.
+func (s *stepper) onlyReads(from, to int) bool {
+	isPlain := func(i int) bool {
+		return s.isIdentifier(i) && !s.uses[i] && !s.is(i-1, "*", ".", "->") && !s.is(i+1, "[", "(", ".", "->")
+	}
+	return !anyIn(from, to, func(i int) bool {
+		switch {
+		case s.is(i, "++", "--"):
+			if s.isIdentifier(i+1) || s.is(i+1, "(", "*") {
+				return !isPlain(i + 1)
+			}
+			return !isPlain(i - 1)
+		case s.is(i, assignments...):
+			return !isPlain(i - 1)
+		}
+		return s.is(i, "goto") || s.tokens[i].replaced || s.uses[i] && s.is(i+1, "(", "<")
+	})
+}
 
 func (s *stepper) prepend(i int, text string) { s.tokens[i].before = text + s.tokens[i].before }
 
@@ -48,6 +74,8 @@ func (s *stepper) function(body int, kernel bool) {
 	if !s.touches(body, s.next(body)) {
 		return
 	}
+	defer func(was bool) { s.reading = was }(s.reading)
+	s.reading = false
 	for i := body; i < s.next(body); i++ {
 		s.uses[i] = s.uses[i] || s.is(i, "goto") // it may close a loop
 	}
@@ -60,12 +88,12 @@ func (s *stepper) function(body int, kernel bool) {
 // block has one step between two statements if either uses volatile memory. The step after the last is left to
 // what encloses it. together says that the lanes have just taken one.
 func (s *stepper) block(open int, together bool) {
-	isBarrier := func(i int) bool { return s.is(i, "__syncthreads") && s.is(i+3, ";") }
+	isBarrier := func(i int) bool { return s.is(i, "__syncthreads", "__syncwarp") && s.is(i+3, ";") }
 	for i, to := open+1, s.tokens[open].partner; i < to; {
 		end := s.statementEnd(i, to)
 		s.statement(i, end, together)
 		together = isBarrier(i)
-		if s.touches(i, end) && end < to && !isBarrier(end) {
+		if s.touches(i, end) && end < to && !isBarrier(end) && !s.reading {
 			s.tokens[end-1].after += " " + s.step() + ";"
 			together = true
 		}
@@ -95,8 +123,13 @@ func (s *stepper) statement(start, end int, together bool) {
 	if open != 0 {
 		own = s.next(open)
 	}
-	if !together && !s.is(i, "{", "do") && s.touches(i, own) {
+	startsReading := !s.reading && !s.is(i, "{") && s.onlyReads(i, end)
+	if !together && !s.reading && (startsReading || !s.is(i, "{", "do") && s.touches(i, own)) {
 		defer s.prepend(i, s.step()+"; ")
+	}
+	if startsReading {
+		s.reading = true
+		defer func() { s.reading = false }()
 	}
 	switch {
 	case s.is(i, "{"):
@@ -175,7 +208,7 @@ func (s *stepper) expression(from, to int, sequence bool) {
 			}
 			target = operator + 1
 		}
-		if sequence && end < to && s.touches(from, end) {
+		if sequence && !s.reading && end < to && s.touches(from, end) {
 			s.tokens[end].after += s.step() + ", "
 		}
 		from = end + 1
