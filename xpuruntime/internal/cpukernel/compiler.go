@@ -169,14 +169,14 @@ func (Compiler) Import([]byte, string, signature.Signature) (driver.Image, error
 //go:embed padding.go preprocess.go stand_ins.go toolchain.go
 //go:embed ptx/arithmetic.go ptx/instructions.go ptx/memory.go ptx/operands.go ptx/translate.go
 //go:embed rewrite/asm.go rewrite/declarations.go rewrite/host.go rewrite/loops.go rewrite/outline.go rewrite/parameters.go
-//go:embed rewrite/columns.go rewrite/host_declarations.go rewrite/questions.go
-//go:embed rewrite/rewrite.go rewrite/tokens.go rewrite/unsupported.go rewrite/volatile.go
+//go:embed rewrite/columns.go rewrite/host_declarations.go rewrite/lockstep.go rewrite/questions.go rewrite/statements.go
+//go:embed rewrite/rewrite.go rewrite/tokens.go rewrite/unsupported.go rewrite/volatile.go rewrite/volatile_uses.go
 var recipe embed.FS
 
 var recipeDigest = sync.OnceValue(func() string {
 	hash := sha256.New()
-	fmt.Fprint(hash, signature.Prelude, cheaders.Digest())
-	for _, files := range []embed.FS{recipe, cpu.Headers} {
+	fmt.Fprint(hash, cheaders.Digest())
+	for _, files := range []embed.FS{recipe, driver.Recipe, signature.Recipe, cpu.Headers} {
 		_ = fs.WalkDir(files, ".", func(path string, _ fs.DirEntry, _ error) error {
 			text, _ := files.ReadFile(path)
 			fmt.Fprintf(hash, "%s %d %s", path, len(text), text)
