@@ -554,3 +554,34 @@ def test_a_compiled_function_may_lead_to_a_long_chain_of_others(device, monkeypa
     for _ in range(4):
         step(xr.zeros(1))
     assert step.replay_count >= 2, step.explain()
+
+
+@pytest.mark.parametrize("name", ["torch", "cupy"])
+def test_a_frameworks_event_is_recorded_by_each_call(on_gpu, name):
+    framework = require(name)
+    done = framework.cuda.Event()
+    x = framework.zeros(4, **({"device": "cuda"} if name == "torch" else {}))
+
+    @xr.graphed
+    def step(x):
+        y = x + 1
+        done.record()
+        return y
+
+    with pytest.warns(RuntimeWarning, match="framework's event"):
+        for _ in range(3):
+            y = step(x)
+            done.synchronize()
+            assert y.tolist() == [1] * 4
+
+
+def test_a_frameworks_event_in_the_result_is_new_in_each_call(torch):
+    @xr.graphed
+    def step(x):
+        return x + 1, torch.cuda.current_stream().record_event()
+
+    with pytest.warns(RuntimeWarning, match="cannot rebuild"):
+        events = [step(torch.zeros(4, device="cuda"))[1] for _ in range(3)]
+    for event in events:
+        event.synchronize()
+    assert len(set(map(id, events))) == 3

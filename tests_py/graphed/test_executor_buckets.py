@@ -307,6 +307,27 @@ def test_a_trial_of_padding_repeats_no_write_that_it_cannot_undo(place, options)
     assert options or "exact" in step.explain()
 
 
+def test_a_table_that_is_filled_after_the_capture_is_not_written_by_a_trial(run_script):
+    result = run_script(
+        """
+        source = "__global__ void count(int** table) { if (*table) ++**table; }"
+        count = xr.Kernel(source, "count")
+        table, calls = xr.zeros(1, "uint64"), xr.zeros(1, "int32")
+
+        @xr.graphed(buckets=[4])
+        def step(x):
+            xr.current_stream().launch(count, 1, 1, table)
+            xr.current_stream().fill(x, 1)
+
+        step(xr.zeros(4, "int32"))
+        xr.current_stream().fill(table, calls.ptr)
+        step(xr.zeros(3, "int32"))
+        print(calls.item())
+        """
+    )
+    assert result.stdout == "1\n"
+
+
 def test_a_modules_table_of_constants_does_not_prevent_padding(run_script):
     source = """__device__ int table[] = {5, 7};
     __global__ void look_up(const int* x, int* y) { y[threadIdx.x] = table[x[threadIdx.x]]; }"""

@@ -5,7 +5,6 @@ import warnings
 
 import pytest
 from graph_support import Unseen, bump, ints, kernel, listed, plus, tally
-from libraries import require
 from support import in_thread
 
 import xpuruntime as xr
@@ -146,20 +145,28 @@ def test_a_wait_for_an_event_that_is_first_recorded_later():
     assert listed(x) == [3]
 
 
-@pytest.mark.parametrize("name", ["torch", "cupy"])
-def test_a_frameworks_event_is_recorded_by_each_call(on_gpu, name):
-    framework = require(name)
-    done = framework.cuda.Event()
-    x = framework.zeros(4, **({"device": "cuda"} if name == "torch" else {}))
+def waits_before_it_forks(x, side, event):
+    side.wait_event(event)
+    side.wait_stream(xr.current_stream())
+    with side:
+        bump(x)
+    xr.current_stream().wait_stream(side)
 
-    @xr.graphed
-    def step(x):
-        y = x + 1
-        done.record()
-        return y
 
-    with pytest.warns(RuntimeWarning, match="framework's event"):
+def records_elsewhere(x, side, event):
+    bump(x)
+    side.record_event(event)
+
+
+def leaves_a_stream_waiting(x, side, event):
+    bump(x)
+    side.wait_event(xr.current_stream().record_event(event))
+
+
+@pytest.mark.parametrize("fn", [waits_before_it_forks, records_elsewhere, leaves_a_stream_waiting])
+def test_order_with_another_stream_is_never_left_out(fn):
+    step, x, side, event = xr.graphed(fn), ints(0), xr.Stream(non_blocking=True), xr.Event()
+    with pytest.warns(RuntimeWarning, match="stream"):
         for _ in range(3):
-            y = step(x)
-            done.synchronize()
-            assert y.tolist() == [1] * 4
+            step(x, side, event)
+    assert (listed(x), tally(step)) == ([3], (0, 0, 3))

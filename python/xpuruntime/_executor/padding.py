@@ -19,6 +19,7 @@ from xpuruntime._executor.call import Call
 from xpuruntime._executor.cuts import Cut, Cuts
 from xpuruntime._executor.inputs import EVERY_BYTE, Input
 from xpuruntime._executor.options import Lengths
+from xpuruntime._executor.reach import Reach
 from xpuruntime._executor.recording import Recording
 from xpuruntime._executor.results import Output
 from xpuruntime._executor.survey import Route, Survey
@@ -305,7 +306,7 @@ def _why_incomparable(recording: Recording, verified: Verified) -> str | None:
         return "it draws random numbers, and more of them for a longer batch"
     if recording.training is not None and recording.training.has_gradients:
         return "a trial cannot tell what padding does to gradients"
-    reach = recording.reach
+    reach = Reach(recording.graph)  # anew, since an address may have been read meanwhile
     # Putting a variable back would undo another thread's write too.
     if reach.tables or (reach.variables and (has_other_threads() or not verified.variables)):
         return "a trial could not undo its writes through a table, or to a module's variables"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from array import array as typed_array
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from xpuruntime._frameworks.buffers import BUFFERS
 from xpuruntime._frameworks.library import Layout, Span, Spans, spans_of
 from xpuruntime._numpy import np
 from xpuruntime._state.observer import Observer
+from xpuruntime._state.values import has_bytes
 from xpuruntime.errors import CaptureError
 from xpuruntime.graph import GraphCapture
 
@@ -65,18 +65,19 @@ class Reach:
             )
 
     def refuse_addresses(
-        self, copies: list[Block], returned: list[Block], values: Iterable[object]
+        self, copies: list[Block], returned: list[Block], values: list[object], state: Spans
     ) -> None:
         """`copies` are the blocks that a call's own arrays are copied to or from, so their
         addresses must not outlast it: in the result's other `values`, or in a table."""
-        spans, results = Spans(each.span for each in copies), Spans(each.span for each in returned)
+        spans = Spans((start, end + 1) for start, end in (each.span for each in copies))
+        results = Spans(each.span for each in returned)
         stores = self._stores_addresses or any(map(results.overlap, self._stores_pointers))
         buffers = (each.memory for each in copies if each.library is BUFFERS)
         stored = stores and any(_go.buffer_addressed(each._id) for each in buffers)
-        if stored or any(word in spans for word in _words_in(values)):
+        if stored or any(word in spans and word not in state for word in _words_in(values)):
             raise CaptureError(
                 "graphed call: it returns or stores the address of an argument or a result, which "
-                "a replay has a copy of; take that address outside the function"
+                "a replay has a copy of; take it outside, or use it in a table of the call's own"
             )
 
 
@@ -84,9 +85,8 @@ def _words_in(values: Iterable[Any]) -> Iterator[int]:
     for value in values:
         if issubclass(kind := type(value), int):
             yield value
-        elif issubclass(kind, tuple):
+        elif issubclass(kind, (tuple, frozenset)):
             yield from _words_in(value)
-        elif kind is ctypes.c_void_p:
-            yield value.value or 0
-        elif issubclass(kind, (np.integer, np.ndarray)) and value.dtype in (np.int64, np.uint64):
-            yield from np.asarray(value).ravel().tolist()
+        elif has_bytes(value):
+            data = value.tobytes() if issubclass(kind, np.ndarray) else bytes(memoryview(value))
+            yield from np.frombuffer(data, np.uint64, len(data) // 8).tolist()

@@ -136,7 +136,8 @@ class Recording:
                 each.reach.refuse_host_arrays(observer, arrays)
         if call.options.copy_outputs or call.bucket or self.training:
             copied += returned
-        self.reach.refuse_addresses(copied, returned, self.results.values())
+        state = Spans(spans_of(observer.arrays()))
+        self.reach.refuse_addresses(copied, returned, self.results.values(), state)
 
     def _study(self, call: Call, observer: Observer, gradients: list[Span]) -> None:
         """Works out what the graph reads and writes, of its own blocks and of the program's."""

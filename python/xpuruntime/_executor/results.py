@@ -15,7 +15,7 @@ from xpuruntime._executor.inputs import Input
 from xpuruntime._executor.options import Follows, Lengths, Place
 from xpuruntime._executor.storage import ALIGNMENT, Block
 from xpuruntime._frameworks.library import Layout, Library, Span, spans_of
-from xpuruntime._frameworks.registry import library_of
+from xpuruntime._frameworks.registry import library_of, loaded
 from xpuruntime._numpy import np
 from xpuruntime._state.observer import Observer
 from xpuruntime._state.values import PLAIN, is_value
@@ -102,7 +102,7 @@ class Results:
 
     def values(self) -> list[object]:
         """Returns the parts of the result that are the same in each call."""
-        return self._registers
+        return [*self._registers, *(shell.keys for _, shell, _ in self._steps)]
 
     def digest(self) -> list[object]:
         return [tree.bits(each) for each in self._registers if is_value(each)]
@@ -244,7 +244,8 @@ class _Builder:
             parts = [self.add(part, cut) for part in opened[1]]
             results._steps.append((register := self._register(None), opened[0], parts))
             return register
-        if isinstance(value, (Event, Gate, Stream, Param, Iterator)):
+        events = (kind for each in loaded() for kind in each.event_types)
+        if isinstance(value, (Event, Gate, Stream, Param, Iterator, *events)):
             raise _cannot_rebuild(value, "each call makes anew")
         if isinstance(value, np.ndarray) and value.base is not None:
             others = (*self._given, *self._observer.objects())

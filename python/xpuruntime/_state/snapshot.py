@@ -28,7 +28,6 @@ from xpuruntime._state.trust import Trust, trust_of, trust_of_type
 from xpuruntime._state.walk import Unwatchable, Walk
 from xpuruntime.graph import GraphCapture, Param
 
-_USES_OF_EVENTS = ("record", "record_event", "wait", "wait_event")
 _MOST_BYTES = 1 << 20  # beyond which checking an array would cost more than a replay saves
 _MOST_MEMOIZED = 64  # the results by which a cache is known not to have been cleared
 _CLASS_DICT = vars(type)["__dict__"].__get__
@@ -240,9 +239,8 @@ class Snapshot(Walk):
             node.untouched = (Probe("value", _value_of, _value_of(value), _set_value),)
             return self._params.append((node, value._uses))
         if any(issubclass(kind, library.event_types) for library in self._frameworks):
-            for name in _USES_OF_EVENTS:
-                self._when_named(name, _refuse_event, node)
-            return _scan_constant(node)
+            what = "is a framework's event, which a replay would neither record nor wait for"
+            raise Unwatchable(node.path, what, "use it outside, or use one of xpuruntime's")
         if issubclass(kind, GraphCapture):
             node.constant = True
             return node.add_probe("", operator.attrgetter("_revision"))
@@ -386,11 +384,6 @@ class Snapshot(Walk):
                     with contextlib.suppress(Exception):  # an attribute may refuse to be read
                         if values.is_value(getattr(node.value, name)):
                             node.add_probe(name, operator.attrgetter(name))
-
-
-def _refuse_event(node: Node) -> None:
-    what = "is a framework's event, which a replay would neither record nor wait for"
-    raise Unwatchable(node.path, what, "use it outside, or use one of xpuruntime's")
 
 
 def _scan_constant(node: Node) -> None:

@@ -40,6 +40,7 @@ type captureStream struct {
 	capture *capture
 	queue   *queue.Queue
 	tail    []*node // what its next node follows
+	waiting bool    // a wait is the last thing that it was given
 }
 
 // A place is where an event was recorded in a capture.
@@ -121,6 +122,7 @@ func (c *capture) followZeroing(n *node, alloc *memory.Allocation) {
 
 // order has n follow all that the stream has recorded.
 func (l *captureStream) order(n *node) {
+	l.waiting = false
 	for _, earlier := range l.tail {
 		n.follow(earlier)
 	}
@@ -212,6 +214,7 @@ func (c *capture) RecordEvent(q *queue.Queue, event *submit.Event) error {
 		}
 		l.appendLocked(&node{step: driver.Node{Kind: driver.EventNode}, device: q.Device(), event: event, opaque: true})
 	}
+	l.waiting = false
 	event.RecordInLocked(c.Capture, &place{c, l.tail}, &c.events)
 	return nil
 }
@@ -232,7 +235,7 @@ func (p *place) JoinLocked(q *queue.Queue) error {
 		p.capture.streams = append(p.capture.streams, l)
 		p.capture.JoinLocked(q)
 	}
-	l.tail = xslices.Distinct(slices.Concat(l.tail, p.tail))
+	l.tail, l.waiting = xslices.Distinct(slices.Concat(l.tail, p.tail)), true
 	return nil
 }
 
@@ -240,6 +243,10 @@ func (p *place) JoinLocked(q *queue.Queue) error {
 func (c *capture) checkComplete() error {
 	if c.body != nil {
 		return fault.New(fault.Capture, "an if_ or while_ body is still open; end it before the capture")
+	}
+	if c.StandIn() != nil && slices.ContainsFunc(c.streams[1:], func(l *captureStream) bool { return l.waiting }) {
+		return fault.New(fault.Capture, "another stream is left waiting for the function's work, as it would not be "+
+			"after a replay; have it wait outside the function")
 	}
 	if len(c.nodes) == 0 {
 		hint := "queue work on the capturing stream"

@@ -49,6 +49,14 @@ func (s *Stream) OrStandIn() *Stream {
 	return standIn
 }
 
+// CheckInFunction says why a call on s would be missing from the replays of a function that this thread captures.
+func (s *Stream) CheckInFunction() (err error) {
+	if AnyCaptureOpen() {
+		_, err = s.Route()
+	}
+	return err
+}
+
 // Route is OrStandIn that also says why work may not be queued on s.
 func (s *Stream) Route() (*Stream, error) {
 	if s.queue.Capturing() || s.closed.Load() {

@@ -35,6 +35,9 @@ func Record(s *queue.Stream, event *Event) error {
 	if event.shared != nil {
 		return recordInterprocess(s, event)
 	}
+	if err := s.CheckInFunction(); err != nil {
+		return err
+	}
 	return record(s, event, event)
 }
 
@@ -121,8 +124,9 @@ func WaitEvent(s *queue.Stream, event *Event) error {
 			return err
 		}
 	}
+	escapes := s.CheckInFunction()
 	lock.State.Lock()
-	f, err := resolveWaitLocked(s, event)
+	f, err := resolveWaitLocked(s, event, escapes)
 	stamp := event.stamp
 	if f == nil && err == nil && event.captureLocked() == nil {
 		q.TrackLocked().Wait(&stamp)
@@ -147,8 +151,8 @@ func WaitEvent(s *queue.Stream, event *Event) error {
 }
 
 // resolveWaitLocked returns a reference to the fence that the driver must wait for, or nil if the wait
-// needs no driver. The caller holds the queue's lock too.
-func resolveWaitLocked(s *queue.Stream, event *Event) (*queue.Fence, error) {
+// needs no driver. escapes is its error unless it joins a capture. The caller holds the queue's lock too.
+func resolveWaitLocked(s *queue.Stream, event *Event, escapes error) (*queue.Fence, error) {
 	switch q, c := s.Queue(), event.captureLocked(); {
 	case s.Closed():
 		return nil, queue.ErrStreamClosed
@@ -158,6 +162,8 @@ func resolveWaitLocked(s *queue.Stream, event *Event) (*queue.Fence, error) {
 		return nil, errEventOfCapture
 	case c != nil:
 		return nil, event.captured.JoinLocked(q)
+	case escapes != nil:
+		return nil, escapes
 	case event.fence == nil && (!q.Capturing() || q.Capture().StandIn() == nil): // a later call may find a record
 		return nil, nil
 	case q.Capturing():
@@ -199,7 +205,7 @@ func MarkIfBusy(s *queue.Stream) (*Event, error) {
 	legacy := s.Device().LegacyQueue().Newest()
 	idle, err := s.Idle()
 	if err == nil && (!idle || !q.NonBlocking() && !q.Legacy() && !access.Finished(legacy)) {
-		err = Record(s, event)
+		err = record(s, event, event)
 	}
 	return event, err
 }
