@@ -153,6 +153,24 @@ __global__ void %s(int* out) {
 	}
 }
 
+func TestALoopThatReadsVolatileMemoryKeepsAllLanesActive(t *testing.T) {
+	const kernel = `
+#include <cooperative_groups.h>
+__device__ int active() { return %s; }
+__global__ void k(int* out) {
+	__shared__ volatile int one[32];
+	int total = 0;
+	one[threadIdx.x] = 1;
+	for (int i = 0; i < 1000; i++) total += one[i %% 32] * active();
+	out[threadIdx.x] = total;
+}`
+	for _, count := range []string{"__popc(__activemask())", "cooperative_groups::coalesced_threads().size()"} {
+		out := array[int32](t, 32)
+		load(t, fmt.Sprintf(kernel, count), "k").run(t, "k", 1, 32, out)
+		wantEach(t, out, func(int) int32 { return 32000 })
+	}
+}
+
 func TestKeepingInStepLeavesOtherStatementsValid(t *testing.T) {
 	const kernel = `
 struct Queue {

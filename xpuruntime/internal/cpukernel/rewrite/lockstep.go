@@ -10,7 +10,8 @@ type stepper struct {
 	uses  []bool // the tokens that may reach volatile memory
 	place int    // of the latest step; places rise in the order in which a function runs
 
-	reading bool // the statement in hand is part of one that only reads, and needs no steps of its own
+	seesMasks bool // the source asks which lanes are active, and would miss one that took a step alone
+	reading   bool // the statement in hand is part of one that only reads, and needs no steps of its own
 }
 
 // enterCall has the lanes in a called function go before those outside it, and leave it together.
@@ -19,6 +20,7 @@ const enterCall = " __attribute__((cleanup(__xr_leave), unused)) int __xr_call =
 func (r *rewriter) keepWarpsInStep(found volatiles) {
 	items := r.outline()
 	s := stepper{rewriter: r, uses: r.volatileUses(found, items)}
+	s.seesMasks = r.contains(0, len(r.tokens), "XR_CONVERGE", "coalesced_threads")
 	s.declarations(items)
 }
 
@@ -123,7 +125,7 @@ func (s *stepper) statement(start, end int, together bool) {
 	if open != 0 {
 		own = s.next(open)
 	}
-	startsReading := !s.reading && !s.is(i, "{") && s.onlyReads(i, end)
+	startsReading := !s.reading && !s.seesMasks && !s.is(i, "{") && s.onlyReads(i, end)
 	if !together && !s.reading && (startsReading || !s.is(i, "{", "do") && s.touches(i, own)) {
 		defer s.prepend(i, s.step()+"; ")
 	}
