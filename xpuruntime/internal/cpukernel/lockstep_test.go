@@ -195,6 +195,8 @@ __device__ void forms(volatile int* v, volatile Bits* bits) {
 	static_assert(second(nullptr, 4) == twice(nullptr) && Bits(nullptr).low == 1);
 	struct Local { volatile int* v; __device__ void same() { v[0] = v[0]; } } local{v};
 	volatile int &a = v[0], &b = v[1], (&row)[1] = *(volatile int(*)[1])v;
+	volatile int &low = a < b ? a : b, &high = a > b ? a : b;
+	low = low, high = high;
 	local.same(), fold<0, 1>(v), bits[0] = bits[0];
 	a = sum<1, -1>(a), b = ({ int copy = b; v[1] = copy; }), row[0] = {a};
 	if constexpr (sizeof(v[0]) == 4) a = a; else b = 0;

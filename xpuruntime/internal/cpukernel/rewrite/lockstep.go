@@ -205,6 +205,8 @@ func (s *stepper) expression(from, to int, sequence bool) {
 		for target, assigns := from, certain; target < end; assigns = true {
 			operator := s.find(target, end, assignments...)
 			reads := s.touches(operator, s.unpairedColon(operator, end)) && !s.is(operator+1, "{", "__null")
+			// In `T &a = x < y ? p : q, &b = z > y ? p : q`, nextComma sees a template's arguments.
+			assigns = assigns && (certain || s.find(target, operator, ",") == operator)
 			if assigns && reads && s.touches(target, operator) && !s.is(operator-1, "operator") {
 				s.tokens[operator].after += fmt.Sprintf(" __xr::StepAfter{%d} = ", s.newPlace())
 			}
