@@ -95,12 +95,20 @@ func (s *stepper) block(open int, together bool) {
 		end := s.statementEnd(i, to)
 		s.statement(i, end, together)
 		together = isBarrier(i)
-		if s.touches(i, end) && end < to && !isBarrier(end) && !s.reading {
+		if s.touches(i, end) && end < to && !isBarrier(end) && !s.reading && !s.fallsThrough(end) {
 			s.tokens[end-1].after += " " + s.step() + ";"
 			together = true
 		}
 		i = end
 	}
+}
+
+// fallsThrough reports whether the statement before end finishes with that attribute, which only a label may follow.
+func (s *stepper) fallsThrough(end int) bool {
+	for s.is(end-1, "}") {
+		end--
+	}
+	return s.is(end-4, "fallthrough") && s.is(end-3, "]", ")")
 }
 
 // branch is for a statement that is part of another.

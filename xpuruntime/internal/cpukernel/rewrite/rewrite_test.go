@@ -102,6 +102,14 @@ func TestCodeThatReachesNoVolatileMemoryTakesNoStep(t *testing.T) {
 	}
 }
 
+func TestNoStepFollowsAFallthroughAttribute(t *testing.T) {
+	const code = `__shared__ volatile int v[1];
+		__global__ void k(int n) { switch (n) { case 0: { v[0] = 1; [[fallthrough]]; } case 1: v[0] = 2; } }`
+	if got := rewritten(t, code, false); !strings.Contains(got, "[[fallthrough]]; } case 1: __xr::step") {
+		t.Error(got)
+	}
+}
+
 // The rewriter sees code before any compiler has, so it meets every kind of mistake.
 func FuzzSource(f *testing.F) {
 	f.Add(`extern __shared__ T a[][4]; __device__ int (*f)(int) = g; void h() { asm volatile("" ::: "memory"); }`)
