@@ -59,6 +59,18 @@ func (s *stepper) onlyReads(from, to int) bool {
 	})
 }
 
+// onlyTests reports whether [from, to) uses volatile memory in conditions alone, as a loop with a stop flag does.
+func (s *stepper) onlyTests(from, to int) bool {
+	for i := from; i < to; i++ {
+		if open := s.header(i); open != 0 && s.onlyReads(open, s.next(open)) {
+			i = s.tokens[open].partner
+		} else if s.uses[i] {
+			return false
+		}
+	}
+	return true
+}
+
 func (s *stepper) prepend(i int, text string) { s.tokens[i].before = text + s.tokens[i].before }
 
 func (s *stepper) declarations(items []item) {
@@ -133,7 +145,7 @@ func (s *stepper) statement(start, end int, together bool) {
 	if open != 0 {
 		own = s.next(open)
 	}
-	startsReading := !s.reading && !s.seesMasks && !s.is(i, "{") && s.onlyReads(i, end)
+	startsReading := !s.reading && !s.seesMasks && !s.is(i, "{") && (s.onlyReads(i, end) || s.onlyTests(i, end))
 	if !together && !s.reading && (startsReading || !s.is(i, "{", "do") && s.touches(i, own)) {
 		defer s.prepend(i, s.step()+"; ")
 	}

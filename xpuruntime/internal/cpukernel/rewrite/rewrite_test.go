@@ -110,6 +110,14 @@ func TestNoStepFollowsAFallthroughAttribute(t *testing.T) {
 	}
 }
 
+func TestALoopThatOnlyTestsAVolatileFlagSeldomTakesAStep(t *testing.T) {
+	const code = `__shared__ volatile int stop;
+		__global__ void k(int* out) { for (int i = 0; i < 9; i++) { if (stop) break; out[i] += i; } }`
+	if got := rewritten(t, code, false); strings.Count(got, "__xr::step(") != 1 || !strings.Contains(got, "step_seldom") {
+		t.Error(got)
+	}
+}
+
 // The rewriter sees code before any compiler has, so it meets every kind of mistake.
 func FuzzSource(f *testing.F) {
 	f.Add(`extern __shared__ T a[][4]; __device__ int (*f)(int) = g; void h() { asm volatile("" ::: "memory"); }`)
