@@ -62,6 +62,7 @@ __device__ int later(volatile int* p, int t, int d);
 __device__ void add(volatile int* p, int t, int d) { p[t] += later(p, t, d); }
 __device__ int later(volatile int* p, int t, int d) { if (t < d) return 0; return p[t - d]; }
 __device__ void recurse(volatile int* p, int t, int d) { if (d > 1) recurse(p, t, d / 2); if (t >= d) p[t] += p[t - d]; }
+__device__ void increase(int* p, int n) { *p += n; }
 __device__ volatile int& element(int* p, int t) { return p[t]; }
 template <class P> __device__ void deduced(P p, int t) { SCAN if (t >= d) p[t] += p[t - d]; }
 template <class T> __device__ void add_to(T& a, T& b) { a += b; }
@@ -93,6 +94,9 @@ template <class F> __device__ void repeat(int times, F f) { for (int i = 0; i < 
 		"condition":     "if (t) v[t] = 0; while (int missing = !v[t]) if (v[t - 1]) v[t] = v[t - 1] + missing;",
 		"scalar":        "__shared__ volatile int total; total = 0; for (int i = 0; i < 32; i++) if (i == 31 - t) v[31 - t] = ++total;",
 		"reading_loop":  "int n = 1; for (int i = 0; i < 100 * t; i++) if (v[i % 32] == 1) n++; v[t] = n / 100 + 1;",
+		"atomics":       "SCAN { int x = v[t < d ? 32 : t - d]; x = atomicAdd(s + t, x); }",
+		"plain_call":    "SCAN { int x = v[t < d ? 32 : t - d]; increase(s + t, x); }",
+		"plain_name":    "int& own = s[t]; SCAN { int x = v[t < d ? 32 : t - d]; own += x; }",
 		"tagged":        "unsigned n; v[32] = 0; do { n = v[32] & 255; n = t << 8 | n + 1; v[32] = n; } while (v[32] != n); v[(n & 255) - 1] = n & 255;",
 	}
 	source, names := helpers, ""

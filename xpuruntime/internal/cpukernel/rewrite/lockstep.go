@@ -1,6 +1,9 @@
 package rewrite
 
-import "fmt"
+import (
+	"fmt"
+	"strings"
+)
 
 // A stepper serves older code that counts on a warp moving as one, such as `s[t] += s[t + 16];` on volatile
 // memory. It puts steps around each statement that uses such memory. Only the lanes at the earliest step go on,
@@ -9,6 +12,8 @@ type stepper struct {
 	*rewriter
 	uses  []bool // the tokens that may reach volatile memory
 	place int    // of the latest step; places rise in the order in which a function runs
+
+	references map[string]bool // the names of reference variables, which may stand for shared memory
 
 	seesMasks bool // the source asks which lanes are active, and would miss one that took a step alone
 	reading   bool // the statement in hand is part of one that only reads, and needs no steps of its own
@@ -19,7 +24,12 @@ const enterCall = " __attribute__((cleanup(__xr_leave), unused)) int __xr_call =
 
 func (r *rewriter) keepWarpsInStep(found volatiles) {
 	items := r.outline()
-	s := stepper{rewriter: r, uses: r.volatileUses(found, items)}
+	s := stepper{rewriter: r, uses: r.volatileUses(found, items), references: map[string]bool{}}
+	for i := range r.tokens {
+		if r.is(i-1, "&") && r.is(i+1, "=") {
+			s.references[r.at(i)] = true
+		}
+	}
 	s.seesMasks = r.contains(0, len(r.tokens), "XR_CONVERGE", "coalesced_threads")
 	s.declarations(items)
 }
@@ -40,10 +50,12 @@ func (s *stepper) step() string {
 	return fmt.Sprintf("__xr::step(%d)", s.newPlace())
 }
 
-// onlyReads reports whether [from, to) assigns to nothing but plain variables, and calls nothing that has steps.
+// onlyReads reports whether [from, to) assigns to nothing but plain variables, and calls nothing that has steps
+// or is likely to store.
 func (s *stepper) onlyReads(from, to int) bool {
 	isPlain := func(i int) bool {
-		return s.isIdentifier(i) && !s.uses[i] && !s.is(i-1, "*", ".", "->") && !s.is(i+1, "[", "(", ".", "->")
+		return s.isIdentifier(i) && !s.uses[i] && !s.references[s.at(i)] &&
+			!s.is(i-1, "*", ".", "->") && !s.is(i+1, "[", "(", ".", "->")
 	}
 	return !anyIn(from, to, func(i int) bool {
 		switch {
@@ -54,9 +66,18 @@ func (s *stepper) onlyReads(from, to int) bool {
 			return !isPlain(i - 1)
 		case s.is(i, assignments...):
 			return !isPlain(i - 1)
+		case s.is(i, "(") && (strings.HasPrefix(s.at(i-1), "atomic") || s.discardsResult(i)):
+			return true
 		}
 		return s.is(i, "goto") || s.tokens[i].replaced || s.uses[i] && s.is(i+1, "(", "<")
 	})
+}
+
+// discardsResult reports whether a parenthesis holds the arguments of a call that is made only for its effects.
+func (s *stepper) discardsResult(open int) bool {
+	start := s.statementStart(open)
+	return s.is(s.next(open), ";") && s.header(open-1) == 0 &&
+		s.find(start, open, assignments...) == open && s.find(start, open, "return") == open
 }
 
 // onlyTests reports whether [from, to) uses volatile memory in conditions alone, as a loop with a stop flag does.
