@@ -10,7 +10,7 @@ import libraries
 import numpy as np
 import pytest
 from marks import gpu_only
-from support import PATIENCE, opening_soon
+from support import HARDWARE_QUEUES, PATIENCE, opening_soon
 
 import xpuruntime as xr
 
@@ -59,34 +59,37 @@ def waits(stream):
     return True
 
 
-@pytest.mark.parametrize(
-    ("declared", "access", "conflicts"),
-    [("reads", "reads", False), ("reads", "writes", True), ("writes", "reads", True)],
-)
-@pytest.mark.parametrize("first", ["theirs", "ours"])
-def test_external_orders_just_what_it_declares(
-    device, kernels, gate, declared, access, conflicts, first
-):
-    x, a, b = xr.zeros(4), xr.Stream(non_blocking=True), xr.Stream(non_blocking=True)
-    apart = xr.Stream(non_blocking=True)
-    assert x.ptr
-    device.synchronize()
+def test_external_orders_just_what_it_declares(run_script):
+    """It needs a new process: once the default stream's handle is read, all this waits for that."""
+    script = f"""
+        nop = xr.Kernel("__global__ void nop() {{}}", "nop")
+        a, b, apart = (xr.Stream(non_blocking=True) for _ in range(3))
 
-    def theirs(stream):
-        with stream.external(**{declared: [x[:2]]}) as handle:
-            assert handle
+        def theirs(stream):
+            with stream.external(**{{declared: [x[:2]]}}) as handle:
+                assert handle
 
-    def ours(stream):
-        stream.launch(kernels.nop, 1, 1, **{access: [x[1:3]]})
+        def ours(stream):
+            stream.launch(nop, 1, 1, **{{access: [x[1:3]]}})
 
-    gate(a)
-    for call, stream in zip(
-        (theirs, ours) if first == "theirs" else (ours, theirs), (a, b), strict=True
-    ):
-        call(stream)
-    apart.fill(x[3:], 1)
-    apart.synchronize(PATIENCE)
-    assert waits(b) == conflicts
+        for declared, access in (("reads", "reads"), ("reads", "writes"), ("writes", "reads")):
+            for first, second in ((theirs, ours), (ours, theirs)):
+                assert (x := xr.zeros(4)).ptr
+                x.device.synchronize()
+                a.wait_gate(gate := xr.Gate())
+                first(a)
+                second(b)
+                apart.fill(x[3:], 1)
+                apart.synchronize({PATIENCE})
+                try:
+                    b.synchronize({PATIENCE} if declared == access else 0.1)
+                    print("free")
+                except TimeoutError:
+                    print("waits")
+                gate.open()
+    """
+    result = run_script(script, env={HARDWARE_QUEUES: 16})
+    assert result.stdout.split() == ["free"] * 2 + ["waits"] * 4
 
 
 def test_external_ends_with_its_block_and_refuses_bad_operands(device, gate):
