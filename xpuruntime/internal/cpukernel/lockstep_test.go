@@ -42,6 +42,23 @@ __global__ void sum(int* out) {
 	}
 }
 
+// runEach builds one module with a kernel for each name and body, and checks each one's results in blocks of 64.
+func runEach(t *testing.T, source, kernel string, bodies map[string]string, blocks uint32, results int, want func(int) int32) {
+	names := ""
+	for name, body := range bodies {
+		names += " " + name
+		source += fmt.Sprintf(kernel, name, body)
+	}
+	p := load(t, source, names)
+	for name := range bodies {
+		t.Run(name, func(t *testing.T) {
+			out := array[int32](t, results)
+			p.run(t, name, blocks, 64, out)
+			wantEach(t, out, want)
+		})
+	}
+}
+
 // Each kernel leaves in s the inclusive scan of ones, which a lane that runs ahead or behind gets wrong.
 func TestLanesThatPartMeetAgain(t *testing.T) {
 	const helpers = `
@@ -99,10 +116,7 @@ template <class F> __device__ void repeat(int times, F f) { for (int i = 0; i < 
 		"plain_name":    "int& own = s[t]; SCAN { int x = v[t < d ? 32 : t - d]; own += x; }",
 		"tagged":        "unsigned n; v[32] = 0; do { n = v[32] & 255; n = t << 8 | n + 1; v[32] = n; } while (v[32] != n); v[(n & 255) - 1] = n & 255;",
 	}
-	source, names := helpers, ""
-	for name, body := range bodies {
-		names += " " + name
-		source += fmt.Sprintf(`
+	const kernel = `
 __global__ void %s(int* out) {
 	__shared__ int all[2][64];
 	int t = threadIdx.x %% 32, *s = all[threadIdx.x / 32];
@@ -111,16 +125,8 @@ __global__ void %s(int* out) {
 	%s
 	__syncthreads();
 	if (t == 31) for (int i = 0; i < 32; i++) out[threadIdx.x - 31 + i] = s[i];
-}`, name, body)
-	}
-	p := load(t, source, names)
-	for name := range bodies {
-		t.Run(name, func(t *testing.T) {
-			out := array[int32](t, 64)
-			p.run(t, name, 1, 64, out)
-			wantEach(t, out, func(i int) int32 { return int32(i%32 + 1) })
-		})
-	}
+}`
+	runEach(t, helpers, kernel, bodies, 1, 64, func(i int) int32 { return int32(i%32 + 1) })
 }
 
 func TestLanesThatSpinLetTheRestOfTheirWarpGoOn(t *testing.T) {
@@ -132,10 +138,8 @@ func TestLanesThatSpinLetTheRestOfTheirWarpGoOn(t *testing.T) {
 		"votes":     "if (t / 16 == 1) { for (int done = 0; !done;) done = __any_sync(0xffff0000, flag); } if (t == 0) v[0] = 64, flag = 1;",
 		"in_a_call": "wait_for(s, 63 - t); v[0] = 64 - t;",
 	}
-	source, names := "__device__ volatile int flag;\n__device__ void wait_for(volatile int* p, int n) { while (*p != n) {} }", ""
-	for name, body := range bodies {
-		names += " " + name
-		source += fmt.Sprintf(`
+	const helpers = "__device__ volatile int flag;\n__device__ void wait_for(volatile int* p, int n) { while (*p != n) {} }"
+	const kernel = `
 __global__ void %s(int* out) {
 	__shared__ int s[2];
 	volatile int* v = s;
@@ -145,16 +149,8 @@ __global__ void %s(int* out) {
 	%s
 	__syncthreads();
 	out[blockIdx.x] = s[0];
-}`, name, body)
-	}
-	p := load(t, source, names)
-	for name := range bodies {
-		t.Run(name, func(t *testing.T) {
-			out := array[int32](t, 4)
-			p.run(t, name, 4, 64, out)
-			wantEach(t, out, func(int) int32 { return 64 })
-		})
-	}
+}`
+	runEach(t, helpers, kernel, bodies, 4, 4, func(int) int32 { return 64 })
 }
 
 func TestALoopThatReadsVolatileMemoryKeepsAllLanesActive(t *testing.T) {
