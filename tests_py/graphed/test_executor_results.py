@@ -128,7 +128,9 @@ def test_an_address_in_the_result_is_that_of_the_callers_own_array(form, whose):
         y = plus(x) if whose == "result" else bump(x)
         return y, keep(y)
 
-    with pytest.warns(RuntimeWarning, match="address"):  # on a GPU, `ctypes` has its own cause
+    gives_out = form == "ctypes" and xr.current_device().kind == "cuda"  # which is found first
+    cause = "C code is given addresses but no stream" if gives_out else "the address of"
+    with pytest.warns(RuntimeWarning, match=cause):
         results = [step(ints(value, value)) for value in range(4)]
     assert [read(kept) for _, kept in results] == [y.ptr for y, _ in results]
 
